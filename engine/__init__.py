@@ -1,0 +1,1 @@
+"""Internal: everything that reads, judges and writes checkpoints. No Qt."""

@@ -1,0 +1,52 @@
+"""What a cast would do to the values."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..dtypes import DTYPES
+from ..edits.cast import Cast, is_castable, overflowing
+from ..findings import Finding, Fix
+from ..progress import report
+from ..tensor import encode
+from ..wording import counted, some
+from .case import Case
+
+CODES = {
+    "cast": "The change that `--dtype` asks for, with its error and the values that it flushes to zero.",
+    "cast-overflow": "`--dtype` would turn finite values into infinity or NaN. Choose a wider type.",
+}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    if not case.options.dtype:
+        return
+    dtype = DTYPES[case.options.dtype]
+    tensors = [item for s in case.checkpoint.weight_sets for item in s.tensors.items() if is_castable(item[1], dtype)]
+    total, done = sum(tensor.count for _, tensor in tensors), 0
+    overflows, flushed, largest, error, norm = {}, 0, 0.0, 0.0, 0.0
+    for key, tensor in tensors:
+        for values in tensor.runs():
+            report(f"Trying {dtype.name}", done := done + len(values), total)
+            values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+            rounded = encode(values, dtype).astype(values.dtype)
+            if not (finite := np.isfinite(rounded)).all():
+                overflows |= {key: None} if overflowing(values, rounded) else {}
+                values, rounded = values[finite], rounded[finite]
+            difference = (values - rounded).astype(np.float64)
+            flushed += np.count_nonzero(values) - np.count_nonzero(rounded)
+            largest = max(largest, float(np.abs(difference).max(initial=0)))
+            error += float(np.square(difference).sum())
+            norm += float(np.square(values, dtype=np.float64).sum())
+    if overflows:
+        detail = f"{some(overflows)} would hold infinity or NaN. bfloat16 has the range of float32."
+        yield Finding("cast-overflow", "error", f"Some values are too large for {dtype.name}", detail, (*overflows,))
+    elif tensors:
+        detail = (
+            f"The largest error is {largest:.3g}, the relative error {math.sqrt(error / norm) if norm else 0:.3g}, "
+            f"and {counted(int(flushed), 'value')} would be flushed to zero. Integers stay as they are."
+        )
+        fix = Fix("Cast", (Cast(dtype.name),), "review", "lossy" if error else "lossless", (detail,))
+        title = f"Cast {counted(len(tensors), 'tensor')} to {dtype.name}"
+        yield Finding("cast", "warning" if flushed else "info", title, detail, tuple(key for key, _ in tensors), fix)

@@ -1,0 +1,76 @@
+"""Weights that move between PyTorch and MindSpore."""
+
+import re
+from collections.abc import Iterator
+
+from ..edits.base import Edit
+from ..edits.keys import Drop, Rename
+from ..edits.layout import Reshape
+from ..findings import Finding, Fix
+from ..matching.layers import Layer, layers_of
+from ..names import child, leaf, parent, pattern
+from ..wording import counted, some
+from .case import Case
+
+CODES = {"unrecorded-settings": "PyTorch and MindSpore differ in defaults that no checkpoint records."}
+_NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+_EMBEDDING = re.compile(r"embed(ding)?s?$|embed_(tokens|positions)$|^(wte|wpe|emb)$|_emb$")
+CAVEATS = (
+    "MindSpore's Conv2d defaults to pad_mode='same' and no bias: use pad_mode='pad' with torch's padding. Its "
+    "LayerNorm epsilon is 1e-7 (torch: 1e-5), its GELU the tanh form, its LeakyReLU slope 0.2 and its MaxPool2d "
+    "stride 1; its BatchNorm momentum 0.9 means torch's 0.1."
+)
+
+
+def check(case: Case) -> Iterator[Finding]:
+    goal = case.target.framework if case.target else case.options.framework
+    if {goal, case.checkpoint.framework} != {"torch", "mindspore"}:
+        return
+    yield Finding("unrecorded-settings", "warning", "The two frameworks differ in their defaults", CAVEATS)
+    if case.target:  # the matcher has the model's own names to go by
+        return
+    edits: list[Edit] = []
+    names: dict[str, str] = {}
+    unsure: list[str] = []
+    for layer in layers_of(case.checkpoint.weights.shapes).values():
+        (_to_mindspore if goal == "mindspore" else _to_torch)(layer, names, edits, unsure)
+    if names or edits:
+        left = f" Left as they are, since their layer type cannot be told: {some(unsure)}." if unsure else ""
+        mint = " mindspore.mint.nn layers use PyTorch's names, and need no change." if goal == "mindspore" else ""
+        evidence = dict.fromkeys(f"{pattern(old)} → {pattern(new)}" for old, new in names.items())
+        yield Finding(
+            "renamed-keys",
+            "warning",
+            f"{'mindspore.nn' if goal == 'mindspore' else 'PyTorch'} has other names or layouts for some layers",
+            f"{counted(len(names), 'key')} would be renamed, by layer types told from names and shapes.{left}{mint} "
+            "Choose an architecture to be sure.",
+            tuple(names),
+            Fix("Convert", (*edits, Rename(names)), "review", evidence=tuple(evidence)),
+        )
+
+
+def _to_mindspore(layer: Layer, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
+    key, shape = layer.keys.get("weight", ""), layer.shapes.get("weight") or ()
+    if "running_mean" in layer.keys or (leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys):
+        names |= {old: child(layer.path, _NORM[role]) for role, old in layer.keys.items() if role in _NORM}
+        edits += [Drop([counter]) for counter in layer.counters.values()]
+    elif leaf(key) != "weight":
+        return
+    elif len(shape) == 3:
+        edits.append(Reshape(key, (*shape[:2], 1, shape[2])))
+    elif len(shape) == 2 and "bias" not in layer.keys and _EMBEDDING.search(leaf(layer.path)):
+        names[key] = child(layer.path, "embedding_table")
+    elif len(shape) == 1 and re.search("relu|act", leaf(layer.path)):
+        names[key] = child(layer.path, "w")
+    elif len(shape) in (1, 2) and "bias" not in layer.keys:
+        unsure.append(key)
+
+
+def _to_torch(layer: Layer, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
+    path = parent(layer.path) if leaf(layer.path) == "bn2d" else layer.path  # BatchNorm3d wraps a 2-D one
+    for role, key in layer.keys.items():
+        is_norm = leaf(key) in _NORM.values() and len(layer.keys) > 1
+        if is_norm or leaf(key) == "embedding_table" or (leaf(key) == "w" and len(layer.shapes[role] or ()) == 1):
+            names[key] = child(path, role)
+        elif len(shape := layer.shapes[role] or ()) == 4 and shape[2] == 1:
+            unsure.append(key)  # a Conv1d, or a Conv2d with a flat kernel

@@ -1,0 +1,93 @@
+"""Position tables, and growing them without a target."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from ..architecture import Shape
+from ..edits.base import Edit
+from ..edits.fill import Initialise, Resize
+from ..edits.whole import Configure
+from ..findings import Finding, Fix
+from ..names import leaf
+from .case import Case, Growth
+from .initial_values import spread
+
+CODES = {"extend-positions": "The change that `--extend-positions N` asks for; an error if there is no such table."}
+CONFIG_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_target_positions")
+METHODS = {"random": "New rows at random", "copy": "Repeat the learned rows", "interpolate": "Interpolate"}
+_TABLE = re.compile(
+    r"(^|\.)(position(al|s)?_embed(ding)?s?|pos_emb(ed|edding)?|wpe|embed_positions|positions_embed)"
+    r"(\.weight|\.embedding_table)?$"
+)
+# These count positions from their padding index, or from two.
+_OFFSET_TYPES = re.compile(r"roberta|camembert|longformer|mpnet|luke|data2vec-text|xmod|esm|bart|^opt$|biogpt|mvp")
+
+
+def is_position_table(key: str, shape: Shape | None) -> bool:
+    return bool(_TABLE.search(key)) and shape is not None and (len(shape) == 2 or shape[:1] == (1,))
+
+
+def is_image_grid(key: str, shape: Shape, shapes: Mapping[str, Shape | None]) -> bool:
+    has_patches = any(len(other or ()) == 4 for other in shapes.values())
+    return has_patches and (len(shape) > 2 or bool(re.search("vision|visual", key)))
+
+
+def reserved_rows(key: str, rows: int, config: Mapping[str, Any]) -> int:
+    if kind := config.get("model_type"):
+        pad = config.get("pad_token_id")
+        counts_from_pad = isinstance(pad, int) and not re.search("bart|opt|biogpt|mvp", str(kind))
+        return 0 if not _OFFSET_TYPES.search(str(kind)) else pad + 1 if counts_from_pad and pad else 2
+    return 2 if key.startswith("roberta.") or (rows > 10 and (rows - 2).bit_count() == 1) else 0
+
+
+def grow(case: Case, key: str, rows: int, method: Growth) -> list[Edit]:
+    """Resizes the table, and keeps the config in step."""
+    shape = case.checkpoint.weights.tensors[key].shape
+    own = case.checkpoint.config or {}
+    config = {**own, **(case.target.config if case.target else {})}
+    old, reserved = shape[-2], reserved_rows(key, shape[-2], config)
+    edits: list[Edit] = [Resize(key, len(shape) - 2, rows, method, spread(config) or 0.02, reserved)]
+    # RoBERTa's config counts the reserved rows, and BART's does not.
+    stale = [name for name in CONFIG_KEYS if own.get(name) in (old, old - reserved)]
+    return edits + [Configure(name, own[name] + rows - old) for name in stale]
+
+
+def check(case: Case) -> Iterator[Finding]:
+    if not (wanted := case.options.extend_positions):
+        return
+    weights, config = case.checkpoint.weights, case.checkpoint.config or {}
+    tables = {
+        key: tensor.shape[-2]
+        for key, tensor in weights.tensors.items()
+        if is_position_table(key, tensor.shape) and not is_image_grid(key, tensor.shape, weights.shapes)
+    }
+    goals = {key: wanted + reserved_rows(key, rows, config) for key, rows in tables.items()}
+    if not tables or any(goals[key] < rows for key, rows in tables.items()):
+        title = f"The position table is already longer than {wanted}" if tables else "There is no position table"
+        rotary = "Models with rotary or relative positions need only a change of config; a ViT needs a target."
+        yield Finding("extend-positions", "error", title, "" if tables else rotary, tuple(tables))
+        return
+    goals = {key: rows for key, rows in goals.items() if rows != tables[key]}
+    buffers = [
+        Initialise(key, (*tensor.shape[:-1], rows), tensor.dtype.name, rule, 0, learned=False, replaces=True)
+        for key, tensor in weights.tensors.items()
+        for name, rule in (("position_ids", "range"), ("token_type_ids", "constant"))
+        for rows in {goals[table] for table in goals if leaf(key) == name and tensor.shape[-1:] == (tables[table],)}
+    ]
+    evidence = tuple(f"{key}: {tables[key]} → {rows} rows" for key, rows in goals.items())
+    fixes = {
+        method: Fix(
+            METHODS[method],
+            (*(edit for key, rows in goals.items() for edit in grow(case, key, rows, method)), *buffers),
+            "review",
+            "needs training",
+            evidence,
+        )
+        for method in get_args(Growth)
+    }
+    if goals:
+        fix = fixes.pop(case.options.new_positions)
+        detail = f"{'; '.join(evidence)}. The new positions need training."
+        title = f"Extend to {wanted:,} positions"
+        yield Finding("extend-positions", "info", title, detail, tuple(goals), fix, tuple(fixes.values()))

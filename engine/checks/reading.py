@@ -1,0 +1,45 @@
+"""What reading the file showed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..findings import Finding
+from .case import Case
+
+CODES = {
+    "pickled-objects": "The default `torch.load` refuses the pickle: it names classes or NumPy values, or uses another "
+    "protocol. The safe fix makes plain data; `--keep-objects` keeps the objects.",
+    "executes-code": "The pickle names something that runs code or reaches the system. The fix drops it. The list of "
+    "such names cannot be complete, so no pickle is ever called harmless.",
+    "device-in-code": "Tracing wrote a device into TorchScript's code. With `--keep-objects`, the fix rewrites it.",
+    "truncated": "The file is cut short or has a gap. The fix keeps the whole tensors; `keys` lists the lost ones.",
+    "missing-shard": "A file of a sharded checkpoint is absent or unreadable. The fix keeps the other tensors.",
+    "damaged": "The structure cannot be read, or a tensor has the wrong number of bytes.",
+    "no-values": "Tensors were saved from the meta device.",
+    "bad-header": "The safetensors library refuses the header. An export writes a sound one.",
+    "bad-index": "The index of the shards is absent or wrong. An export with `--shard-size` writes a new one.",
+    "wrapped": "The checkpoint is inside an archive, or is a torch zip that was unpacked.",
+    "recompressed": "A torch zip was compressed again, so `mmap=True` reads wrong values.",
+    "wrong-extension": "The name promises another format.",
+    "unloadable-dtype": "MindSpore saved a dtype that it cannot load.",
+    "stale-file": "An old single file lies beside shards, and `from_pretrained` prefers it.",
+    "lone-shard": "One shard was opened by itself. Open its folder.",
+    "neuron-compiled": "A model compiled for AWS Neuron. It cannot run on a CPU.",
+    "empty-file": "The file has no bytes.",
+    "lfs-pointer": "A Git LFS pointer stands in for the file.",
+    "web-page": "A web page or a server's error was saved in place of the file.",
+    "not-a-checkpoint": "The content is of no known format, or of one that holds no readable weights.",
+    "over-limit": "The file is past one of the stated limits.",
+    "unreadable": "The file cannot be read, or changed while it was open.",
+}
+
+
+def check(case: Case) -> Iterator[Finding]:
+    keep = case.options.keep_objects
+    for finding in case.checkpoint.findings:
+        if keep and finding.code == "device-in-code":
+            yield replace(finding, severity="error")
+        elif keep and finding.severity == "error" and finding.code not in ("pickled-objects", "wrapped"):
+            yield replace(finding, fix=None, detail=f"{finding.detail} --keep-objects would copy this fault.")
+        elif not (keep and finding.code == "pickled-objects"):
+            yield finding

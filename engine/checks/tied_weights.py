@@ -1,0 +1,49 @@
+"""The model ties two parameters that the file holds with different values."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..edits.keys import Tie
+from ..findings import Finding, Fix
+from ..progress import allow_cancel
+from ..tensor import Tensor, can_decode
+from .case import Case
+
+CODES = {
+    "tied-conflict": "The model has one parameter under two names, and the file two different tensors. The last one "
+    "loaded would win without an error. Choose with `--keep-tied NAME`."
+}
+RUN = 1 << 18
+
+
+def check(case: Case) -> Iterator[Finding]:
+    tensors = case.checkpoint.weights.tensors
+    for tie in case.target.ties if case.target else ():
+        held = [key for key in tie if key in tensors and not tensors[key].is_absent]
+        if all(_equal(tensors[held[0]], tensors[key]) for key in held[1:]):
+            continue
+        choices = {
+            kept: Fix(f"Keep {kept}", tuple(Tie(kept, key) for key in held if key != kept), "review", "lossy")
+            for kept in held
+        }
+        yield Finding(
+            "tied-conflict",
+            "error",
+            f"The model ties {' and '.join(held)}, but they differ in the file",
+            "A strict load would pass, and keep whichever comes last. If the file was trained untied, untie the model "
+            "(tie_word_embeddings=False); else choose one with --keep-tied NAME.",
+            tuple(held),
+            next((choices[key] for key in case.options.keep_tied if key in choices), None),
+            tuple(choices.values()),
+        )
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or not (can_decode(a.dtype) and can_decode(b.dtype)):
+        return a.shape == b.shape and a.data == b.data
+    for start in range(0, 0 if a.data == b.data else a.count, RUN):
+        allow_cancel()
+        if not np.array_equal(a.values(start, start + RUN), b.values(start, start + RUN), equal_nan=True):
+            return False
+    return True

@@ -1,0 +1,100 @@
+"""Where in the file the weights are, and which of several sets is meant."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..architecture import Architecture
+from ..edits.whole import Extract, Focus
+from ..findings import Finding, Fix
+from ..matching.layers import Shapes
+from ..names import leaf
+from ..tree import at, route_name
+from ..weights import WeightSet, is_average
+from ..wording import counted, some
+from .case import Case
+
+CODES = {
+    "nested-weights": "The weights lie inside a training record, or among optimizer state. `--weights-only` writes "
+    "them alone.",
+    "several-weight-sets": "The file holds several sets of weights, such as raw and EMA. An error when one must be "
+    "written: choose with `--weights NAME`.",
+    "no-weights": "The file holds no state dict; it may be optimizer state alone.",
+}
+
+
+def choice_of_sets(names: list[str], needed: bool) -> Finding:
+    averaged = " A set named EMA is a running average of the raw weights, and is usually the one to evaluate."
+    listed = some([name or "the top level" for name in names], 8)
+    return Finding(
+        "several-weight-sets",
+        "error" if needed else "info",
+        f"Holds {len(names)} sets of weights",
+        f"They are: {listed}. Choose one with --weights NAME.{averaged * any(map(is_average, names))}",
+        tuple(names),
+        choices=tuple(Fix(f"Keep {name or 'the top level'}", (Extract(name),), "review", "lossy") for name in names),
+    )
+
+
+def check(case: Case) -> Iterator[Finding]:
+    checkpoint, sets = case.checkpoint, case.checkpoint.weight_sets
+    if not sets:
+        if checkpoint.format != "unknown" and not checkpoint.findings:
+            needed = case.target or (case.options.one_set and not isinstance(checkpoint.tree, list | tuple))
+            needed = needed and (case.target or isinstance(checkpoint.tree, dict) or not checkpoint.tensors)
+            detail = "It may be optimizer state or other data, saved apart from the model."
+            yield Finding("no-weights", "error" if needed else "info", "Holds no model weights", detail)
+    elif len(sets) > 1:
+        yield from _among(case, sets)
+    else:
+        yield from _nesting(case, sets[0])
+
+
+def _among(case: Case, sets: list[WeightSet]) -> Iterator[Finding]:
+    names = [weights.name for weights in sets]
+    if not case.target:
+        yield choice_of_sets(names, case.options.one_set and case.checkpoint.focus is None)
+        return
+    target = case.target
+    # An encoder and a decoder may have been saved apart, under the names that they have in the model.
+    home = sets[0].route[:-1]
+    joined = [".".join(map(str, (*s.route[len(home) :], key))) for s in sets for key in s.entries]
+    if sum(key in target.slots for key in joined) > max(len(weights.entries) for weights in sets):
+        fix = Fix("Join them", (Extract(route_name(home)),), "safe" if case.options.one_set else "review")
+        yield Finding("nested-weights", "error", "The model's parts were saved apart", f"{some(names)}.", fix=fix)
+        return
+    scores = [_likeness(weights.shapes, target) for weights in sets]
+    best = [name for name, score in zip(names, scores, strict=True) if score == max(scores)]
+    if len(best) > 1:
+        yield choice_of_sets(best, case.options.one_set)
+    if case.checkpoint.focus != best[0] and (len(best) == 1 or case.checkpoint.weights.name not in best):
+        detail = f"Of {some(names, 8)}, it is the one that fits {target.name}."
+        fix = Fix(f"Use {best[0]}", (Focus(best[0]),))
+        yield Finding("several-weight-sets", "info", f"The model's weights are under {best[0]}", detail, fix=fix)
+
+
+def _likeness(shapes: Shapes, target: Architecture) -> int:
+    """Blind to prefixes and renames, which later checks deal with."""
+    if any(slot.shape is None for slot in target.slots.values()):
+        return sum((Counter(map(leaf, shapes)) & Counter(map(leaf, target.slots))).values()) * 2 - len(shapes)
+    wanted = Counter(slot.shape for slot in target.slots.values() if slot.shape)
+    return sum((Counter(shapes.values()) & wanted).values())
+
+
+def _nesting(case: Case, weights: WeightSet) -> Iterator[Finding]:
+    tops = Counter(key.partition(".")[0] for key in weights.entries)
+    averaged = [top for top, count in tops.items() if is_average(top) and 3 * count > len(weights.entries)]
+    if averaged and len(averaged) < len(tops) <= 4 and not case.target:
+        yield choice_of_sets([top for top, count in tops.items() if 4 * count > len(weights.entries)], False)
+    others = [str(key) for key in at(case.checkpoint.tree, weights.route) if key not in weights.entries]
+    fix = Fix("Keep only the weights", (Extract(),), "review", "lossy")
+    if case.options.one_set:
+        return
+    if weights.route:
+        detail = "Pass that entry to load_state_dict, not the whole file, or export the weights alone."
+        yield Finding("nested-weights", "info", f'The weights are under "{weights.name}"', detail, choices=(fix,))
+    elif others:
+        # MindSpore passes over what it has no place for; torch's strict load does not.
+        stops = case.target is not None and case.target.framework == "torch"
+        title = f"Training state lies among the weights ({counted(len(others), 'item')})"
+        detail = f"These are no weights: {some(others)}. --weights-only leaves them out."
+        yield Finding("nested-weights", "error" if stops else "info", title, detail, (*others,), choices=(fix,))

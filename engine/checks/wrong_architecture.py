@@ -1,0 +1,64 @@
+"""The file belongs to another model, or to another size of this one."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..architectures.identify import identify
+from ..findings import Finding
+from ..names import leaf, parent, pattern
+from ..wording import in_percent, some
+from .case import Case
+
+CODES = {
+    "wrong-architecture": "Too little fits for any repair to make sense. The message names the right model where the "
+    "catalogue knows it."
+}
+
+
+def undecided(case: Case) -> bool:
+    """Whether the leftover keys are the model's own, and only the pairs are unknown."""
+    assert case.target
+    fit, shapes = case.fit, case.checkpoint.weights.shapes
+    ours, theirs = Counter(shapes[k] for k in fit.unexpected), Counter(case.target.slots[k].shape for k in fit.missing)
+    rivals = Counter((shapes[key], leaf(key)) for key in fit.unexpected)
+    return ours == theirs and max(rivals.values(), default=0) > 1
+
+
+def check(case: Case) -> Iterator[Finding]:
+    target, fit = case.target, case.fit
+    if not target or not (fit.missing or fit.unexpected or fit.mismatched) or (undecided(case) and not fit.mismatched):
+        return
+    if not (reason := _reason(case)):
+        return
+    best = [candidate for candidate in case.candidates if candidate.rank == 1]
+    library = target.name.partition(":")[0]
+    best.sort(key=lambda candidate: (candidate.arch != target.name, not candidate.arch.startswith(f"{library}:")))
+    advice = (
+        f"The file fits {some([candidate.label for candidate in best])}: use that."
+        if best
+        else "Find the model or the config that it was trained with, or pair the keys by hand in the Keys view."
+    )
+    yield Finding(
+        "wrong-architecture",
+        "error",
+        f"These are not the weights of {target.name}",
+        f"{reason}, and {in_percent(fit.share)} of the model's parameters would load. {advice}",
+        (*fit.mismatched, *fit.missing, *fit.unexpected),
+    )
+
+
+def _reason(case: Case) -> str:
+    assert case.target
+    fit, shapes, slots = case.fit, case.checkpoint.weights.shapes, case.target.slots
+    layers, resized = {parent(key) for key in (*fit.loaded, *fit.mismatched)}, {parent(key) for key in fit.mismatched}
+    # A new vocabulary, head or input touches a few layers. Another width touches many.
+    if (len(resized) > 3 and 4 * len(resized) > len(layers)) or (len(resized) > 1 and resized == layers):
+        key = fit.mismatched[0]
+        return f"Its layers have other widths ({key} is {list(shapes[key] or ())}, not {list(slots[key].shape or ())})"
+    if 2 * len(fit.loaded) < min(len(shapes), len(slots)) and (fit.missing or fit.unexpected):
+        return "Few of its keys fit"
+    shared = {pattern(key) for key in fit.loaded}
+    deeper = [key for key in (*fit.missing, *fit.unexpected) if pattern(key) in shared and parent(key) not in layers]
+    if deeper and case.candidates and identify({key: slot.shape for key, slot in slots.items()}):
+        return f"It has {'fewer' if deeper[0] in slots else 'more'} blocks ({parent(deeper[0])})"
+    return ""

@@ -1,0 +1,1 @@
+"""Edits: small serialisable values that turn one checkpoint into another without reading a tensor."""

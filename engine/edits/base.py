@@ -1,0 +1,77 @@
+"""What every edit is, and how a list of them is applied."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, ClassVar
+
+from ..checkpoint import Checkpoint
+from ..findings import Refusal
+from ..progress import cancellable
+from ..tensor import Tensor
+from ..tree import at, like, replaced
+
+State = dict[Any, Any]
+
+
+class Edit(ABC):
+    """A frozen dataclass of JSON values. `op` and the field names are part of the recipe format."""
+
+    op: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, checkpoint: Checkpoint) -> Checkpoint: ...
+
+    def misfit(self, reason: str) -> Refusal:
+        return Refusal.of("edit-misfit", f'The step "{self.op}" does not fit this file', f"{reason}.")
+
+
+class KeyEdit(Edit):
+    """Changes the weights in focus, and their twins."""
+
+    @abstractmethod
+    def change(self, state: State) -> None: ...
+
+    def apply(self, checkpoint: Checkpoint) -> Checkpoint:
+        return _apply_together(checkpoint, [self])
+
+    def existing(self, state: State, key: str) -> Any:
+        if key not in state:
+            raise self.misfit(f"It has no {key}")
+        return state[key]
+
+    def tensor(self, state: State, key: str) -> Tensor:
+        value = self.existing(state, key)
+        if not isinstance(value, Tensor) or value.is_absent or value.dtype.kind in ("packed", "quantized"):
+            raise self.misfit(f"{key} is not a plain tensor")
+        return value
+
+    def put(self, state: State, key: str, value: Any) -> None:
+        if key in state:
+            raise self.misfit(f"Two tensors would both be named {key}")
+        state[key] = value
+
+
+def apply_edits(checkpoint: Checkpoint, edits: Iterable[Edit]) -> Checkpoint:
+    for on_keys, group in groupby(edits, lambda edit: isinstance(edit, KeyEdit)):
+        if on_keys:
+            checkpoint = _apply_together(checkpoint, [edit for edit in group if isinstance(edit, KeyEdit)])
+        else:
+            for edit in group:
+                checkpoint = edit.apply(checkpoint)
+    return checkpoint
+
+
+def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
+    """One copy of the dict serves them all, so that an edit for each of many keys stays linear."""
+    if not checkpoint.twins:
+        raise edits[0].misfit("It holds no weights")
+    tree = checkpoint.tree
+    for weights in checkpoint.twins:
+        state = at(tree, weights.route)
+        state = like(state, state.items())
+        for edit in cancellable(edits):
+            edit.change(state)
+        tree = replaced(tree, weights.route, state)
+    return replace(checkpoint, tree=tree)

@@ -1,0 +1,134 @@
+"""Edits of names."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..names import PRIVATE_WRAPPERS, child, leaf, parent, without
+from ..progress import cancellable
+from ..tree import StateDict
+from ..weights import moment_owner
+from .base import KeyEdit, State
+
+
+@dataclass(frozen=True)
+class Rename(KeyEdit):
+    """All names change at once, so two may be swapped. Module versions and MindSpore's moments follow."""
+
+    op = "rename"
+    names: dict[str, str]
+
+    def change(self, state: State) -> None:
+        names = dict(self.names)
+        for key in names:
+            self.existing(state, key)
+        for key in state:
+            owner = moment_owner(key, self.names) if isinstance(key, str) and key not in names else None
+            if owner and key.endswith(owner):
+                names[key] = key.removesuffix(owner) + names[owner]
+        items = list(state.items())
+        state.clear()
+        for key, value in cancellable(items):
+            self.put(state, names.get(key, key), value)
+        if isinstance(state, StateDict) and state.metadata:
+            kept = {key: key for key, _ in items if isinstance(key, str)}
+            state.metadata = _renamed_modules(state.metadata, kept | self.names)
+
+
+def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -> dict[str, object]:
+    origin: dict[str, str] = {}
+    for old, new in dict.fromkeys((parent(old), parent(new)) for old, new in names.items()):
+        # Upwards from the layer. Of a wrapper and the module inside it, the inner one comes first and wins.
+        while new not in origin:
+            origin[new] = old
+            while leaf(old) != leaf(new) and old.count(".") + bool(old) > new.count(".") + bool(new):
+                old = parent(old)
+            longer = leaf(old) != leaf(new) and new.count(".") + bool(new) > old.count(".") + bool(old)
+            old, new = old if longer else parent(old), parent(new)
+    renamed = {new: metadata[old] for new, old in origin.items() if old in metadata}
+    moved = {old: new for new, old in reversed(origin.items())}
+    for path, entry in metadata.items():  # modules without tensors go where their parent went
+        if isinstance(path, str) and path not in moved and parent(path) in moved:
+            moved[path] = child(moved[parent(path)], leaf(path))
+            renamed.setdefault(moved[path], entry)
+    return renamed
+
+
+@dataclass(frozen=True)
+class Unwrap(KeyEdit):
+    """Removes wrappers' names by rule, so that a recipe fits other models too."""
+
+    op = "unwrap"
+    depth: int  # how many leading "module." go
+    inner: bool = False
+
+    def names(self, keys: Iterable[str]) -> dict[str, str]:
+        names = {}
+        for key in keys:
+            new = without(key, PRIVATE_WRAPPERS | {"module"} if self.inner else PRIVATE_WRAPPERS)
+            for _ in range(self.depth):
+                new = new.removeprefix("module.")
+            if new != key:
+                names[key] = new
+        return names
+
+    def change(self, state: State) -> None:
+        Rename(self.names(key for key in state if isinstance(key, str))).change(state)
+
+
+@dataclass(frozen=True)
+class RenamePattern(KeyEdit):
+    """Replaces a run of whole segments. Each * stands for part or all of one segment, and is carried over in turn.
+
+    An empty `old` puts `new` in front of every key; an empty `new` removes the segments.
+    """
+
+    op = "rename-pattern"
+    old: str
+    new: str
+
+    def names(self, keys: Iterable[str]) -> dict[str, str]:
+        old, new = self.old.strip().strip("."), self.new.strip().strip(".")
+        if new.count("*") > old.count("*"):
+            raise self.misfit("The new name has more * than the old one")
+        if not old:
+            return {key: child(new, key) for key in keys} if new else {}
+        finder = re.compile(r"(?<![^.])" + "([^.]+)".join(map(re.escape, old.split("*"))) + r"(?![^.])")
+        names = {}
+        for key in cancellable(keys):
+            if match := finder.search(key):
+                fills = [*match.groups()[: new.count("*")], ""]
+                middle = "".join(piece + fill for piece, fill in zip(new.split("*"), fills, strict=True))
+                renamed = child(child(key[: match.start()].rstrip("."), middle), key[match.end() + 1 :])
+                if renamed and renamed != key:
+                    names[key] = renamed
+        return names
+
+    def change(self, state: State) -> None:
+        names = self.names(key for key in state if isinstance(key, str))
+        if not names:
+            raise self.misfit(f"No key matches {self.old}")
+        Rename(names).change(state)
+
+
+@dataclass(frozen=True)
+class Drop(KeyEdit):
+    op = "drop"
+    keys: Sequence[str]
+
+    def change(self, state: State) -> None:
+        for key in self.keys:
+            self.existing(state, key)
+            del state[key]
+
+
+@dataclass(frozen=True)
+class Tie(KeyEdit):
+    """Gives `key` the very tensor that `source` has."""
+
+    op = "tie"
+    source: str
+    key: str
+
+    def change(self, state: State) -> None:
+        state[self.key] = self.existing(state, self.source)

@@ -1,0 +1,75 @@
+"""Edits that adapt a vision model to other images."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tensor import Tensor, computed
+from ..wording import shape_text
+from .base import KeyEdit, State
+from .layout import with_size
+
+
+@dataclass(frozen=True)
+class ResampleGrid(KeyEdit):
+    """Resamples a ViT's position grid as timm does: bicubic and antialiased, with the extra tokens kept."""
+
+    op = "resample-grid"
+    key: str
+    old: Sequence[int]
+    new: Sequence[int]
+    extra: int = 0
+
+    def change(self, state: State) -> None:
+        tensor = self.tensor(state, self.key)
+        spatial = len(tensor.shape) == 4
+        if tensor.dtype.kind != "float" or math.prod(tensor.shape[:-1]) != self.extra + math.prod(self.old):
+            raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a grid of {shape_text(self.old)}")
+        width = tensor.shape[-1]
+        tokens = self.extra + math.prod(self.new)
+        shape = (1, *self.new, width) if spatial else with_size(tensor.shape, len(tensor.shape) - 2, tokens)
+
+        def make(start: int, stop: int) -> NDArray[Any]:
+            table = tensor.values().reshape(-1, width).astype(np.float64)
+            grid = table[self.extra :].reshape(*self.old, width)
+            rows, columns = map(_bicubic, self.old, self.new)
+            grid = columns @ np.tensordot(rows, grid, 1)
+            return np.concatenate([table[: self.extra], grid.reshape(-1, width)]).ravel()[start:stop]
+
+        data = computed(tensor.dtype, shape, make, chunk_size=32 << 20)
+        state[self.key] = replace(tensor, shape=shape, data=data, untrained="the grid is resampled")
+
+
+def _bicubic(old: int, new: int) -> NDArray[Any]:
+    """Weights of each old sample in each new one: Keys' kernel with a = -0.5, widened when shrinking."""
+    scale = old / new
+    x = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * scale) / max(scale, 1)
+    weights = np.where(x < 1, 1.5 * x**3 - 2.5 * x**2 + 1, np.where(x < 2, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2, 0))
+    return np.asarray(weights / weights.sum(1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class AdaptChannels(KeyEdit):
+    """Sums a first convolution's input channels into one, or repeats them, scaled to keep its response."""
+
+    op = "adapt-channels"
+    key: str
+    channels: int
+
+    def change(self, state: State) -> None:
+        tensor: Tensor = self.tensor(state, self.key)
+        if tensor.dtype.kind != "float" or len(tensor.shape) < 3 or not tensor.count:
+            raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a convolution")
+        old, shape = tensor.shape[1], with_size(tensor.shape, 1, self.channels)
+
+        def make(start: int, stop: int) -> NDArray[Any]:
+            kernel = tensor.values().reshape(tensor.shape).astype(np.float64)
+            repeated = kernel[:, np.arange(self.channels) % old] * (old / self.channels)
+            return np.ravel(kernel.sum(1) if self.channels == 1 else repeated)[start:stop]
+
+        note = f"adapted from {old} input channels"
+        state[self.key] = replace(tensor, shape=shape, data=computed(tensor.dtype, shape, make), untrained=note)

@@ -1,0 +1,78 @@
+"""Says what a file is when it is no checkpoint, and what to do next."""
+
+import html
+import re
+from itertools import islice
+
+from ..findings import Refusal
+from ..wording import in_bytes
+from .source import Source
+from .wire import Wire
+
+_DOWNLOAD = "Download the file again, from its direct link."
+_SIGNATURES = {
+    **dict.fromkeys(
+        (b"\xd8\x5e\x3a\x7f", b"\xd9\x5e\x3a\x7f", b"\xda\x5e\x3a\x7f"),
+        ("An encrypted MindSpore checkpoint", "Load it with its key (dec_key) and save it without one."),
+    ),
+    b"7z\xbc\xaf": ("A 7-Zip archive", "Unpack it, then open what is inside."),
+    b"Rar!": ("A RAR archive", "Unpack it, then open what is inside."),
+    b"\x28\xb5\x2f\xfd": ("A Zstandard archive", "Unpack it, then open what is inside."),
+    b"\x89PNG": ("A PNG image, not a checkpoint", ""),
+    b"\xff\xd8\xff": ("A JPEG image, not a checkpoint", ""),
+    b"%PDF": ("A PDF document, not a checkpoint", ""),
+    b"\0\5\x16\7": ("A macOS resource file", "Open the file of the same name without the leading ._"),
+    **dict.fromkeys((b"lmgg", b"tjgg", b"fmgg"), ("A GGML file from before GGUF", "Convert it to GGUF first.")),
+}
+
+
+def explain(source: Source) -> Refusal:
+    head = source.head
+    if not head:
+        return Refusal.of("empty-file", "The file is empty", "A save or a download failed before it wrote anything.")
+    for signature, (title, advice) in _SIGNATURES.items():
+        if head.startswith(signature):
+            return Refusal.of("not-a-checkpoint", title, advice)
+    if not any(head):
+        detail = "Space was set aside for it and never filled, as by a download that did not finish. Fetch it again."
+        return Refusal.of("not-a-checkpoint", "The file starts with nothing but zeros", detail)
+    if b"PK\3\4".startswith(head[:4]) or b"\x80\2\x8a\x0a\x6c\xfc\x9c\x46".startswith(head[:8]):
+        return Refusal.of("truncated", "The file is cut short", "Only its first bytes are left. Fetch it again.")
+    if _is_strategy(source):
+        detail = "It says how a model is split across devices, and holds no weights. Open the rank's own .ckpt."
+        return Refusal.of("not-a-checkpoint", "A MindSpore parallel-strategy file", detail)
+    if head[4:8] == b"TFL3":
+        return Refusal.of("not-a-checkpoint", "A TensorFlow Lite model", "Open the checkpoint it was converted from.")
+    # Dropping NULs and what is not ASCII reads a BOM and UTF-16 as well as plain text.
+    return _explain_text(head.decode("ascii", "ignore").replace("\0", "").strip(), source.blob.size)
+
+
+def _explain_text(text: str, size: int) -> Refusal:
+    if re.match(r"version https://(git-lfs|hawser)\.github\.com/spec", text):
+        promised = re.search(r"^size (\d{1,18})", text, re.M)
+        what = f"{int(promised[1]):,} bytes ({in_bytes(int(promised[1]))})" if promised else "the real file"
+        detail = f"It stands in for {what}. Run `git lfs pull` in the repository, or download the file itself."
+        return Refusal.of("lfs-pointer", "A Git LFS pointer, not the checkpoint", detail)
+    if re.match(r"<(!doctype|!--|\?xml|html|head|body|meta|script|title|error)", text, re.I):
+        title = re.search(r"<(?:title|message)[^>]*>([^<]{1,200})", text, re.I)
+        said = f'The server sent "{html.unescape(title[1]).strip()}". ' if title else ""
+        advice = "On Hugging Face use /resolve/ in place of /blob/, and on GitHub /raw/; you may need to sign in."
+        return Refusal.of("web-page", "A web page, not the checkpoint", f"{said}{_DOWNLOAD} {advice}")
+    if size < 2048 and (link := re.search(r"(?:^|URL=)(https?://\S+)", text)):
+        return Refusal.of("not-a-checkpoint", "A link saved as text", f"Download {link[1]} and open that.")
+    if size < 2048 and re.fullmatch(r"(\.{0,2}/|[\w.-]+/)[\w./=+ -]+|[\w-]+\.(pth?|ckpt|bin|safetensors)", text):
+        detail = f"It points to {text}. Open that file; for git-annex, run `git annex get`."
+        return Refusal.of("not-a-checkpoint", "A symbolic link saved as text", detail)
+    if size < 2048 and re.search(r"not found|denied|restricted|unauthori[sz]ed|invalid user|forbidden", text, re.I):
+        return Refusal.of("web-page", "A server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}')
+    return Refusal.of("not-a-checkpoint", "Not a checkpoint", "Its content is of no format that is known here.")
+
+
+def _is_strategy(source: Source) -> bool:
+    """A stage number, then messages that each start with a name."""
+    wire = Wire(source.blob)
+    try:
+        (stage, _), (kind, item) = islice(wire.fields(), 2)
+        return stage == 1 and kind in (2, 3) and wire.text(wire.grouped(item)[1][0]).isprintable()
+    except (EOFError, ValueError, KeyError, TypeError, AttributeError):
+        return False

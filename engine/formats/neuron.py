@@ -1,0 +1,37 @@
+"""A model compiled for AWS Neuron: TorchScript around a program for Inferentia or Trainium."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..findings import Finding
+from ..tree import StateDict, walk
+from ..wording import counted
+from .pickles.plain import Notes
+
+
+def is_compiled(notes: Notes) -> bool:
+    return any(name.module.startswith("__torch__.torch.classes.neuron") for name in notes.names)
+
+
+def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
+    """Its weights are those stored beside the program, where `model->a->b` stands for `a.b`."""
+    weights = StateDict(
+        (str(route[-1]).removeprefix("model->").replace("->", "."), replace(tensor, requires_grad=False))
+        for route, tensor in walk(module)
+        if "weights" in route[:-1]
+    )
+    extract = (
+        f"An export extracts the {counted(len(weights), 'tensor')} stored beside the program."
+        if weights
+        else "Its weights are compiled into the program and cannot be extracted; use the original model."
+    )
+    finding = Finding(
+        "neuron-compiled",
+        "warning",
+        "Compiled for AWS Neuron",
+        f"A compiled graph runs only on Inferentia or Trainium, and cannot be made to run on a CPU. {extract}",
+        symptom="Unknown type name '__torch__.torch.classes.neuron.Model'",
+    )
+    findings = (*(f for f in checkpoint.findings if f.code != "pickled-objects"), finding)
+    return replace(checkpoint, format="neuron", tree=weights, findings=findings, pickled=None)

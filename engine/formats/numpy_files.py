@@ -1,0 +1,57 @@
+"""NumPy's .npy and .npz."""
+
+from dataclasses import replace
+from typing import Any
+
+from numpy.lib import format as npy
+
+from ..blobs import Blob
+from ..checkpoint import Checkpoint
+from ..tensor import Tensor
+from .arrays import array_value
+from .damage import with_cut
+from .pickles.machine import unpickle
+from .pickles.plain import Notes
+from .pickles.verdict import pickled_checkpoint
+from .source import Archive, Open, Source
+from .torch_pickles import converter, no_storages
+
+
+def is_npy(source: Source) -> bool:
+    return source.head.startswith(npy.MAGIC_PREFIX)
+
+
+def is_npz(archive: Archive) -> bool:
+    return archive.kind == "zip" and bool(archive) and all(name.endswith(".npy") for name in archive)
+
+
+def read_npy(source: Source) -> Checkpoint:
+    notes = Notes()
+    return _checkpoint("npy", _array(source.blob, notes), notes, False)
+
+
+def read_npz(archive: Archive, _: Open) -> Checkpoint:
+    notes, tree = Notes(), {}
+    for name, member in archive.members.items():
+        if archive.cut and not member.crc and member.blob.size < 128:  # cut inside its header
+            break
+        value = _array(member.blob, notes)
+        tree[name[:-4]] = replace(value, checksums=member.checksums) if isinstance(value, Tensor) else value
+    return _checkpoint("npz", tree, notes, archive.cut)
+
+
+def _checkpoint(form: str, tree: Any, notes: Notes, cut: bool) -> Checkpoint:
+    refused = "It holds pickled objects, which numpy.load refuses by default." if notes.opcodes else ""
+    return with_cut(pickled_checkpoint(form, tree, notes, refused), cut)
+
+
+def _array(blob: Blob, notes: Notes) -> Any:
+    file = blob.open()
+    version = npy.read_magic(file)
+    # NumPy allocates a header's declared length before it checks it.
+    blob.part(0, int.from_bytes(blob.peek(8, 2 if version == (1, 0) else 4), "little"))
+    shape, fortran, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(file)
+    if not dtype.hasobject:
+        return array_value(dtype, shape, blob.part(file.tell(), blob.size - file.tell()), fortran)
+    items = converter(notes, no_storages).plain(unpickle(blob, file.tell()))
+    return items[0] if not shape and isinstance(items, list) else items  # np.save of a dict

@@ -1,0 +1,1 @@
+"""Reads pickles without importing or calling anything that they name."""

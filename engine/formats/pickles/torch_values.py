@@ -1,0 +1,135 @@
+"""Turns the calls with which torch rebuilds its tensors into tensor references."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...blobs import Absent, Blob
+from ...checksums import Checksum
+from ...dtypes import BY_STORAGE, DTYPES, DType
+from ...strides import view
+from ...tensor import Tensor, byte_count, byte_swapped
+from ...tree import Compound, Device, Size, Symbol
+from .machine import Name
+
+SPARSE_PARTS = {
+    "sparse_coo": ("indices", "values"),
+    **dict.fromkeys(("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"), ("compressed", "indices", "values")),
+}
+NESTED_PARTS = ("values", "sizes", "strides", "offsets")
+
+
+@dataclass(frozen=True)
+class Storage:
+    dtype: DType
+    data: Blob  # as much of it as the file holds
+    device: str
+    checksums: tuple[Checksum, ...] = ()
+    big_endian: bool = False
+
+    def whole(self) -> Tensor:
+        return tensor_in(self, 0, (self.data.size // self.dtype.size * self.dtype.block,), (1,))
+
+
+def storage_dtype(name: Any) -> DType:
+    """For a class such as torch.FloatStorage or torch.cuda.HalfTensor."""
+    if not isinstance(name, Name):
+        raise ValueError("a storage without a type")
+    return DTYPES["uint8"] if name.name == "UntypedStorage" else BY_STORAGE[re.sub("(Storage|Tensor)$", "", name.name)]
+
+
+def tensor_in(storage: Storage, offset: int, shape: Any, strides: Any, dtype: DType | None = None) -> Tensor:
+    dtype, shape = dtype or storage.dtype, tuple(shape)
+    size = byte_count(dtype, shape)
+    if not all(type(number) is int for number in (offset, *strides)):
+        raise ValueError("a stride is not a number")
+    try:
+        if isinstance(storage.data, Absent) and size:
+            raise EOFError
+        whole = storage.data
+        data = view(whole, dtype.size, offset, shape, tuple(strides)) if dtype.block == 1 else whole.part(0, size)
+    except EOFError:
+        data = Absent(size)
+    tensor = Tensor(dtype, shape, data, storage.device, storage.checksums)
+    return byte_swapped(tensor) if storage.big_endian else tensor
+
+
+def _dense(storage: Storage, offset: int, shape: Any, strides: Any, grad: Any = False, *rest: Any) -> Tensor:
+    """After the hooks may come a dtype, and flags that say the stored bytes are not yet the values."""
+    dtype = next((DTYPES[item.name] for item in rest[1:] if isinstance(item, Symbol)), None)
+    tensor = tensor_in(storage, offset, shape, strides, dtype)
+    for flags in (item for item in rest[1:] if isinstance(item, dict) and not tensor.is_absent):
+        tensor = tensor.mapped(np.conj, tensor.dtype) if flags.get("conj") else tensor
+        tensor = tensor.mapped(np.negative, tensor.dtype) if flags.get("neg") else tensor
+    return replace(tensor, requires_grad=True) if grad else tensor
+
+
+def _quantized(storage: Storage, offset: int, shape: Any, strides: Any, quantization: Any, *_: Any) -> Tensor:
+    # Before torch 1.4, each channel's numbers were lists.
+    scheme = tuple(Tensor.of(np.array(item)) if isinstance(item, list) else item for item in quantization)
+    return replace(tensor_in(storage, offset, shape, strides), quantization=scheme)
+
+
+def _sparse(layout: str, data: tuple[Any, ...]) -> Compound:
+    names = SPARSE_PARTS[layout.removeprefix("torch.")]
+    shape, *coalesced = data[len(names) :]
+    return _compound(layout.removeprefix("torch."), tuple(shape), names, data, coalesced[0] if coalesced else None)
+
+
+def _compound(layout: str, shape: Any, names: tuple[str, ...], parts: Any, coalesced: Any = None) -> Compound:
+    if not all(isinstance(part, Tensor) for part in parts[: len(names)]) or math.prod(map(int, shape)) < 0:
+        raise ValueError(f"a {layout} tensor has a part that is no tensor")
+    return Compound(layout, shape, dict(zip(names, parts[: len(names)], strict=True)), coalesced)
+
+
+def _parameter(tensor: Any, grad: Any = True, *_: Any) -> Any:
+    return replace(tensor, parameter=True, requires_grad=bool(grad)) if isinstance(tensor, Tensor) else tensor
+
+
+def _meta(dtype: Symbol, shape: Any, *_: Any) -> Tensor:
+    kind = DTYPES[dtype.name]
+    return Tensor(kind, tuple(shape), Absent(byte_count(kind, tuple(shape)), "no-values"))
+
+
+def _on_device(tensor: Tensor, dtype: Symbol, device: Any, *_: Any) -> Tensor:
+    """XLA and its like save through NumPy, which widens bfloat16."""
+    kind = DTYPES[dtype.name]
+    tensor = tensor if tensor.dtype == kind or tensor.is_absent else tensor.mapped(lambda values: values, kind)
+    return replace(tensor, device=device.name if isinstance(device, Device) else str(device))
+
+
+def from_old_state(state: Any, dtype: DType) -> Tensor:
+    """Before torch 0.2, a tensor was an empty instance that was then given its storage."""
+    return _dense(*state[:4]) if state and state[0] is not None else Tensor.of(np.empty(0, dtype.numpy))
+
+
+_UTILS: dict[str, Callable[..., Any]] = {
+    "tensor": _dense,
+    "tensor_v2": _dense,
+    "tensor_v3": _dense,
+    "qtensor": _quantized,
+    "parameter": _parameter,
+    "parameter_with_state": _parameter,
+    "sparse_tensor": _sparse,
+    "sparse_csr_tensor": _sparse,
+    "nested_tensor": lambda *parts: _compound("nested", (), NESTED_PARTS, parts),
+    "meta_tensor_no_storage": _meta,
+    "device_tensor_from_numpy": _on_device,
+    "device_tensor_from_cpu_tensor": _on_device,
+    "xla_tensor": _on_device,
+}
+REBUILDERS: dict[Name, Callable[..., Any]] = {
+    **{Name("torch._utils", f"_rebuild_{name}"): rebuild for name, rebuild in _UTILS.items()},
+    Name("torch.nn.parameter", "Parameter"): _parameter,
+    Name("torch.serialization", "_get_layout"): str,
+    Name("torch", "Size"): Size,
+    Name("torch", "device"): lambda *parts: Device(":".join(map(str, parts))),
+    **{
+        Name("torch.jit._pickle", name): lambda value, *_: value
+        for name in ("build_intlist", "build_doublelist", "build_boollist", "build_tensorlist", "restore_type_tag")
+    },
+}

@@ -1,0 +1,137 @@
+"""Every format, recognised by content. To add one, write its module and list it here."""
+
+import lzma
+import pickle
+import struct
+import tarfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from .. import limits
+from ..checkpoint import Checkpoint
+from ..findings import Refusal
+from . import (
+    archives,
+    bundle,
+    deepspeed,
+    distributed,
+    flax,
+    gguf,
+    impostors,
+    keras,
+    mindspore,
+    numpy_files,
+    onnx,
+    plain_pickle,
+    safetensors,
+    shards,
+    tensorflow,
+    torch_export,
+    torch_legacy,
+    torch_tar,
+    torch_zip,
+    torchscript,
+)
+from .damage import mended_by_export, with_cut, with_finding
+from .source import Archive, Open, Source
+
+# Long signatures come before short ones: a safetensors file may start with any byte.
+FILE_FORMATS: tuple[tuple[Callable[[Source], bool], Open], ...] = (
+    (torch_legacy.matches, torch_legacy.read),
+    (numpy_files.is_npy, numpy_files.read_npy),
+    (keras.is_hdf5, keras.read_hdf5),
+    (gguf.matches, gguf.read),
+    (tensorflow.is_index, tensorflow.read_index),
+    (tensorflow.is_data, tensorflow.read_data),
+    (safetensors.matches, safetensors.read),
+    (mindspore.matches, mindspore.read),
+    (plain_pickle.matches, plain_pickle.read),
+    (onnx.matches, onnx.read),
+    (flax.matches, flax.read),
+)
+# Formats that are one zip or tar.
+ARCHIVE_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
+    (torch_export.matches, torch_export.read),
+    (torchscript.matches, torchscript.read),
+    (torch_zip.matches, torch_zip.read),
+    (torch_tar.matches, torch_tar.read),
+    (numpy_files.is_npz, numpy_files.read_npz),
+    (keras.is_keras, keras.read_keras),
+    (bundle.is_stable_baselines, bundle.read),
+)
+# Formats that are a folder, which someone may have packed.
+FOLDER_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
+    (distributed.matches, distributed.read),
+    (deepspeed.matches, deepspeed.read),
+    (shards.matches, shards.read),
+)
+# What malformed input makes a reader, or a library under it, raise.
+_MALFORMED = (
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, RuntimeError, OSError),
+    *(SyntaxError, tokenize.TokenError, struct.error, pickle.PickleError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+
+
+@contextmanager
+def damage_as_findings() -> Iterator[None]:
+    try:
+        yield
+    except EOFError as error:
+        detail = "It ends inside the part that names its tensors, so none can be recovered. Fetch or save it again."
+        raise Refusal.of("truncated", "The file is cut short", detail) from error
+    except RecursionError as error:
+        raise Refusal.of("over-limit", "Too much to open: levels of nesting") from error
+    except _MALFORMED as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        detail = f"Its structure cannot be read ({cause}). Fetch or save it again."
+        raise Refusal.of("damaged", "The file is damaged", detail) from error
+
+
+def read_source(source: Source, depth: int = 0) -> Checkpoint:
+    limits.enforce(depth, limits.WRAPPINGS, "archives inside one another")
+    with damage_as_findings():
+        if source.head.startswith(archives.SIGNATURE):
+            return read_archive(archives.open_zip(source.blob), depth)
+        if source.head[257:263] in (b"ustar\0", b"ustar "):
+            return read_archive(archives.open_tar(source.blob), depth)
+        for matches, read in FILE_FORMATS:
+            if matches(source):
+                return read(source)
+        for signature, (kind, opener) in archives.COMPRESSORS.items():
+            if source.head.startswith(signature):
+                blob, cut = archives.decompressed(source.blob, opener)
+                if cut and not blob.size:
+                    raise EOFError
+                inner = read_source(replace(source, blob=blob), depth + 1)
+                return _wrapped(
+                    inner if any(f.code == "truncated" for f in inner.findings) else with_cut(inner, cut), kind
+                )
+        raise impostors.explain(source)
+
+
+def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
+    open_inner = partial(read_source, depth=depth + 1)
+    # macOS adds these to whatever it packs.
+    real = {n: m for n, m in archive.members.items() if not ("__MACOSX/" in n or "/._" in f"/{n}" or ".DS_Store" in n)}
+    with damage_as_findings():
+        archive = replace(archive, members=real) if len(real) < len(archive) else archive
+        for matches, read in ARCHIVE_FORMATS:
+            if matches(archive):
+                return read(archive, open_inner)
+        while len(tops := {name.partition("/")[0] for name in archive}) == 1 and (top := tops.pop()) not in archive:
+            archive = archive.under(top)
+        read = next((read for matches, read in FOLDER_FORMATS if matches(archive)), bundle.read)
+        checkpoint = read(archive, open_inner)
+        return checkpoint if archive.kind == "folder" else _wrapped(checkpoint, archive.kind)
+
+
+def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:
+    others = replace(checkpoint, findings=tuple(f for f in checkpoint.findings if f.code != "wrapped"))
+    finding = mended_by_export("wrapped", f"Packed in a {kind} archive", "No stock loader looks inside one.", "Unpack")
+    return with_finding(others, finding)

@@ -1,0 +1,105 @@
+"""safetensors. The library gives no offsets and refuses any flaw, so the header is read here."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from .. import limits
+from ..blobs import Absent, Blob
+from ..checkpoint import Checkpoint
+from ..dtypes import BY_SAFETENSORS
+from ..edits.keys import Tie
+from ..findings import Finding, Fix
+from ..progress import cancellable
+from ..tensor import Tensor, stored
+from ..wording import some
+from .damage import lost_names, mended_by_export, with_cut, with_finding, with_loss
+from .source import Source
+
+LIBRARY_HEADER_LIMIT = 100_000_000
+_ERROR = "SafetensorError: Error while deserializing header"
+
+
+def matches(source: Source) -> bool:
+    length = int.from_bytes(source.head[:8], "little")
+    text = source.head[8:].removeprefix(b"\xef\xbb\xbf").lstrip()
+    return text.startswith(b"{") and (2 <= length <= source.blob.size or text[1:].lstrip().startswith(b'"'))
+
+
+def read(source: Source) -> Checkpoint:
+    length = int.from_bytes(source.head[:8], "little")
+    limits.enforce(length, limits.HEADER_BYTES, "bytes in a header")
+    text = source.blob.part(8, length).peek(0, length)
+    # The hook lets other threads run while a long header is parsed.
+    header = json.loads(text.rstrip(b"\0 "), object_hook=lambda entry: entry)
+    metadata = header.pop("__metadata__", None) or {}
+    limits.enforce(len(header), limits.TENSORS, "tensors")
+    data = source.blob.part(8 + length, source.blob.size - 8 - length)
+    tensors = {name: _tensor(entry, data) for name, entry in cancellable(header.items())}
+    flaws = _flaws(text, metadata, data, sorted(tuple(entry["data_offsets"]) for entry in header.values()))
+    metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
+    framework = "mindspore" if metadata.get("format") == "ms" else "torch"
+    checkpoint = Checkpoint("safetensors", tensors, metadata=metadata, framework=framework)
+    checkpoint = with_cut(checkpoint, symptom=f"{_ERROR}: incomplete metadata, file not fully covered")
+    if lost_names(checkpoint, "damaged"):
+        checkpoint = with_loss(checkpoint, "damaged", "The header gives some tensors the wrong number of bytes")
+    elif flaws:
+        checkpoint = with_finding(checkpoint, _header_finding(flaws))
+    # save_model keeps one name of a tied tensor, and notes the others here.
+    ties = {name: kept for name, kept in metadata.items() if isinstance(kept, str) and kept in tensors}
+    ties = {name: kept for name, kept in ties.items() if name not in tensors and "." in name}
+    if ties:
+        fix = Fix("Restore the copies", tuple(Tie(kept, name) for name, kept in ties.items()))
+        finding = Finding("stale-buffers", "info", "Tied copies were left out", f"{some(ties)}.", tuple(ties), fix)
+        checkpoint = with_finding(replace(checkpoint, metadata=_without(metadata, ties)), finding)
+    return checkpoint
+
+
+def _without(metadata: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {key: value for key, value in metadata.items() if key not in names}
+
+
+def _tensor(entry: dict[str, Any], data: Blob) -> Tensor:
+    dtype, shape = BY_SAFETENSORS[entry["dtype"]], tuple(entry["shape"])
+    if entry["dtype"] == "F4":  # counted here in values, and by torch in pairs
+        shape = (*shape[:-1], shape[-1] // 2)
+    start, stop = entry["data_offsets"]
+    if type(start) is not int or start < 0:
+        raise ValueError("an offset is not a position")
+    tensor = stored(dtype, shape, data, start)
+    return tensor if stop - start == tensor.data.size else replace(tensor, data=Absent(tensor.data.size, "damaged"))
+
+
+def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]) -> dict[str, bool]:
+    """What the library would refuse, and whether the values are beyond doubt all the same."""
+    flaws, reached, previous = {}, 0, None
+    for start, stop in ranges:
+        if start > reached:
+            flaws["unused bytes between tensors"] = True
+        elif start < reached and (start, stop) == previous:
+            flaws["two names for the same bytes"] = True
+        elif start < reached:
+            flaws["tensors that overlap in part"] = False
+        reached, previous = max(reached, stop), (start, stop)
+    if reached < data.size:
+        # Bytes added inside the data, as by a transfer in text mode, look just like bytes added after it.
+        tail = data.peek(reached, 4096)
+        flaws[f"{data.size - reached:,} stray bytes after the last tensor"] = len(tail) < 8 or not tail.strip(
+            b"\0 \r\n"
+        )
+    if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
+        flaws["metadata that is not text"] = True
+    if text.endswith(b"\0") or text.startswith(b"\xef"):
+        flaws["padding that is not JSON"] = True
+    if len(text) > LIBRARY_HEADER_LIMIT:
+        flaws["a header over 100 MB"] = True
+    return flaws
+
+
+def _header_finding(flaws: dict[str, bool]) -> Finding:
+    title, detail = "The safetensors library refuses its header", f"It has {some(flaws, 6)}."
+    finding = mended_by_export("bad-header", title, detail, "Rewrite the header", _ERROR)
+    if all(flaws.values()) or not finding.fix:
+        return finding
+    doubt = "The values may be shifted or mixed up; look at the statistics before you rely on them."
+    return replace(finding, detail=f"{detail} {doubt}", fix=replace(finding.fix, safety="review", evidence=(doubt,)))

@@ -1,0 +1,115 @@
+"""TensorFlow's tensor bundle: NAME.index, a sorted table of protobuf entries, beside NAME.data-0000i-of-0000n."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from .. import limits
+from ..blobs import Absent, Blob, Memory
+from ..checkpoint import Checkpoint
+from ..checksums import Checksum
+from ..dtypes import DTYPES
+from ..findings import Refusal
+from ..tensor import Tensor, byte_count, stored
+from ..wording import some
+from .arrays import with_training_state_apart
+from .damage import lost_names, with_cut, with_loss
+from .source import Source, member_source, small
+from .wire import Wire, read_varint
+
+TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+FOOTER = 48
+DATA_FILE = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
+DATA_TYPES = {
+    **dict(enumerate(["float32", "float64", "int32", "uint8", "int16", "int8"], 1)),
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+    24: "float8_e5m2",
+    25: "float8_e4m3fn",
+}
+
+
+def is_index(source: Source) -> bool:
+    return source.blob.size >= FOOTER and source.blob.peek(source.blob.size - 8, 8) == TABLE_MAGIC
+
+
+def is_data(source: Source) -> bool:
+    """The one format known by name alone: its data file is bare values."""
+    return bool(DATA_FILE.fullmatch(source.name))
+
+
+def read_data(source: Source) -> Checkpoint:
+    index, folder = DATA_FILE.sub(r"\1.index", source.name), source.siblings()
+    if index not in folder:
+        raise Refusal.of("missing-shard", f"TensorFlow data without its {index}", "Only that has the names and shapes.")
+    return read_index(member_source(folder, index))
+
+
+def read_index(source: Source) -> Checkpoint:
+    folder, shards, absent = source.siblings(), 1, set()
+    tensors: dict[str, Tensor] = {}
+    for key, value in _table(source.blob):
+        limits.enforce(len(tensors), limits.TENSORS, "tensors")
+        wire = Wire(Memory(value))
+        fields = wire.grouped(range(len(value)))
+        if not key:
+            shards = fields.get(1, [1])[0]
+        elif 7 in fields:
+            raise Refusal.of("not-a-checkpoint", "A TensorFlow checkpoint of partitioned variables, which is not read")
+        elif fields[1][0] in DATA_TYPES:  # the others are text, such as the object graph
+            file = f"{source.name.removesuffix('.index')}.data-{fields.get(3, [0])[0]:05}-of-{shards:05}"
+            absent |= {file} - folder.members.keys()
+            tensors[key.decode()] = _tensor(wire, fields, folder.get(file))
+    slots = {name: tensors.pop(name) for name in list(tensors) if "/.OPTIMIZER_SLOT/" in name}
+    tree = with_training_state_apart(tensors | {f"optimizer/{name}": slot for name, slot in slots.items()})
+    checkpoint = with_cut(Checkpoint("tensorflow", tree, framework="keras"))
+    if lost_names(checkpoint, "missing-shard"):
+        checkpoint = with_loss(checkpoint, "missing-shard", f"A data file is missing: {some(sorted(absent))}")
+    return checkpoint
+
+
+def _tensor(wire: Wire, fields: dict[int, list[Any]], data: Blob | None) -> Tensor:
+    axes = wire.grouped(fields[2][0]).get(2, ()) if 2 in fields else ()
+    dtype, shape = DTYPES[DATA_TYPES[fields[1][0]]], tuple(wire.grouped(axis).get(1, [0])[0] for axis in axes)
+    if data is None:
+        return Tensor(dtype, shape, Absent(byte_count(dtype, shape), "missing-shard"))
+    tensor = stored(dtype, shape, data, fields.get(4, [0])[0])
+    if 6 not in fields or tensor.is_absent:
+        return tensor
+    rotated = (int.from_bytes(wire.raw(fields[6][0]), "little") - 0xA282EAD8) & 0xFFFFFFFF  # LevelDB's masking
+    return replace(tensor, checksums=(Checksum(tensor.data, (rotated >> 17 | rotated << 15) & 0xFFFFFFFF, "crc32c"),))
+
+
+def _table(blob: Blob) -> Iterator[tuple[bytes, bytes]]:
+    footer = io.BytesIO(blob.read(blob.size - FOOTER, FOOTER))
+    _, _, offset, size = (read_varint(footer) for _ in range(4))
+    reached = 0
+    for _, value in _block(blob, offset, size):
+        handle = io.BytesIO(value)
+        start, length = read_varint(handle), read_varint(handle)
+        if start < reached:
+            raise ValueError("the table's blocks overlap")
+        reached = start + length
+        yield from _block(blob, start, length)
+
+
+def _block(blob: Blob, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    """Each key shares a prefix with the one before; a list of restart points ends the block."""
+    data = small(blob.part(offset, size + 1))
+    if data[-1]:
+        raise ValueError("the index is compressed")
+    end = size - 4 * (int.from_bytes(data[-5:-1], "little") + 1)
+    file, key = io.BytesIO(data), b""
+    while file.tell() < end:
+        shared, fresh, length = (read_varint(file) for _ in range(3))
+        key = key[:shared] + file.read(fresh)
+        yield key, file.read(length)

@@ -1,0 +1,139 @@
+"""Reads the pickle inside each of torch's containers, given where that container keeps its storages."""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..blobs import Absent, Blob
+from ..dtypes import DType
+from .archives import SIGNATURE, open_zip
+from .damage import ends_in_zeros
+from .pickles.machine import Name, Pickle, unpickle
+from .pickles.plain import Converter, Notes
+from .pickles.torch_values import Storage, storage_dtype
+from .source import Archive
+
+MAGIC = 0x1950A86A20F9469CFC6C
+_BINARY_MAGIC = re.escape(MAGIC.to_bytes(10, "little"))
+_LEGACY = re.compile(rb"(\x80[\2-\5](\x95.{8})?\x8a\x0a%s|L%dL\n)\." % (_BINARY_MAGIC, MAGIC), re.S)
+_PROTOCOL_0_ID = re.compile(r"\('storage', <class '([\w.]+)\.(\w+)'>, '(\w+)', '([\w:]+)', (\d+)(, None)?\)")
+LONGEST_DESCRIPTOR = 24
+
+
+@dataclass(frozen=True)
+class StorageId:
+    dtype: DType
+    key: str
+    device: str
+    size: int
+    view: tuple[Any, ...] | None
+
+
+def is_legacy(head: bytes) -> bool:
+    return bool(_LEGACY.match(head))
+
+
+def storage_id(pid: Any) -> StorageId | None:
+    if isinstance(pid, str) and (match := _PROTOCOL_0_ID.fullmatch(pid)):  # protocol 0 can only write it as text
+        pid = ("storage", Name(match[1], match[2]), match[3], match[4], int(match[5]))
+    if pid[0] != "storage":
+        return None
+    _, kind, key, device, count, *view = pid
+    if not (isinstance(key, str | int) and isinstance(device, str) and type(count) is int and count >= 0):
+        raise ValueError("a malformed storage id")
+    dtype = storage_dtype(kind)
+    return StorageId(dtype, str(key), device, count * dtype.size, view[0] if view else None)
+
+
+def converter(notes: Notes, find: Callable[[StorageId], Storage]) -> Converter:
+    def persistent(pid: Any) -> Any:
+        if stored := storage_id(pid):
+            return find(stored)
+        if pid[0] == "module" and isinstance(pid[1], Name):  # a model's class, with its source text
+            return str(pid[1])
+        raise ValueError("the pickle refers to something outside the file")
+
+    return Converter(notes, persistent, nested)
+
+
+def no_storages(stored: StorageId) -> Storage:
+    """For a pickle that has been parted from its container."""
+    return Storage(stored.dtype, Absent(stored.size), stored.device)
+
+
+def read_zipped(archive: Archive, notes: Notes, name: str = "data") -> Any:
+    big_endian = "byteorder" in archive and archive["byteorder"].peek(0, 3) == b"big"
+
+    def find(stored: StorageId) -> Storage:
+        member = archive.members.get(f"{name}/{stored.key}")
+        # A partial record that runs on past its own length has been overwritten, not cut.
+        if not member or (archive.cut and not member.crc and member.blob.size > stored.size + LONGEST_DESCRIPTOR):
+            return no_storages(stored)
+        return Storage(stored.dtype, member.blob, stored.device, member.checksums, big_endian)
+
+    return converter(notes, find).plain(unpickle(archive[f"{name}.pkl"]))
+
+
+def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
+    """The magic number, the version, facts about the system, and the object."""
+    pickles: list[Pickle] = []
+    for _ in range(4):
+        pickles.append(unpickle(blob, pickles[-1].end if pickles else 0, locate))
+    return pickles
+
+
+def read_legacy(blob: Blob, notes: Notes) -> Any:
+    """The contents; a Storage, if that is all there is."""
+    *preamble, main = legacy_pickles(blob)
+    ids = {stored.key: stored for call in main.references if (stored := storage_id(call.args[0]))}
+    try:
+        keys = unpickle(blob, main.end)
+    except EOFError:
+        keys = Pickle([], blob.size, set(), set(), [])
+    places = _legacy_storages(blob, keys.end, [ids[key] for key in keys.value if isinstance(key, str)])
+
+    def find(stored: StorageId) -> Storage:
+        if (data := places.get(stored.key)) is None:
+            return no_storages(stored)
+        if stored.view:
+            start = min(stored.view[1] * stored.dtype.size, data.size)
+            data = data.part(start, min(stored.view[2] * stored.dtype.size, data.size - start))
+        return Storage(stored.dtype, data, stored.device)
+
+    reader = converter(notes, find)
+    for other in (*preamble, keys):  # torch unpickles these too, so they can carry code as well
+        reader.note(other)
+    tree = reader.plain(main)
+    return storage if isinstance(storage := reader.convert(main.value), Storage) else tree
+
+
+def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[str, Blob]:
+    places: dict[str, Blob] = {}
+    for stored in ids:
+        if len(count := blob.peek(position, 8)) < 8:
+            break
+        if struct.unpack("<q", count)[0] * stored.dtype.size != stored.size:
+            if places and ends_in_zeros(places[last := next(reversed(places))]):
+                del places[last]
+            break
+        places[stored.key] = blob.part(position + 8, min(stored.size, blob.size - position - 8))
+        position += 8 + stored.size
+    return places
+
+
+def torch_root(archive: Archive) -> str | None:
+    """The folder of a torch archive that holds data.pkl, if there is just one."""
+    roots = [name.removesuffix("data.pkl").rstrip("/") for name in archive if f"/{name}".endswith("/data.pkl")]
+    return roots[0] if len(roots) == 1 else None
+
+
+def nested(blob: Blob, notes: Notes) -> Any:
+    """The contents of a checkpoint that is held in a pickle as bytes."""
+    head = blob.peek(0, 32)
+    if is_legacy(head):
+        return read_legacy(blob, notes)
+    if head.startswith(SIGNATURE) and (root := torch_root(archive := open_zip(blob))) is not None:
+        return read_zipped(archive.under(root), notes)
+    return None

@@ -1,0 +1,88 @@
+"""torch.jit.save: a torch zip whose classes are given as source text under code/."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..checkpoint import Checkpoint
+from ..edits.whole import Resolve
+from ..findings import Finding, Fix
+from ..names import child
+from ..tensor import Tensor
+from ..tree import StateDict, flattened
+from ..wording import some
+from . import neuron, torch_zip
+from .damage import with_finding
+from .pickles.machine import Call, Name, unpickle
+from .pickles.plain import Notes
+from .pickles.verdict import pickled_checkpoint
+from .source import Archive, Open, small
+from .torch_pickles import read_zipped, torch_root
+
+DEVICE_IN_CODE = re.compile(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
+_CLASS = re.compile(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
+REFUSED = "It is a TorchScript archive, which needs torch.jit.load."
+
+
+def matches(archive: Archive) -> bool:
+    root = torch_root(archive)
+    return root is not None and any(n == "constants.pkl" or n.startswith("code/") for n in archive.under(root))
+
+
+def code_files(archive: Archive) -> list[str]:
+    return [name for name in archive if "/code/" in f"/{name}" and name.endswith(".py")]
+
+
+def read(archive: Archive, _: Open) -> Checkpoint:
+    notes, inner = Notes(), torch_zip.records(archive)
+    code = {name: small(inner[name]) for name in code_files(inner)}
+    module = read_zipped(inner, notes)
+    constants = flattened({"constants": read_zipped(inner, notes, "constants")}) if "constants.pkl" in inner else {}
+    state = StateDict(_state(unpickle(inner["data.pkl"]).value, module, _declared(code), "", set()))
+    notes.left_behind |= {"(attributes)": module, **constants}
+    compiled = neuron.is_compiled(notes)
+    notes.names = {name for name in notes.names if not name.module.startswith(("__torch__", "torch.jit._pickle"))}
+    # Freezing moves every weight to the constants, where it has no name.
+    checkpoint = pickled_checkpoint("torchscript", state or StateDict(constants), notes, REFUSED)
+    checkpoint = torch_zip.finished(archive, checkpoint)
+    if devices := sorted({device.decode() for text in code.values() for device in DEVICE_IN_CODE.findall(text)}):
+        checkpoint = with_finding(checkpoint, _traced_devices(devices))
+    return neuron.as_compiled(replace(checkpoint, left_behind=None), module) if compiled else checkpoint
+
+
+def _declared(code: dict[str, bytes]) -> dict[Name, list[str]]:
+    """Only a class's code says which of its attributes are parameters and buffers."""
+    return {
+        Name(path.removeprefix("code/").removesuffix(".py").replace("/", "."), name): re.findall('"(.*?)"', a + b)
+        for path, text in code.items()
+        for name, a, b in _CLASS.findall(text.decode(errors="replace"))
+    }
+
+
+def _state(
+    node: Any, value: Any, declared: dict[Name, list[str]], path: str, seen: set[int]
+) -> Iterator[tuple[str, Tensor]]:
+    """Walks the pickle, which has the classes, beside its plain form, which has the tensors."""
+    if not (isinstance(node, Call) and isinstance(node.function, Name) and isinstance(value, dict)):
+        return
+    if id(node) in seen or not isinstance(node.state, Call) or not node.function.module.startswith("__torch__"):
+        return
+    seen.add(id(node))
+    for name in declared.get(node.function, value):  # without its code, every tensor counts
+        if isinstance(value.get(name), Tensor):
+            yield child(path, str(name)), replace(value[name], requires_grad=False)
+    for name, inner in node.state.pairs:
+        if isinstance(name, str):
+            yield from _state(inner, value.get(name), declared, child(path, name), seen)
+
+
+def _traced_devices(devices: list[str]) -> Finding:
+    return Finding(
+        "device-in-code",
+        "warning",
+        f"Tracing fixed a device in the code ({some(devices)})",
+        "map_location does not reach it, so the model loads and then fails when called. This matters only if the "
+        "file is to stay TorchScript (--keep-objects).",
+        fix=Fix("Rewrite to CPU", (Resolve("device-in-code"),), "review", evidence=(*(f"{d} → cpu" for d in devices),)),
+    )

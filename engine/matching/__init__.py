@@ -1,0 +1,1 @@
+"""Pairs a file's keys with a target's."""

@@ -1,0 +1,33 @@
+"""How a set of weights compares with a target, key by key."""
+
+import math
+from dataclasses import dataclass
+
+from ..architecture import Architecture
+from .layers import Shapes
+
+
+@dataclass(frozen=True)
+class Fit:
+    missing: list[str]
+    unexpected: list[str]
+    mismatched: list[str]
+    loaded: list[str]
+    share: float  # of the model's parameters
+
+
+def compare(shapes: Shapes, target: Architecture) -> Fit:
+    missing, mismatched, loaded = [], [], []
+    for key, slot in target.slots.items():
+        if key not in shapes:
+            missing.append(key)
+        elif slot.shape is None or shapes[key] == slot.shape:
+            loaded.append(key)
+        else:
+            mismatched.append(key)
+    # A tied parameter counts once, under whichever name it loads.
+    owner = {key: tie[0] for tie in target.ties for key in tie}
+    known = all(slot.shape is not None for slot in target.slots.values())
+    sizes = {owner.get(k, k): math.prod(slot.shape or ()) if known else 1 for k, slot in target.slots.items()}
+    share = sum(sizes[key] for key in {owner.get(key, key) for key in loaded}) / max(sum(sizes.values()), 1)
+    return Fit(missing, [key for key in shapes if key not in target.slots], mismatched, loaded, share)

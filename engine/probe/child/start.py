@@ -1,0 +1,52 @@
+"""Entry point of the child: one JSON request on standard input, JSON lines on standard output."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+import traceback
+import types
+from typing import Any
+
+PACKAGE = "_checkpoint_doctor_probe"
+
+
+def forbid_network(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments[1], tuple)):
+        raise RuntimeError("Checkpoint Doctor never uses the network; build the model without pretrained weights")
+
+
+def explain(error: BaseException) -> str:
+    """The error, with the last line of the user's own code that led to it."""
+    text = f"{type(error).__name__}: {error}"
+    not_theirs = ("site-packages", "<frozen", os.path.dirname(os.__file__), os.path.dirname(__file__))
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not any(p in f.filename for p in not_theirs)]
+    return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else text
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    # The user's code may print; replies keep the real standard output to themselves.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def send(**reply: Any) -> None:
+        print(json.dumps(reply, default=str), file=replies, flush=True)
+
+    sys.addaudithook(forbid_network)
+    # As a package, our modules cannot shadow the user's.
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)]
+    sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+    sys.modules[PACKAGE].__path__ = [here]
+    try:
+        send(result=importlib.import_module(f"{PACKAGE}.{request['job']}").run(request, send))
+    except BaseException as error:  # a model file may call sys.exit
+        send(error=explain(error), absent=error.name if isinstance(error, ModuleNotFoundError) else None)
+    os._exit(0)  # threads that the user's code started must not keep us alive
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Finds the user's Python interpreters, and which frameworks each has."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..findings import BadRequest
+from ..progress import report
+from .runner import Probe, ProbeFailed
+
+IN_ENVIRONMENT = ("bin/python", "Scripts/python.exe", "python.exe")
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    origin: str
+    versions: dict[str, str]
+
+    @property
+    def frameworks(self) -> str:
+        return ", ".join(f"{name} {v}" for name, v in self.versions.items() if name != "python") or "no framework"
+
+
+def find_interpreters(near: Path | None = None) -> list[Interpreter]:
+    """Those with a framework come first. `near` is a model file that the user chose, and so already trusts."""
+    places: dict[str, str] = {}
+    for path, origin in _places(near):
+        if path.is_file():
+            places.setdefault(str(path.absolute()), origin)  # not resolved: a venv's python is a link
+    found = []
+    for done, (executable, origin) in enumerate(places.items()):
+        report("Looking for interpreters", done, len(places))
+        with suppress(ProbeFailed, BadRequest):
+            found.append(Interpreter(executable, origin, Probe(executable).run("frameworks", {}, 20)))
+    return sorted(found, key=lambda one: not one.versions.keys() & {"torch", "mindspore"})
+
+
+def _places(near: Path | None) -> Iterator[tuple[Path, str]]:
+    environments = [(os.environ.get("VIRTUAL_ENV"), "active venv"), (os.environ.get("CONDA_PREFIX"), "active conda")]
+    for folder in near.absolute().parents[:3] if near else ():
+        environments += [(str(folder / name), "beside the model") for name in (".venv", "venv")]
+    with suppress(OSError):
+        listed = (Path.home() / ".conda/environments.txt").read_text(errors="replace").splitlines()
+        environments += [(line.strip(), "conda") for line in listed]
+    yield from ((Path(root, name), origin) for root, origin in environments if root for name in IN_ENVIRONMENT)
+    if not getattr(sys, "frozen", False):
+        yield Path(sys.executable), "this app's own"
+    for folder_name in os.get_exec_path():
+        if found := shutil.which("python", path=folder_name) or shutil.which("python3", path=folder_name):
+            yield Path(found), "PATH"

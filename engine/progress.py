@@ -1,0 +1,55 @@
+"""Progress and cancellation. Long work calls `report` or `allow_cancel`; whoever runs it may watch and stop it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from threading import Event
+from typing import TypeVar
+
+T = TypeVar("T")
+REPORT_INTERVAL = 0.05
+
+
+class Cancelled(BaseException):
+    """Not an Exception, so that no handler of damaged input swallows it."""
+
+
+@dataclass
+class Watcher:
+    listen: Callable[[str, int, int], None]
+    stop: Event = field(default_factory=Event)
+    reported_at: float = 0.0
+
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def allow_cancel() -> None:
+    if (watcher := _watcher.get()) and watcher.stop.is_set():
+        raise Cancelled
+
+
+def report(label: str, done: int = 0, total: int = 0) -> None:
+    """A total of 0 means that the length of the work is unknown."""
+    allow_cancel()
+    if (watcher := _watcher.get()) and (not done or time.monotonic() - watcher.reported_at > REPORT_INTERVAL):
+        watcher.reported_at = time.monotonic()
+        watcher.listen(label, done, total)
+
+
+def cancellable(items: Iterable[T]) -> Iterator[T]:
+    for count, item in enumerate(items):
+        if not count % 256:
+            allow_cancel()
+        yield item

@@ -1,0 +1,41 @@
+"""A diagnosis as Markdown or HTML. Whatever came from the file stays text."""
+
+import html
+import re
+from collections.abc import Sequence
+
+from .findings import Finding
+from .verdict import MARKS, headline
+from .wording import printable
+
+_STYLE = "body{font:16px/1.5 system-ui;max-width:50rem;margin:2rem auto;color-scheme:light dark}code{opacity:.8}"
+
+
+def _paragraphs(finding: Finding) -> list[str]:
+    symptom = [f"The error it causes: {finding.symptom}"] if finding.symptom else []
+    fix = [f"Fix: {finding.fix.title} ({finding.fix.safety}, {finding.fix.cost})"] if finding.fix else []
+    return [text for text in (finding.detail, *symptom, *fix) if text]
+
+
+def _title(finding: Finding) -> str:
+    return f"{MARKS[finding.severity]} {finding.title} ({finding.severity}: {finding.code})"
+
+
+def as_markdown(name: str, facts: str, findings: Sequence[Finding]) -> str:
+    def text(raw: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>#|~&!$@]|^[-+=]|(?<=\w):(?=//)", r"\\\g<0>", printable(raw))
+
+    blocks = [f"# {text(name)}", f"**{headline(findings)}**", text(facts)]
+    for finding in findings:
+        blocks += [f"## {text(_title(finding))}", *map(text, _paragraphs(finding))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_html(name: str, facts: str, findings: Sequence[Finding]) -> str:
+    def tag(kind: str, raw: str) -> str:
+        return f"<{kind}>{html.escape(printable(raw))}</{kind}>"
+
+    blocks = [tag("title", name), tag("h1", name), tag("strong", headline(findings)), tag("p", facts)]
+    for finding in findings:
+        blocks += [tag("h2", _title(finding)), *(tag("p", text) for text in _paragraphs(finding))]
+    return "\n".join(['<!doctype html><meta charset="utf-8">', f"<style>{_STYLE}</style>", *blocks, ""])

@@ -1,0 +1,34 @@
+"""The inner loops, compiled by numba. They release the GIL. Imported only when a large tensor is met."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+
+def _count_patterns(patterns: Any, counts: Any) -> None:
+    for index in range(patterns.size):
+        counts[patterns[index]] += 1
+
+
+def _count_leading_bits(words: Any, counts: Any) -> None:
+    for index in range(words.size):
+        counts[words[index] >> 16] += 1
+
+
+def _moments(values: Any) -> tuple[float, float, int]:
+    """Mean, sum of squared deviations, and zeros. Two passes, so a large mean cannot swamp a small spread."""
+    total, zeros = 0.0, 0
+    for index in range(values.size):
+        total += np.float64(values[index])
+        zeros += values[index] == 0
+    mean, squares = total / values.size, 0.0
+    for index in range(values.size):
+        deviation = np.float64(values[index]) - mean
+        squares += deviation * deviation
+    return mean, squares, zeros
+
+
+count_patterns = numba.njit(nogil=True, cache=True)(_count_patterns)
+count_leading_bits = numba.njit(nogil=True, cache=True)(_count_leading_bits)
+moments = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})(_moments)

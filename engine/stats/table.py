@@ -1,0 +1,26 @@
+"""Statistics as a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Mapping
+
+from ..tensor import Tensor
+from ..wording import shape_text
+from .summary import Summary
+
+FIGURES = ("nan", "inf", "zeros", "min", "max", "mean", "std", "norm")
+
+
+def as_csv(tensors: Mapping[str, Tensor], summaries: Mapping[str, Summary]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["name", "dtype", "shape", *FIGURES])
+    for name, tensor in tensors.items():
+        figures = [getattr(summaries.get(name), figure, None) for figure in FIGURES]
+        writer.writerow([_as_text(name), tensor.dtype.name, shape_text(tensor.shape), *figures])
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")  # Excel needs the BOM to read UTF-8
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r", "\n")) else cell

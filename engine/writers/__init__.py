@@ -1,0 +1,1 @@
+"""Writers: each streams a tree of tensors into one open file."""

@@ -1,0 +1,1 @@
+"""Internal: icons, the architecture catalogue and desktop files."""

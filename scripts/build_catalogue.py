@@ -1,0 +1,255 @@
+"""Generates resources/catalogue.zip from the installed torchvision, timm and transformers.
+
+Each model is built hollow with each argument doubled in turn; how its sizes move gives their formulas, which one
+more build with all arguments changed then confirms. Results are kept in build/catalogue, so a run can be resumed.
+"""
+
+import dataclasses
+import json
+import logging
+import os
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from checkpoint_doctor.engine.architectures.template import Args, Template
+from checkpoint_doctor.engine.probe.child.building import build_hollow
+from checkpoint_doctor.engine.probe.child.layout import describe
+
+ROOT = Path(__file__).resolve().parents[1]
+MODEL_TYPES = """
+albert altclip apertus arcee audio-spectrogram-transformer bart beit bert bert-generation big_bird bigbird_pegasus
+biogpt bit blenderbot blenderbot-small blip bloom camembert canine chinese_clip clap clip clip_text_model
+clip_vision_model codegen cohere cohere2 convbert convnext convnextv2 ctrl cvt data2vec-audio data2vec-text
+data2vec-vision deberta deberta-v2 deepseek_v3 deit dinov2 dinov2_with_registers distilbert donut-swin dpr dpt
+efficientnet electra encodec ernie esm exaone4 falcon flaubert fnet focalnet funnel gemma gemma2 gemma3_text glm glm4
+gpt2 gpt_bigcode gpt_neo gpt_neox gpt_oss gptj granite granitemoe helium hiera hubert ijepa layoutlm layoutlmv3 led
+levit lilt llama longformer longt5 luke m2m_100 mamba mamba2 marian markuplm mbart megatron-bert mistral mixtral
+mobilebert mobilenet_v1 mobilenet_v2 mobilevit modernbert mpnet mpt mt5 mvp nemotron nystromformer olmo olmo2 olmoe
+openai-gpt opt owlvit pegasus persimmon phi phi3 plbart poolformer pvt qwen2 qwen2_moe qwen3 qwen3_moe regnet rembert
+resnet roberta roberta-prelayernorm roformer rwkv sam segformer sew siglip siglip_vision_model smollm3 speech_to_text
+splinter squeezebert stablelm starcoder2 swin swinv2 t5 timesformer umt5 unispeech videomae vit vit_mae vit_msn vivit
+wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm whisper xglm xlm xlm-roberta xlnet yolos
+"""
+TASKS = """
+MODEL MODEL_FOR_CAUSAL_LM MODEL_FOR_MASKED_LM MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM MODEL_FOR_SEQUENCE_CLASSIFICATION
+MODEL_FOR_IMAGE_CLASSIFICATION MODEL_FOR_CTC MODEL_FOR_SPEECH_SEQ_2_SEQ MODEL_FOR_PRETRAINING
+"""
+WITH_EVERY_HEAD = ("bert", "roberta", "distilbert", "xlm-roberta", "deberta-v2", "electra", "albert")
+SIZES = """
+vocab_size hidden_size intermediate_size max_position_embeddings type_vocab_size embedding_size num_attention_heads
+num_key_value_heads head_dim image_size num_channels d_ff d_kv ffn_dim hidden_dim encoder_ffn_dim decoder_ffn_dim
+max_source_positions max_target_positions num_mel_bins
+"""
+DEPTHS = ("num_hidden_layers", "encoder_layers", "decoder_layers", "num_decoder_layers")
+Build = Callable[[Args], dict[str, Any]]
+
+
+def attempt(build: Build, args: Args) -> dict[str, Any] | None:
+    try:
+        return build(args)
+    except Exception:
+        return None
+
+
+def sizes_of(layout: dict[str, Any]) -> dict[tuple[str, int], int]:
+    return {(name, axis): size for name, shape, *_ in layout["slots"] for axis, size in enumerate(shape)}
+
+
+def formula(size: int, doubled: dict[str, int]) -> list[Any]:
+    powers: dict[str, int | None] = {}
+    offsets = set()
+    for arg, moved in doubled.items():
+        fits = [(size - (moved - size) / (2.0**power - 1), power) for power in (1, 2, -1)]
+        offset, power = min(fits, key=lambda fit: abs(fit[0]))
+        powers[arg] = power
+        offsets.add(offset)
+    offset = offsets.pop()
+    if offsets or offset % 1 or not 0 <= offset < size:
+        return [0, size, dict.fromkeys(powers)]
+    return [int(offset), size - int(offset), powers]
+
+
+def derive(spec: str, build: Build, base: Args, defaults: Args, depths: list[str]) -> Template:
+    plain = build(base)
+    sizes = sizes_of(plain)
+    doubled, stacks = {}, {}
+    for arg, value in base.items():
+        changed = attempt(build, {**base, arg: value + 1 if arg in depths else value * 2})
+        if changed and arg in depths:
+            added = {slot[0] for slot in changed["slots"]} - {slot[0] for slot in plain["slots"]}
+            stacks[arg] = sorted({name.partition(f".{value}.")[0] + "." for name in added if f".{value}." in name})
+            stacks[arg] = stacks[arg] or sorted({name.partition(f"{value}.")[0] for name in added})
+        elif changed and sizes_of(changed).keys() == sizes.keys():
+            doubled[arg] = sizes_of(changed)
+    formulas: list[Any] = []
+    slots = []
+    for name, shape, *rest in plain["slots"]:
+        symbolic = []
+        for axis, size in enumerate(shape):
+            moved = {arg: other[name, axis] for arg, other in doubled.items() if other[name, axis] != size}
+            if moved and formula(size, moved) not in formulas:
+                formulas.append(formula(size, moved))
+            symbolic.append(~formulas.index(formula(size, moved)) if moved else size)
+        slots.append([name, symbolic, *rest])
+    stacks = {arg: prefixes for arg, prefixes in stacks.items() if prefixes}
+    used = [arg for arg in base if arg in stacks or any(arg in powers for _, _, powers in formulas)]
+    known = {arg: base[arg] for arg in used}, {arg: defaults[arg] for arg in used}
+    template = Template(spec, slots, *known, formulas, stacks, plain["ties"], plain["config"])
+    if set(used) - {"num_classes", "in_chans"}:
+        confirm(template, build, base)
+    return template
+
+
+def confirm(template: Template, build: Build, base: Args) -> None:
+    """Demotes each formula that a further build contradicts."""
+    tripled = {arg: value if arg in template.stacks else value * 3 for arg, value in template.base.items()}
+    real = attempt(build, base | tripled)
+    sizes = sizes_of(real) if real else {}
+    for name, shape, *_ in template.slots:
+        for axis, size in enumerate(shape):
+            if size < 0 and template._size(template.formulas[~size], tripled) != sizes.get((name, axis)):
+                offset, scale, powers = template.formulas[~size]
+                template.formulas[~size] = [0, offset + scale, dict.fromkeys(powers)]
+
+
+def builder(library: str, name: str) -> Callable[[Args], Any]:
+    return lambda args: build_hollow({"library": library, "name": name, "args": args})
+
+
+def vision(library: str, name: str) -> Iterator[Template]:
+    model = builder(library, name)
+    plain = model({})
+    if library == "timm":
+        channels, size = plain.pretrained_cfg["input_size"][:2]
+        defaults = {"num_classes": plain.num_classes, "in_chans": channels}
+        if plain.pretrained_cfg.get("fixed_input_size"):
+            defaults["img_size"] = size
+    else:
+        import torchvision
+
+        categories = torchvision.models.get_model_weights(name).DEFAULT.meta
+        defaults = {"num_classes": len(categories.get("categories", range(1000)))}
+        if name.startswith("vit_"):
+            defaults["image_size"] = 224
+    wanted = describe(plain)
+    # The fullest set of arguments that reproduces the default model.
+    for count in range(len(defaults), -1, -1):
+        tried = dict(list(defaults.items())[:count])
+        base = {arg: value or 1000 for arg, value in tried.items()}
+        try:
+            template = derive(f"{library}:{name}", lambda args: describe(model(args)), base, tried, [])
+        except Exception:
+            continue
+        if (template.layout({}) or {}).get("slots") == wanted["slots"]:
+            yield template
+            return
+
+
+def transformer(library: str, name: str) -> Iterator[Template]:
+    import transformers
+    from transformers.core_model_loading import revert_weight_conversion
+
+    model = builder(library, name)
+
+    def as_saved(args: Args) -> dict[str, Any]:
+        built = model(args)
+        layout = describe(built)
+        saved = revert_weight_conversion(built, dict(built.state_dict()))
+        return layout | {"slots": [[key, list(value.shape), None, "", False] for key, value in saved.items()]}
+
+    config = getattr(transformers, name).config_class()
+
+    def present(names: Any) -> Args:
+        real = [config.attribute_map.get(arg, arg) for arg in names]
+        return {arg: vars(config)[arg] for arg in real if type(vars(config).get(arg)) is int and vars(config)[arg] > 0}
+
+    sizes = present(SIZES.split()) | ({"num_labels": 2} if "Classification" in name else {})
+    depths = present(DEPTHS)
+    ways: list[Build] = [lambda args: describe(model(args)), as_saved]
+    layouts = [build({}) for build in ways]
+    shapes = [{slot[0]: slot[1] for slot in layout["slots"]} for layout in layouts]
+    for stored in range(1 + (shapes[0] != shapes[1])):
+        # A derived default (GPT-2's inner size) follows its source only while it is left unset.
+        for base in (sizes | dict.fromkeys(depths, 3), sizes | depths, sizes, {}):
+            try:
+                template = derive(f"{library}:{name}", ways[stored], base, sizes | depths, list(depths))
+                layout = template.layout({})
+            except Exception:
+                continue
+            if layout and {slot[0]: slot[1] for slot in layout["slots"]} == shapes[stored]:
+                yield dataclasses.replace(template, stored=bool(stored))
+                break
+
+
+def model_specs() -> list[tuple[str, str]]:
+    import timm
+    import torchvision
+    from transformers.models.auto import modeling_auto
+
+    classes = {}
+    for model_type in MODEL_TYPES.split():
+        heads = ["MODEL_FOR_TOKEN_CLASSIFICATION", "MODEL_FOR_QUESTION_ANSWERING"] * (model_type in WITH_EVERY_HEAD)
+        for task in TASKS.split() + heads:
+            names = getattr(modeling_auto, f"{task}_MAPPING_NAMES").get(model_type, ())
+            classes |= dict.fromkeys([names] if isinstance(names, str) else names)
+    return [
+        *(("torchvision", name) for name in torchvision.models.list_models()),
+        *(("transformers", name) for name in classes),
+        *(("timm", name) for name in timm.list_models()),
+    ]
+
+
+def pack(entries: list[dict[str, Any]]) -> None:
+    """Groups models by their set of key patterns, which is how identification looks them up."""
+    from checkpoint_doctor.engine.architectures.catalogue import patterns_of
+
+    families: dict[frozenset[str], list[dict[str, Any]]] = {}
+    for entry in entries:
+        families.setdefault(frozenset(patterns_of(slot[0] for slot in entry["slots"])), []).append(entry)
+    patterns = {pattern: bit for bit, pattern in enumerate(sorted(set().union(*families)))}
+    index = {
+        "libraries": {name: metadata.version(name) for name in ("torchvision", "timm", "transformers")},
+        "patterns": list(patterns),
+        "families": [sorted(patterns[pattern] for pattern in family) for family in families],
+        "models": [
+            [[e["spec"], e["stored"], 0 if e["stacks"] else len(e["slots"])] for e in members]
+            for members in families.values()
+        ],
+    }
+    files = {"index.json": json.dumps(index)}
+    files |= {f"{n}.jsonl": "\n".join(map(json.dumps, members)) for n, members in enumerate(families.values())}
+    with zipfile.ZipFile(ROOT / "resources/catalogue.zip", "w") as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_LZMA)
+
+
+def main() -> None:
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    cache = ROOT / "build/catalogue"
+    cache.mkdir(parents=True, exist_ok=True)
+    entries = []
+    for library, name in model_specs():
+        file = cache / re.sub(r"\W", "_", f"{library}_{metadata.version(library)}_{name}")
+        if not file.exists():
+            try:
+                templates = list((transformer if library == "transformers" else vision)(library, name))
+            except Exception as error:
+                print(f"{library}:{name}: {error!r:.150}")
+                templates = []
+            file.write_text(json.dumps([dataclasses.asdict(template) for template in templates]))
+        entries += (found := json.loads(file.read_text()))
+        if not found:
+            print(f"left out: {library}:{name}", flush=True)
+    pack(entries)
+    print(f"{len({entry['spec'] for entry in entries})} models")
+
+
+if __name__ == "__main__":
+    main()

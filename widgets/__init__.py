@@ -1,0 +1,1 @@
+"""Internal: views that show engine values and emit signals. They never touch files."""
