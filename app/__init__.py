@@ -1,0 +1,1 @@
+"""Internal: launch, command line and window."""

@@ -1,0 +1,3 @@
+from checkpoint_doctor.app.launch import main
+
+main()

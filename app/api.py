@@ -1,0 +1,202 @@
+"""The Python API, exported by `checkpoint_doctor`. Its types are its own, so that the engine's can change."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ..engine import diagnosis, findings
+from ..engine import repair as repairing
+from ..engine.architectures.targets import TargetRequest
+from ..engine.checks.case import Options
+from ..engine.checks.values import broken_checksums
+from ..engine.edits.cast import FLOATS
+from ..engine.export import Destination, export
+from ..engine.probe import live
+from ..engine.probe.runner import Probe
+from ..engine.several.pipeline import examine_pipeline, is_pipeline
+from ..engine.wording import printable
+from ..engine.writers.registry import WRITERS
+from .request import Request, parse_size
+
+PathLike = str | os.PathLike[str]
+log = logging.getLogger("checkpoint_doctor")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong, or worth knowing. `fix` says what kind of fix it has, if any."""
+
+    code: str
+    severity: Literal["error", "warning", "info"]
+    message: str
+    keys: tuple[str, ...]
+    fix: Literal["safe", "review"] | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """The findings describe the file as it was given; `applied` has the codes of those that were fixed."""
+
+    findings: tuple[Finding, ...]
+    ok: bool
+    applied: tuple[str, ...] = ()
+    untrained: Mapping[str, str] = field(default_factory=dict)
+    candidates: tuple[Mapping[str, Any], ...] = ()
+    files: tuple[Path, ...] = ()
+    proof: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{'fixed' if f.code in self.applied else f.severity}: {f.message}" for f in self.findings]
+        lines += [f"untrained: {name} ({what})" for name, what in self.untrained.items()]
+        return "\n".join(map(printable, [*lines, *filter(None, [self.proof])])) or "No problems found"
+
+
+class CheckpointError(Exception):
+    """The work could not be done; `report.findings` says why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        errors = [finding for finding in self.report.findings if finding.severity == "error" and finding.fix != "safe"]
+        hint = ' To apply its fix, pass accept=["{}"].'
+        return "\n".join(printable(f.message + (hint.format(f.code) if f.fix else "")) for f in errors)
+
+
+def diagnose(
+    path: PathLike,
+    arch: PathLike | None = None,
+    *,
+    arch_args: Mapping[str, Any] | None = None,
+    arch_config: PathLike | None = None,
+    deep: bool = False,
+    python: PathLike | None = None,
+) -> Report:
+    """Says what is wrong with a checkpoint. A bad file gives findings; only a bad path or target raises."""
+    with _as_errors():
+        if is_pipeline(Path(path)):
+            found = examine_pipeline(Path(path), Options(deep=deep)).findings
+            return Report(_public(found), not findings.errors_in(found))
+        request = _request(arch, arch_args, arch_config, python, Options(deep=deep))
+        checkpoint, target, _ = request.open(Path(path))
+        return _diagnosed(diagnosis.diagnose(checkpoint, target, request.options))
+
+
+def repair(
+    path: PathLike,
+    out: PathLike,
+    arch: PathLike | None = None,
+    *,
+    arch_args: Mapping[str, Any] | None = None,
+    arch_config: PathLike | None = None,
+    accept: Iterable[str] = (),
+    weights: str | None = None,
+    weights_only: bool = False,
+    keep_objects: bool = False,
+    keep_tied: Iterable[str] = (),
+    extend_positions: int | None = None,
+    new_positions: Literal["random", "copy", "interpolate"] = "random",
+    to: str | None = None,
+    dtype: str | None = None,
+    shard_size: int | str | None = None,
+    recipe: PathLike | None = None,
+    save_recipe: PathLike | None = None,
+    deep: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    verify: bool = True,
+    python: PathLike | None = None,
+) -> Report:
+    """Does what `checkpoint-doctor fix` does. If errors remain, raises CheckpointError and writes nothing."""
+    with _as_errors():
+        if dtype is not None and dtype not in FLOATS:
+            raise findings.BadRequest.of("bad-request", f"dtype must be one of {', '.join(FLOATS)}")
+        options = Options(deep, _names(accept), weights_only, keep_objects=keep_objects, keep_tied=_names(keep_tied))
+        options = replace(options, extend_positions=extend_positions, new_positions=new_positions, dtype=dtype)
+        request = _request(arch, arch_args, arch_config, python, options)
+        request.weights, request.recipe = weights, _path(recipe)
+        size = None if shard_size is None else parse_size(str(shard_size))
+        where = Destination(Path(out), to, size, force, verify, request.inputs)
+        checkpoint, target, edits = request.open(Path(path))
+        result = repairing.repair(
+            checkpoint, target, options, where, request.probe, earlier=edits, recipe=_path(save_recipe), dry_run=dry_run
+        )
+        return _repaired(result)
+
+
+def load_into(
+    model: Any, path: PathLike, accept: Iterable[str] = (), *, weights: str | None = None, keep_tied: Iterable[str] = ()
+) -> Report:
+    """Repairs a checkpoint in memory against a live nn.Module or MindSpore Cell, and loads it.
+
+    If errors remain, raises CheckpointError and leaves the model untouched. With "missing-keys" or "shape-mismatch"
+    accepted, a tensor that the file cannot supply at all keeps the value that the model has.
+    """
+    with _as_errors():
+        target = live.architecture_of(model)
+        checkpoint, _, _ = Request(weights=weights).open(Path(path))
+        options = Options(accept=_names(accept), one_set=True, keep_tied=_names(keep_tied))
+        result = repairing.mend(checkpoint, target, options)
+        mended = result.mended
+        if damage := list(broken_checksums(mended)):  # before the first value is copied
+            raise findings.Refusal(damage)
+        tensors = {key: t for key, t in mended.weights.tensors.items() if not t.is_made_up}
+        if target.framework == "mindspore":
+            live.fill_cell(model, tensors)
+        elif live.is_plain(mended) and live.can_fill_in_place(model):
+            live.fill_module(model, tensors)
+        else:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                file = Path(folder, "weights.pt")
+                export(mended, WRITERS["torch"], Destination(file, verify=False), target, Probe())
+                live.load_module(model, str(file))
+    report = _repaired(result)
+    if live.is_first_rank():
+        log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
+    return report
+
+
+@contextmanager
+def _as_errors() -> Iterator[None]:
+    try:
+        yield
+    except findings.Refusal as refusal:
+        raise CheckpointError(Report(_public(refusal.findings), ok=False)) from None
+
+
+def _request(arch: Any, args: Any, config: Any, python: Any, options: Options) -> Request:
+    target = None if arch is None else TargetRequest(os.fspath(arch), args or {}, _path(config))
+    return Request(target, options, Probe(python and os.fspath(python)))
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _public(found: Iterable[findings.Finding]) -> tuple[Finding, ...]:
+    return tuple(Finding(f.code, f.severity, f.message, f.keys, f.fix.safety if f.fix else None) for f in found)
+
+
+def _diagnosed(result: diagnosis.Diagnosis) -> Report:
+    return Report(_public(result.findings), not result.errors, candidates=tuple(c.to_json() for c in result.candidates))
+
+
+def _repaired(result: repairing.Repair) -> Report:
+    return replace(
+        _diagnosed(result.diagnosis),
+        ok=True,
+        applied=tuple(finding.code for finding in result.applied),
+        untrained=result.mended.untrained,
+        files=tuple(result.export.files) if result.export else (),
+        proof=result.export.proof.text if result.export else None,
+    )

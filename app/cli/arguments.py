@@ -1,0 +1,110 @@
+"""The commands and their options."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+COMMANDS = {
+    "inspect": "List every tensor anywhere in a file.",
+    "diagnose": "Say why checkpoints will not load. A training folder stands for the checkpoints in it.",
+    "fix": "Apply the fixes, export, and prove the export. With several paths, OUT is a folder.",
+    "stats": "Statistics for each tensor.",
+    "diff": "Compare two checkpoints, after wrapper prefixes are removed.",
+    "average": "Write the mean of several checkpoints' weights.",
+    "evaluate": "Accuracy and loss on the arrays x and y of an .npz.",
+    "interpreters": "List the Python interpreters found, with their frameworks.",
+    "desktop": "Install or remove the Linux desktop entry and file associations.",
+}
+FORMATS = ("torch", "torch-legacy", "safetensors", "mindspore", "npz")
+DTYPES = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+_SHORT_DTYPES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        from importlib import metadata
+
+        print(f"Checkpoint Doctor {metadata.version('checkpoint-doctor')}")
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    if words and words[0] in COMMANDS:
+        return command_parser(words[0]).parse_intermixed_args(words[1:])
+    parser = argparse.ArgumentParser(
+        "checkpoint-doctor",
+        usage="%(prog)s [PATH ...]\n       %(prog)s COMMAND ...",
+        description="Says why a checkpoint will not load, repairs it, and proves the repair.",
+        epilog="commands:\n" + "\n".join(f"  {name:14}{text}" for name, text in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="open the window on these")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    parser.set_defaults(command=None)
+    arguments = parser.parse_args(words)
+    for path in arguments.paths:
+        if not path.exists():
+            parser.error(f"{str(path)!r} is neither a command nor a path")
+    return arguments
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def command_parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"checkpoint-doctor {command}", description=COMMANDS[command], allow_abbrev=False)
+    parser.set_defaults(command=command)
+
+    def option(commands: str, *flags: str, **settings: Any) -> None:
+        if command in commands.split():
+            parser.add_argument(*flags, **settings)
+
+    def switch(commands: str, flag: str, text: str) -> None:
+        option(commands, flag, action="store_true", help=text)
+
+    def repeated(commands: str, flag: str, name: str, text: str, **settings: Any) -> None:
+        option(commands, flag, action="append", default=[], metavar=name, help=f"{text} (repeatable)", **settings)
+
+    judge, write = "diagnose fix average evaluate", "fix average"
+    option("inspect stats", "paths", nargs=1, type=Path, metavar="PATH")
+    option("diff", "paths", nargs=2, type=Path, metavar="PATH")
+    option(judge, "paths", nargs="+", type=Path, metavar="PATH")
+    option("desktop", "action", choices=("install", "remove"))
+    option(write, "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write; never an input")
+    switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
+    switch("diagnose fix", "--deep", "also read the values: checksums, NaN, infinities")
+    option("stats", "--csv", type=Path, metavar="FILE", help="also write the table as CSV")
+    repeated(judge, "--arch", "SPEC", "the target: library:name, model.py:Name, config.json, a checkpoint or an error")
+    repeated(judge, "--arch-arg", "NAME=VALUE", "an argument for the target")
+    option(judge, "--arch-config", type=Path, metavar="FILE", help="the config.json for a transformers target")
+    option(judge, "--python", metavar="PATH", help="the interpreter that builds models and proves exports")
+    option(judge, "--timeout", type=positive, default=60, metavar="SECONDS", help="for building a model (default 60)")
+    repeated(f"{judge} diff", "--accept", "CODE", "also apply this finding's review fix, or all")
+    option(f"{judge} diff", "--weights", metavar="NAME", help="choose among several sets of weights, and keep it alone")
+    switch("fix", "--weights-only", "write the bare state dict")
+    switch("diagnose fix", "--keep-objects", "change device tags alone: a pickled model stays a model")
+    repeated(judge, "--keep-tied", "NAME", "which of two conflicting tied tensors to keep")
+    option("fix", "--extend-positions", type=positive, metavar="N", help="grow the position table to N positions")
+    option("fix", "--new-positions", choices=("random", "copy", "interpolate"), help="how to fill it (default random)")
+    option(write, "--to", choices=FORMATS, help="the format (default: by OUT's suffix)")
+    option(f"diagnose {write}", "--dtype", type=lambda t: _SHORT_DTYPES.get(t, t), choices=DTYPES, help="cast floats")
+    option(write, "--shard-size", metavar="SIZE", help="write shards of at most this size, such as 2GB, and an index")
+    option("diagnose fix", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
+    option("fix", "--save-recipe", type=Path, metavar="FILE", help="save the edits that were applied")
+    switch(write, "--dry-run", "say what would be done, and write no checkpoint")
+    switch(f"{write} stats", "--force", "replace an output that exists")
+    switch(write, "--no-verify", "skip the proof")
+    repeated("average", "--share", "N", "a file's weight in the mean; one for each file", type=float)
+    option("evaluate", "--data", type=Path, required=True, metavar="FILE", help="an .npz with arrays x and y")
+    option("evaluate", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD")
+    option("evaluate", "--batch-size", type=positive, default=128, metavar="N", help="samples at a time (default 128)")
+    modes = ("unet", "transformer", "all", "none")
+    option(
+        "diagnose", "--data-parallel-mode", choices=modes, help="for a Neuron pipeline (default: as it would choose)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON: one object, or one a line for several paths")
+    return parser

@@ -1,0 +1,232 @@
+"""Each command, from its arguments to its replies."""
+
+import hashlib
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...engine.architectures.targets import TargetRequest, parse_args
+from ...engine.checks.case import Options
+from ...engine.diagnosis import diagnose
+from ...engine.export import Destination
+from ...engine.findings import BadRequest, Refusal, errors_in
+from ...engine.formats.opening import open_checkpoint
+from ...engine.probe.interpreters import find_interpreters
+from ...engine.probe.runner import Probe
+from ...engine.progress import report
+from ...engine.repair import repair
+from ...engine.several import survey
+from ...engine.several.average import average
+from ...engine.several.compare import compare
+from ...engine.several.evaluate import Data, evaluate, parse_normalization
+from ...engine.several.pipeline import examine_pipeline, is_pipeline
+from ...engine.several.preparing import about
+from ...engine.staging import require_writable, write_whole
+from ...engine.stats.scan import summarise_all
+from ...engine.stats.table import FIGURES, as_csv
+from ...engine.tensor import Tensor
+from ...engine.verdict import facts
+from ...engine.wording import counted, figure, printable, shape_text
+from ...engine.writers.registry import WRITERS
+from .. import desktop
+from ..request import Request, parse_size
+from . import text
+from .replies import Reply, attempt
+
+
+def _request(arguments: Namespace, spec: str | None = None) -> Request:
+    given = vars(arguments)
+    specs = [spec] if spec else given.get("arch", [])
+    if len(specs) > 1 or (not specs and (given.get("arch_arg") or given.get("arch_config"))):
+        raise BadRequest.of("bad-request", "Give --arch once")
+    target = TargetRequest(specs[0], parse_args(arguments.arch_arg), arguments.arch_config) if specs else None
+    options = Options(**{field.name: given[field.name] for field in fields(Options) if given.get(field.name)})
+    options = replace(options, one_set=given.get("weights_only", False))
+    probe = Probe(given.get("python"), given.get("timeout", 60))
+    return Request(target, options, probe, arguments.weights, given.get("recipe"))
+
+
+def _destination(arguments: Namespace, request: Request) -> Destination:
+    size = parse_size(arguments.shard_size) if arguments.shard_size else None
+    return Destination(arguments.output, arguments.to, size, arguments.force, not arguments.no_verify, request.inputs)
+
+
+def _paths(arguments: Namespace) -> list[Path]:
+    return [path for given in arguments.paths for path in survey.checkpoints_in(given)]
+
+
+def _described(name: str, tensor: Tensor) -> dict[str, Any]:
+    return {"name": name, "dtype": tensor.dtype.name, "shape": tensor.shape, "device": tensor.device}
+
+
+def _inspect(arguments: Namespace) -> Iterator[Reply]:
+    checkpoint = open_checkpoint(arguments.paths[0])
+    rows = []
+    for name, tensor in checkpoint.tensors.items():
+        rows.append(_described(name, tensor) | {"lost": tensor.is_absent})
+        if arguments.hash:
+            report("Hashing", len(rows), len(checkpoint.tensors))
+            digest = hashlib.sha256()
+            for chunk in () if tensor.is_absent else tensor.data.chunks():
+                digest.update(chunk)
+            rows[-1]["sha256"] = None if tensor.is_absent else digest.hexdigest()
+
+    def lines() -> Iterator[str]:
+        cells = (
+            [r["name"], r["dtype"], shape_text(r["shape"]), r["device"], "lost" if r["lost"] else r.get("sha256", "")]
+            for r in rows
+        )
+        yield from (
+            *text.table(["name", "dtype", "shape", "device", "sha256" * arguments.hash], cells),
+            facts(checkpoint),
+        )
+
+    found = [finding.to_json() for finding in checkpoint.findings]
+    yield Reply({"format": checkpoint.format, "tensors": rows, "findings": found}, lines)
+
+
+def _diagnose(arguments: Namespace) -> Iterator[Reply]:
+    request, health = _request(arguments), {}
+
+    def one(path: Path) -> Iterator[Reply]:
+        health[path] = False
+        if is_pipeline(path):
+            pipeline = examine_pipeline(path, request.options, arguments.data_parallel_mode)
+            about_it = f"Pipeline · {counted(len(pipeline.parts), 'part')}"
+            lines = partial(text.diagnosis, path, about_it, pipeline.findings, ())
+            data = {"path": str(path), "format": "pipeline", **pipeline.to_json()}
+            yield Reply(data, lines, bool(errors_in(pipeline.findings)))
+            return
+        checkpoint, target, _ = request.open(path)
+        result = diagnose(checkpoint, target, request.options)
+        health[path] = survey.is_healthy(result)
+        lines = partial(text.diagnosis, path, facts(checkpoint, result.share), result.findings, result.candidates)
+        data = {"path": str(path), "format": checkpoint.format, "healthy": health[path], **result.to_json()}
+        yield Reply(data, lines, bool(result.errors))
+
+    for path in _paths(arguments):
+        yield from attempt(partial(one, path), path)
+    if len(health) > 1:
+        hint = "" if arguments.deep else " (add --deep to look for NaN too)"
+        yield Reply(
+            None, lambda: [printable(f"Last healthy checkpoint: {survey.last_healthy(health) or 'none'}{hint}")]
+        )
+
+
+def _fix(arguments: Namespace) -> Iterator[Reply]:
+    request, paths = _request(arguments), _paths(arguments)
+    where = _destination(arguments, request)
+    if len(paths) == 1 and is_pipeline(paths[0]):
+        paths = [part.path for part in examine_pipeline(paths[0], Options()).parts]
+
+    def one(path: Path, where: Destination) -> Iterator[Reply]:
+        checkpoint, target, edits = request.open(path)
+        extras = {"earlier": edits, "recipe": arguments.save_recipe, "dry_run": arguments.dry_run}
+        result = repair(checkpoint, target, request.options, where, request.probe, **extras)
+        yield Reply({"path": str(path), **result.to_json()}, partial(text.repair, result))
+
+    if len(paths) == 1:
+        yield from attempt(partial(one, paths[0], where), paths[0])
+        return
+    if arguments.save_recipe or (where.out.suffix and not where.out.is_dir()):
+        raise BadRequest.of(
+            "bad-request", f"There are {len(paths)} checkpoints", "OUT must be a folder, with no --save-recipe."
+        )
+    if not arguments.dry_run:
+        where.out.mkdir(exist_ok=True)
+    where = replace(where, protected=(*where.protected, *paths))
+    for path, name in survey.output_names(paths, WRITERS[where.to].suffix if where.to else None).items():
+        yield from attempt(partial(one, path, replace(where, out=where.out / name)), path)
+
+
+def _stats(arguments: Namespace) -> Iterator[Reply]:
+    checkpoint = open_checkpoint(arguments.paths[0])
+    if arguments.csv:
+        require_writable(arguments.csv, checkpoint.files, arguments.force)
+    tensors, summaries = checkpoint.tensors, summarise_all(checkpoint.tensors)
+    if arguments.csv:
+        write_whole(arguments.csv, as_csv(tensors, summaries), checkpoint.files, arguments.force)
+    unread = dict.fromkeys(FIGURES)
+    rows = [_described(n, t) | (summaries[n].to_json() if n in summaries else unread) for n, t in tensors.items()]
+    cells = ([row["name"], shape_text(row["shape"]), *(figure(row[name]) for name in FIGURES)] for row in rows)
+    yield Reply({"tensors": rows}, partial(text.table, ["name", "shape", *FIGURES], cells))
+
+
+def _diff(arguments: Namespace) -> Iterator[Reply]:
+    first, second = (_request(arguments).open(path)[0] for path in arguments.paths)
+    result = compare(first, second, bool({"renamed-keys", "all"} & set(arguments.accept)))
+    yield Reply(result.to_json(), partial(text.comparison, result))
+
+
+def _average(arguments: Namespace) -> Iterator[Reply]:
+    request, paths = _request(arguments), _paths(arguments)
+    shares = arguments.share or [1.0] * len(paths)
+    if len(shares) != len(paths):
+        raise BadRequest.of(
+            "bad-request", f"There are {counted(len(paths), 'file')} and {counted(len(shares), 'share')}"
+        )
+
+    def opened(path: Path) -> Any:
+        with about(str(path)):
+            return request.open(path)
+
+    target = opened(paths[0])[1]
+    mean = average((opened(path)[0] for path in paths), shares, target, request.options)
+    options = Options(one_set=True, dtype=arguments.dtype, accept=set(arguments.accept) & {"renamed-keys"})
+    result = repair(mean, target, options, _destination(arguments, request), request.probe, dry_run=arguments.dry_run)
+    yield Reply(result.to_json(), lambda: [*text.repair(result), *text.findings(mean.findings)])
+
+
+def _evaluate(arguments: Namespace) -> Iterator[Reply]:
+    paths = _paths(arguments)
+    if len(arguments.arch) not in (1, len(paths)):
+        raise BadRequest.of("bad-request", "Give --arch once, or once for each file")
+    normalize = parse_normalization(arguments.normalize) if arguments.normalize else None
+    data = Data(arguments.data, normalize, arguments.batch_size)
+    requests = [_request(arguments, spec) for spec in arguments.arch] * (len(paths) // len(arguments.arch))
+    results, faults = [], []
+    for path, request in zip(paths, requests, strict=True):
+        try:
+            with about(str(path)):
+                checkpoint, target, _ = request.open(path)
+                if not target:
+                    raise Refusal(checkpoint.findings)
+                results.append(
+                    {"path": str(path), **asdict(evaluate(checkpoint, target, data, request.options, request.probe))}
+                )
+        except BadRequest:
+            raise
+        except Refusal as refusal:
+            results.append({"path": str(path), "accuracy": None, "loss": None, "samples": 0})
+            faults += refusal.findings
+    cells = [[result["path"], figure(result["accuracy"]), figure(result["loss"])] for result in results]
+    reply = {"results": results, "findings": [finding.to_json() for finding in faults]}
+    yield Reply(reply, lambda: [*text.table(["file", "accuracy", "loss"], cells), *text.findings(faults)], bool(faults))
+
+
+def _interpreters(_: Namespace) -> Iterator[Reply]:
+    found = find_interpreters()
+    rows = [[one.path, one.versions["python"], one.origin, one.frameworks] for one in found]
+    yield Reply({"interpreters": [*map(asdict, found)]}, partial(text.table, ["path", "python", "from", "has"], rows))
+
+
+def _desktop(arguments: Namespace) -> Iterator[Reply]:
+    files = [str(file) for file in (desktop.install() if arguments.action == "install" else desktop.remove())]
+    done = "Installed" if arguments.action == "install" else "Removed"
+    yield Reply({"files": files}, lambda: [f"{done} {file}" for file in files] or ["Nothing was installed."])
+
+
+COMMANDS: dict[str, Callable[[Namespace], Iterator[Reply]]] = {
+    "inspect": _inspect,
+    "diagnose": _diagnose,
+    "fix": _fix,
+    "stats": _stats,
+    "diff": _diff,
+    "average": _average,
+    "evaluate": _evaluate,
+    "interpreters": _interpreters,
+    "desktop": _desktop,
+}

@@ -1,0 +1,33 @@
+"""What a command has to say, as JSON and as text."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...engine.findings import BadRequest, Refusal
+from . import text
+
+
+@dataclass(frozen=True)
+class Reply:
+    data: dict[str, Any] | None  # None: for people alone
+    lines: Callable[[], Iterable[str]]
+    status: int = 0
+
+
+def refused(refusal: Refusal, path: Path | None = None) -> Reply:
+    data = ({"path": str(path)} if path else {}) | {"findings": [finding.to_json() for finding in refusal.findings]}
+    return Reply(data, lambda: text.refusal(refusal.findings, path), 2 if isinstance(refusal, BadRequest) else 1)
+
+
+def attempt(work: Callable[[], Iterable[Reply]], path: Path | None = None) -> Iterator[Reply]:
+    """One bad file never stops the rest."""
+    try:
+        yield from work()
+    except Refusal as refusal:
+        yield refused(refusal, path)
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        yield refused(BadRequest.of("bad-request", f"{error.filename} cannot be used", f"{error.strerror}."), path)

@@ -1,0 +1,87 @@
+"""Results as a terminal shows them. Names from a file pass through `printable`."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ...engine.architectures.identify import Candidate
+from ...engine.findings import Finding
+from ...engine.repair import Repair
+from ...engine.several.compare import Comparison
+from ...engine.verdict import MARKS, headline, worst
+from ...engine.wording import counted, figure, printable, shape_text, some
+
+MOST_EVIDENCE = 12
+
+
+def wrapped(paragraph: str) -> Iterator[str]:
+    width = min(shutil.get_terminal_size().columns, 110) - 2
+    lines = textwrap.wrap(printable(paragraph), width, break_long_words=False, break_on_hyphens=False)
+    return (f"  {line}" for line in lines)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    cells = [header, *([printable(cell) for cell in row] for row in rows)]
+    widths = [min(max(map(len, column)), 80) for column in zip(*cells, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def findings(found: Sequence[Finding]) -> Iterator[str]:
+    for finding in found:
+        yield ""
+        yield printable(f"{MARKS[finding.severity]} {finding.title}  [{finding.severity}: {finding.code}]")
+        yield from wrapped(finding.detail)
+        if finding.symptom:
+            yield from wrapped(f"You would see: {finding.symptom}")
+        if (fix := finding.fix) and fix.safety == "safe":
+            yield from wrapped(f"Safe fix: {fix.title}.")
+        elif fix:
+            yield from wrapped(f"Fix, for review: {fix.title} ({fix.cost}). Apply it with --accept {finding.code}")
+            yield from (f"    {printable(line)}" for line in fix.evidence[:MOST_EVIDENCE])
+            if len(fix.evidence) > MOST_EVIDENCE:
+                yield f"    … {len(fix.evidence) - MOST_EVIDENCE:,} more, which --json lists"
+
+
+def diagnosis(path: Path, facts: str, found: Sequence[Finding], candidates: Sequence[Candidate]) -> Iterator[str]:
+    yield printable(f"{MARKS[worst(found)]} {path}: {headline(found)}")
+    yield f"  {facts}"
+    if best := [candidate.label for candidate in candidates if candidate.rank == 1]:
+        yield from wrapped(f"Looks like: {some(best)}")
+    yield from findings(found)
+    yield ""
+
+
+def refusal(found: Sequence[Finding], path: Path | None) -> Iterator[str]:
+    yield printable(f"Stopped{f' on {path}' if path else ''}.")
+    yield from findings([f for f in found if f.severity != "info" and not (f.fix and f.fix.safety == "safe")] or found)
+
+
+def repair(result: Repair) -> Iterator[str]:
+    for finding in result.applied:
+        yield printable(f"✔ {finding.fix.title if finding.fix else ''}: {finding.title}")
+        if finding.code in ("cast", "pickled-objects"):
+            yield from wrapped(finding.detail)
+    yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])
+    if not (export := result.export):
+        yield "A dry run: no checkpoint was written."
+        return
+    yield printable(f"Wrote {some([str(file) for file in export.files])}")
+    for paragraph in (export.proof.text, *export.notes):
+        yield from wrapped(paragraph)
+    if export.untrained:
+        yield f"  Untrained: {counted(len(export.untrained), 'tensor')}"
+        yield from (printable(f"    {name}: {what}") for name, what in export.untrained.items())
+    yield from ("", *(f"    {line}" for line in export.snippet.split("\n")))
+
+
+def comparison(result: Comparison) -> Iterator[str]:
+    if result.changed:
+        rows = ([c.name, *map(figure, (c.max_abs, c.relative, c.cosine, c.non_finite))] for c in result.changed)
+        yield from table(["changed", "largest difference", "relative norm", "cosine", "non-finite"], rows)
+    for label, names in (("added", result.added), ("removed", result.removed), ("unreadable", result.unreadable)):
+        yield from (printable(f"{label}: {name}") for name in names)
+    for entry in result.reshaped:
+        yield printable(f"reshaped: {entry['name']}  {shape_text(entry['from'])} → {shape_text(entry['to'])}")
+    yield from (printable(f"retyped: {e['name']}  {e['from']} → {e['to']}") for e in result.retyped)
+    yield f"{len(result.changed):,} changed, {len(result.unchanged):,} unchanged."

@@ -1,0 +1,1 @@
+"""Internal: the window, its documents and its jobs."""
