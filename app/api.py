@@ -135,8 +135,8 @@ def load_into(
 ) -> Report:
     """Repairs a checkpoint in memory against a live nn.Module or MindSpore Cell, and loads it.
 
-    If errors remain, raises CheckpointError and leaves the model untouched. With "missing-keys" or "shape-mismatch"
-    accepted, a tensor that the file cannot supply at all keeps the value that the model has.
+    If errors remain, raises CheckpointError and leaves the model untouched. `accept` names the findings
+    whose review fixes may be applied; the report lists the tensors that those leave untrained.
     """
     with _as_errors():
         target = live.architecture_of(model)

@@ -30,7 +30,15 @@ class Checkpoint:
     focus: str | None = None  # the set of weights that edits act on
     path: Path = Path()
     files: tuple[Path, ...] = ()  # all that it was read from
-    size: int = 0
+    stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in self.stamps)
+
+    @property
+    def modified(self) -> int:
+        return max((time for _, time in self.stamps), default=0)
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

@@ -32,7 +32,6 @@ from .edits.whole import Extract, Focus
 from .findings import Finding, errors_in
 from .progress import report
 from .stats.scan import summarise_all
-from .stats.summary import Summary
 
 # To add a check, write its module and list it here.
 FILE_CHECKS = (reading, device_storage, neuron_settings)
@@ -127,14 +126,13 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
         if _is_dead_end(found) or (check is reading and not checkpoint.tensors and found and not steps):
             break
     diagnosis = Diagnosis(_worst_first(order), tuple(steps), case.checkpoint, case.candidates, share, options, order)
-    return diagnosis.with_findings(look_at_values(checkpoint, diagnosis)[1]) if options.deep else diagnosis
+    return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
 
 
-def look_at_values(checkpoint: Checkpoint, diagnosis: Diagnosis) -> tuple[dict[str, Summary], list[Finding]]:
-    """The deep checks. Keys are named as after the safe fixes."""
+def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
+    """Keys are named as after the safe fixes."""
     safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
-    summaries = summarise_all(safe.tensors)
-    return summaries, [*values.broken_checksums(safe), *values.check_values(safe, summaries)]
+    return [*values.broken_checksums(safe), *values.check_values(safe, summarise_all(safe.tensors))]
 
 
 def is_accepted(finding: Finding, options: Options) -> bool:

@@ -27,7 +27,8 @@ class DType:
             return np.dtype(self.name.removeprefix("q"))
         import ml_dtypes  # slow to import
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
+        return extended
 
 
 _NUMPY_NAMES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {

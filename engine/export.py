@@ -70,7 +70,8 @@ def export(
         if len(parts) > 1:
             stage.write(out.with_name(f"{out.name}.index.json"), _index(parts))
         _write_config(stage, checkpoint, out, where)
-    notes = ["Optimizer state is for the old shapes and values; start a new optimizer."] * bool(untrained and route)
+    has_moments = any(name.endswith(("exp_avg", "momentum_buffer")) or "moment" in name for name in checkpoint.tensors)
+    notes = ["Optimizer state is for the old weights; start a new optimizer."] * bool(untrained and has_moments)
     return Export(
         list(stage.moves), writer.name, proof, untrained, _snippet([*parts], writer, framework, route), (*notes,)
     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from .architecture import Shape
+from .progress import cancellable
 
 # What torch.compile, FSDP, activation checkpointing and Lightning call the model that they wrap.
 PRIVATE_WRAPPERS = frozenset(
@@ -31,6 +32,7 @@ _REGENERATED = {
     "relative_coords_table",
     "_float_tensor",
 }
+_NUMBER = re.compile(r"\d+")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -64,9 +66,19 @@ def summarise(keys: Iterable[str]) -> list[str]:
     return [f"{name} ×{len(members)}" if len(members) > 1 else members[0] for name, members in groups.items()]
 
 
-def natural_order(text: str) -> list[int | str]:
+def natural_order(text: str) -> str:
     """A sort key that puts layer2 before layer10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text))]
+    return _NUMBER.sub(lambda digits: digits[0].zfill(12), text)
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    keys = {name: natural_order(name) for name in cancellable(names)}
+    return sorted(keys, key=keys.__getitem__)
+
+
+def numberless(name: str) -> str:
+    """layer1.0.conv2 → layer#.#.conv#"""
+    return _NUMBER.sub("#", name)
 
 
 def is_regenerated(key: str, shape: Shape | None) -> bool:

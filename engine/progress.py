@@ -18,8 +18,9 @@ class Cancelled(BaseException):
 
 @dataclass
 class Watcher:
-    listen: Callable[[str, int, int], None]
+    listen: Callable[[str, int, int], None] | None = None
     stop: Event = field(default_factory=Event)
+    latest: tuple[str, int, int] | None = None  # for those who would rather look than be called
     reported_at: float = 0.0
 
 
@@ -44,8 +45,9 @@ def report(label: str, done: int = 0, total: int = 0) -> None:
     """A total of 0 means that the length of the work is unknown."""
     allow_cancel()
     if (watcher := _watcher.get()) and (not done or time.monotonic() - watcher.reported_at > REPORT_INTERVAL):
-        watcher.reported_at = time.monotonic()
-        watcher.listen(label, done, total)
+        watcher.reported_at, watcher.latest = time.monotonic(), (label, done, total)
+        if watcher.listen:
+            watcher.listen(label, done, total)
 
 
 def cancellable(items: Iterable[T]) -> Iterator[T]:

@@ -83,3 +83,10 @@ def _sweep(folder: Path) -> None:
         with suppress(ValueError, OverflowError):
             if not psutil.pid_exists(int(stale.name.removeprefix(PREFIX).partition("-")[0])):
                 shutil.rmtree(stale, ignore_errors=True)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise BadRequest.of("cannot-write", f"The folder {folder} cannot be made", f"{error.strerror}.") from error

@@ -191,7 +191,7 @@ def model_specs() -> list[tuple[str, str]]:
     import torchvision
     from transformers.models.auto import modeling_auto
 
-    classes = {}
+    classes: dict[str, None] = {}
     for model_type in MODEL_TYPES.split():
         heads = ["MODEL_FOR_TOKEN_CLASSIFICATION", "MODEL_FOR_QUESTION_ANSWERING"] * (model_type in WITH_EVERY_HEAD)
         for task in TASKS.split() + heads:

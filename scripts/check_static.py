@@ -18,7 +18,7 @@ def main() -> int:
     others = [str(ROOT / "scripts"), str(ROOT / "main.py")]
     commands = (
         [sys.executable, "-m", "mypy", "--config-file", config, *cache, stage.name, *others],
-        [str(Path(sys.executable).with_name("lint-imports")), "--config", config, "--no-cache"],
+        [str(Path(sys.executable).with_name("lint-imports")), config, "--no-cache"],
     )
     return max(subprocess.call(command, cwd=stage.parent) for command in commands)
 

@@ -22,7 +22,7 @@ _SHORT_DTYPES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "half"
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib import metadata
 
         print(f"Checkpoint Doctor {metadata.version('checkpoint-doctor')}")

@@ -12,7 +12,7 @@ from ...engine.architectures.targets import TargetRequest, parse_args
 from ...engine.checks.case import Options
 from ...engine.diagnosis import diagnose
 from ...engine.export import Destination
-from ...engine.findings import BadRequest, Refusal, errors_in
+from ...engine.findings import BadRequest, Finding, Refusal, errors_in
 from ...engine.formats.opening import open_checkpoint
 from ...engine.probe.interpreters import find_interpreters
 from ...engine.probe.runner import Probe
@@ -24,7 +24,7 @@ from ...engine.several.compare import compare
 from ...engine.several.evaluate import Data, evaluate, parse_normalization
 from ...engine.several.pipeline import examine_pipeline, is_pipeline
 from ...engine.several.preparing import about
-from ...engine.staging import require_writable, write_whole
+from ...engine.staging import make_folder, require_writable, write_whole
 from ...engine.stats.scan import summarise_all
 from ...engine.stats.table import FIGURES, as_csv
 from ...engine.tensor import Tensor
@@ -64,7 +64,7 @@ def _described(name: str, tensor: Tensor) -> dict[str, Any]:
 
 def _inspect(arguments: Namespace) -> Iterator[Reply]:
     checkpoint = open_checkpoint(arguments.paths[0])
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, tensor in checkpoint.tensors.items():
         rows.append(_described(name, tensor) | {"lost": tensor.is_absent})
         if arguments.hash:
@@ -89,10 +89,9 @@ def _inspect(arguments: Namespace) -> Iterator[Reply]:
 
 
 def _diagnose(arguments: Namespace) -> Iterator[Reply]:
-    request, health = _request(arguments), {}
+    request, paths, healthy = _request(arguments), _paths(arguments), {}
 
     def one(path: Path) -> Iterator[Reply]:
-        health[path] = False
         if is_pipeline(path):
             pipeline = examine_pipeline(path, request.options, arguments.data_parallel_mode)
             about_it = f"Pipeline · {counted(len(pipeline.parts), 'part')}"
@@ -102,18 +101,17 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
             return
         checkpoint, target, _ = request.open(path)
         result = diagnose(checkpoint, target, request.options)
-        health[path] = survey.is_healthy(result)
+        if survey.is_healthy(result.findings):
+            healthy[path] = checkpoint.modified
         lines = partial(text.diagnosis, path, facts(checkpoint, result.share), result.findings, result.candidates)
-        data = {"path": str(path), "format": checkpoint.format, "healthy": health[path], **result.to_json()}
+        data = {"path": str(path), "format": checkpoint.format, "healthy": path in healthy, **result.to_json()}
         yield Reply(data, lines, bool(result.errors))
 
-    for path in _paths(arguments):
+    for path in paths:
         yield from attempt(partial(one, path), path)
-    if len(health) > 1:
+    if len(paths) > 1:
         hint = "" if arguments.deep else " (add --deep to look for NaN too)"
-        yield Reply(
-            None, lambda: [printable(f"Last healthy checkpoint: {survey.last_healthy(health) or 'none'}{hint}")]
-        )
+        yield Reply(None, lambda: [printable(f"Last healthy checkpoint: {survey.latest(healthy) or 'none'}{hint}")])
 
 
 def _fix(arguments: Namespace) -> Iterator[Reply]:
@@ -136,7 +134,7 @@ def _fix(arguments: Namespace) -> Iterator[Reply]:
             "bad-request", f"There are {len(paths)} checkpoints", "OUT must be a folder, with no --save-recipe."
         )
     if not arguments.dry_run:
-        where.out.mkdir(exist_ok=True)
+        make_folder(where.out)
     where = replace(where, protected=(*where.protected, *paths))
     for path, name in survey.output_names(paths, WRITERS[where.to].suffix if where.to else None).items():
         yield from attempt(partial(one, path, replace(where, out=where.out / name)), path)
@@ -150,7 +148,9 @@ def _stats(arguments: Namespace) -> Iterator[Reply]:
     if arguments.csv:
         write_whole(arguments.csv, as_csv(tensors, summaries), checkpoint.files, arguments.force)
     unread = dict.fromkeys(FIGURES)
-    rows = [_described(n, t) | (summaries[n].to_json() if n in summaries else unread) for n, t in tensors.items()]
+    rows: list[dict[str, Any]] = [
+        _described(n, t) | (summaries[n].to_json() if n in summaries else unread) for n, t in tensors.items()
+    ]
     cells = ([row["name"], shape_text(row["shape"]), *(figure(row[name]) for name in FIGURES)] for row in rows)
     yield Reply({"tensors": rows}, partial(text.table, ["name", "shape", *FIGURES], cells))
 
@@ -187,7 +187,8 @@ def _evaluate(arguments: Namespace) -> Iterator[Reply]:
     normalize = parse_normalization(arguments.normalize) if arguments.normalize else None
     data = Data(arguments.data, normalize, arguments.batch_size)
     requests = [_request(arguments, spec) for spec in arguments.arch] * (len(paths) // len(arguments.arch))
-    results, faults = [], []
+    results: list[dict[str, Any]] = []
+    faults: list[Finding] = []
     for path, request in zip(paths, requests, strict=True):
         try:
             with about(str(path)):

@@ -1,21 +1,18 @@
 """The offline catalogue of layouts, which scripts/build_catalogue.py generates."""
 
 import json
-import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import resources
 from typing import Any
 
-from ..names import is_regenerated
+from ..names import is_regenerated, numberless
 from .template import Template
-
-_NUMBER = re.compile(r"\d+")
 
 
 def patterns_of(keys: Iterable[str]) -> set[str]:
-    patterns = set(_NUMBER.sub("#", "\n".join(keys)).split("\n"))
+    patterns = set(numberless("\n".join(keys)).split("\n"))
     return {pattern for pattern in patterns if not is_regenerated(pattern, None)}
 
 

@@ -85,7 +85,9 @@ def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candida
     """How many keys are left unexplained, if the template fits at all."""
     depths = template.depths(shapes)
     seen: dict[int, int] = {}
-    present, missing, heads = set(), [], []
+    present: set[str] = set()
+    missing: list[str] = []
+    heads: list[str] = []
     classes = {~n for n, formula in enumerate(template.formulas) if "num_classes" in formula[2]}
     for name, sizes, *_ in template.rows(depths):
         if (shape := shapes.get(name)) is None:

@@ -25,7 +25,8 @@ def check(case: Case) -> Iterator[Finding]:
     dtype = DTYPES[case.options.dtype]
     tensors = [item for s in case.checkpoint.weight_sets for item in s.tensors.items() if is_castable(item[1], dtype)]
     total, done = sum(tensor.count for _, tensor in tensors), 0
-    overflows, flushed, largest, error, norm = {}, 0, 0.0, 0.0, 0.0
+    overflows: dict[str, None] = {}
+    flushed, largest, error, norm = 0, 0.0, 0.0, 0.0
     for key, tensor in tensors:
         for values in tensor.runs():
             report(f"Trying {dtype.name}", done := done + len(values), total)
@@ -35,7 +36,7 @@ def check(case: Case) -> Iterator[Finding]:
                 overflows |= {key: None} if overflowing(values, rounded) else {}
                 values, rounded = values[finite], rounded[finite]
             difference = (values - rounded).astype(np.float64)
-            flushed += np.count_nonzero(values) - np.count_nonzero(rounded)
+            flushed += int(np.count_nonzero(values) - np.count_nonzero(rounded))
             largest = max(largest, float(np.abs(difference).max(initial=0)))
             error += float(np.square(difference).sum())
             norm += float(np.square(values, dtype=np.float64).sum())
@@ -45,7 +46,7 @@ def check(case: Case) -> Iterator[Finding]:
     elif tensors:
         detail = (
             f"The largest error is {largest:.3g}, the relative error {math.sqrt(error / norm) if norm else 0:.3g}, "
-            f"and {counted(int(flushed), 'value')} would be flushed to zero. Integers stay as they are."
+            f"and {counted(flushed, 'value')} would be flushed to zero. Integers stay as they are."
         )
         fix = Fix("Cast", (Cast(dtype.name),), "review", "lossy" if error else "lossless", (detail,))
         title = f"Cast {counted(len(tensors), 'tensor')} to {dtype.name}"

@@ -58,4 +58,4 @@ def initialised(key: str, target: Architecture, replaces: bool) -> Edit | None:
         rule = "uniform", 1 / math.sqrt(max(math.prod(shape[1:]), 1))  # torch's default
     else:
         rule = "normal", std or 0.02
-    return Initialise(key, shape, dtype, *rule, replaces=replaces)
+    return Initialise(key, shape, dtype, rule[0], rule[1], replaces=replaces)

@@ -12,7 +12,7 @@ from .initial_values import initialised
 from .wrong_architecture import undecided
 
 CODES = {
-    "missing-keys": "The model has keys that the file lacks. The fix initialises them by layer type, from a fixed seed.",
+    "missing-keys": "The model has keys that the file lacks. The fix initialises them by layer type and a fixed seed.",
     "unexpected-keys": "The file has keys that the model lacks. The fix drops them.",
 }
 

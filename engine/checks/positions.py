@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from ..architecture import Shape
 from ..edits.base import Edit
-from ..edits.fill import Initialise, Resize
+from ..edits.fill import Initialise, Resize, Rule
 from ..edits.whole import Configure
 from ..findings import Finding, Fix
 from ..names import leaf
@@ -15,6 +15,7 @@ from .initial_values import spread
 
 CODES = {"extend-positions": "The change that `--extend-positions N` asks for; an error if there is no such table."}
 CONFIG_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_target_positions")
+_BUFFERS: dict[str, Rule] = {"position_ids": "range", "token_type_ids": "constant"}
 METHODS = {"random": "New rows at random", "copy": "Repeat the learned rows", "interpolate": "Interpolate"}
 _TABLE = re.compile(
     r"(^|\.)(position(al|s)?_embed(ding)?s?|pos_emb(ed|edding)?|wpe|embed_positions|positions_embed)"
@@ -70,10 +71,12 @@ def check(case: Case) -> Iterator[Finding]:
         return
     goals = {key: rows for key, rows in goals.items() if rows != tables[key]}
     buffers = [
-        Initialise(key, (*tensor.shape[:-1], rows), tensor.dtype.name, rule, 0, learned=False, replaces=True)
+        Initialise(
+            key, (*tensor.shape[:-1], rows), tensor.dtype.name, _BUFFERS[leaf(key)], 0, learned=False, replaces=True
+        )
         for key, tensor in weights.tensors.items()
-        for name, rule in (("position_ids", "range"), ("token_type_ids", "constant"))
-        for rows in {goals[table] for table in goals if leaf(key) == name and tensor.shape[-1:] == (tables[table],)}
+        if leaf(key) in _BUFFERS
+        for rows in {goals[table] for table in goals if tensor.shape[-1:] == (tables[table],)}
     ]
     evidence = tuple(f"{key}: {tables[key]} → {rows} rows" for key, rows in goals.items())
     fixes = {

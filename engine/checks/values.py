@@ -31,16 +31,19 @@ _STARTS_AT_ZERO = re.compile(r"lora|zero|token|pos|mask|bias|gate|adaln|embed|co
 _INDEX = re.compile(r"(_ids|_index|_indices|_idxs?|num_batches_tracked)$")
 
 
-def broken_checksums(checkpoint: Checkpoint) -> Iterator[Finding]:
+def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None) -> Iterator[Finding]:
+    """`sound` remembers, from call to call, those that held."""
+    sound = set() if sound is None else sound
     owners: dict[Checksum, list[str]] = {checksum: [] for checksum in checkpoint.checksums}
     for name, tensor in checkpoint.tensors.items():
         for checksum in tensor.checksums:
             owners.setdefault(checksum, []).append(name)
-    total, done, failed = sum(checksum.blob.size for checksum in owners), 0, []
+    total, done = sum(checksum.blob.size for checksum in owners), 0
     for checksum in owners:
         report("Verifying checksums", done := done + checksum.blob.size, total)
-        failed += [] if checksum.holds() else [checksum]
-    if failed:
+        if checksum not in sound and checksum.holds():
+            sound.add(checksum)
+    if failed := [checksum for checksum in owners if checksum not in sound]:
         yield checksum_finding([name for checksum in failed for name in owners[checksum]])
 
 

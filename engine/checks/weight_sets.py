@@ -77,7 +77,7 @@ def _likeness(shapes: Shapes, target: Architecture) -> int:
     if any(slot.shape is None for slot in target.slots.values()):
         return sum((Counter(map(leaf, shapes)) & Counter(map(leaf, target.slots))).values()) * 2 - len(shapes)
     wanted = Counter(slot.shape for slot in target.slots.values() if slot.shape)
-    return sum((Counter(shapes.values()) & wanted).values())
+    return sum((Counter(filter(None, shapes.values())) & wanted).values())
 
 
 def _nesting(case: Case, weights: WeightSet) -> Iterator[Finding]:

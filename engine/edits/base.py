@@ -47,7 +47,7 @@ class KeyEdit(Edit):
             raise self.misfit(f"{key} is not a plain tensor")
         return value
 
-    def put(self, state: State, key: str, value: Any) -> None:
+    def put(self, state: State, key: Any, value: Any) -> None:
         if key in state:
             raise self.misfit(f"Two tensors would both be named {key}")
         state[key] = value

@@ -19,7 +19,7 @@ class Rename(KeyEdit):
     names: dict[str, str]
 
     def change(self, state: State) -> None:
-        names = dict(self.names)
+        names: State = dict(self.names)
         for key in names:
             self.existing(state, key)
         for key in state:

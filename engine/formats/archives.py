@@ -65,7 +65,8 @@ def open_folder(path: Path, opened: list[Path], recursive: bool = True) -> Archi
 
 
 def open_tar(blob: Blob) -> Archive:
-    members, cut = {}, False
+    members: dict[str, Member] = {}
+    cut = False
     with tarfile.open(fileobj=blob.open(), mode="r:") as archive:
         try:
             for entry in cancellable(archive):
@@ -136,7 +137,8 @@ def _inflated(data: Blob, most: int) -> tuple[Blob, int | None]:
 
 def _salvage(blob: Blob) -> Archive:
     """Walks the local headers of a zip that has lost its directory. The last member may be partial."""
-    members, position = {}, 0
+    members: dict[str, Member] = {}
+    position = 0
     while len(header := blob.peek(position, LOCAL_HEADER.size)) == LOCAL_HEADER.size and header[:4] == SIGNATURE:
         report("Salvaging", position, blob.size)
         limits.enforce(len(members), limits.TENSORS * 2, "files in an archive")

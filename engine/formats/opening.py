@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..blobs import File
+from ..blobs import File, stamp
 from ..checkpoint import Checkpoint
 from ..findings import BadRequest, Finding, Refusal
 from ..limits import TENSORS, enforce
@@ -31,16 +31,15 @@ def open_checkpoint(path: Path) -> Checkpoint:
     folder = path if path.is_dir() else path.parent
     if path.is_dir() or INDEX.fullmatch(path.name) or path.name == ".metadata":
         checkpoint = read_archive(open_folder(folder, files))
-        size = sum(file.stat().st_size for file in files)
     else:
         files.append(path)
         source = Source(File(path), path.name, cache(lambda: open_folder(folder, files, recursive=False)))
-        checkpoint, size = _with_name_checked(read_source(source), path), source.blob.size
+        checkpoint = _with_name_checked(read_source(source), path)
     enforce(len(checkpoint.tensors), TENSORS, "tensors")
     if lost_names(checkpoint, "no-values"):
         detail = "They were saved from the meta device, so only their shapes were ever written."
         checkpoint = with_loss(checkpoint, "no-values", "Some tensors have no values", detail)
-    return replace(checkpoint, path=path, files=tuple(files), size=size, config=_config(folder / "config.json"))
+    return replace(_located(checkpoint, path, files), config=_config(folder / "config.json"))
 
 
 def open_or_explain(path: Path) -> Checkpoint:
@@ -50,7 +49,12 @@ def open_or_explain(path: Path) -> Checkpoint:
     except BadRequest:
         raise
     except Refusal as refusal:
-        return Checkpoint("unknown", {}, refusal.findings, path=path, files=(path,), size=path.stat().st_size)
+        return _located(Checkpoint("unknown", {}, refusal.findings), path, [path])
+
+
+def _located(checkpoint: Checkpoint, path: Path, files: list[Path]) -> Checkpoint:
+    unique = tuple(dict.fromkeys(files))
+    return replace(checkpoint, path=path, files=unique, stamps=tuple(stamp(file.stat()) for file in unique))
 
 
 def _with_name_checked(checkpoint: Checkpoint, path: Path) -> Checkpoint:

@@ -25,7 +25,8 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Checkpoint:
-    notes, values, position = Notes(), [], 0
+    notes, position = Notes(), 0
+    values: list[Any] = []
     while not values or source.blob.peek(position, 1) == b"\x80":  # dump may have been called several times
         loaded = unpickle(source.blob, position)
         values.append(converter(notes, no_storages).plain(loaded))

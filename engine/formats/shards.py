@@ -90,7 +90,8 @@ def _joined(archive: Archive, open_source: Open, files: list[str], listed: dict[
             shards[file] = open_source(member_source(archive, file))
         except Refusal as refusal:
             broken[file] = refusal.findings[0]
-    state, found = StateDict(), {}
+    state = StateDict()
+    found: dict[str, str] = {}
     for file, shard in shards.items():
         for key, value in (shard.tree if isinstance(shard.tree, dict) else {}).items():
             if key in found and listed.get(key) not in (file, found[key]):

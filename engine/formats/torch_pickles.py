@@ -1,5 +1,6 @@
 """Reads the pickle inside each of torch's containers, given where that container keeps its storages."""
 
+import pickle
 import re
 import struct
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from .damage import ends_in_zeros
 from .pickles.machine import Name, Pickle, unpickle
 from .pickles.plain import Converter, Notes
 from .pickles.torch_values import Storage, storage_dtype
+from .pickles.vetting import is_dangerous
 from .source import Archive
 
 MAGIC = 0x1950A86A20F9469CFC6C
@@ -136,4 +138,16 @@ def nested(blob: Blob, notes: Notes) -> Any:
         return read_legacy(blob, notes)
     if head.startswith(SIGNATURE) and (root := torch_root(archive := open_zip(blob))) is not None:
         return read_zipped(archive.under(root), notes)
-    return None
+    return converter(notes, no_storages).plain(inner) if (inner := nested_pickle(blob)) else None
+
+
+def nested_pickle(blob: Blob) -> Pickle | None:
+    """These bytes as a pickle, if they are one that holds tensors or code. Any others are just bytes."""
+    if blob.peek(0, 1) != b"\x80" or blob.peek(blob.size - 1, 1) != b".":
+        return None
+    try:
+        loaded = unpickle(blob)
+    except (EOFError, ValueError, LookupError, TypeError, AttributeError, pickle.PickleError):
+        return None
+    telling = any(name.module.startswith(("torch", "numpy")) or is_dangerous(name) for name in loaded.names)
+    return loaded if telling and loaded.end == blob.size else None

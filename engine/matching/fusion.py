@@ -23,10 +23,10 @@ def with_fused(layers: list[Layer], others: Collection[Layer]) -> list[Layer]:
                 if "norm" not in segment_words(leaf(layer.path)):
                     families.setdefault(parent(layer.path), {}).setdefault(min(found), []).append(layer)
         joined = [
-            layer
+            whole
             for path, family in families.items()
             if all(len(family.get(member, ())) == 1 for member in members)
-            and (layer := _joined(child(path, _NAMES[fused]), tuple(family[member][0] for member in members)))
+            and (whole := _joined(child(path, _NAMES[fused]), tuple(family[member][0] for member in members)))
         ]
         used = {part for layer in joined for part in layer.parts}
         layers = sorted([*(layer for layer in layers if layer not in used), *joined], key=lambda layer: layer.position)

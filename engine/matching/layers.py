@@ -50,6 +50,10 @@ def layers_of(shapes: Shapes) -> dict[str, Layer]:
     return {path: layer for path, layer in layers.items() if layer.keys}
 
 
+def role_of(key: str) -> str:
+    return _ROLES.get(name := _split(key)[1], name)
+
+
 def _split(key: str) -> tuple[str, str]:
     key = key.replace("/", ".").removesuffix(":0")
     if key.endswith(("original0", "original1")):

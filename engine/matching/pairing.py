@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from ..names import leaf, natural_order, parent
+from ..names import leaf, natural_order, numberless, parent, pattern
 from ..progress import allow_cancel, cancellable
 from .fusion import with_fused
 from .layers import Layer
@@ -20,14 +20,12 @@ from .words import GENERIC, TASK_PARTS, contradict, words
 Group = list[Layer]
 View = Callable[[Layer], Hashable]
 LARGEST_TIE = 40
-_NUMBER = re.compile(r"\d+")
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})")
 # From coarse to fine: which numbers in a name count as indices.
 GROUPINGS: tuple[Callable[[str], str], ...] = (
-    lambda path: _NUMBER.sub("#", path),
-    lambda path: f"{_NUMBER.sub('#', parent(path))}.{leaf(path)}",
-    lambda path: _INDEX.sub("#", path),
+    numberless,
+    lambda path: f"{numberless(parent(path))}.{leaf(path)}",
+    pattern,
     lambda path: path,
 )
 
@@ -94,7 +92,7 @@ class Pairing:
             self._follow_order()
 
     def _pass(self, grouping: Callable[[str], str], view: View) -> bool:
-        runs: dict[Hashable, tuple[list[Group], list[Group]]] = defaultdict(lambda: ([], []))
+        runs: dict[tuple[Hashable, ...], tuple[list[Group], list[Group]]] = defaultdict(lambda: ([], []))
         lengths: dict[Hashable, set[int]] = defaultdict(set)
         for index, side in enumerate((self.file, self.model)):
             groups = defaultdict(list)
@@ -107,10 +105,9 @@ class Pairing:
                 runs[run][index].append(group)
                 for signature in set(run):
                     lengths[signature].add(len(run))
-        found = []
+        found: list[tuple[Group, Group, str]] = []
         for run, (ours, theirs) in runs.items():
             if ours and theirs:
-                assert isinstance(run, tuple)
                 # A run of one repeated shape says little while that shape also occurs in runs of other lengths.
                 telling = len(set(run)) > 1 or lengths[run[0]] == {len(run)}
                 found += self._decide(ours, theirs, telling)
@@ -149,8 +146,11 @@ class Pairing:
     def _by_context(self, ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Group, Group, str]]:
         """Two containers correspond when they hold the same paired layers. Every rival must be accounted for."""
         if self._contexts[0] != len(self.pairs):
-            self._contexts = len(self.pairs), [_contents(pair[side] for pair in self.pairs) for side in (0, 1)]
-        homes: list[dict[Hashable, list[Group]]] = [defaultdict(list), defaultdict(list)]
+            self._contexts = (
+                len(self.pairs),
+                [_contents(a for a, _, _ in self.pairs), _contents(b for _, b, _ in self.pairs)],
+            )
+        homes: list[dict[tuple[int, ...], list[Group]]] = [defaultdict(list), defaultdict(list)]
         for groups, contents, home in zip((ours, theirs), self._contexts[1], homes, strict=True):
             for group in cancellable(groups):
                 home[tuple(_home(layer.path, contents) for layer in group)].append(group)
@@ -158,7 +158,6 @@ class Pairing:
             return
         everything = self._contexts[1][0].get("", 0)
         for key, rivals in homes[0].items():
-            assert isinstance(key, tuple)
             if len(rivals) > 1:
                 if len(homes[0]) > 1 and len(rivals) <= LARGEST_TIE:
                     yield from self._by_words(rivals, homes[1][key])

@@ -16,7 +16,7 @@ def by_wrappers(shapes: Shapes, wanted: Shapes) -> dict[str, str]:
             bare[without(key, WRAPPERS)].append(key)
     names = {}
     for key in cancellable(shapes):
-        if key not in wanted and len(found := bare.get(without(key, WRAPPERS), ())) == 1:
+        if key not in wanted and len(found := bare.get(without(key, WRAPPERS), [])) == 1:
             names[key] = found[0]
     return names
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..architecture import Architecture
 from ..architectures.targets import from_checkpoint
 from ..checkpoint import Checkpoint
 from ..checks.case import Options
+from ..checksums import Checksum
 from ..dtypes import DTYPES
 from ..findings import BadRequest, Finding, Refusal
 from ..names import leaf
@@ -37,7 +39,9 @@ def average(
         raise BadRequest.of("bad-request", "Shares must be zero or more, and not all zero")
     first: Checkpoint | None = None
     columns: dict[str, list[Any]] = {}
-    names, files, checksums = [], [], []
+    names: list[str] = []
+    files: list[Path] = []
+    checksums: list[Checksum] = []
     for checkpoint in checkpoints:  # one at a time, so that only the tensor references are kept
         bare = bare_weights(checkpoint, target, options)
         first = first or bare
@@ -76,7 +80,7 @@ def _mean(key: str, tensors: list[Any], weights: list[float], names: list[str]) 
     def blend(start: int, end: int) -> NDArray[Any]:
         base = tensors[0].values(start, end)
         finite = np.isfinite(base)
-        total = np.zeros(len(base), np.complex128 if widest.kind == "complex" else np.float64)
+        total: NDArray[Any] = np.zeros(len(base), np.complex128 if widest.kind == "complex" else np.float64)
         agreed = np.ones(len(base), bool)
         for index, (tensor, weight) in enumerate(zip(tensors, weights, strict=True)):
             values = tensor.values(start, end) if index else base

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ..diagnosis import Diagnosis
+from ..findings import Finding, errors_in
 from ..formats import shards
 from ..names import natural_order
 from ..progress import allow_cancel
@@ -46,16 +46,15 @@ def _is_one_model(files: list[str]) -> bool:
     return single or any(parts) or any(mark in files for mark in _MARKS)
 
 
-def is_healthy(diagnosis: Diagnosis) -> bool:
+def is_healthy(findings: Iterable[Finding]) -> bool:
     """Whether nothing is wrong that a safe fix would not mend."""
-    return not diagnosis.blocking
+    return all(error.fix and error.fix.safety == "safe" for error in errors_in(findings))
 
 
-def last_healthy(health: Mapping[Path, bool]) -> Path | None:
+def latest(times: Mapping[Path, int]) -> Path | None:
     """By the numbers in their names where all have some, since copying changes times; else by time."""
-    numbered = all(re.search(r"\d", path.stem) for path in health)
-    healthy = [path for path, is_sound in health.items() if is_sound and path.exists()]
-    return max(healthy, key=lambda p: natural_order(str(p)) if numbered else [p.stat().st_mtime_ns], default=None)
+    numbered = all(re.search(r"\d", path.stem) for path in times)
+    return max(times, key=lambda path: natural_order(str(path)) if numbered else f"{times[path]:024}", default=None)
 
 
 def output_names(paths: Iterable[Path], suffix: str | None) -> dict[Path, str]:

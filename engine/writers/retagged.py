@@ -14,7 +14,7 @@ from ..findings import Refusal
 from ..formats.archives import SIGNATURE, open_zip
 from ..formats.pickles.machine import PERSISTENT, Call, Name, Pickle, unpickle
 from ..formats.source import small
-from ..formats.torch_pickles import is_legacy, legacy_pickles, torch_root
+from ..formats.torch_pickles import is_legacy, legacy_pickles, nested_pickle, torch_root
 from ..formats.torchscript import DEVICE_IN_CODE, code_files
 from ..progress import report
 from ..scratch import spill
@@ -94,7 +94,7 @@ def _patch(code: int, made: Any, tags: set[int]) -> Blob | None:
 
 def _nested(blob: Blob) -> Blob | None:
     head = blob.peek(0, 32)
-    if is_legacy(head):
+    if is_legacy(head) or nested_pickle(blob):
         return _retagged_stream(blob)
     if not head.startswith(SIGNATURE) or torch_root(open_zip(blob)) is None:
         return None

@@ -100,7 +100,9 @@ class _Machine(pickle._Unpickler):
         self.references: list[Call] = []
 
     def run(self, locate: bool) -> Pickle:
-        read, dispatch, opcodes, places = self.file.read, self.dispatch, set(), []
+        read, dispatch = self.file.read, self.dispatch
+        opcodes: set[int] = set()
+        places: list[tuple[int, int, int, Any]] = []
         for step in range(limits.PICKLE_STEPS):
             if not step % 4096:
                 allow_cancel()

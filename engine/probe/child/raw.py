@@ -13,7 +13,7 @@ def torch_bytes(tensor: Any) -> Any:
     if not size:
         return b""
     view = (ctypes.c_char * size).from_address(plain.data_ptr())
-    view.owner = plain  # type: ignore[attr-defined]  # keeps the memory alive
+    view.owner = plain  # keeps the memory alive
     return view
 
 

@@ -1,0 +1,244 @@
+"""What the menus do with the document in view."""
+
+import ast
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QApplication, QInputDialog, QWidget
+
+from ...engine import report
+from ...engine.architectures import catalogue
+from ...engine.checks import cast, conversion, positions
+from ...engine.checks.case import Case, Options
+from ...engine.edits.recipe import read_recipe, recipe_text
+from ...engine.edits.whole import Resolve
+from ...engine.example import make_example
+from ...engine.export import Destination
+from ...engine.findings import BadRequest, Finding, Refusal, errors_in
+from ...engine.probe.interpreters import Interpreter, find_interpreters
+from ...engine.repair import Repair, repair
+from ...engine.staging import write_whole
+from ...engine.stats.table import as_csv
+from ...engine.writers.registry import WRITERS
+from ...widgets.architecture_picker import ArchitecturePicker
+from ...widgets.export_dialog import DTYPES, ExportChoice, ExportDialog
+from ...widgets.interpreter_dialog import InterpreterDialog
+from ...widgets.outcome_dialogs import ExportedDialog
+from ...widgets.parts import choose_path
+from ...widgets.review_dialog import ReviewDialog
+from ..request import parse_size
+from .document import Document
+from .snapshot import measure
+from .workspace import Workspace
+
+
+def natural_format(document: Document) -> str:
+    assert document.original
+    if (document.target.framework if document.target else document.original.format) == "mindspore":
+        return "mindspore"
+    return "safetensors" if document.original.format.startswith("safetensors") else "torch"
+
+
+def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
+    size = parse_size(choice.shard_size) if choice.shard_size else None
+    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, workspace.protected)
+
+
+def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) -> None:
+    assert result.export
+    told = [f for f in result.diagnosis.findings if f.code in ("cast", "unrecorded-settings")]
+    ExportedDialog(window, result.export, [finding.message for finding in (*notes, *told)]).open()
+
+
+class FileTasks:
+    def __init__(self, window: QWidget, workspace: Workspace) -> None:
+        self.window, self.workspace, self.jobs = window, workspace, workspace.jobs
+        self._examples: tempfile.TemporaryDirectory[str] | None = None
+
+    @property
+    def document(self) -> Document:
+        assert self.workspace.current
+        return self.workspace.current
+
+    def open_example(self) -> None:
+        self._examples = self._examples or tempfile.TemporaryDirectory(prefix="checkpoint-doctor-example-")
+        folder = Path(self._examples.name)
+        example = folder / "example.pth"
+        self.jobs.start(
+            "engine", lambda: example.exists() or make_example(folder), lambda _: self.workspace.open([example], False)
+        )
+
+    def pick_architecture(self) -> None:
+        document = self.document
+
+        def show(specs: list[str]) -> None:
+            candidates = document.snapshot.diagnosis.candidates if document.snapshot else []
+            picker = ArchitecturePicker(self.window, specs, candidates, document.request)
+            picker.chosen.connect(lambda request: document.choose_target(request, self.workspace.probe))
+            picker.model_file_chosen.connect(
+                lambda path: self.jobs.replace("dialog", lambda: _definitions(path), picker.offer)
+            )
+            picker.finished.connect(lambda: self.jobs.cancel("dialog"))
+            picker.open()
+
+        self.jobs.replace("dialog", catalogue.specs, show)
+
+    def pick_interpreter(self) -> None:
+        request = self.workspace.current.request if self.workspace.current else None
+        model = Path(request.spec.rpartition(":")[0]) if request and ".py:" in request.spec else None
+
+        def show(found: list[Interpreter]) -> None:
+            dialog = InterpreterDialog(self.window, found, self.workspace.settings.python)
+            dialog.accepted.connect(lambda: setattr(self.workspace.settings, "python", dialog.path.text().strip()))
+            dialog.open()
+
+        self.jobs.replace("dialog", lambda: find_interpreters(model), show)
+
+    def export(self) -> None:
+        document = self.document
+        if not document.original:
+            return
+        form = natural_format(document)
+        out = self._beside(document, f"-fixed{WRITERS[form].suffix}")
+        damage = errors_in(document.value_findings or ())
+        note = f"The export will keep this fault: {damage[0].title}." if damage else ""
+        has_objects = bool(document.original.pickled) and any(
+            f.code == "pickled-objects" for f in document.original.findings
+        )
+        dialog = ExportDialog(self.window, out, form, note, has_objects)
+        dialog.chosen.connect(lambda choice: self._export(document, choice))
+        dialog.open()
+
+    def _export(self, document: Document, choice: ExportChoice) -> None:
+        if not document.snapshot or not document.original:
+            return
+        checkpoint, target, index, probe = (
+            document.snapshot.checkpoint,
+            document.target,
+            document.undo.index(),
+            self.workspace.probe,
+        )
+        options = Options(one_set=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
+        if choice.keep_objects:
+            checkpoint, target = document.original, None
+            options = replace(options, accept=["device-in-code"] * (Resolve("device-in-code") in document.edits))
+
+        def done(result: Repair) -> None:
+            if document.undo.index() == index and not choice.keep_objects:
+                document.undo.setClean()
+            document.changed.emit()
+            show_export(self.window, result, errors_in(document.value_findings or ()))
+
+        self.jobs.start(
+            "export", lambda: repair(checkpoint, target, options, destination(choice, self.workspace), probe), done
+        )
+
+    def extend_positions(self) -> None:
+        dialog = self._question("Extend positions", "Number of usable positions")
+        dialog.setIntRange(1, 1 << 24)
+        dialog.setIntValue(1024)
+        dialog.intValueSelected.connect(lambda count: self._offer(positions.check, Options(extend_positions=count)))
+        dialog.open()
+
+    def cast(self) -> None:
+        dialog = self._question("Cast floats", "New type")
+        dialog.setComboBoxItems(DTYPES[1:])
+        dialog.textValueSelected.connect(lambda dtype: self._offer(cast.check, Options(dtype=dtype)))
+        dialog.open()
+
+    def convert(self, framework: str) -> None:
+        self._offer(conversion.check, Options(framework=framework))
+
+    def _question(self, title: str, text: str) -> QInputDialog:
+        dialog = QInputDialog(self.window)
+        dialog.setWindowTitle(title)
+        dialog.setLabelText(text)
+        dialog.finished.connect(dialog.deleteLater)
+        return dialog
+
+    def _offer(self, check: Callable[[Case], Iterable[Finding]], options: Options) -> None:
+        """Runs one check that the user asked for, and shows its fix for review."""
+        document, snapshot = self.document, self.document.snapshot
+        if not snapshot:
+            return
+
+        def work() -> Finding:
+            found = list(check(Case(snapshot.checkpoint, None, options, [])))
+            if offered := [finding for finding in found if finding.fix]:
+                return offered[0]
+            raise Refusal(errors_in(found) or [Finding("no-change", "info", "There is nothing to change")])
+
+        def show(finding: Finding) -> None:
+            dialog = ReviewDialog(self.window, finding, ())
+            dialog.approved.connect(lambda fix: document.apply([(finding.title, fix.edits)]))
+            dialog.open()
+
+        self.jobs.start("engine", work, show)
+
+    def apply_recipe(self) -> None:
+        document = self.document
+
+        def chosen(path: str) -> None:
+            self.jobs.start(
+                "engine", lambda: read_recipe(Path(path)), lambda edits: document.apply([(Path(path).name, edits)])
+            )
+
+        choose_path(self.window, "Apply a recipe", chosen)
+
+    def save_recipe(self) -> None:
+        edits = self.document.edits
+        self._save("Save the recipe", "-recipe.json", lambda: recipe_text(edits).encode())
+
+    def copy_report(self) -> None:
+        QGuiApplication.clipboard().setText(
+            report.as_markdown(self.document.path.name, self.document.facts, self.document.findings)
+        )
+
+    def save_report(self) -> None:
+        page = report.as_html(self.document.path.name, self.document.facts, self.document.findings)
+        self._save("Save the report", "-report.html", page.encode)
+
+    def save_table(self) -> None:
+        snapshot, measured = self.document.snapshot, self.document.measured
+
+        def table() -> bytes:
+            assert snapshot
+            measure(snapshot, measured)  # whatever the scan has not reached yet
+            return as_csv(snapshot.tensors.tensors, snapshot.tensors.summaries)
+
+        self._save("Save the table", "-tensors.csv", table)
+
+    def save_picture(self, png: bytes) -> None:
+        self._save("Save the plot", "-plot.png", lambda: png)
+
+    def _save(self, title: str, ending: str, content: Callable[[], bytes]) -> None:
+        protected = self.workspace.protected
+
+        def chosen(path: str) -> None:
+            self.jobs.start("export", lambda: write_whole(Path(path), content(), protected), lambda _: None)
+
+        choose_path(
+            QApplication.activeModalWidget() or self.window,
+            title,
+            chosen,
+            "save",
+            str(self._beside(self.document, ending)),
+        )
+
+    def _beside(self, document: Document, ending: str) -> Path:
+        """The example's own folder is temporary."""
+        is_example = self._examples and document.path.parent == Path(self._examples.name)
+        return (Path.home() if is_example else document.path.parent) / f"{document.path.stem}{ending}"
+
+
+def _definitions(path: Path) -> list[str]:
+    """The classes and functions of a model file, found without running it."""
+    try:
+        body = ast.parse(path.read_bytes()).body
+    except (OSError, SyntaxError, ValueError) as error:
+        raise BadRequest.of("bad-target", f"{path.name} cannot be read as Python", f"{error}.") from error
+    named = [node for kind in (ast.ClassDef, ast.FunctionDef) for node in reversed(body) if isinstance(node, kind)]
+    return [f"{path}:{node.name}" for node in named if not node.name.startswith("_")]

@@ -1,0 +1,121 @@
+"""Runs engine work off the GUI thread, with progress and cancel."""
+
+import gc
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+
+from ...engine.findings import Refusal
+from ...engine.progress import Cancelled, Watcher, allow_cancel, watched_by
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Job:
+    lane: str
+    watcher: Watcher = field(default_factory=Watcher)
+
+    def cancel(self) -> None:
+        self.watcher.stop.set()
+
+
+class Jobs(QObject):
+    """Each lane is one thread that takes its jobs in turn. Results arrive on the GUI thread."""
+
+    refused = Signal(object)
+    crashed = Signal(str)
+    _posted = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.active: list[Job] = []
+        self._lanes: dict[str, ThreadPoolExecutor] = {}
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    def start(
+        self,
+        lane: str,
+        work: Callable[[], T],
+        done: Callable[[T], object],
+        failed: Callable[[Refusal | None], object] | None = None,
+    ) -> Job:
+        """`failed` gets the refusal, or None after a cancel or a crash; without it, a refusal is shown."""
+        self.active.append(job := Job(lane))
+        if lane not in self._lanes:
+            self._lanes[lane] = ThreadPoolExecutor(1, lane)
+        self._lanes[lane].submit(self._run, job, work, done, failed)
+        return job
+
+    def replace(self, lane: str, work: Callable[[], T], done: Callable[[T], object]) -> Job:
+        """Makes whatever the lane was doing obsolete."""
+        self.cancel(lane)
+        return self.start(lane, work, done)
+
+    def cancel(self, *lanes: str) -> None:
+        for job in self.active:
+            if not lanes or job.lane in lanes:
+                job.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        for lane in self._lanes.values():
+            lane.shutdown(wait=False)
+        self._lanes.clear()
+
+    def _run(self, job: Job, work: Callable[[], Any], done: Any, failed: Any) -> None:
+        outcome: Callable[[], object]
+        try:
+            with watched_by(job.watcher):
+                allow_cancel()
+                outcome = partial(self._succeed, job, work(), done, failed)
+        except Cancelled:
+            outcome = partial(self._fail, failed, None, "")
+        except Refusal as refusal:
+            outcome = partial(self._fail, failed, None if job.watcher.stop.is_set() else refusal, "")
+        except Exception:
+            outcome = partial(self._fail, failed, None, traceback.format_exc())
+        self._posted.emit((job, outcome))
+
+    def _succeed(self, job: Job, result: Any, done: Any, failed: Any) -> None:
+        # An export that finished just as it was cancelled exists, and the user must hear of it.
+        if job.lane == "export" or not job.watcher.stop.is_set():
+            done(result)
+        elif failed:
+            failed(None)
+
+    def _fail(self, failed: Any, refusal: Refusal | None, crash: str) -> None:
+        if failed:
+            failed(refusal)
+        elif refusal:
+            self.refused.emit(refusal)
+        if crash:
+            self.crashed.emit(crash)
+
+    def _deliver(self, posted: tuple[Job, Callable[[], object]]) -> None:
+        self.active.remove(posted[0])
+        posted[1]()
+
+
+def collect_garbage_when_idle(jobs: Jobs) -> None:
+    """Python's own collector would stall the window for as long as it takes to cross a large index.
+
+    It could also destroy Qt objects from a worker. So it runs here instead, on small amounts only.
+    """
+
+    def collect() -> None:
+        if gc.get_count()[0] > 100_000:
+            gc.freeze()  # an index has no cycles, and is freed by its reference counts
+        elif not jobs.active:
+            gc.collect()
+
+    gc.disable()
+    gc.freeze()
+    timer = QTimer(jobs, interval=2000)
+    timer.timeout.connect(collect)
+    timer.start()

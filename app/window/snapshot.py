@@ -1,0 +1,105 @@
+"""All that the views show of a document at one point of its history. Made on a worker, then only read."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...engine.architecture import Architecture
+from ...engine.checkpoint import Checkpoint
+from ...engine.checks.values import broken_checksums, check_values
+from ...engine.checksums import Checksum
+from ...engine.diagnosis import Diagnosis, diagnose, edits_of
+from ...engine.edits.base import Edit, apply_edits
+from ...engine.edits.keys import Rename, RenamePattern, Unwrap
+from ...engine.edits.layout import Fuse, Reshape, Split, Transpose
+from ...engine.edits.recipe import replay
+from ...engine.edits.whole import Extract, Focus
+from ...engine.findings import Finding, Refusal
+from ...engine.names import in_natural_order
+from ...engine.progress import cancellable
+from ...engine.stats.scan import summarise
+from ...engine.stats.summary import Summary
+from ...engine.tree import route_name
+from ...engine.verdict import facts
+from ...widgets.key_rows import Keys
+from ...widgets.tensor_rows import Tensors
+
+
+@dataclass
+class Measured:
+    """Kept for as long as the file is open, so that a rename or an undo reads nothing twice."""
+
+    summaries: dict[Any, Summary] = field(default_factory=dict)
+    sound: set[Checksum] = field(default_factory=set)
+    urgent: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    checkpoint: Checkpoint
+    diagnosis: Diagnosis
+    safe: list[Finding]
+    facts: str
+    keys: Keys
+    tensors: Tensors
+    focus: Sequence[Edit]  # what points an edit at the weights that the Keys view shows
+
+
+def take_snapshot(original: Checkpoint, edits: Sequence[Edit], target: Architecture | None) -> Snapshot:
+    checkpoint = replay(original, edits)
+    diagnosis = diagnose(checkpoint, target)
+    pending = edits_of(diagnosis.steps)
+    focus = [edit for edit in pending if isinstance(edit, Focus)][:1] if target else []
+    shapes = apply_edits(checkpoint, focus).weights.shapes
+    listed = checkpoint.tensors
+    if not checkpoint.ordered:  # such a file lists layer10 before layer2
+        listed = {name: listed[name] for name in in_natural_order(listed)}
+    tensors = Tensors(listed, {}, _before(original, checkpoint, edits))
+    proposed = _proposed(list(shapes), pending)
+    relaid = {edit.key for edit in pending if isinstance(edit, Fuse | Reshape | Transpose)}
+    reshaped = {key for key, new in proposed.items() if len(new) > 1 or new[0] in relaid}
+    keys = Keys(shapes, target, proposed, reshaped)
+    return Snapshot(checkpoint, diagnosis, diagnosis.safe, facts(checkpoint, diagnosis.share), keys, tensors, focus)
+
+
+def measure(snapshot: Snapshot, measured: Measured) -> list[Finding]:
+    """Fills in the snapshot's summaries as they come, and gives the findings about values."""
+    checkpoint, summaries, waiting = snapshot.checkpoint, snapshot.tensors.summaries, {}
+    for name, tensor in cancellable(checkpoint.tensors.items()):
+        if known := measured.summaries.get((tensor.data, tensor.dtype.name)):
+            summaries[name] = known
+        else:
+            waiting[name] = tensor
+    for name, summary in summarise(waiting, lambda: measured.urgent):
+        summaries[name] = measured.summaries[waiting[name].data, waiting[name].dtype.name] = summary
+    found = [*broken_checksums(checkpoint, measured.sound), *check_values(checkpoint, summaries)]
+    homes = [(), *(weights.route for weights in checkpoint.weight_sets[:1])]
+    named = (key for finding in found if finding.severity != "info" for key in finding.keys)
+    snapshot.tensors.flagged.update(route_name((*home, key)) for key in named for home in homes)
+    return found
+
+
+def _before(original: Checkpoint, current: Checkpoint, edits: Sequence[Edit]) -> dict[str, Any]:
+    """The file's own tensors under their present names, where a fix has changed them."""
+    naming = [edit for edit in edits if isinstance(edit, Rename | Unwrap | RenamePattern | Extract | Focus)]
+    with suppress(Refusal):  # a name may stem from a fused or a new tensor, which has no earlier self
+        old = apply_edits(original, naming).tensors if edits else {}
+        return {
+            n: old[n] for n, tensor in cancellable(current.tensors.items()) if n in old and old[n].data != tensor.data
+        }
+    return {}
+
+
+def _proposed(keys: list[str], edits: Sequence[Edit]) -> dict[str, list[str]]:
+    names = {key: [key] for key in keys}
+    moves: dict[str, list[str]] = {}
+    for edit in edits:
+        if isinstance(edit, Fuse):
+            moves |= {part: [edit.key] for part in edit.parts}
+        elif isinstance(edit, Split):
+            moves[edit.key] = list(edit.parts)
+        elif isinstance(edit, Rename | Unwrap):
+            renames = edit.names if isinstance(edit, Rename) else edit.names(new[0] for new in names.values())
+            names = {key: [renames.get(new[0], new[0])] for key, new in cancellable(names.items())}
+    return {key: moves.get(new[0], new) for key, new in names.items() if new != [key] or key in moves}

@@ -1,0 +1,38 @@
+"""The parts of a pipeline and, for AWS Neuron, where each one runs."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from ..engine.several.neuron_plan import MODES
+from ..engine.several.pipeline import Part, Pipeline
+from .files_view import Table
+from .parts import STRETCH, column, label, named, panel, row
+
+
+class PartsView(QWidget):
+    mode_chosen = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = Table("Parts", ["Part", "Weights", "Cores", "Batch to feed", "Compiler", "Static shapes"])
+        self.mode = named(QComboBox(), "Data-parallel mode")
+        self.mode.addItems(MODES)
+        self.mode.textActivated.connect(self.mode_chosen)
+        self.choice = panel(row(label("Data-parallel mode", wrap=False), self.mode, STRETCH))
+        column(self.choice, self.table, on=self)
+
+    def show_pipeline(self, pipeline: Pipeline) -> None:
+        self.choice.setVisible(pipeline.mode is not None)
+        self.mode.setCurrentText(pipeline.mode or "")
+        for place in range(2, self.table.columnCount()):
+            self.table.setColumnHidden(place, pipeline.mode is None)
+        self.table.set_rows([_cells(part) for part in pipeline.parts])
+
+
+def _cells(part: Part) -> list[str]:
+    settings = part.neuron or {}
+    shapes = [f"{key.removeprefix('static_')} {value}" for key, value in settings.items() if key.startswith("static_")]
+    batch = "any (dynamic)" if settings.get("dynamic_batch_size") else str(part.batch_size or "")
+    compiler = f"{settings.get('compiler_type', '')} {settings.get('compiler_version', '')}"
+    cores = {1: "one", 2: "both"}.get(part.cores or 0, "")
+    return [part.name, "✔ present" if part.present else "✖ missing", cores, batch, compiler, ", ".join(shapes)]
