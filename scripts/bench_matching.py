@@ -17,11 +17,32 @@ from checkpoint_doctor.engine.architectures.identify import identify
 from checkpoint_doctor.engine.matching.plan import has_real_order, match
 
 SYNONYMS = {
-    **{"query": "q_proj", "key": "k_proj", "value": "v_proj", "q_proj": "query", "k_proj": "key", "v_proj": "value"},
-    **{"attn": "attention", "attention": "attn", "self_attn": "attention", "mlp": "ffn", "LayerNorm": "layer_norm"},
-    **{"blocks": "layers", "layers": "blocks", "layer": "blocks", "stages": "levels", "features": "body"},
-    **{"conv": "convolution", "bn": "norm", "norm": "ln", "downsample": "shortcut", "shortcut": "downsample"},
-    **{"head": "classifier", "classifier": "head", "encoder": "enc", "decoder": "dec", "embeddings": "embed"},
+    "query": "q_proj",
+    "key": "k_proj",
+    "value": "v_proj",
+    "q_proj": "query",
+    "k_proj": "key",
+    "v_proj": "value",
+    "attn": "attention",
+    "attention": "attn",
+    "self_attn": "attention",
+    "mlp": "ffn",
+    "LayerNorm": "layer_norm",
+    "blocks": "layers",
+    "layers": "blocks",
+    "layer": "blocks",
+    "stages": "levels",
+    "features": "body",
+    "conv": "convolution",
+    "bn": "norm",
+    "norm": "ln",
+    "downsample": "shortcut",
+    "shortcut": "downsample",
+    "head": "classifier",
+    "classifier": "head",
+    "encoder": "enc",
+    "decoder": "dec",
+    "embeddings": "embed",
 }
 Renaming = Callable[[list[str], random.Random], list[str]]
 
@@ -84,7 +105,9 @@ def main(count: int = 250, seed: int = 0) -> None:
     for spec in rng.sample(catalogue.specs(), count):
         template = catalogue.find(spec)
         assert template
-        args = {name: rng.randint(3, 90) for name in ("num_classes", "num_labels") if name in template.base}
+        args: dict[str, int] = {
+            name: rng.randint(3, 90) for name in ("num_classes", "num_labels") if name in template.base
+        }
         model = Architecture.from_layout(spec, template.layout(args) or {}, None)
         catalogue._family.cache_clear()
         start = time.perf_counter()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..architecture import Shape
-from ..names import WRAPPERS, is_regenerated, pattern, without
+from ..names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
 from ..progress import allow_cancel
 from . import catalogue
 from .template import Args, Template
@@ -40,11 +40,16 @@ def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list
     """The best first. Equal layouts share a rank; among them, a config's `model_type` and the defaults lead."""
     if not 0 < len(shapes) <= MOST_KEYS:
         return []
-    plain = {
-        _modern(without(key, WRAPPERS)): shape
-        for key, shape in shapes.items()
-        if shape is not None and not is_regenerated(key, shape)
+    learned = {
+        _modern(key): shape for key, shape in shapes.items() if shape is not None and not is_regenerated(key, shape)
     }
+    plain = {without(key, WRAPPERS): shape for key, shape in learned.items()}
+    # A few models have layers that are really called "module".
+    literal = {without(key, PRIVATE_WRAPPERS).removeprefix("module."): shape for key, shape in learned.items()}
+    return _ranked(plain, model_type) or (_ranked(literal, model_type) if literal != plain else [])
+
+
+def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:
     best: dict[str, tuple[tuple[int, bool, int], Candidate]] = {}
     for inner in _nestings(plain):
         outside = len(plain) - len(inner)
@@ -90,6 +95,8 @@ def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candida
     heads: list[str] = []
     classes = {~n for n, formula in enumerate(template.formulas) if "num_classes" in formula[2]}
     for name, sizes, *_ in template.rows(depths):
+        if len(missing) > 2 * MOST_ODD:
+            return None
         if (shape := shapes.get(name)) is None:
             if not is_regenerated(name, tuple(sizes)):
                 (heads if classes.intersection(sizes) else missing).append(name)

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 from ..names import leaf, natural_order, numberless, parent, pattern
 from ..progress import allow_cancel, cancellable
@@ -137,6 +137,9 @@ class Pairing:
         common = [frozenset.intersection(*side) for side in (a, b) if len(side) > 1]
         ignored = GENERIC.union(*common)
         scores = [[len(x & y - ignored) if self._may_pair(x, y) else 0 for y in b] for x in a]
+        for i, j in product(range(len(ours)), range(len(theirs))):  # a name that was kept is a word too
+            name = leaf(ours[i][0].path)
+            scores[i][j] += name == leaf(theirs[j][0].path) and not name[-1:].isdigit() and bool(scores[i][j])
         for i, row in enumerate(scores):
             best = max(row)
             column = [other[row.index(best)] for other in scores]
@@ -146,9 +149,11 @@ class Pairing:
     def _by_context(self, ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Group, Group, str]]:
         """Two containers correspond when they hold the same paired layers. Every rival must be accounted for."""
         if self._contexts[0] != len(self.pairs):
+            sides = _contents(a for a, _, _ in self.pairs), _contents(b for _, b, _ in self.pairs)
+            shared = set(sides[0].values()) & set(sides[1].values())
             self._contexts = (
                 len(self.pairs),
-                [_contents(a for a, _, _ in self.pairs), _contents(b for _, b, _ in self.pairs)],
+                [{p: mark for p, mark in side.items() if mark in shared} for side in sides],
             )
         homes: list[dict[tuple[int, ...], list[Group]]] = [defaultdict(list), defaultdict(list)]
         for groups, contents, home in zip((ours, theirs), self._contexts[1], homes, strict=True):
