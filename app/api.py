@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,14 +12,12 @@ from ..engine import diagnosis, findings
 from ..engine import repair as repairing
 from ..engine.architectures.targets import TargetRequest
 from ..engine.checks.case import Options
-from ..engine.checks.values import broken_checksums
 from ..engine.edits.cast import FLOATS
-from ..engine.export import Destination, export
+from ..engine.export import Destination
 from ..engine.probe import live
 from ..engine.probe.runner import Probe
 from ..engine.several.pipeline import examine_pipeline, is_pipeline
 from ..engine.wording import printable
-from ..engine.writers.registry import WRITERS
 from .request import Request, parse_size
 
 PathLike = str | os.PathLike[str]
@@ -143,19 +140,7 @@ def load_into(
         checkpoint, _, _ = Request(weights=weights).open(Path(path))
         options = Options(accept=_names(accept), one_set=True, keep_tied=_names(keep_tied))
         result = repairing.mend(checkpoint, target, options)
-        mended = result.mended
-        if damage := list(broken_checksums(mended)):  # before the first value is copied
-            raise findings.Refusal(damage)
-        tensors = {key: t for key, t in mended.weights.tensors.items() if not t.is_made_up}
-        if target.framework == "mindspore":
-            live.fill_cell(model, tensors)
-        elif live.is_plain(mended) and live.can_fill_in_place(model):
-            live.fill_module(model, tensors)
-        else:
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                file = Path(folder, "weights.pt")
-                export(mended, WRITERS["torch"], Destination(file, verify=False), target, Probe())
-                live.load_module(model, str(file))
+        live.fill(model, result.mended, target)
     report = _repaired(result)
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)

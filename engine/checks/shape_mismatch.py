@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..architecture import Shape
 from ..edits.base import Edit
-from ..edits.cast import Cast
+from ..edits.cast import casts_for
 from ..edits.fill import Resize
 from ..edits.keys import Tie
 from ..edits.resample import AdaptChannels, ResampleGrid
@@ -158,13 +158,8 @@ def _grid(case: Case, key: str, old: Shape, new: Shape) -> ResampleGrid | None:
 
 def _dtypes(case: Case) -> Iterator[Finding]:
     assert case.target
-    tensors, slots = case.checkpoint.weights.tensors, case.target.slots
-    casts: dict[str, list[str]] = {}
-    for key in case.fit.loaded if case.target.framework == "mindspore" else ():
-        wanted = slots[key].dtype or ""
-        if key in tensors and tensors[key].dtype.kind == "float" and "float" in wanted != tensors[key].dtype.name:
-            casts.setdefault(wanted, []).append(key)
-    if keys := tuple(key for group in casts.values() for key in group):
-        fix = Fix("Cast", tuple(Cast(dtype, group) for dtype, group in casts.items()), "review", "lossy")
-        title = f"The model wants {some(casts)} for {counted(len(keys), 'tensor')}"
+    if case.target.framework == "mindspore" and (casts := casts_for(case.checkpoint, case.target)):
+        keys = tuple(key for cast in casts for key in cast.keys or ())
+        title = f"The model wants {some([cast.dtype for cast in casts])} for {counted(len(keys), 'tensor')}"
+        fix = Fix("Cast", tuple(casts), "review", "lossy")
         yield Finding("dtype-mismatch", "error", title, "MindSpore's strict load does not cast.", keys, fix)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..architecture import Architecture
 from ..blobs import Blob
 from ..checkpoint import Checkpoint
 from ..dtypes import DTYPES, DType
@@ -51,6 +52,16 @@ class Cast(Edit):
                     state[key] = replace(cast, data=done.setdefault(state[key].data, cast.data))
             tree = replaced(tree, weights.route, state)
         return replace(checkpoint, tree=tree)
+
+
+def casts_for(checkpoint: Checkpoint, target: Architecture) -> list[Cast]:
+    """Those that give the weights' floats the widths that the model has."""
+    keys: dict[str, list[str]] = {}
+    for key, tensor in checkpoint.weights.tensors.items():
+        wanted = target.slots[key].dtype if key in target.slots else None
+        if wanted in FLOATS and tensor.dtype.kind == "float" and tensor.dtype.name != wanted:
+            keys.setdefault(wanted, []).append(key)
+    return [Cast(dtype, group) for dtype, group in keys.items()]
 
 
 def _rounded(key: str, dtype: DType, values: NDArray[Any]) -> NDArray[Any]:
