@@ -89,7 +89,7 @@ class GroupTasks:
                 readable = edits is not None and member.original.format != "unknown"
                 checkpoint = replay(member.original, edits or ()) if readable else member.checkpoint
                 where = Destination(folder / names[member.original.path], to, protected=protected)
-                export = repair(checkpoint, member.target, Options(), where, probe).export
+                export = repair(checkpoint, member.target, Options(deep=True), where, probe).export
                 assert export
                 untrained = f"Untrained: {some(export.untrained)}. " if export.untrained else ""
                 return [f"✔ {export.files[0]}", untrained + export.proof.text]

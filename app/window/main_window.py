@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QHeaderView, QMainWindow, QSplitter, QStackedWidget, QUndoView
 
@@ -163,7 +163,7 @@ class MainWindow(QMainWindow):
         dialog.lay_out(label(printable(f"The fixes to {some(names)} have not been exported, and will be lost.")))
         dialog.dismiss.setDefault(True)
         dialog.dismiss.setFocus()
-        dialog.accepted.connect(discard, Qt.ConnectionType.QueuedConnection)
+        dialog.accepted.connect(lambda: QTimer.singleShot(0, self, discard))  # once the dialog has gone
         dialog.open()
 
     def _select(self, place: int, show: bool = False) -> None:
