@@ -1,0 +1,132 @@
+"""Hugging Face folders, distributed checkpoints and DeepSpeed ZeRO."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from helpers import TESTS, assert_same, doctor, fixed, load, refused, save
+
+INDEX = Path("model/model.safetensors.index.json")
+
+
+@pytest.fixture
+def sharded():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, max_position_embeddings=16, **sizes))
+    model.save_pretrained("model", max_shard_size="8kB")
+    return model.state_dict()
+
+
+def shards():
+    return sorted(Path("model").glob("*-of-*"))
+
+
+def test_shards_join_by_folder_or_by_index(sharded):
+    assert len(shards()) > 2 and doctor("diagnose", "model").codes() == set()
+    assert_same(fixed("model"), sharded)
+    assert_same(fixed(INDEX), sharded)
+
+
+def test_written_shards_load_with_from_pretrained(sharded):
+    assert doctor("fix", "model", "-o", "again", "--shard-size", "5kB")["proof"]["level"] == "loader"
+    assert_same(transformers.BertModel.from_pretrained("again").state_dict(), sharded)
+
+
+def test_a_missing_shard_is_named_with_its_tensors(sharded):
+    lost = load(gone := shards()[1])
+    gone.unlink()
+    finding = refused("model").finding("missing-shard")
+    assert gone.name in finding["message"] and set(finding["keys"]) == set(lost)
+    assert_same(fixed("model", "--accept", "missing-shard"), {k: v for k, v in sharded.items() if k not in lost})
+
+
+def test_a_short_shard(sharded):
+    os.truncate(short := shards()[1], short.stat().st_size - 1)
+    finding = refused("model").finding("truncated")
+    assert short.name in finding["message"] and len(finding["keys"]) == 1
+
+
+@pytest.mark.parametrize("change", ["misplaced", "absent", "broken"])
+def test_a_wrong_index_is_rebuilt(sharded, change):
+    index = json.loads(INDEX.read_text())
+    places = index["weight_map"]
+    index["weight_map"] = dict(zip(places, reversed(places.values()), strict=True))
+    INDEX.write_text(json.dumps(index) if change == "misplaced" else "{")
+    if change == "absent":
+        INDEX.unlink()
+    assert doctor("diagnose", "model").codes() == {"bad-index"}
+    assert doctor("fix", "model", "-o", "again", "--shard-size", "8kB", "--no-verify").status == 0
+    assert_same(transformers.BertModel.from_pretrained("again").state_dict(), sharded)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_windows_saves_it(sharded, encoding):
+    for path in (INDEX, Path("model/config.json")):
+        path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert doctor("diagnose", "model", "--arch", "model/config.json").codes() == set()
+
+
+def test_a_stale_single_file_and_a_lone_shard(sharded):
+    save({"old.weight": torch.ones(1)}, "model/model.safetensors")
+    assert doctor("diagnose", "model").codes() == {"stale-file"}
+    assert_same(fixed("model"), sharded)
+    assert doctor("diagnose", shards()[0]).codes() == {"lone-shard"}
+
+
+def test_an_index_may_not_point_outside(sharded):
+    name = shards()[0].rename(shards()[0].name).name
+    INDEX.write_text(INDEX.read_text().replace(name, f"../{name}"))
+    assert "outside" in refused("model", "--accept", "all").finding("missing-shard")["message"]
+
+
+def test_the_links_of_the_hugging_face_cache(sharded):
+    Path("blobs").mkdir()
+    for number, path in enumerate(list(Path("model").iterdir())):
+        path.rename(f"blobs/{number}")
+        path.symlink_to(f"../blobs/{number}")
+    assert_same(fixed("model"), sharded)
+
+
+def test_a_distributed_checkpoint_from_two_processes():
+    ranks = [subprocess.Popen([sys.executable, TESTS / "save_distributed.py", str(rank)]) for rank in range(2)]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    expected = torch.load("expected.pt")
+    assert_same(fixed("dcp"), expected)
+    Path("dcp/__1_0.distcp").unlink()
+    assert {"model/rows.weight", "model/columns.weight"} <= set(refused("dcp").finding("missing-shard")["keys"])
+
+
+def write_zero(state, stage, ranks=3):
+    """In the layout that DeepSpeed's zero_to_fp32.py reads."""
+    Path("zero/global_step5").mkdir(parents=True)
+    Path("zero/latest").write_text("global_step5")
+
+    def split(flat):
+        return torch.nn.functional.pad(flat, (0, -len(flat) % ranks)).chunk(ranks)
+
+    learned = {key: value for key, value in state.items() if key.endswith(("weight", "bias"))}
+    module = {
+        key: (value.half() if stage < 3 else torch.ones(1)) if key in learned else value for key, value in state.items()
+    }
+    model = {"module": module, "param_shapes": [{key: value.shape for key, value in learned.items()}]}
+    for rank in range(ranks):
+        flats = [value.flatten() for value in learned.values()]
+        own = torch.cat([split(flat)[rank] for flat in flats]) if stage == 3 else split(torch.cat(flats))[rank].clone()
+        groups = {"fp32_flat_groups" if stage == 3 else "single_partition_of_fp32_groups": [own]}
+        optimizer = {"optimizer_state_dict": {"zero_stage": stage, "partition_count": ranks, **groups}}
+        stem = f"zero/global_step5/zero_pp_rank_{rank}_mp_rank_00"
+        save(optimizer, f"{stem}_optim_states.pt")
+        save(model, f"{stem}_model_states.pt" if stage == 3 else "zero/global_step5/mp_rank_00_model_states.pt")
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_deepspeed_zero_is_consolidated(state, stage):
+    write_zero(state, stage)
+    assert_same(fixed("zero"), state)
+    Path("zero/global_step5/zero_pp_rank_1_mp_rank_00_optim_states.pt").unlink()
+    assert refused("zero", "--accept", "all").codes() == {"missing-shard"}
