@@ -50,6 +50,8 @@ def child(path: str, name: str) -> str:
 
 def without(key: str, segments: frozenset[str]) -> str:
     *path, last = key.split(".")
+    if segments.isdisjoint(path):
+        return key
     return ".".join([*(segment for segment in path if segment not in segments), last])
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 REPORT_INTERVAL = 0.05
+LONGEST_PAUSE = 0.2
 
 
 class Cancelled(BaseException):
@@ -25,6 +26,8 @@ class Watcher:
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_road_is_clear = Event()
+_road_is_clear.set()
 
 
 @contextmanager
@@ -36,9 +39,22 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+@contextmanager
+def right_of_way() -> Iterator[None]:
+    """Watched work pauses meanwhile. Painting calls Python thousands of times, and each call must win the GIL."""
+    _road_is_clear.clear()
+    try:
+        yield
+    finally:
+        _road_is_clear.set()
+
+
 def allow_cancel() -> None:
-    if (watcher := _watcher.get()) and watcher.stop.is_set():
-        raise Cancelled
+    if watcher := _watcher.get():
+        if not _road_is_clear.is_set():
+            _road_is_clear.wait(LONGEST_PAUSE)
+        if watcher.stop.is_set():
+            raise Cancelled
 
 
 def report(label: str, done: int = 0, total: int = 0) -> None:

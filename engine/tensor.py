@@ -33,6 +33,9 @@ class Tensor:
         if self.data.size != byte_count(self.dtype, self.shape):
             raise ValueError(f"{self.data.size} bytes do not make a {self.dtype.name} tensor of shape {self.shape}")
 
+    def __del__(self) -> None:
+        """Any Python here lets the window's thread run while a worker frees a large checkpoint."""
+
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Tensor":
         return cls(DTYPES[array.dtype.name], array.shape, Memory(array.tobytes()))

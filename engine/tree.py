@@ -106,7 +106,10 @@ def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
             return like(value, ((k, new) for k, v in value.items() if (new := visit(v)) is not None or v is None))
         return type(value)(map(visit, value))
 
-    return visit(tree)
+    try:
+        return visit(tree)
+    finally:
+        done.clear()  # the two functions form a cycle, which would keep it
 
 
 def like(original: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> Any:

@@ -1,10 +1,13 @@
 """A diagnosis in a line or two, the same in the window, the terminal and a report."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from .checkpoint import Checkpoint
 from .findings import Finding, Severity, errors_in
 from .wording import counted, in_bytes, in_parameters, in_percent
+
+if TYPE_CHECKING:  # the window needs MARKS before it has imported NumPy
+    from .checkpoint import Checkpoint
 
 MARKS = {"error": "✖", "warning": "▲", "info": "ℹ", None: "✔"}
 _FORMATS = {
@@ -41,7 +44,7 @@ def headline(findings: Sequence[Finding]) -> str:
     return f"Will not load{' on a CPU' * any(error.code == 'device-storage' for error in errors)}: {tally}"
 
 
-def facts(checkpoint: Checkpoint, share: float | None = None) -> str:
+def facts(checkpoint: "Checkpoint", share: float | None = None) -> str:
     parts = [_FORMATS.get(checkpoint.format, checkpoint.format), in_bytes(checkpoint.size)]
     if checkpoint.tensors:
         parts.append(counted(len(checkpoint.tensors), "tensor"))

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from checkpoint_doctor.app.window.desk import Desk
 from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.settings import Settings
 from driver import Driver
@@ -32,10 +33,10 @@ def state():
 def app(qtbot):
     window = MainWindow(Settings(Path("settings.ini").absolute()))
     window.show()
-    yield (driver := Driver(qtbot, window))
-    window.workspace.jobs.cancel()
+    yield (driver := Driver(qtbot, Desk(window)))
+    driver.desk.workspace.jobs.cancel()
     driver.wait()
-    window.workspace.shut_down()
+    driver.desk.workspace.shut_down()
     window.close()
     window.deleteLater()
     qtbot.wait(1)

@@ -12,12 +12,12 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 
 
 class Driver:
-    def __init__(self, qtbot, window):
-        self.qtbot, self.window, self.view = qtbot, window, window.view
+    def __init__(self, qtbot, desk):
+        self.qtbot, self.desk, self.window, self.view = qtbot, desk, desk.window, desk.view
 
     @property
     def document(self):
-        return self.window.workspace.current
+        return self.desk.workspace.current
 
     @property
     def codes(self):
@@ -25,7 +25,7 @@ class Driver:
 
     def wait(self):
         for _ in range(3):  # one job's result may start the next
-            self.qtbot.waitUntil(lambda: not self.window.workspace.jobs.active, timeout=180_000)
+            self.qtbot.waitUntil(lambda: not self.desk.workspace.jobs.active, timeout=180_000)
             self.qtbot.wait(5)
         assert [dialog.details.toPlainText() for dialog in self.window.findChildren(CrashDialog)] == []
 
@@ -61,7 +61,7 @@ class Driver:
         self.click(self.dialog(ReviewDialog).confirm)
 
     def choose_architecture(self, text):
-        self.click(self.window.menus.architecture)
+        self.click(self.desk.menus.architecture)
         picker = self.dialog(ArchitecturePicker)
         picker.search.setText(str(text))
         self.click(picker.confirm)

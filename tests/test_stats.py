@@ -99,6 +99,14 @@ def test_a_lone_nan_and_a_lone_spike_stay_visible_when_zoomed_out():
     assert np.array_equal(near.cells, values[10:20, 5:9])
 
 
+@pytest.mark.parametrize("count", [500, 500_000])
+def test_a_histogram_of_a_range_agrees_with_numpy(count):
+    values = np.random.default_rng(0).normal(size=count).astype("f2")
+    values[:2] = np.nan, np.inf
+    edges, counts = pictures.histogram(Tensor.of(values), -1, 1)
+    assert np.array_equal(counts, np.histogram(values.astype("f8"), edges)[0])
+
+
 def test_a_slice_of_any_rank():
     values = np.arange(120.0).reshape(2, 3, 4, 5)
     assert np.array_equal(pictures.plane(Tensor.of(values), (3, 1), [1, 0, 2, 0]).values(), values[1, :, 2].T.ravel())

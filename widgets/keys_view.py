@@ -10,7 +10,7 @@ from ..engine.matching.layers import role_of
 from ..engine.names import natural_order
 from ..engine.wording import counted, shape_text
 from .key_rows import FITS, MISSING, STATES, KeyRow, Keys, key_nodes
-from .parts import Background, button, column, field, label, row
+from .parts import Background, button, column, field, free_elsewhere, label, row
 from .tree import Node, Tree, TreeModel
 
 HINT = "Whole segments are replaced, and * stands for any one, as in layers.*.attn → blocks.*.attention"
@@ -49,6 +49,7 @@ class KeysView(QWidget):
         self.tree.activated.connect(lambda index: self._start_rename(self.tree.rows.node(index)))
 
     def show_keys(self, keys: Keys) -> None:
+        free_elsewhere(self.keys)
         self.keys = keys
         self.tree.show_nodes(())
         self._refresh()

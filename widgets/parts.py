@@ -1,6 +1,7 @@
 """Small pieces that every view is made of. Text from a file is never taken for markup."""
 
 import html
+import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -31,6 +32,13 @@ class Background(Protocol):
     """Runs `work` off the GUI thread, in place of whatever the same lane was doing."""
 
     def __call__(self, lane: str, work: Callable[[], T], done: Callable[[T], object]) -> object: ...
+
+
+def free_elsewhere(*values: object) -> None:
+    """Holds on to what the GUI thread is about to drop, since freeing a large index takes a tenth of a second."""
+    timer = threading.Timer(0.5, lambda *_: None, values)
+    timer.daemon = True
+    timer.start()
 
 
 def label(text: str = "", *, scale: float = 1, bold: bool = False, wrap: bool = True, code: bool = False) -> QLabel:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QComboBox, QSplitter, QTabWidget, QWidget
 from ..engine.stats.profile import FIGURES, profile
 from .heatmap_panel import HeatmapPanel
 from .histogram_panel import HistogramPanel
-from .parts import Background, button, column, field, named, row
+from .parts import Background, button, column, field, free_elsewhere, named, row
 from .plot import load_plotting
 from .profile_panel import ProfilePanel
 from .tensor_rows import COLUMNS, FILTERS, Query, Tensors, rows_to, tensor_nodes
@@ -56,6 +56,7 @@ class TensorsView(QWidget):
 
     def show_tensors(self, source: Tensors) -> None:
         self.table.show_nodes(())
+        free_elsewhere(self.source, self.names)
         self.source = self.table.source = source
         self.names = []
         for page in (self.histogram, self.heatmap, self.profile):

@@ -8,7 +8,7 @@ from PySide6.QtCore import QAbstractItemModel, QModelIndex, QPersistentModelInde
 from PySide6.QtWidgets import QTreeView
 
 from ..engine.wording import printable
-from .parts import tooltip
+from .parts import free_elsewhere, tooltip
 from .theme import tone
 
 Index = QModelIndex | QPersistentModelIndex
@@ -25,6 +25,9 @@ class Node:
     value: Any = None
     children: Sequence["Node"] = ()
     is_range: bool = False
+
+    def __del__(self) -> None:
+        """Any Python here lets the GUI thread run while another frees many rows."""
 
     def leaves(self) -> Iterator["Node"]:
         if not self.children:
@@ -54,6 +57,7 @@ class TreeModel(QAbstractItemModel):
         self._places: dict[Node, tuple[Node, int]] = {}
 
     def show(self, nodes: Sequence[Node]) -> None:
+        free_elsewhere(self.root)
         self.beginResetModel()
         self.root, self._places = Node("", None, nodes), {}
         self.endResetModel()

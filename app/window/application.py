@@ -1,18 +1,23 @@
-"""Starts Qt and the window."""
+"""Starts Qt and shows the window, then fills it once a worker has imported the engine."""
 
+import gc
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, QObject, QTimer
+from PySide6.QtCore import QEvent, QObject, QThread, QTimer
 from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
-from .jobs import collect_garbage_when_idle
 from .main_window import TITLE, MainWindow
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .desk import Desk
 
 # Each cell that Qt paints must win the GIL from a busy worker, and would wait 5 ms for it by default.
 SWITCH_INTERVAL = 5e-5
@@ -23,36 +28,52 @@ class FileOpener(QObject):
 
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
-        self.workspace = window.workspace
+        self.window = window
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if isinstance(event, QFileOpenEvent):
-            self.workspace.open([Path(event.file())])
+            self.window.give([Path(event.file())])
         return isinstance(event, QFileOpenEvent)
 
 
+class _Importer(QThread):
+    def run(self) -> None:
+        import_module(".desk", __package__)
+
+
 def create_window(settings: Settings) -> MainWindow:
+    gc.disable()  # see collect_garbage_when_idle
     sys.setswitchinterval(SWITCH_INTERVAL)
     QApplication.setStyle("Fusion")  # the one style that follows a palette on every platform
-    window = MainWindow(settings)
-    collect_garbage_when_idle(window.workspace.jobs)
-    return window
+    return MainWindow(settings)
+
+
+def fill(window: MainWindow) -> "Desk":
+    from .desk import Desk
+    from .jobs import collect_garbage_when_idle
+
+    desk = Desk(window)
+    collect_garbage_when_idle(desk.workspace.jobs)
+    sys.excepthook = lambda *error: desk.show_crash("".join(traceback.format_exception(*error)))
+    QApplication.styleHints().colorSchemeChanged.connect(lambda: desk.set_theme(window.settings.theme))
+    if application := QApplication.instance():
+        application.aboutToQuit.connect(desk.workspace.shut_down)
+    return desk
 
 
 def run_window(paths: Sequence[Path]) -> int:
     application = QApplication(sys.argv[:1])
     application.setApplicationName(TITLE)
     application.setDesktopFileName("checkpoint-doctor")
-    window = create_window(Settings())
-    sys.excepthook = lambda *error: window.show_crash("".join(traceback.format_exception(*error)))
+    window, importer = create_window(Settings()), _Importer()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: application.exit(0))
     if sys.platform == "darwin":
         application.installEventFilter(FileOpener(window))
-    application.styleHints().colorSchemeChanged.connect(lambda: window.set_theme(window.workspace.settings.theme))
+    window.give(paths)
     window.show()
-    if paths:
-        QTimer.singleShot(0, lambda: window.workspace.open(paths))
+    importer.finished.connect(lambda: fill(window))
+    QTimer.singleShot(0, importer.start)
     status = application.exec()
-    window.workspace.shut_down()
+    importer.wait()
     return status

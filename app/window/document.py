@@ -16,6 +16,7 @@ from ...engine.formats.opening import open_or_explain
 from ...engine.probe.runner import Probe
 from ...engine.several.pipeline import Pipeline, examine_pipeline, is_pipeline
 from ...engine.wording import counted, printable
+from ...widgets.parts import free_elsewhere
 from .jobs import Job, Jobs
 from .snapshot import Measured, Snapshot, measure, take_snapshot
 
@@ -151,6 +152,7 @@ class Document(QObject):
         self._stop_scan()
         if self._work:
             self._work.cancel()
+        free_elsewhere(self.original, self.snapshot, self.measured)
         self.original = self.snapshot = self._work = None
         self.measured = Measured()
 
@@ -166,6 +168,7 @@ class Document(QObject):
 
     def _show(self, snapshot: Snapshot) -> None:
         self._stop_scan()
+        free_elsewhere(self.snapshot)
         self.snapshot, self.value_findings, self._shown_index = snapshot, None, self.undo.index()
         self.scan("sweep")
 

@@ -14,7 +14,7 @@ from ...widgets.details_view import DetailsView
 from ...widgets.files_view import FilesView
 from ...widgets.findings_view import FindingsView
 from ...widgets.keys_view import KeysView
-from ...widgets.parts import button, column, label, named, panel, row
+from ...widgets.parts import button, column, free_elsewhere, label, named, panel, row
 from ...widgets.parts_view import PartsView
 from ...widgets.review_dialog import ReviewDialog
 from ...widgets.tensors_view import TensorsView
@@ -84,6 +84,7 @@ class DocumentView(QWidget):
 
     def forget(self) -> None:
         """The next refresh draws each page anew."""
+        free_elsewhere(*self._shown.values())
         self._shown.clear()
 
     def fix_all_safe(self) -> None:
@@ -110,7 +111,9 @@ class DocumentView(QWidget):
             self.tensors.show_progress(document.value_findings is not None)
 
     def _is_new(self, page: QWidget, content: object) -> bool:
-        is_new, self._shown[page] = self._shown.get(page) != content, content
+        if is_new := self._shown.get(page) != content:
+            free_elsewhere(self._shown.get(page))
+            self._shown[page] = content
         return is_new
 
     def _best(self, document: Document) -> list[Candidate]:

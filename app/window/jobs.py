@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from ...engine.findings import Refusal
-from ...engine.progress import Cancelled, Watcher, allow_cancel, watched_by
+from ...engine.progress import Cancelled, Watcher, allow_cancel, right_of_way, watched_by
 
 T = TypeVar("T")
+MOST_COLLECTED = 100_000
 
 
 @dataclass(eq=False)
@@ -69,18 +70,20 @@ class Jobs(QObject):
         self._lanes.clear()
 
     def _run(self, job: Job, work: Callable[[], Any], done: Any, failed: Any) -> None:
-        outcome: Callable[[], object]
+        """A failure is posted from inside its handler, before what the work had built is freed."""
         try:
             with watched_by(job.watcher):
                 allow_cancel()
-                outcome = partial(self._succeed, job, work(), done, failed)
+                self._post(job, self._succeed, job, work(), done, failed)
         except Cancelled:
-            outcome = partial(self._fail, failed, None, "")
+            self._post(job, self._fail, failed, None, "")
         except Refusal as refusal:
-            outcome = partial(self._fail, failed, None if job.watcher.stop.is_set() else refusal, "")
+            self._post(job, self._fail, failed, None if job.watcher.stop.is_set() else refusal.with_traceback(None), "")
         except Exception:
-            outcome = partial(self._fail, failed, None, traceback.format_exc())
-        self._posted.emit((job, outcome))
+            self._post(job, self._fail, failed, None, traceback.format_exc())
+
+    def _post(self, job: Job, outcome: Callable[..., None], *given: Any) -> None:
+        self._posted.emit((job, partial(outcome, *given)))
 
     def _succeed(self, job: Job, result: Any, done: Any, failed: Any) -> None:
         # An export that finished just as it was cancelled exists, and the user must hear of it.
@@ -99,7 +102,8 @@ class Jobs(QObject):
 
     def _deliver(self, posted: tuple[Job, Callable[[], object]]) -> None:
         self.active.remove(posted[0])
-        posted[1]()
+        with right_of_way():
+            posted[1]()
 
 
 def collect_garbage_when_idle(jobs: Jobs) -> None:
@@ -109,12 +113,12 @@ def collect_garbage_when_idle(jobs: Jobs) -> None:
     """
 
     def collect() -> None:
-        if gc.get_count()[0] > 100_000:
+        # The count is net of what was freed, so it alone can miss a large index that replaced another.
+        if gc.get_count()[0] > MOST_COLLECTED or (not jobs.active and len(gc.get_objects()) > MOST_COLLECTED):
             gc.freeze()  # an index has no cycles, and is freed by its reference counts
         elif not jobs.active:
             gc.collect()
 
-    gc.disable()
     gc.freeze()
     timer = QTimer(jobs, interval=2000)
     timer.timeout.connect(collect)

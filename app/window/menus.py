@@ -15,14 +15,14 @@ from ...widgets.parts import button, label, literal, named
 from ...widgets.theme import THEMES
 
 if TYPE_CHECKING:
-    from .main_window import MainWindow
+    from .desk import Desk
 
 Key = QKeySequence.StandardKey
 
 
 class Menus:
-    def __init__(self, window: "MainWindow") -> None:
-        self.window, self.workspace = window, window.workspace
+    def __init__(self, desk: "Desk") -> None:
+        self.desk, self.workspace, window = desk, desk.workspace, desk.window
         self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": []}
         bar = window.menuBar()
         opening, export = self._file_menu(bar.addMenu("&File"))
@@ -36,7 +36,7 @@ class Menus:
         toolbar.addWidget(spacer := QWidget())
         spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         toolbar.addWidget(label("Architecture  ", wrap=False))
-        self.architecture = named(button("", window.file_tasks.pick_architecture, "Choose… (Ctrl+K)"), "Architecture")
+        self.architecture = named(button("", desk.file_tasks.pick_architecture, "Choose… (Ctrl+K)"), "Architecture")
         toolbar.addWidget(self.architecture)
         toolbar.addSeparator()
         toolbar.addAction(export)
@@ -65,7 +65,7 @@ class Menus:
         return action
 
     def _file_menu(self, menu: QMenu) -> tuple[QAction, QAction]:
-        window, tasks = self.window, self.window.file_tasks
+        desk, window, tasks = self.desk, self.desk.window, self.desk.file_tasks
         opening = self._add(menu, "&Open…", partial(window.choose_files, "many"), Key.Open)
         self._add(menu, "Open a &folder…", partial(window.choose_files, "folder"), "Ctrl+Shift+O")
         recent = menu.addMenu("Open &recent")
@@ -74,7 +74,7 @@ class Menus:
         for name, path in model_caches().items():
             self._add(caches, f"The {name}", partial(self.workspace.open, [path], False))
         self._add(menu, "Try an e&xample", tasks.open_example)
-        self._add(menu, "Re&load", lambda: window.view.document.load(), Key.Refresh, "document")
+        self._add(menu, "Re&load", lambda: desk.view.document.load(), Key.Refresh, "document")
         menu.addSeparator()
         export = self._add(menu, "&Export…", tasks.export, "Ctrl+E", "checkpoint")
         self._add(menu, "&Apply a recipe…", tasks.apply_recipe, need="checkpoint")
@@ -82,18 +82,18 @@ class Menus:
         self._add(menu, "Copy the report as &Markdown", tasks.copy_report, "Ctrl+Shift+C", "document")
         self._add(menu, "Save the report as &HTML…", tasks.save_report, need="document")
         menu.addSeparator()
-        self._add(menu, "&Close", window.close_document, Key.Close, "document")
+        self._add(menu, "&Close", desk.close_document, Key.Close, "document")
         self._add(menu, "&Quit", window.close, "Ctrl+Q")
         return opening, export
 
     def _edit_menu(self, menu: QMenu) -> tuple[QAction, QAction]:
-        stacks, tasks = self.workspace.undo, self.window.file_tasks
+        stacks, tasks = self.workspace.undo, self.desk.file_tasks
         undo, redo = self._add(menu, "&Undo", stacks.undo, Key.Undo), self._add(menu, "&Redo", stacks.redo, Key.Redo)
         for action, possible in ((undo, stacks.canUndoChanged), (redo, stacks.canRedoChanged)):
             action.setEnabled(False)
             possible.connect(action.setEnabled)
         menu.addSeparator()
-        self._add(menu, "&Fix all safe", self.window.view.fix_all_safe, "Ctrl+Return", "checkpoint")
+        self._add(menu, "&Fix all safe", self.desk.view.fix_all_safe, "Ctrl+Return", "checkpoint")
         self._add(menu, "Choose an &architecture…", tasks.pick_architecture, "Ctrl+K", "checkpoint")
         self._add(menu, "Extend &positions…", tasks.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", tasks.cast, need="checkpoint")
@@ -102,7 +102,7 @@ class Menus:
         return undo, redo
 
     def _view_menu(self, menu: QMenu) -> None:
-        tabs = self.window.view.tabs
+        tabs = self.desk.view.tabs
 
         def show_tab(place: int) -> None:
             if tabs.isTabVisible(place):
@@ -114,7 +114,7 @@ class Menus:
         menu.addSeparator()
         themes = QActionGroup(menu)
         for theme in THEMES:
-            action = self._add(menu, f"&{theme.title()} theme", partial(self.window.set_theme, theme))
+            action = self._add(menu, f"&{theme.title()} theme", partial(self.desk.set_theme, theme))
             action.setCheckable(True)
             action.setChecked(theme == self.workspace.settings.theme)
             themes.addAction(action)
@@ -122,11 +122,11 @@ class Menus:
     def _tools_menu(self, menu: QMenu) -> None:
         jobs = {"repair": "&Repair all…", "average": "&Average…", "compare": "&Compare", "evaluate": "&Evaluate…"}
         for job, text in jobs.items():
-            self._add(menu, text, partial(self.window.run_group_task, job), need="document")
+            self._add(menu, text, partial(self.desk.run_group_task, job), need="document")
         menu.addSeparator()
-        self._add(menu, "Read the &values", lambda: self.window.view.document.scan(), need="checkpoint")
-        self._add(menu, "&Stop", self.window.status.cancel, "Esc")
-        self._add(menu, "&Python environment…", self.window.file_tasks.pick_interpreter)
+        self._add(menu, "Read the &values", lambda: self.desk.view.document.scan(), need="checkpoint")
+        self._add(menu, "&Stop", self.desk.status.cancel, "Esc")
+        self._add(menu, "&Python environment…", self.desk.file_tasks.pick_interpreter)
 
     def _list_recent(self, menu: QMenu) -> None:
         menu.clear()

@@ -9,7 +9,7 @@ from ..checkpoint import Checkpoint
 from ..checksums import Checksum
 from ..findings import Finding, Severity
 from ..names import is_regenerated, leaf
-from ..progress import report
+from ..progress import cancellable, report
 from ..stats.summary import Summary
 from ..tensor import Tensor
 from ..tree import route_name
@@ -35,7 +35,7 @@ def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None)
     """`sound` remembers, from call to call, those that held."""
     sound = set() if sound is None else sound
     owners: dict[Checksum, list[str]] = {checksum: [] for checksum in checkpoint.checksums}
-    for name, tensor in checkpoint.tensors.items():
+    for name, tensor in cancellable(checkpoint.tensors.items()):
         for checksum in tensor.checksums:
             owners.setdefault(checksum, []).append(name)
     total, done = sum(checksum.blob.size for checksum in owners), 0
@@ -43,7 +43,7 @@ def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None)
         report("Verifying checksums", done := done + checksum.blob.size, total)
         if checksum not in sound and checksum.holds():
             sound.add(checksum)
-    if failed := [checksum for checksum in owners if checksum not in sound]:
+    if failed := [checksum for checksum in cancellable(owners) if checksum not in sound]:
         yield checksum_finding([name for checksum in failed for name in owners[checksum]])
 
 
@@ -54,9 +54,9 @@ def checksum_finding(names: list[str]) -> Finding:
 
 
 def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
-    keys = {route_name((*s.route, key)): key for s in checkpoint.weight_sets for key in s.tensors}
-    tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if name in summaries}
-    weights = {name: (tensor, summaries[name]) for name, tensor in tensors.items() if name in keys}
+    keys = {route_name((*s.route, key)): key for s in checkpoint.weight_sets for key in cancellable(s.tensors)}
+    tensors = {name: tensor for name, tensor in cancellable(checkpoint.tensors.items()) if name in summaries}
+    weights = {name: (tensor, summaries[name]) for name, tensor in cancellable(tensors.items()) if name in keys}
 
     def finding(code: str, severity: Severity, title: str, names: list[str], detail: str) -> Iterator[Finding]:
         if names:
@@ -65,7 +65,7 @@ def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> It
                 code, severity, title.format(counted(len(names), "tensor")), f"{some(listed)}. {detail}", listed
             )
 
-    odd = [name for name in tensors if summaries[name].nan or summaries[name].inf]
+    odd = [name for name in cancellable(tensors) if summaries[name].nan or summaries[name].inf]
     # A record's best loss starts at infinity, and a mask hides positions with it.
     meant = {n for n in odd if (not summaries[n].nan and _MASK.search(n)) or (n not in keys and tensors[n].count == 1)}
     meant |= {name for name in odd if name in keys and _is_mask(summaries[name], tensors[name])}
@@ -77,20 +77,28 @@ def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> It
     masks = [name for name in odd if name in meant]
     yield from finding("masks", "info", "Infinity by design in {}", masks, "They look like masks or running extremes.")
     negative = [
-        n for n, (_, s) in weights.items() if leaf(n) in ("running_var", "moving_variance") and (s.min or 0) < 0
+        n
+        for n, (_, s) in cancellable(weights.items())
+        if leaf(n) in ("running_var", "moving_variance") and (s.min or 0) < 0
     ]
     yield from finding("negative-variance", "error", "A negative variance in {}", negative, "Its square root is NaN.")
-    empty = [n for n, (t, s) in weights.items() if s.zeros == t.count and _is_matrix(keys[n], t)]
+    empty = [n for n, (t, s) in cancellable(weights.items()) if s.zeros == t.count and _is_matrix(keys[n], t)]
     yield from finding("zeroed-values", "warning", "Only zeros in {}", empty, "They are untrained, or were lost.")
-    holed = [n for n, (t, s) in weights.items() if _has_hole(t, s) and not is_regenerated(keys[n], t.shape)]
+    holed = [
+        n for n, (t, s) in cancellable(weights.items()) if _has_hole(t, s) and not is_regenerated(keys[n], t.shape)
+    ]
     lost = "That is what an interrupted download or a disk fault leaves."
     yield from finding("zeroed-values", "warning", "A long stretch of zeros in {}", holed, lost)
-    floats = [name for name, (tensor, _) in weights.items() if _INDEX.search(name) and tensor.dtype.kind == "float"]
+    floats = [
+        name
+        for name, (tensor, _) in cancellable(weights.items())
+        if _INDEX.search(name) and tensor.dtype.kind == "float"
+    ]
     rounded = "Indices and counters should be integers; a cast or an average may have changed their values."
     yield from finding("float-index", "warning", "Floats in place of indices in {}", floats, rounded)
     large = [
         name
-        for name, (tensor, s) in weights.items()
+        for name, (tensor, s) in cancellable(weights.items())
         if tensor.dtype.kind == "float" and max(-(s.min or 0), s.max or 0) > FLOAT16_MAX and not _MASK.search(name)
     ]
     yield from finding("half-overflow", "info", "Values beyond float16 in {}", large, "Use bfloat16 to halve the size.")

@@ -79,9 +79,18 @@ def open_tar(blob: Blob) -> Archive:
     return Archive("tar", members, cut, blob=blob)
 
 
+class _ZipFile(zipfile.ZipFile):
+    """zipfile reads a long directory in one go. It takes this attribute for each entry, which lets us cancel."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "filelist":
+            allow_cancel()
+        return super().__getattribute__(name)
+
+
 def open_zip(blob: Blob) -> Archive:
     try:
-        archive = zipfile.ZipFile(blob.open())
+        archive = _ZipFile(blob.open())
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
         return _salvage(blob)
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]

@@ -13,7 +13,7 @@ from ..progress import report
 from ..strides import row_major, view
 from ..tensor import Tensor
 from .summary import bin_edges
-from .tally import real
+from .tally import SMALL, real
 
 PIXELS = 512
 BLOCK = 1 << 20  # values read at a time
@@ -72,5 +72,11 @@ def histogram(tensor: Tensor, low: float, high: float, bins: int = 128) -> tuple
     for values in tensor.runs():
         report("Counting", done := done + len(values), tensor.count)
         values = real(values)
-        counts += np.histogram(values.astype(np.promote_types(values.dtype, np.float32), copy=False), edges)[0]
+        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+        if tensor.count > SMALL and edges[-1] - edges[0] > 1e-300:
+            from .kernels import count_bins
+
+            count_bins(values, edges, counts)
+        else:
+            counts += np.histogram(values, edges)[0]
     return edges, counts

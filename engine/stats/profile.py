@@ -21,10 +21,10 @@ def profile(
     """The matrices (or else the vectors) that have been measured, each one's figure, and whether it is odd."""
     names = [name for name in cancellable(names) if name in summaries and tensors[name].dtype.kind == "float"]
     values = np.array([_figure(tensors[name], summaries[name], figure) for name in cancellable(names)], float)
-    broken = np.array([bool(summaries[name].nan or summaries[name].inf) for name in names], bool)
+    broken = np.array([bool(summaries[name].nan or summaries[name].inf) for name in cancellable(names)], bool)
     odd = broken | outliers(names, values)
     # Biases and statistics live on other scales, and would only blur the picture.
-    matrices = np.array([len(tensors[name].shape) > 1 for name in names], bool)
+    matrices = np.array([len(tensors[name].shape) > 1 for name in cancellable(names)], bool)
     shown = np.flatnonzero(matrices | odd | (not matrices.any()))
     return [names[place] for place in shown], values[shown], odd[shown]
 

@@ -18,6 +18,7 @@ from ..tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, of_sorted, set_moments, unit_for
 
 SMALL = 1 << 16  # up to this many values are simply sorted
+STEP = 2 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
 
 
@@ -57,7 +58,7 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     from . import kernels
 
     result, size = Tally(), tensor.dtype.size
-    step = tensor.data.chunk_size // size * size
+    step = max(tensor.data.chunk_size, STEP) // size * size
     for offset in range(start, stop, step):
         allow_cancel()
         data = tensor.data.read(offset, min(step, stop - offset))

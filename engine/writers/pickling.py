@@ -31,9 +31,9 @@ class TorchPickler:
         self.memo: dict[int, tuple[int, Any]] = {}
 
     def dumps(self, value: Any) -> bytes:
-        return pickle.PROTO + b"\2" + self._code(value) + pickle.STOP
+        return b"".join([pickle.PROTO, b"\2", self._code(value), pickle.STOP])
 
-    def _code(self, value: Any) -> bytes:
+    def _code(self, value: Any) -> bytes | bytearray:
         if isinstance(value, _Code):
             return value
         if value is None or isinstance(value, bool | int | float):
@@ -47,31 +47,38 @@ class TorchPickler:
             return pickle.LONG_BINGET + struct.pack("<I", self.memo[id(value)][0])
         code = self._container(value)
         self.memo[id(value)] = len(self.memo), value
-        return code + pickle.LONG_BINPUT + struct.pack("<I", len(self.memo) - 1)
+        code += pickle.LONG_BINPUT + struct.pack("<I", len(self.memo) - 1)
+        return code
 
-    def _all(self, values: Any) -> bytes:
-        return pickle.MARK + b"".join(map(self._code, values))
+    def _all(self, start: bytes, values: Any, end: bytes) -> bytearray:
+        """Grown in place, since each copy of a large state dict's code would hold the GIL."""
+        code = bytearray(start + pickle.MARK)
+        for value in values:
+            code += self._code(value)
+        code += end
+        return code
 
     def _tuple(self, *values: Any) -> _Code:
-        return _Code(self._all(values) + pickle.TUPLE)
+        return _Code(self._all(b"", values, pickle.TUPLE))
 
     def _call(self, function: str, *args: Any) -> _Code:
         return _Code(_name(function) + self._tuple(*args) + pickle.REDUCE)
 
-    def _container(self, value: Any) -> bytes:
+    def _container(self, value: Any) -> bytes | bytearray:
         if isinstance(value, Counter):
             return self._call("collections.Counter", dict(value))
         if isinstance(value, dict):
             start = self._call("collections.OrderedDict") if isinstance(value, StateDict) else pickle.EMPTY_DICT
-            code = start + self._all(part for item in value.items() for part in item) + pickle.SETITEMS
-            metadata = getattr(value, "metadata", None)
-            return code if metadata is None else code + self._code({"_metadata": metadata}) + pickle.BUILD
+            code = self._all(start, (part for item in value.items() for part in item), pickle.SETITEMS)
+            if (metadata := getattr(value, "metadata", None)) is not None:
+                code += self._code({"_metadata": metadata}) + pickle.BUILD
+            return code
         if isinstance(value, Size):
             return self._call("torch.Size", self._tuple(*value))
         if isinstance(value, tuple):
             return self._tuple(*value)
         if isinstance(value, list):
-            return pickle.EMPTY_LIST + self._all(value) + pickle.APPENDS
+            return self._all(pickle.EMPTY_LIST, value, pickle.APPENDS)
         if isinstance(value, set):
             return self._call("__builtin__.set", list(value))
         if isinstance(value, bytes):

@@ -41,6 +41,9 @@ class Call:
     def __call__(self, *args: Any) -> "Call":
         return Call(self, args)
 
+    def __del__(self) -> None:
+        """Freeing a large index is one long call in C. Any Python in it lets the window's thread run."""
+
     def __setitem__(self, key: Any, value: Any) -> None:
         self.pairs.append((key, value))
 
@@ -76,7 +79,11 @@ class Pickle:
 
 
 def unpickle(blob: Blob, start: int = 0, locate: bool = False) -> Pickle:
-    return _Machine(blob, start).run(locate)
+    machine = _Machine(blob, start)
+    try:
+        return machine.run(locate)
+    finally:
+        del machine.read  # a cycle, which would keep the whole memo
 
 
 def _sized(layout: str, make: Callable[["_Machine", int], Any]) -> Callable[[Any], None]:
