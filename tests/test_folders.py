@@ -92,41 +92,26 @@ def test_the_links_of_the_hugging_face_cache(sharded):
     assert_same(fixed("model"), sharded)
 
 
+def in_two_processes(script, *words):
+    ranks = [subprocess.Popen([sys.executable, TESTS / script, *map(str, (rank, *words))]) for rank in range(2)]
+    try:
+        assert [rank.wait(300) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
 def test_a_distributed_checkpoint_from_two_processes():
-    ranks = [subprocess.Popen([sys.executable, TESTS / "save_distributed.py", str(rank)]) for rank in range(2)]
-    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    in_two_processes("save_distributed.py")
     expected = torch.load("expected.pt")
     assert_same(fixed("dcp"), expected)
     Path("dcp/__1_0.distcp").unlink()
     assert {"model/rows.weight", "model/columns.weight"} <= set(refused("dcp").finding("missing-shard")["keys"])
 
 
-def write_zero(state, stage, ranks=3):
-    """In the layout that DeepSpeed's zero_to_fp32.py reads."""
-    Path("zero/global_step5").mkdir(parents=True)
-    Path("zero/latest").write_text("global_step5")
-
-    def split(flat):
-        return torch.nn.functional.pad(flat, (0, -len(flat) % ranks)).chunk(ranks)
-
-    learned = {key: value for key, value in state.items() if key.endswith(("weight", "bias"))}
-    module = {
-        key: (value.half() if stage < 3 else torch.ones(1)) if key in learned else value for key, value in state.items()
-    }
-    model = {"module": module, "param_shapes": [{key: value.shape for key, value in learned.items()}]}
-    for rank in range(ranks):
-        flats = [value.flatten() for value in learned.values()]
-        own = torch.cat([split(flat)[rank] for flat in flats]) if stage == 3 else split(torch.cat(flats))[rank].clone()
-        groups = {"fp32_flat_groups" if stage == 3 else "single_partition_of_fp32_groups": [own]}
-        optimizer = {"optimizer_state_dict": {"zero_stage": stage, "partition_count": ranks, **groups}}
-        stem = f"zero/global_step5/zero_pp_rank_{rank}_mp_rank_00"
-        save(optimizer, f"{stem}_optim_states.pt")
-        save(model, f"{stem}_model_states.pt" if stage == 3 else "zero/global_step5/mp_rank_00_model_states.pt")
-
-
 @pytest.mark.parametrize("stage", [1, 2, 3])
-def test_deepspeed_zero_is_consolidated(state, stage):
-    write_zero(state, stage)
-    assert_same(fixed("zero"), state)
-    Path("zero/global_step5/zero_pp_rank_1_mp_rank_00_optim_states.pt").unlink()
+def test_deepspeed_zero_is_consolidated(stage):
+    in_two_processes("save_deepspeed.py", stage)
+    assert_same(fixed("zero"), torch.load("expected.pt"))
+    next(Path("zero").glob("*/*rank_1*_optim_states.pt")).unlink()
     assert refused("zero", "--accept", "all").codes() == {"missing-shard"}

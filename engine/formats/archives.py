@@ -73,7 +73,7 @@ def open_tar(blob: Blob) -> Archive:
                 limits.enforce(len(members), limits.TENSORS, "files in an archive")
                 if entry.isreg() and not entry.issparse():
                     size = max(0, min(entry.size, blob.size - entry.offset_data))
-                    members[entry.name.removeprefix("./")] = Member(partial(blob.part, entry.offset_data, size))
+                    members[_name(entry.name)] = Member(partial(blob.part, entry.offset_data, size))
         except tarfile.ReadError:
             cut = True
     return Archive("tar", members, cut, blob=blob)
@@ -106,7 +106,7 @@ def open_zip(blob: Blob) -> Archive:
 
 
 def _name(name: str) -> str:
-    return name.replace("\\", "/").removeprefix("./")
+    return name.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
 def _zip_member(blob: Blob, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Blob:

@@ -24,7 +24,8 @@ def array_value(code: Any, shape: Shape, data: Blob, fortran: bool = False, axes
     native = None if isinstance(code, str) and code in DTYPES else np.dtype(code)
     dtype = DTYPES.get(code if native is None else native.name)
     if dtype is None:
-        assert native is not None
+        if native is None or native.hasobject:  # NumPy would take the file's bytes for pointers
+            raise ValueError("raw bytes in place of objects")
         byte_count(DTYPES["uint8"], shape)
         count = math.prod(size or 1 for size in shape)
         limits.enforce(count * max(native.itemsize, 8), limits.HEADER_BYTES, "bytes in an array that is no tensor")

@@ -73,6 +73,7 @@ FOLDER_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open],
 # What malformed input makes a reader, or a library under it, raise.
 _MALFORMED = (
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, RuntimeError, OSError),
+    SystemError,  # NumPy, for text that is no Unicode
     *(SyntaxError, tokenize.TokenError, struct.error, pickle.PickleError),
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
@@ -124,7 +125,10 @@ def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
         for matches, read in ARCHIVE_FORMATS:
             if matches(archive):
                 return read(archive, open_inner)
-        while len(tops := {name.partition("/")[0] for name in archive}) == 1 and (top := tops.pop()) not in archive:
+        while len(tops := {name.partition("/")[0] for name in archive}) == 1 and (top := tops.pop()) not in {
+            "",
+            *archive,
+        }:
             archive = archive.under(top)
         read = next((read for matches, read in FOLDER_FORMATS if matches(archive)), bundle.read)
         checkpoint = read(archive, open_inner)
