@@ -50,12 +50,14 @@ def install(extra: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=("run", "test"))
+    parser.add_argument("action", choices=("run", "test", "system"), help="system installs only the system packages")
     parser.add_argument("rest", nargs=argparse.REMAINDER, help="passed on to the app, or to pytest")
     arguments = parser.parse_args()
     if sys.version_info < (3, 11):
         parser.error("Checkpoint Doctor needs Python 3.11 or later")
-    install_system_packages(QT_PACKAGES)
+    install_system_packages(QT_PACKAGES + ([] if arguments.action == "run" else ["xvfb", "xauth", "xdotool"]))
+    if arguments.action == "system":
+        return 0
     install("torch" if arguments.action == "run" else "dev")
     if arguments.action == "run":
         return subprocess.call([PYTHON, ROOT / "main.py", *arguments.rest])
