@@ -57,6 +57,17 @@ def test_equal_layouts_tie_and_an_unknown_model_gets_no_name():
     assert identify(shapes_of(Net)) == []
 
 
+def test_a_model_is_named_beside_its_copy_but_not_as_a_mere_backbone():
+    backbone = shapes_of(torchvision.models.resnet18, "backbone.")
+    assert "timm:resnet18" in best(backbone | shapes_of(torchvision.models.resnet18, "ema."))
+    assert identify(backbone | {f"decoder.{n}.weight": (9, 9) for n in range(60)}) == []
+
+
+def test_the_class_that_needs_no_prefix_removed_comes_first():
+    shapes = shapes_of(lambda: transformers.GPT2Model(transformers.GPT2Config(n_layer=2)), "transformer.")
+    assert identify(shapes)[0].arch == "transformers:GPT2LMHeadModel"
+
+
 def test_a_layer_that_is_really_called_module():
     name = next(name for name in timm.list_models() if name.startswith("iformer"))
     assert f"timm:{name}" in best(shapes_of(lambda: timm.create_model(name), "module."))

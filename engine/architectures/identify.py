@@ -50,15 +50,22 @@ def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list
 
 
 def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:
-    best: dict[str, tuple[tuple[int, bool, int], Candidate]] = {}
-    for inner in _nestings(plain):
+    best: dict[str, tuple[tuple[int, bool, int, int], Candidate]] = {}
+    for depth, inner in enumerate(_nestings(plain)):
         outside = len(plain) - len(inner)
         if best and outside > min(score[0] for score, _ in best.values()):
             break
+        if outside and not _is_main_part(inner, plain):
+            continue
         for template in catalogue.resembling(inner, len(inner), MOST_ODD):
             allow_cancel()
             if found := _compare(template, inner):
-                score = found[0] + outside, template.config.get("model_type") != model_type, len(found[1].changed)
+                score = (
+                    found[0] + outside,
+                    template.config.get("model_type") != model_type,
+                    depth,
+                    len(found[1].changed),
+                )
                 if template.spec not in best or score < best[template.spec][0]:
                     best[template.spec] = score, found[1]
     ranks = sorted({score[0] for score, _ in best.values()})[:2]
@@ -84,6 +91,15 @@ def _nestings(shapes: dict[str, Shape]) -> Iterator[dict[str, Shape]]:
         yield shapes
         prefix = Counter(key.partition(".")[0] for key in shapes).most_common(1)[0][0] + "."
         shapes = {key.removeprefix(prefix): shape for key, shape in shapes.items() if key.startswith(prefix)}
+
+
+def _is_main_part(inner: dict[str, Shape], whole: dict[str, Shape]) -> bool:
+    """Beside it may lie a head, or copies such as an EMA. A detector is not named after its backbone."""
+    shapes = Counter(inner.values())
+    others = Counter(whole.values()) - shapes
+    while shapes <= others:
+        others -= shapes
+    return others.total() <= max(2 * MOST_ODD, len(inner) // 4)
 
 
 def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candidate] | None:
