@@ -16,8 +16,11 @@ from .tree import Route
 from .wording import counted
 from .writers.feed import Feed
 
+CODES = {
+    "proof-failed": "The export did not load as it was written, so it was discarded.",
+}
 # How many times the file's size a loader that does not map it holds in memory.
-_MEMORY_NEEDED = {"torch-legacy": 1.2, "mindspore": 3, "npz": 1.2}
+_MEMORY_NEEDED = {"torch-legacy": 1.2, "mindspore": 3.5, "npz": 1.2}
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def prove_same_values(file: Path, source: Checkpoint) -> Proof:
 
 def reopened(file: Path, *tolerated: str) -> Checkpoint:
     try:
-        copy = open_checkpoint(file)
+        copy = open_checkpoint(file, "Reading it back")
     except Refusal as refusal:
         raise _disproved(str(refusal)) from refusal
     if faults := [finding for finding in errors_in(copy.findings) if finding.code not in tolerated]:

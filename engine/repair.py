@@ -18,6 +18,9 @@ from .probe.runner import Probe
 from .staging import require_writable, write_whole
 from .writers.registry import Writer, choose_writer, require_fit
 
+CODES = {
+    "bad-request": "A path, a recipe or a combination of options cannot be used.",
+}
 ROUNDS = 4
 
 

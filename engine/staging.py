@@ -13,6 +13,9 @@ from .checksums import crc32
 from .findings import BadRequest
 from .progress import allow_cancel
 
+CODES = {
+    "cannot-write": "The output exists, is one of the inputs, or its disk is full or read-only.",
+}
 # With the machine's name, since a folder may be shared with machines whose processes we cannot see.
 PREFIX = f".checkpoint-doctor-{crc32(platform.node().encode()):08x}-"
 

@@ -77,9 +77,8 @@ def size() -> None:
     measure_jobs("20 GiB")
     write(Path("in"), {"embed.weight": (640_000, 4096), "head.weight": MATRIX})
     measure_jobs("a tensor of 4.9 GiB")
-    for form in ("torch", "mindspore"):
-        measure(f"fix and prove as {form}, the same", [*DOCTOR, "fix", "in", "--to", form, "-o", "out", "--force"])
-    os.remove("out")
+    measure("the same, proved by torch.load", [*DOCTOR, "fix", "in", "-o", "out.pt"])
+    os.remove("out.pt")
 
 
 def count() -> None:

@@ -13,7 +13,7 @@ from .tree import Index, Node, Tree, TreeModel
 class TensorTable(Tree):
     def __init__(self) -> None:
         self.source = Tensors()
-        widths = [27, 16, 8, 8, 10, 5, 4, 7, 10, 10, 10, 10, 9]
+        widths = [25, 16, 8, 8, 10, 5, 4, 7, 10, 10, 10, 10, 9]
         super().__init__("Tensors", TreeModel(COLUMNS, self._cell, self._tone), widths)
         self.setItemDelegateForColumn(COLUMNS.index("Histogram"), _Sparkline(self))
         self.header().setStretchLastSection(False)

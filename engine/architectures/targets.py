@@ -20,6 +20,9 @@ from ..wording import some
 from . import catalogue
 from .error_text import parse_error
 
+CODES = {
+    "bad-target": "The target is unknown, or its code raised, hung or needs arguments. The message has its own error.",
+}
 LIBRARIES = ("torchvision", "timm", "transformers")
 LONGEST_TEXT = 32 << 20
 

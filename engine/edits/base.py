@@ -12,6 +12,9 @@ from ..progress import cancellable
 from ..tensor import Tensor
 from ..tree import at, like, replaced
 
+CODES = {
+    "edit-misfit": "A step of a recipe, or `--weights NAME`, does not fit this file.",
+}
 State = dict[Any, Any]
 
 

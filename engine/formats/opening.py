@@ -22,9 +22,9 @@ _EXPECTED = {".safetensors": ("safetensors",), ".pt": ("torch", "pickle"), ".pth
 _LOADERS = {"safetensors": "safetensors.torch.load_file", "mindspore": "mindspore.load_checkpoint"}
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
+def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
     """Reads the index alone. Raises a Refusal, with findings, if nothing in it can be read."""
-    report(f"Opening {path.name}")
+    report(label or f"Opening {path.name}")
     if not path.is_file() and not path.is_dir():
         raise BadRequest.of("bad-request", f"There is no file or folder {path}")
     files: list[Path] = []

@@ -22,6 +22,10 @@ from ..tensor import Tensor, computed
 from ..tree import like
 from .preparing import bare_weights
 
+CODES = {
+    "integers-differ": "An integer tensor that is no counter differs between the files, and cannot be blended.",
+    "batchnorm-statistics": "The mean's BatchNorm statistics need a new pass over data.",
+}
 _COUNTER = re.compile(r"num_batches_tracked|n_averaged|(^|_)(steps?|count(er)?|iter(ation)?s?|updates|epoch)$")
 BATCH_NORM = Finding(
     "batchnorm-statistics",

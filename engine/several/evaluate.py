@@ -15,6 +15,10 @@ from ..probe.runner import Probe, ProbeFailed
 from ..progress import report
 from ..repair import repair
 
+CODES = {
+    "evaluation-failed": "The model could not be run on the data. The message has its own error.",
+}
+
 
 @dataclass(frozen=True)
 class Data:

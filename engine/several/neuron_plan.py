@@ -5,6 +5,10 @@ from typing import Any
 
 from ..findings import Finding
 
+CODES = {
+    "neuron-mismatch": "A Neuron pipeline's parts were compiled with different settings.",
+    "neuron-placement": "Which parts run on both cores, and the batch size that each must be fed.",
+}
 MODES = ("unet", "transformer", "all", "none")
 Settings = Mapping[str, Any]
 _DENOISERS = ("unet", "transformer", "controlnet")

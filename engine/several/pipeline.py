@@ -14,6 +14,9 @@ from ..formats.opening import open_or_explain
 from ..names import natural_order
 from . import neuron_plan
 
+CODES = {
+    "missing-submodel": "A part of a pipeline has no weights file.",
+}
 INDEX = "model_index.json"
 _WEIGHTLESS = re.compile("tokenizer|scheduler|extractor|processor|guider", re.I)
 _NEURON_PARTS = re.compile(r"text_encoder(_\d)?|unet|transformer|vae_(en|de)coder|image_encoder|controlnet.*")

@@ -13,6 +13,10 @@ from .feed import Feed
 from .flat_files import write_mindspore, write_npz, write_safetensors
 from .torch_files import write_legacy, write_zip
 
+CODES = {
+    "unsupported-tensor": "The chosen format, or an average, cannot hold this kind of tensor.",
+}
+
 
 @dataclass(frozen=True)
 class Writer:
