@@ -40,7 +40,7 @@ def test_drop_fix_undo_redo_export(app, state):
     assert app.view.verdict.headline.text() == "Ready to export" and app.window.isWindowModified()
     assert app.export("out.safetensors", verify=True).proof.level == "strict-load"
     assert_same(load("out.safetensors"), state)
-    assert not app.window.isWindowModified()
+    assert not app.window.isWindowModified() and "source file is as it was" in app.view.verdict.headline.text()
 
 
 @pytest.mark.parametrize("name", WRITERS)

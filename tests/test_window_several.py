@@ -74,6 +74,7 @@ def test_a_pipeline_opens_as_its_parts(app):
     write_diffusers("pipe")
     app.drop("pipe")
     assert [document.path.name for document in app.desk.workspace.documents] == ["pipe", "unet", "vqvae"]
+    assert cells(app.view.files.table, 2) == ["", "", ""]
 
 
 def test_neuron_placement_follows_the_mode(app):

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QSplitter, QWidget
 from ..engine.several.compare import Comparison
 from ..engine.stats.profile import outliers
 from ..engine.wording import figure, printable, shape_text
-from .parts import Dialog, label
+from .parts import Dialog, label, size_within_screen
 from .profile_panel import ProfilePanel
 from .tensor_rows import rows_to
 from .tree import Node, Tree, TreeModel, folded
@@ -69,7 +69,7 @@ class ComparisonDialog(Dialog):
         self.lay_out(label(printable(title), scale=1.2, bold=True), label(" · ".join(counts)), splitter).setStretch(
             2, 1
         )
-        self.resize(900, 600)
+        size_within_screen(self, 900, 600)
         self._plot()
 
     def _plot(self) -> None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -116,6 +116,11 @@ def _filled(layout: QBoxLayout, items: tuple[QWidget | QLayout | None, ...]) -> 
         else:
             layout.addWidget(item)
     return layout
+
+
+def size_within_screen(window: QWidget, width: int, height: int) -> None:
+    """With room left for the title bar."""
+    window.resize(QSize(width, height).boundedTo(window.screen().availableSize() - QSize(10, 40)))
 
 
 class Dialog(QDialog):

@@ -25,16 +25,15 @@ class VerdictBar(QWidget):
         line.setStretch(1, 1)
         column(line, on=self, margin=6)
 
-    def show_verdict(self, findings: Sequence[Finding], facts: str, safe: int, unexported: bool) -> None:
+    def show_verdict(self, findings: Sequence[Finding], facts: str, safe: int, edited: bool, exported: bool) -> None:
         self._show(headline(findings), facts)
         self.mark.set_severity(worst(findings))
         self.fix_button.setText(f"Fix {counted(safe, 'problem')}")
         self.fix_button.setVisible(safe > 0)
-        if unexported and not safe and worst(findings) != "error":
-            self.headline.setText(
-                "Ready to export" if worst(findings) is None else f"Ready to export. {headline(findings)}"
-            )
-            self.export_button.show()
+        if edited and not safe and worst(findings) != "error":
+            state = "Exported; the source file is as it was" if exported else "Ready to export"
+            self.headline.setText(state if worst(findings) is None else f"{state}. {headline(findings)}")
+            self.export_button.setVisible(not exported)
 
     def show_waiting(self, text: str, facts: str = "") -> None:
         self._show(text, facts)

@@ -75,7 +75,7 @@ class DocumentView(QWidget):
                 self.tabs.setTabVisible(place, visible)
         if snapshot or document.pipeline or document.failure:
             safe = len(snapshot.safe) if snapshot else 0
-            self.verdict.show_verdict(findings, document.facts, safe, not document.undo.isClean())
+            self.verdict.show_verdict(findings, document.facts, safe, bool(document.edits), document.undo.isClean())
         else:
             self.verdict.show_waiting(f"Opening {document.path.name}…" if document.is_busy else "Not opened: cancelled")
         self.verdict.fix_button.setEnabled(not document.is_busy)

@@ -9,7 +9,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QMainWindow, QStackedWidget
 
 from ...engine.progress import right_of_way
-from ...widgets.parts import choose_path
+from ...widgets.parts import choose_path, size_within_screen
 from ...widgets.theme import apply_theme
 from ...widgets.welcome import Welcome
 from .settings import Settings
@@ -35,7 +35,7 @@ class MainWindow(QMainWindow):
         self.welcome.recent_chosen.connect(lambda path: self.give([path]))
         self.pages.addWidget(self.welcome)
         self.setCentralWidget(self.pages)
-        self.resize(1240, 680)
+        size_within_screen(self, 1240, 680)
         self.restoreGeometry(settings.layout("window"))
 
     def give(self, paths: Sequence[Path]) -> None:

@@ -67,7 +67,8 @@ class Workspace(QObject):
         self.jobs.close()
 
     def rows(self) -> list[FileRow]:
-        checked = [(d, d.original) for d in self.documents if d.original]
+        pipelines = {d.path for d in self.documents if d.pipeline}  # whose parts are no series of checkpoints
+        checked = [(d, d.original) for d in self.documents if d.original and d.path.parent not in pipelines]
         # Until its values have been read, a file may yet turn out to hold NaN.
         healthy = [file for d, file in checked if d.value_findings is not None and survey.is_healthy(d.findings)]
         last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
