@@ -77,7 +77,7 @@ class Diagnosis:
     @property
     def safe(self) -> list[Finding]:
         """The steps that can be taken without any review."""
-        return [f for f in self.steps if all(step.fix and step.fix.safety == "safe" for step in (*self.before(f), f))]
+        return [f for f in self.steps if all(step.is_safe_to_fix for step in (*self.before(f), f))]
 
     def before(self, finding: Finding) -> list[Finding]:
         """The earlier steps that a fix relies on, since it uses the names that they give."""
@@ -137,7 +137,7 @@ def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding
 
 def is_accepted(finding: Finding, options: Options) -> bool:
     accepted = finding.code in (*options.accept, *REQUESTED) or "all" in options.accept
-    return finding.fix is not None and (finding.fix.safety == "safe" or accepted)
+    return finding.is_safe_to_fix or (finding.fix is not None and accepted)
 
 
 def edits_of(findings: Iterable[Finding]) -> list[Edit]:

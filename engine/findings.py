@@ -38,6 +38,10 @@ class Finding:
     def message(self) -> str:
         return f"{self.title}. {self.detail}".strip()
 
+    @property
+    def is_safe_to_fix(self) -> bool:
+        return self.fix is not None and self.fix.safety == "safe"
+
     def to_json(self) -> dict[str, Any]:
         fix = self.fix
         return {
@@ -52,6 +56,11 @@ class Finding:
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
+
+
+def obstacles(findings: Iterable[Finding]) -> list[Finding]:
+    """The errors that no safe fix removes."""
+    return [error for error in errors_in(findings) if not error.is_safe_to_fix]
 
 
 class Refusal(Exception):

@@ -35,7 +35,7 @@ def worst(findings: Sequence[Finding]) -> Severity | None:
 def headline(findings: Sequence[Finding]) -> str:
     errors = errors_in(findings)
     problems = [finding for finding in findings if finding.severity != "info"]
-    safe = sum(finding.fix is not None and finding.fix.safety == "safe" for finding in problems)
+    safe = sum(finding.is_safe_to_fix for finding in problems)
     tally = counted(len(problems), "problem") + (f", {safe} safe to fix" if safe else "")
     if not errors:
         return f"No errors, but worth a look: {tally}" if problems else "No problems found"

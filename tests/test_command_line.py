@@ -3,6 +3,8 @@
 import hashlib
 import os
 import subprocess
+import sys
+import time
 import venv
 from pathlib import Path
 
@@ -21,6 +23,23 @@ def test_exit_statuses(state):
     save(state, "good.pt"), save(state, "bad.pt", "cuda:0")
     assert [status("diagnose", name) for name in ("good.pt", "bad.pt", "absent.pt")] == [0, 1, 2]
     assert (status("inspect", "bad.pt"), status("fix", "good.pt"), status("--version")) == (0, 2, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_without_a_display_a_command_is_suggested():
+    done = subprocess.run(COMMAND, env={}, capture_output=True, text=True)
+    assert done.returncode == 2 and "diagnose PATH" in done.stderr
+
+
+def test_the_real_start_up_opens_the_paths_given(state):
+    process = subprocess.Popen([*COMMAND, save(state)], stderr=subprocess.PIPE, text=True)
+    settings = Path(os.environ["XDG_CONFIG_HOME"], "checkpoint-doctor/settings.ini")
+    for _ in range(1200):
+        if process.poll() is not None or (settings.exists() and "in.pt" in settings.read_text()):
+            break
+        time.sleep(0.05)
+    process.terminate()
+    assert "Traceback" not in process.communicate()[1] and process.returncode == 0 and "in.pt" in settings.read_text()
 
 
 def test_inspect_lists_every_tensor_with_its_hash():

@@ -276,6 +276,12 @@ def test_torchscript_becomes_its_state_dict(make):
     assert_same(fixed("in.pt"), model.state_dict())
 
 
+def test_a_torchscript_module_under_two_names():
+    model = torch.nn.Sequential(shared := torch.nn.Linear(2, 2), shared)
+    (scripted := torch.jit.script(model)).save("in.pt")
+    assert_same(fixed("in.pt"), scripted.state_dict())
+
+
 def test_a_device_that_tracing_fixed_is_rewritten_for_review():
     class Adds(torch.nn.Linear):
         def forward(self, x):

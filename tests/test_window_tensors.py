@@ -85,4 +85,5 @@ def test_details_show_the_record_and_plot_its_history(app, tensors):
     app.menu("Details")
     details = app.view.details
     assert {node.label: node.value for node in details.tree.rows.root.children}["epoch"] == "12"
-    assert details.series == {"losses": [2.0, 1.5, 1.2]} and details.plot.item_count == 1
+    assert details.series == {"losses": [2.0, 1.5, 1.2]}
+    assert details.plot.view.getPlotItem().items[0].yData.tolist() == [2.0, 1.5, 1.2]

@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QPushButton, QScrollArea, QSizePolicy, QWidget
 
-from ..engine.findings import Finding, Fix
+from ..engine.findings import Finding
 from ..engine.wording import printable
 from .parts import STRETCH, button, column, label, literal, named, row
 from .theme import Mark
@@ -62,7 +62,7 @@ class FindingsView(QScrollArea):
         self.setWidget(page)
 
     def _actions(self, finding: Finding) -> list[QPushButton]:
-        fix: Fix | None = finding.fix if finding.fix and finding.fix.safety == "safe" else None
+        fix = finding.fix if finding.is_safe_to_fix else None
         if not finding.fix and not finding.choices:
             return []
         text = literal(fix.title[:40]) if fix else "Review…" if finding.fix else "Choose…"

@@ -6,7 +6,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
 
 from ..engine.export import Export
-from ..engine.findings import Finding
+from ..engine.findings import Finding, obstacles
 from ..engine.wording import counted, printable, some
 from .findings_view import FindingsView
 from .parts import Dialog, label, row, text_box
@@ -46,9 +46,8 @@ class ExportedDialog(Dialog):
 class RefusalDialog(Dialog):
     def __init__(self, parent: QWidget, findings: Sequence[Finding]) -> None:
         super().__init__(parent, "That could not be done", width=720)
-        stopping = [f for f in findings if f.severity == "error" and not (f.fix and f.fix.safety == "safe")]
         self.findings = FindingsView()
-        self.findings.show_findings(stopping or findings, fixable=False)
+        self.findings.show_findings(obstacles(findings) or findings, fixable=False)
         self.lay_out(self.findings)
         self.resize(720, min(90 + 110 * len(self.findings.cards), 520))
 

@@ -3,6 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from ..engine.checks.neuron_settings import compiler_of, static_shapes
 from ..engine.several.neuron_plan import MODES
 from ..engine.several.pipeline import Part, Pipeline
 from .files_view import Table
@@ -31,8 +32,7 @@ class PartsView(QWidget):
 
 def _cells(part: Part) -> list[str]:
     settings = part.neuron or {}
-    shapes = [f"{key.removeprefix('static_')} {value}" for key, value in settings.items() if key.startswith("static_")]
     batch = "any (dynamic)" if settings.get("dynamic_batch_size") else str(part.batch_size or "")
-    compiler = f"{settings.get('compiler_type', '')} {settings.get('compiler_version', '')}"
     cores = {1: "one", 2: "both"}.get(part.cores or 0, "")
-    return [part.name, "✔ present" if part.present else "✖ missing", cores, batch, compiler, ", ".join(shapes)]
+    weights = "✔ present" if part.present else "✖ missing"
+    return [part.name, weights, cores, batch, compiler_of(settings), static_shapes(settings)]

@@ -50,10 +50,6 @@ class Plot(QWidget):
             self._recolour()
         return self._widget
 
-    @property
-    def item_count(self) -> int:
-        return 0 if self._widget is None else len(self._widget.getPlotItem().items)
-
     def clear(self) -> None:
         if self._widget is not None:
             self._widget.clear()

@@ -12,7 +12,7 @@ from ...engine.architectures.targets import TargetRequest, parse_args
 from ...engine.checks.case import Options
 from ...engine.diagnosis import diagnose
 from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, Refusal, errors_in
+from ...engine.findings import BadRequest, Finding, Refusal, errors_in, obstacles
 from ...engine.formats.opening import open_checkpoint
 from ...engine.probe.interpreters import find_interpreters
 from ...engine.probe.runner import Probe
@@ -101,7 +101,7 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
             return
         checkpoint, target, _ = request.open(path)
         result = diagnose(checkpoint, target, request.options)
-        if survey.is_healthy(result.findings):
+        if not obstacles(result.findings):
             healthy[path] = checkpoint.modified
         lines = partial(text.diagnosis, path, facts(checkpoint, result.share), result.findings, result.candidates)
         data = {"path": str(path), "format": checkpoint.format, "healthy": path in healthy, **result.to_json()}

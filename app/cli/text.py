@@ -54,7 +54,7 @@ def diagnosis(path: Path, facts: str, found: Sequence[Finding], candidates: Sequ
 
 def refusal(found: Sequence[Finding], path: Path | None) -> Iterator[str]:
     yield printable(f"Stopped{f' on {path}' if path else ''}.")
-    yield from findings([f for f in found if f.severity != "info" and not (f.fix and f.fix.safety == "safe")] or found)
+    yield from findings([f for f in found if f.severity != "info" and not f.is_safe_to_fix] or found)
 
 
 def repair(result: Repair) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Starts Qt and shows the window, then fills it once a worker has imported the engine."""
 
 import gc
+import os
 import signal
 import sys
 import traceback
@@ -62,6 +63,9 @@ def fill(window: MainWindow) -> "Desk":
 
 
 def run_window(paths: Sequence[Path]) -> int:
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        print("There is no display. Use a command, such as: checkpoint-doctor diagnose PATH", file=sys.stderr)
+        return 2  # Qt would abort
     application = QApplication(sys.argv[:1])
     application.setApplicationName(TITLE)
     application.setDesktopFileName("checkpoint-doctor")

@@ -2,33 +2,31 @@
 
 import ast
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QApplication, QInputDialog, QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
 from ...engine import report
 from ...engine.architectures import catalogue
-from ...engine.checks import cast, conversion, positions
-from ...engine.checks.case import Case, Options
+from ...engine.checks.case import Options
 from ...engine.edits.recipe import read_recipe, recipe_text
 from ...engine.edits.whole import Resolve
 from ...engine.example import make_example
 from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, Refusal, errors_in
+from ...engine.findings import BadRequest, Finding, errors_in
 from ...engine.probe.interpreters import Interpreter, find_interpreters
 from ...engine.repair import Repair, repair
 from ...engine.staging import write_whole
 from ...engine.stats.table import as_csv
 from ...engine.writers.registry import WRITERS
 from ...widgets.architecture_picker import ArchitecturePicker
-from ...widgets.export_dialog import DTYPES, ExportChoice, ExportDialog
+from ...widgets.export_dialog import ExportChoice, ExportDialog
 from ...widgets.interpreter_dialog import InterpreterDialog
 from ...widgets.outcome_dialogs import ExportedDialog
 from ...widgets.parts import choose_path
-from ...widgets.review_dialog import ReviewDialog
 from ..request import parse_size
 from .document import Document
 from .snapshot import measure
@@ -135,48 +133,6 @@ class FileTasks:
         self.jobs.start(
             "export", lambda: repair(checkpoint, target, options, destination(choice, self.workspace), probe), done
         )
-
-    def extend_positions(self) -> None:
-        dialog = self._question("Extend positions", "Number of usable positions")
-        dialog.setIntRange(1, 1 << 24)
-        dialog.setIntValue(1024)
-        dialog.intValueSelected.connect(lambda count: self._offer(positions.check, Options(extend_positions=count)))
-        dialog.open()
-
-    def cast(self) -> None:
-        dialog = self._question("Cast floats", "New type")
-        dialog.setComboBoxItems(DTYPES[1:])
-        dialog.textValueSelected.connect(lambda dtype: self._offer(cast.check, Options(dtype=dtype)))
-        dialog.open()
-
-    def convert(self, framework: str) -> None:
-        self._offer(conversion.check, Options(framework=framework))
-
-    def _question(self, title: str, text: str) -> QInputDialog:
-        dialog = QInputDialog(self.window)
-        dialog.setWindowTitle(title)
-        dialog.setLabelText(text)
-        dialog.finished.connect(dialog.deleteLater)
-        return dialog
-
-    def _offer(self, check: Callable[[Case], Iterable[Finding]], options: Options) -> None:
-        """Runs one check that the user asked for, and shows its fix for review."""
-        document, snapshot = self.document, self.document.snapshot
-        if not snapshot:
-            return
-
-        def work() -> Finding:
-            found = list(check(Case(snapshot.checkpoint, None, options, [])))
-            if offered := [finding for finding in found if finding.fix]:
-                return offered[0]
-            raise Refusal(errors_in(found) or [Finding("no-change", "info", "There is nothing to change")])
-
-        def show(finding: Finding) -> None:
-            dialog = ReviewDialog(self.window, finding, ())
-            dialog.approved.connect(lambda fix: document.apply([(finding.title, fix.edits)]))
-            dialog.open()
-
-        self.jobs.start("engine", work, show)
 
     def apply_recipe(self) -> None:
         document = self.document

@@ -13,7 +13,7 @@ from ...engine.checkpoint import Checkpoint
 from ...engine.checks.case import Options
 from ...engine.edits.recipe import read_recipe, replay
 from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, Refusal, errors_in
+from ...engine.findings import BadRequest, Finding, Refusal, obstacles
 from ...engine.repair import Repair, repair
 from ...engine.several import survey
 from ...engine.several.average import average
@@ -168,6 +168,6 @@ def _each(members: Sequence[Member], one: Callable[[Member], list[str]]) -> list
         try:
             rows.append([member.name, *one(member)])
         except Refusal as refusal:
-            reasons = [f for f in errors_in(refusal.findings) if not survey.is_healthy([f])] or refusal.findings
+            reasons = obstacles(refusal.findings) or refusal.findings
             rows.append([member.name, f"✖ {reasons[0].title}", reasons[0].detail])
     return rows

@@ -13,6 +13,7 @@ from ...engine.several.survey import model_caches
 from ...engine.wording import printable
 from ...widgets.parts import button, label, literal, named
 from ...widgets.theme import THEMES
+from .edit_tasks import EditTasks
 
 if TYPE_CHECKING:
     from .desk import Desk
@@ -87,14 +88,14 @@ class Menus:
         return opening, export
 
     def _edit_menu(self, menu: QMenu) -> tuple[QAction, QAction]:
-        stacks, tasks = self.workspace.undo, self.desk.file_tasks
+        stacks, tasks = self.workspace.undo, EditTasks(self.desk.window, self.workspace)
         undo, redo = self._add(menu, "&Undo", stacks.undo, Key.Undo), self._add(menu, "&Redo", stacks.redo, Key.Redo)
         for action, possible in ((undo, stacks.canUndoChanged), (redo, stacks.canRedoChanged)):
             action.setEnabled(False)
             possible.connect(action.setEnabled)
         menu.addSeparator()
         self._add(menu, "&Fix all safe", self.desk.view.fix_all_safe, "Ctrl+Return", "checkpoint")
-        self._add(menu, "Choose an &architecture…", tasks.pick_architecture, "Ctrl+K", "checkpoint")
+        self._add(menu, "Choose an &architecture…", self.desk.file_tasks.pick_architecture, "Ctrl+K", "checkpoint")
         self._add(menu, "Extend &positions…", tasks.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", tasks.cast, need="checkpoint")
         self._add(menu, "Convert names to &MindSpore…", partial(tasks.convert, "mindspore"), need="checkpoint")

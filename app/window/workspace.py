@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
 from ...engine.blobs import stamp
+from ...engine.findings import obstacles
 from ...engine.probe.runner import Probe
 from ...engine.several import survey
 from ...engine.several.pipeline import Pipeline
@@ -70,7 +71,7 @@ class Workspace(QObject):
         pipelines = {d.path for d in self.documents if d.pipeline}  # whose parts are no series of checkpoints
         checked = [(d, d.original) for d in self.documents if d.original and d.path.parent not in pipelines]
         # Until its values have been read, a file may yet turn out to hold NaN.
-        healthy = [file for d, file in checked if d.value_findings is not None and survey.is_healthy(d.findings)]
+        healthy = [file for d, file in checked if d.value_findings is not None and not obstacles(d.findings)]
         last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
         rows = []
         for document in self.documents:

@@ -77,7 +77,7 @@ def _from_path(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> 
         raise _bad(f"{request.spec[:200]} is no architecture", f"Did you mean {some(close)}?" if close else kinds)
     if path.suffix == ".py":
         raise _bad(f"Name the class or function too, as in {path.name}:Net")
-    if path.suffix == ".json" and ".index." not in path.name:
+    if path.suffix.lower() == ".json" and ".index." not in path.name:
         config = _json(path)
         name = next(iter(config.get("architectures") or ["AutoModel"]))
         return _from_library("transformers", str(name), dict(request.args), config, probe)

@@ -1,6 +1,7 @@
 """What a model was compiled with for AWS Neuron."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ..findings import Finding
 from .case import Case
@@ -8,14 +9,21 @@ from .case import Case
 CODES = {"neuron-settings": "The compiler, static shapes and batching that a Neuron model was compiled with."}
 
 
+def compiler_of(settings: Mapping[str, Any]) -> str:
+    return f"{settings.get('compiler_type', 'an unnamed compiler')} {settings.get('compiler_version', '')}".strip()
+
+
+def static_shapes(settings: Mapping[str, Any]) -> str:
+    shapes = [f"{key.removeprefix('static_')} {value}" for key, value in settings.items() if key.startswith("static_")]
+    return ", ".join(shapes) or "not recorded"
+
+
 def check(case: Case) -> Iterator[Finding]:
     settings = (case.checkpoint.config or {}).get("neuron")
     if not isinstance(settings, dict) or case.checkpoint.format != "neuron":
         return
-    compiler = f"{settings.get('compiler_type', 'an unnamed compiler')} {settings.get('compiler_version', '')}".strip()
-    shapes = [f"{key.removeprefix('static_')} {value}" for key, value in settings.items() if key.startswith("static_")]
     batching = "on" if settings.get("dynamic_batch_size") else "off"
-    detail = f"Static shapes: {', '.join(shapes) or 'not recorded'}. Dynamic batching is {batching}."
+    detail = f"Static shapes: {static_shapes(settings)}. Dynamic batching is {batching}."
     if settings.get("tensor_parallel_size") not in (None, 0, 1):
         detail += " Each rank's weights are in weights/tp*_sharded_checkpoint.safetensors, which open by themselves."
-    yield Finding("neuron-settings", "info", f"Compiled by {compiler}", detail)
+    yield Finding("neuron-settings", "info", f"Compiled by {compiler_of(settings)}", detail)

@@ -1,10 +1,10 @@
 """torch.jit.save: a torch zip whose classes are given as source text under code/."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from .. import limits
 from ..checkpoint import Checkpoint
 from ..edits.whole import Resolve
 from ..findings import Finding, Fix
@@ -39,7 +39,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     code = {name: small(inner[name]) for name in code_files(inner)}
     module = read_zipped(inner, notes)
     constants = flattened({"constants": read_zipped(inner, notes, "constants")}) if "constants.pkl" in inner else {}
-    state = StateDict(_state(unpickle(inner["data.pkl"]).value, module, _declared(code), "", set()))
+    state = _state(unpickle(inner["data.pkl"]).value, module, _declared(code), {})
     notes.left_behind |= {"(attributes)": module, **constants}
     compiled = neuron.is_compiled(notes)
     notes.names = {name for name in notes.names if not name.module.startswith(("__torch__", "torch.jit._pickle"))}
@@ -60,21 +60,21 @@ def _declared(code: dict[str, bytes]) -> dict[Name, list[str]]:
     }
 
 
-def _state(
-    node: Any, value: Any, declared: dict[Name, list[str]], path: str, seen: set[int]
-) -> Iterator[tuple[str, Tensor]]:
+def _state(node: Any, value: Any, declared: dict[Name, list[str]], done: dict[int, StateDict]) -> StateDict:
     """Walks the pickle, which has the classes, beside its plain form, which has the tensors."""
-    if not (isinstance(node, Call) and isinstance(node.function, Name) and isinstance(value, dict)):
-        return
-    if id(node) in seen or not isinstance(node.state, Call) or not node.function.module.startswith("__torch__"):
-        return
-    seen.add(id(node))
-    for name in declared.get(node.function, value):  # without its code, every tensor counts
-        if isinstance(value.get(name), Tensor):
-            yield child(path, str(name)), replace(value[name], requires_grad=False)
-    for name, inner in node.state.pairs:
-        if isinstance(name, str):
-            yield from _state(inner, value.get(name), declared, child(path, name), seen)
+    is_module = isinstance(node, Call) and isinstance(node.function, Name) and isinstance(node.state, Call)
+    if not (is_module and node.function.module.startswith("__torch__") and isinstance(value, dict)):
+        return StateDict()
+    if id(node) not in done:  # a module may have several names
+        done[id(node)] = state = StateDict()
+        for name in declared.get(node.function, value):  # without its code, every tensor counts
+            if isinstance(value.get(name), Tensor):
+                state[str(name)] = replace(value[name], requires_grad=False)
+        for name, inner in node.state.pairs:
+            if isinstance(name, str):
+                state |= {child(name, key): t for key, t in _state(inner, value.get(name), declared, done).items()}
+                limits.enforce(len(state), limits.TENSORS, "tensors")
+    return done[id(node)]
 
 
 def _traced_devices(devices: list[str]) -> Finding:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ..findings import Finding, errors_in
 from ..formats import shards
 from ..names import natural_order
 from ..progress import allow_cancel
@@ -44,11 +43,6 @@ def _is_one_model(files: list[str]) -> bool:
     )
     single = "config.json" in files and not set(files).isdisjoint(shards.SINGLE_FILES)
     return single or any(parts) or any(mark in files for mark in _MARKS)
-
-
-def is_healthy(findings: Iterable[Finding]) -> bool:
-    """Whether nothing is wrong that a safe fix would not mend."""
-    return all(error.fix and error.fix.safety == "safe" for error in errors_in(findings))
 
 
 def latest(times: Mapping[Path, int]) -> Path | None:

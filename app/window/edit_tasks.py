@@ -1,0 +1,59 @@
+"""Changes that no finding asks for, and that the Edit menu offers for review."""
+
+from collections.abc import Callable, Iterable
+
+from PySide6.QtWidgets import QInputDialog, QWidget
+
+from ...engine.checks import cast, conversion, positions
+from ...engine.checks.case import Case, Options
+from ...engine.findings import Finding, Refusal, errors_in
+from ...widgets.export_dialog import DTYPES
+from ...widgets.review_dialog import ReviewDialog
+from .workspace import Workspace
+
+
+class EditTasks:
+    def __init__(self, window: QWidget, workspace: Workspace) -> None:
+        self.window, self.workspace = window, workspace
+
+    def extend_positions(self) -> None:
+        dialog = self._question("Extend positions", "Number of usable positions")
+        dialog.setIntRange(1, 1 << 24)
+        dialog.setIntValue(1024)
+        dialog.intValueSelected.connect(lambda count: self._offer(positions.check, Options(extend_positions=count)))
+        dialog.open()
+
+    def cast(self) -> None:
+        dialog = self._question("Cast floats", "New type")
+        dialog.setComboBoxItems(DTYPES[1:])
+        dialog.textValueSelected.connect(lambda dtype: self._offer(cast.check, Options(dtype=dtype)))
+        dialog.open()
+
+    def convert(self, framework: str) -> None:
+        self._offer(conversion.check, Options(framework=framework))
+
+    def _question(self, title: str, text: str) -> QInputDialog:
+        dialog = QInputDialog(self.window)
+        dialog.setWindowTitle(title)
+        dialog.setLabelText(text)
+        dialog.finished.connect(dialog.deleteLater)
+        return dialog
+
+    def _offer(self, check: Callable[[Case], Iterable[Finding]], options: Options) -> None:
+        """Runs one check that the user asked for, and shows its fix for review."""
+        document = self.workspace.current
+        if not document or not (snapshot := document.snapshot):
+            return
+
+        def work() -> Finding:
+            found = list(check(Case(snapshot.checkpoint, None, options, [])))
+            if offered := [finding for finding in found if finding.fix]:
+                return offered[0]
+            raise Refusal(errors_in(found) or [Finding("no-change", "info", "There is nothing to change")])
+
+        def show(finding: Finding) -> None:
+            dialog = ReviewDialog(self.window, finding, ())
+            dialog.approved.connect(lambda fix: document.apply([(finding.title, fix.edits)]))
+            dialog.open()
+
+        self.workspace.jobs.start("engine", work, show)
