@@ -45,13 +45,15 @@ def read_hdf5(source: Source) -> Checkpoint:
             if node.external or node.is_virtual:
                 raise Refusal.of("not-a-checkpoint", f"The values of {name} lie in another file")
             # Keras stores bfloat16 as opaque pairs of bytes, and says so in an attribute.
-            code = "bfloat16" if node.dtype.kind == "V" and node.attrs.get("dtype") == "bfloat16" else node.dtype
+            code = "bfloat16" if node.dtype == "V2" and "dtype" in node.attrs else node.dtype
             values[name] = array_value(code, node.shape, _bytes(node, source.blob))
 
     try:
         with h5py.File(source.blob.open()) as file:
             file.visititems(visit)
-            metadata = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+            # HDF5 hangs or crashes on a damaged value of variable length, so none is ever read.
+            fixed = [key for key in file.attrs if not file.attrs.get_id(key).dtype.hasobject]
+            metadata = {key: np.asarray(file.attrs[key]).tolist() for key in fixed}
     except OSError as error:
         if "truncated" in str(error):
             raise EOFError from error
