@@ -90,6 +90,13 @@ def test_vit_from_timm_to_transformers():
     close(other(x := torch.randn(1, 3, 32, 32)).logits, model(x))
 
 
+def test_swin_whose_downsampling_belongs_to_the_next_stage():
+    sizes = {"embed_dim": 8, "depths": [1, 1, 1], "num_heads": [1, 2, 2], "window_size": 2}
+    model = trained(transformers.SwinForImageClassification(transformers.SwinConfig(image_size=32, **sizes)))
+    other = moved(model.state_dict(), timm.models.SwinTransformer(32, num_classes=2, **sizes))
+    close(other(x := torch.randn(1, 3, 32, 32)), model(x).logits)
+
+
 def test_llama_to_phi3_fuses_unequal_parts():
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
     sizes |= {"intermediate_size": 24, "vocab_size": 30, "rms_norm_eps": 1e-5, "pad_token_id": 0}

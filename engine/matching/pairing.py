@@ -15,6 +15,7 @@ from ..names import leaf, natural_order, numberless, parent, pattern
 from ..progress import allow_cancel, cancellable
 from .fusion import with_fused
 from .layers import Layer
+from .shifts import shifted_paths
 from .words import GENERIC, TASK_PARTS, contradict, words
 
 Group = list[Layer]
@@ -68,7 +69,7 @@ class Pairing:
     def __init__(self, file: dict[str, Layer], model: dict[str, Layer], ordered: bool) -> None:
         self.pairs: list[tuple[Layer, Layer, str]] = []
         self.ordered = ordered
-        shifted = _shifted(file, model)
+        shifted = shifted_paths(file, model)
         for path in cancellable(file):
             if path in model and not (shifted and any(place in shifted for place in (path, *_ancestors(path)))):
                 self.pairs.append((file[path], model[path], "same layer"))
@@ -228,26 +229,3 @@ def _contents(layers: Iterable[Layer]) -> dict[str, int]:
 
 def _home(path: str, contents: dict[str, int]) -> int:
     return next((contents[place] for place in _ancestors(path) if place in contents), 0)
-
-
-def _shifted(file: Iterable[str], model: Iterable[str]) -> set[str]:
-    """Children that are numbered differently on the two sides, as after a Dropout is put into a Sequential.
-
-    An equal name there does not mean the same layer.
-    """
-    families: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
-    for paths, family in zip((file, model), families, strict=True):
-        seen = set()
-        for path in cancellable(paths):
-            while path and path not in seen:
-                seen.add(path)
-                if path[-1].isdigit():
-                    family[path.rstrip("0123456789")].add(path)
-                path = parent(path)
-    ours, theirs = families
-    return {
-        path
-        for stem, members in ours.items()
-        if len(members) == len(theirs.get(stem, ())) and members != theirs[stem]
-        for path in members
-    }
