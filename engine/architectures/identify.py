@@ -44,9 +44,11 @@ def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list
         _modern(key): shape for key, shape in shapes.items() if shape is not None and not is_regenerated(key, shape)
     }
     plain = {without(key, WRAPPERS): shape for key, shape in learned.items()}
+    if found := _ranked(plain, model_type):
+        return found
     # A few models have layers that are really called "module".
     literal = {without(key, PRIVATE_WRAPPERS).removeprefix("module."): shape for key, shape in learned.items()}
-    return _ranked(plain, model_type) or (_ranked(literal, model_type) if literal != plain else [])
+    return _ranked(literal, model_type) if literal != plain else []
 
 
 def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:

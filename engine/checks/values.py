@@ -1,7 +1,7 @@
 """What only the values can show. These checks read the whole file, and so run on request."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -56,7 +56,6 @@ def checksum_finding(names: list[str]) -> Finding:
 def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
     keys = {route_name((*s.route, key)): key for s in checkpoint.weight_sets for key in cancellable(s.tensors)}
     tensors = {name: tensor for name, tensor in cancellable(checkpoint.tensors.items()) if name in summaries}
-    weights = {name: (tensor, summaries[name]) for name, tensor in cancellable(tensors.items()) if name in keys}
 
     def finding(code: str, severity: Severity, title: str, names: list[str], detail: str) -> Iterator[Finding]:
         if names:
@@ -64,6 +63,9 @@ def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> It
             yield Finding(
                 code, severity, title.format(counted(len(names), "tensor")), f"{some(listed)}. {detail}", listed
             )
+
+    def weights_where(holds: Callable[[str, Tensor, Summary], object]) -> list[str]:
+        return [name for name in cancellable(tensors) if name in keys and holds(name, tensors[name], summaries[name])]
 
     odd = [name for name in cancellable(tensors) if summaries[name].nan or summaries[name].inf]
     # A record's best loss starts at infinity, and a mask hides positions with it.
@@ -76,31 +78,19 @@ def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> It
             yield from finding("non-finite", "error" if inside else "warning", title, names, where)
     masks = [name for name in odd if name in meant]
     yield from finding("masks", "info", "Infinity by design in {}", masks, "They look like masks or running extremes.")
-    negative = [
-        n
-        for n, (_, s) in cancellable(weights.items())
-        if leaf(n) in ("running_var", "moving_variance") and (s.min or 0) < 0
-    ]
+    negative = weights_where(lambda n, _, s: leaf(n) in ("running_var", "moving_variance") and (s.min or 0) < 0)
     yield from finding("negative-variance", "error", "A negative variance in {}", negative, "Its square root is NaN.")
-    empty = [n for n, (t, s) in cancellable(weights.items()) if s.zeros == t.count and _is_matrix(keys[n], t)]
+    empty = weights_where(lambda n, t, s: s.zeros == t.count and _is_matrix(keys[n], t))
     yield from finding("zeroed-values", "warning", "Only zeros in {}", empty, "They are untrained, or were lost.")
-    holed = [
-        n for n, (t, s) in cancellable(weights.items()) if _has_hole(t, s) and not is_regenerated(keys[n], t.shape)
-    ]
+    holed = weights_where(lambda n, t, s: _has_hole(t, s) and not is_regenerated(keys[n], t.shape))
     lost = "That is what an interrupted download or a disk fault leaves."
     yield from finding("zeroed-values", "warning", "A long stretch of zeros in {}", holed, lost)
-    floats = [
-        name
-        for name, (tensor, _) in cancellable(weights.items())
-        if _INDEX.search(name) and tensor.dtype.kind == "float"
-    ]
+    floats = weights_where(lambda n, t, _: _INDEX.search(n) and t.dtype.kind == "float")
     rounded = "Indices and counters should be integers; a cast or an average may have changed their values."
     yield from finding("float-index", "warning", "Floats in place of indices in {}", floats, rounded)
-    large = [
-        name
-        for name, (tensor, s) in cancellable(weights.items())
-        if tensor.dtype.kind == "float" and max(-(s.min or 0), s.max or 0) > FLOAT16_MAX and not _MASK.search(name)
-    ]
+    large = weights_where(
+        lambda n, t, s: t.dtype.kind == "float" and max(-(s.min or 0), s.max or 0) > FLOAT16_MAX and not _MASK.search(n)
+    )
     yield from finding("half-overflow", "info", "Values beyond float16 in {}", large, "Use bfloat16 to halve the size.")
 
 

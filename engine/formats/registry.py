@@ -125,14 +125,17 @@ def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
         for matches, read in ARCHIVE_FORMATS:
             if matches(archive):
                 return read(archive, open_inner)
-        while len(tops := {name.partition("/")[0] for name in archive}) == 1 and (top := tops.pop()) not in {
-            "",
-            *archive,
-        }:
+        while top := _lone_folder(archive):
             archive = archive.under(top)
         read = next((read for matches, read in FOLDER_FORMATS if matches(archive)), bundle.read)
         checkpoint = read(archive, open_inner)
         return checkpoint if archive.kind == "folder" else _wrapped(checkpoint, archive.kind)
+
+
+def _lone_folder(archive: Archive) -> str:
+    """The folder that holds everything in the archive; empty if there is none."""
+    tops = {name.partition("/")[0] for name in archive}
+    return top if len(tops) == 1 and (top := tops.pop()) not in archive else ""
 
 
 def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:
