@@ -23,9 +23,12 @@ class Driver:
     def codes(self):
         return {card.finding.code for card in self.view.findings.cards if card.finding.severity != "info"}
 
+    def until(self, condition):
+        self.qtbot.waitUntil(condition, timeout=180_000)  # only a hang should fail, never a slow machine
+
     def wait(self):
         for _ in range(3):  # one job's result may start the next
-            self.qtbot.waitUntil(lambda: not self.desk.workspace.jobs.active, timeout=180_000)
+            self.until(lambda: not self.desk.workspace.jobs.active)
             self.qtbot.wait(5)
         assert [dialog.details.toPlainText() for dialog in self.window.findChildren(CrashDialog)] == []
 

@@ -124,7 +124,6 @@ def test_a_pasted_size_mismatch():
     "code, said",
     [
         ("raise ValueError('no such dataset')", "no such dataset (model.py, line 1)"),
-        ("import time; time.sleep(600)", "did not finish"),
         ("import os; os._exit(9)", "status 9"),
         ("def Net(width): pass", "--arch-arg"),
         ("def Net(): return 3", "not an nn.Module"),
@@ -133,8 +132,14 @@ def test_a_pasted_size_mismatch():
 )
 def test_a_model_file_that_fails_gets_its_own_error(state, code, said):
     Path("model.py").write_text(code)
-    result = doctor("diagnose", save(state), "--arch", "model.py:Net", "--timeout", "3")
+    result = doctor("diagnose", save(state), "--arch", "model.py:Net")
     assert result.status == 2 and said in result.finding("bad-target")["message"]
+
+
+def test_a_model_file_that_hangs_is_stopped(state):
+    Path("model.py").write_text("import time; time.sleep(600)")
+    result = doctor("diagnose", save(state), "--arch", "model.py:Net", "--timeout", "1")
+    assert result.status == 2 and "did not finish in 1 s" in result.finding("bad-target")["message"]
 
 
 def test_a_misspelt_name_gets_a_suggestion(state):

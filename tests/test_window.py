@@ -193,7 +193,7 @@ def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
     app.click(app.desk.menus.architecture)
     (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
     picker.accept()
-    app.qtbot.waitUntil(lambda: app.desk.status.text.text().startswith("Building"))
+    app.until(lambda: app.desk.status.text.text().startswith("Building"))
     app.click(app.desk.status.cancel_button)
     assert not app.document.is_busy and not app.window.findChildren(RefusalDialog)
 
@@ -204,7 +204,7 @@ def test_an_unexpected_error_is_shown_with_details(app, state, monkeypatch):
 
     monkeypatch.setattr(document, "take_snapshot", broken)
     app.desk.workspace.open([save(state)])
-    app.qtbot.waitUntil(lambda: bool(app.window.findChildren(CrashDialog)))
+    app.until(lambda: bool(app.window.findChildren(CrashDialog)))
     dialog = app.dialog(CrashDialog)
     assert "on the GUI thread: False" in dialog.details.toPlainText()
     dialog.close()
@@ -222,7 +222,7 @@ def test_a_prompt_before_fixes_are_lost(app, state):
 def test_a_notice_when_the_file_changes(app, state):
     app.drop(save(state))
     save(state, device="cuda:0")
-    app.qtbot.waitUntil(app.view.stale.isVisible, timeout=20_000)
+    app.until(app.view.stale.isVisible)
     app.click(app.view.reload)
     assert app.codes == {"device-storage"} and not app.view.stale.isVisible()
 
