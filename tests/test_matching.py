@@ -97,6 +97,36 @@ def test_swin_whose_downsampling_belongs_to_the_next_stage():
     close(other(x := torch.randn(1, 3, 32, 32)), model(x).logits)
 
 
+def test_regnet_whose_layers_are_lettered():
+    model = trained(timm.create_model("regnety_004"))
+    other = moved(model.state_dict(), torchvision.models.regnet_y_400mf())
+    assert torch.equal(other(x := torch.randn(1, 3, 32, 32)), model(x))
+    assert_same(moved(other.state_dict(), timm.create_model("regnety_004")).state_dict(), model.state_dict())
+
+
+def test_resnet_under_caffes_names():
+    def caffe(key):
+        found = re.fullmatch(r"layer(\d)\.(\d)\.(conv|bn|downsample\.)(\d)\.(\w+)", key)
+        if not found:
+            return key
+        stage, block, kind, number, name = found.groups()
+        branch = "1" if kind == "downsample." else "2" + " abc"[int(number)]
+        kind = "bn" if kind == "bn" or (branch, number) == ("1", "1") else "res"
+        return f"{kind}{int(stage) + 1}{'abcdef'[int(block)]}_branch{branch}.{name}"
+
+    state = trained(torchvision.models.resnet50()).state_dict()
+    other = moved({caffe(key): value for key, value in state.items()}, torchvision.models.resnet50())
+    assert_same(other.state_dict(), state)
+
+
+@pytest.mark.parametrize("letters", ["ed", "ca", "qkv"])
+def test_letters_that_do_not_count_give_no_order(letters):
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in letters))
+    state = {f"{letters[int(key[0])]}{key[1:]}": value for key, value in model.state_dict().items()}
+    result = refused(save(state, "in.safetensors"), "--arch", save(model.state_dict()), "--accept", "renamed-keys")
+    assert set(result.finding("unexpected-keys")["keys"]) == set(state)
+
+
 def test_llama_to_phi3_fuses_unequal_parts():
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
     sizes |= {"intermediate_size": 24, "vocab_size": 30, "rms_norm_eps": 1e-5, "pad_token_id": 0}

@@ -15,6 +15,7 @@ from ..names import leaf, natural_order, numberless, parent, pattern
 from ..progress import allow_cancel, cancellable
 from .fusion import with_fused
 from .layers import Layer
+from .letters import counting_letters
 from .shifts import shifted_paths
 from .words import GENERIC, TASK_PARTS, contradict, words
 
@@ -59,6 +60,10 @@ class Side:
                 families[match[1]].append((int(match[2]), path))
         return {p: n for f in families.values() if len(f) > 1 for n, (_, p) in enumerate(sorted(f), 1)}
 
+    @cached_property
+    def numbered(self) -> dict[str, str]:
+        return counting_letters(self.layers)
+
     def words(self, group: Group) -> frozenset[str]:
         """Those that hold for the whole group."""
         sample = group[:8] + group[-1:]
@@ -98,7 +103,7 @@ class Pairing:
         for index, side in enumerate((self.file, self.model)):
             groups = defaultdict(list)
             for layer in cancellable(side.free):
-                groups[grouping(layer.path), _kind(layer)].append(layer)
+                groups[grouping(side.numbered.get(layer.path, layer.path)), _kind(layer)].append(layer)
             for group in groups.values():
                 allow_cancel()
                 group.sort(key=lambda layer: natural_order(layer.path))
