@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,9 @@ import torch
 from checkpoint_doctor.app.window.desk import Desk
 from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.settings import Settings
-from driver import Driver
+from driver import Driver, run_events
 from models import trained
+from PySide6.QtWidgets import QApplication
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -29,14 +31,24 @@ def state():
     return trained().state_dict()
 
 
+@pytest.fixture(scope="session")
+def qt():
+    # Not pytest-qt's: that plugin fails any test, with or without a window, in which MindSpore prints its NumPy error.
+    return QApplication([])
+
+
 @pytest.fixture
-def app(qtbot):
+def app(qt, monkeypatch):
+    raised = []  # an error in a slot goes to the hook, and not to the test
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     window = MainWindow(Settings(Path("settings.ini").absolute()))
     window.show()
-    yield (driver := Driver(qtbot, Desk(window)))
+    yield (driver := Driver(Desk(window)))
     driver.desk.workspace.jobs.cancel()
     driver.wait()
     driver.desk.workspace.shut_down()
     window.close()
     window.deleteLater()
-    qtbot.wait(1)
+    run_events(1)
+    if raised:
+        raise raised[0]

@@ -1,19 +1,27 @@
 """Drives the window as a user would."""
 
+import time
 from pathlib import Path
 
 from checkpoint_doctor.widgets.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.outcome_dialogs import CrashDialog, ExportedDialog
 from checkpoint_doctor.widgets.review_dialog import ReviewDialog
-from PySide6.QtCore import QMimeData, QPoint, Qt, QUrl
+from PySide6.QtCore import QEventLoop, QMimeData, QPoint, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 
+def run_events(milliseconds):
+    loop = QEventLoop()
+    QTimer.singleShot(milliseconds, loop.quit)
+    loop.exec()
+
+
 class Driver:
-    def __init__(self, qtbot, desk):
-        self.qtbot, self.desk, self.window, self.view = qtbot, desk, desk.window, desk.view
+    def __init__(self, desk):
+        self.desk, self.window, self.view = desk, desk.window, desk.view
 
     @property
     def document(self):
@@ -24,12 +32,15 @@ class Driver:
         return {card.finding.code for card in self.view.findings.cards if card.finding.severity != "info"}
 
     def until(self, condition):
-        self.qtbot.waitUntil(condition, timeout=180_000)  # only a hang should fail, never a slow machine
+        deadline = time.monotonic() + 180  # only a hang should fail, never a slow machine
+        while not condition():
+            assert time.monotonic() < deadline
+            run_events(10)
 
     def wait(self):
         for _ in range(3):  # one job's result may start the next
             self.until(lambda: not self.desk.workspace.jobs.active)
-            self.qtbot.wait(5)
+            run_events(5)
         assert [dialog.details.toPlainText() for dialog in self.window.findChildren(CrashDialog)] == []
 
     def drop(self, *paths):
@@ -43,8 +54,11 @@ class Driver:
 
     def click(self, button):
         assert button.isVisible() and button.isEnabled()
-        self.qtbot.mouseClick(button, Qt.LeftButton)
+        QTest.mouseClick(button, Qt.LeftButton)
         self.wait()
+
+    def type(self, field, text):
+        QTest.keyClicks(field, text)
 
     def menu(self, text):
         (action,) = (a for a in self.window.findChildren(QAction) if a.text().replace("&", "") == text)
@@ -80,7 +94,7 @@ class Driver:
             self.menu(start)
         dialog = self.dialog(ExportDialog)
         dialog.path.clear()
-        self.qtbot.keyClicks(dialog.path, name)
+        self.type(dialog.path, name)
         dialog.verify.setChecked(verify)
         if contents is not None:
             dialog.contents.setCurrentIndex(contents)

@@ -117,8 +117,8 @@ def test_keys_are_paired_by_hand_and_by_a_pattern_that_previews(app):
     app.menu("Keys")
     keys = app.view.keys
     for old, new in (("zz", "query"), ("mm", "key")):
-        app.qtbot.keyClicks(keys.old, f"blocks.*.attn.{old}")
-        app.qtbot.keyClicks(keys.new, f"blocks.*.attn.{new}")
+        app.type(keys.old, f"blocks.*.attn.{old}")
+        app.type(keys.new, f"blocks.*.attn.{new}")
         app.wait()
         assert keys.preview.text().startswith("4 keys would change; 4 of them")
         app.click(keys.rename)

@@ -10,6 +10,7 @@ from checkpoint_doctor.widgets.tensor_rows import COLUMNS
 from helpers import save
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QImage
+from PySide6.QtTest import QAbstractItemModelTester
 from PySide6.QtWidgets import QInputDialog
 
 
@@ -22,16 +23,16 @@ def tensors(app):
     return app.view.tensors
 
 
-def test_the_item_model_keeps_qts_contract(tensors, qtmodeltester):
-    qtmodeltester.check(tensors.table.rows, force_py=True)
-    assert len(tensors.names) == 8
+def test_the_item_model_keeps_qts_contract(tensors, capfd):
+    QAbstractItemModelTester(tensors.table.rows, QAbstractItemModelTester.FailureReportingMode.Warning)
+    assert "qt.modeltest" not in capfd.readouterr().err and len(tensors.names) == 8
 
 
 def test_filter_and_sort(app, tensors):
     tensors.table.header().setSortIndicator(COLUMNS.index("Std"), Qt.DescendingOrder)
     app.wait()
     assert tensors.table.visible_names()[0] == "model/layers.5.weight"
-    app.qtbot.keyClicks(tensors.filter, "lay*.7")
+    app.type(tensors.filter, "lay*.7")
     app.wait()
     assert tensors.names == ["model/layers.7.weight"]
 
