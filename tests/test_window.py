@@ -267,3 +267,15 @@ def test_settings_of_version_1_open_whole():
     settings = Settings(Path(shutil.copy(TESTS / "stored/settings-1.ini", "old.ini")))
     assert settings.recent == ["/data/a, b.pt", "/data/模型.ckpt"]
     assert (settings.theme, settings.python) == ("dark", "/opt/env/bin/python")
+
+
+def test_an_unchecked_box_can_be_seen_after_each_change_of_theme(app, state):
+    app.drop(save(state))
+    app.menu("Export…")
+    dialog = app.dialog(ExportDialog)
+    for theme in ("dark", "light", "dark"):
+        app.desk.set_theme(theme)
+        app.wait()
+        image, box = dialog.grab().toImage(), dialog.overwrite.geometry()
+        shades = [image.pixelColor(box.left() + x, box.center().y()).lightness() for x in range(-2, 8)]
+        assert max(shades) - min(shades) > 50 and (shades[0] < 128) == (theme == "dark")

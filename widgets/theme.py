@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QPalette
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QApplication, QLabel
 
 from ..engine.findings import Severity
 from ..engine.verdict import MARKS
@@ -41,6 +41,9 @@ def apply_theme(theme: str) -> None:
     for role in ("WindowText", "Text", "ButtonText"):
         palette.setColor(QPalette.ColorGroup.Disabled, getattr(QPalette.ColorRole, role), QColor("#8b919b"))
     QGuiApplication.setPalette(palette)
+    if dark:  # Fusion outlines a check box in a darker shade of this colour, which hid an unchecked one
+        palette.setColor(QPalette.ColorRole.Window, palette.placeholderText().color())
+        QApplication.setPalette(palette, "QCheckBox")
 
 
 def tone(name: str | None) -> QColor:
