@@ -97,6 +97,15 @@ def test_swin_whose_downsampling_belongs_to_the_next_stage():
     close(other(x := torch.randn(1, 3, 32, 32)), model(x).logits)
 
 
+def test_a_buffer_beside_layers_follows_them():
+    def swin():
+        return torchvision.models.SwinTransformer([4, 4], 8, [2, 2], [1, 2], [2, 2], num_classes=3)
+
+    state = trained(swin()).state_dict()
+    assert "features.1.0.attn.relative_position_index" in state
+    assert_same(moved(renamed(state, features="body", attn="attention"), swin()).state_dict(), state)
+
+
 def test_regnet_whose_layers_are_lettered():
     model = trained(timm.create_model("regnety_004"))
     other = moved(model.state_dict(), torchvision.models.regnet_y_400mf())

@@ -1,5 +1,6 @@
 """Turns paired layers into the edits that give a file the model's names."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,7 +9,7 @@ from ..architecture import Architecture, Shape
 from ..edits.base import Edit
 from ..edits.keys import Rename
 from ..edits.layout import Fuse, Reshape, Split
-from ..names import leaf, natural_order, parent
+from ..names import child, is_regenerated, leaf, natural_order, parent
 from ..progress import cancellable
 from .layers import Layer, Shapes, layers_of
 from .pairing import Pairing
@@ -52,6 +53,7 @@ def match(shapes: Shapes, target: Architecture, ordered: bool) -> Plan:
     plan = Plan()
     for ours, theirs, why in cancellable(pairing.pairs):
         _add(plan, ours, theirs, why)
+    _add_loose_buffers(plan, pairing, shapes, wanted)
     # A key that keeps its name, for want of a partner, must not be overwritten.
     while blocked := [old for old, new in plan.names.items() if new in shapes and new not in plan.names]:
         for old in blocked:
@@ -93,6 +95,24 @@ def _add(plan: Plan, ours: Layer, theirs: Layer, why: str) -> None:
     for name, key in ours.counters.items():
         if theirs.counters.get(name, key) != key:
             plan.names[key], plan.reasons[key] = theirs.counters[name], (theirs.counters[name], why)
+
+
+def _add_loose_buffers(plan: Plan, pairing: Pairing, shapes: Shapes, wanted: Shapes) -> None:
+    """A buffer that lies beside layers and in none, like Swin's relative_position_index, goes where they go."""
+    loose = [
+        key
+        for key in cancellable(shapes)
+        if is_regenerated(key, shapes[key]) and parent(key) not in pairing.file.layers
+    ]
+    homes = defaultdict(set)
+    for ours, theirs, _ in cancellable(pairing.pairs if loose else ()):
+        homes[parent(ours.path)].add(parent(theirs.path))
+    taken = set(plan.names.values())
+    for key in loose:
+        places = {child(home, leaf(key)) for home in homes[parent(key)]} & wanted.keys()
+        if len(places) == 1 and (new := places.pop()) != key and new not in taken and wanted[new] == shapes[key]:
+            plan.names[key], plan.reasons[key] = new, (new, "neighbours")
+            taken.add(new)
 
 
 def _add_reshapes(plan: Plan, shapes: Shapes, wanted: Mapping[str, Shape | None]) -> None:
