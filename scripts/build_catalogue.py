@@ -106,14 +106,18 @@ def derive(spec: str, build: Build, base: Args, defaults: Args, depths: list[str
 
 
 def confirm(template: Template, build: Build, base: Args) -> None:
-    """Demotes each formula that a further build contradicts."""
-    tripled = {arg: value if arg in template.stacks else value * 3 for arg, value in template.base.items()}
-    real = attempt(build, base | tripled)
+    """Demotes each formula that a further build contradicts, or cannot test."""
+    for held in (None, *template.base):  # one argument may not bear tripling, as ConvBERT's head count does not
+        tripled = {arg: value if arg in (held, *template.stacks) else value * 3 for arg, value in template.base.items()}
+        if real := attempt(build, base | tripled):
+            break
     sizes = sizes_of(real) if real else {}
     for name, shape, *_ in template.slots:
         for axis, size in enumerate(shape):
-            if size < 0 and template._size(template.formulas[~size], tripled) != sizes.get((name, axis)):
-                offset, scale, powers = template.formulas[~size]
+            if size >= 0:
+                continue
+            offset, scale, powers = template.formulas[~size]
+            if held in powers or template._size(template.formulas[~size], tripled) != sizes.get((name, axis)):
                 template.formulas[~size] = [0, offset + scale, dict.fromkeys(powers)]
 
 

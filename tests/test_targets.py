@@ -40,6 +40,19 @@ def test_the_catalogue_agrees_with_timm_for_another_class_count(name):
     assert f"timm:{name}" in best(real)
 
 
+def test_every_catalogue_model_takes_another_class_count():
+    for template in map(catalogue.find, catalogue.specs()):
+        assert template.layout(dict.fromkeys({"num_classes", "num_labels"} & template.base.keys(), 7)), template.spec
+
+
+def test_convbert_whose_head_count_cannot_be_varied_freely():
+    sizes = {"num_labels": 7, "vocab_size": 99, "num_hidden_layers": 2}
+    spec = "transformers:ConvBertForSequenceClassification"
+    real = shapes_of(lambda: transformers.ConvBertForSequenceClassification(transformers.ConvBertConfig(**sizes)))
+    assert {name: tuple(shape) for name, shape, *_ in catalogue.find(spec).layout(sizes)["slots"]} == real
+    assert sizes.items() <= best(real)[spec].items()
+
+
 def test_arguments_are_inferred_through_wrappers_and_nesting():
     args = {"num_classes": 7, "in_chans": 1, "img_size": 96}
     shapes = shapes_of(lambda: timm.create_model("vit_tiny_patch16_224", **args), "module.model._orig_mod.")
