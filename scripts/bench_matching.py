@@ -8,8 +8,9 @@ import re
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from string import digits
 
 from checkpoint_doctor.engine.architecture import Architecture, Slot
 from checkpoint_doctor.engine.architectures import catalogue
@@ -98,10 +99,21 @@ def trial(model: Architecture, renaming: Renaming, in_order: bool, rng: random.R
     return len(left), len(wrong) + len(plan.fusions) + len(plan.splits)
 
 
+def has_twin_words(model: Architecture) -> bool:
+    """Whether swapping two words, such as query and key, gives the same layout. Only names or order tell them apart."""
+    uses = defaultdict(set)
+    for key, slot in model.slots.items():
+        *path, last = key.split(".")
+        for word in {segment.rstrip(digits) for segment in path} - {""}:
+            blanked = ["?" + s.removeprefix(word) if s.rstrip(digits) == word else s for s in path]
+            uses[word].add((*blanked, last, slot.shape))
+    return len(set(map(frozenset, uses.values()))) < len(uses)
+
+
 def main(count: int = 250, seed: int = 0) -> None:
     rng = random.Random(seed)
     totals: dict[str, Counter[str]] = {}
-    named, times = 0, []
+    named, twins, times = 0, 0, []
     for spec in rng.sample(catalogue.specs(), count):
         template = catalogue.find(spec)
         assert template
@@ -114,6 +126,7 @@ def main(count: int = 250, seed: int = 0) -> None:
         best = [c for c in identify({f"module.{k}": slot.shape for k, slot in model.slots.items()}) if c.rank == 1]
         times.append(time.perf_counter() - start)
         named += (right := any(c.arch == spec and args.items() <= c.args.items() for c in best))
+        twins += has_twin_words(model)
         for renaming, in_order in KINDS:
             left, wrong = trial(model, renaming, in_order, rng)
             kind = f"{renaming.__name__}, {'in order' if in_order else 'sorted'}"
@@ -124,6 +137,7 @@ def main(count: int = 250, seed: int = 0) -> None:
             print(f"  {spec} was not named", file=sys.stderr)
     for kind, total in totals.items():
         print(f"{kind:20} {total['full'] / count:7.1%} fully recovered, {total['wrong']} wrong pairs")
+    print(f"opaque, sorted can reach {1 - twins / count:.1%} at most without guessing")
     print(f"named at rank 1: {named / count:.1%}; median {statistics.median(times):.3f} s, most {max(times):.3f} s")
     layers = ("attn.query", "attn.key", "attn.value", "attn.out", "mlp.up")
     slots = {
