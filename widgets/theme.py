@@ -43,7 +43,7 @@ def apply_theme(theme: str) -> None:
     QGuiApplication.setPalette(palette)
     if dark:  # Fusion outlines a check box in a darker shade of this colour, which hid an unchecked one
         palette.setColor(QPalette.ColorRole.Window, palette.placeholderText().color())
-        QApplication.setPalette(palette, "QCheckBox")
+        QApplication.setPalette(palette, "QCheckBox")  # type: ignore[arg-type, unused-ignore]  # stub says bytes
 
 
 def tone(name: str | None) -> QColor:
