@@ -1,5 +1,6 @@
 """Starts the command line or the window. Arguments are read before Qt or NumPy is imported."""
 
+import gc
 import os
 import sys
 
@@ -19,4 +20,6 @@ def main() -> None:
 
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
-    sys.exit(run(arguments))
+    status = run(arguments)
+    gc.freeze()  # or Python searches numba's objects for garbage on its way out, which takes as long as scanning 1 GiB
+    sys.exit(status)
