@@ -8,17 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..engine import diagnosis, findings
-from ..engine import repair as repairing
-from ..engine.architectures.targets import TargetRequest
-from ..engine.checks.case import Options
+from ..engine.base import findings
+from ..engine.base.wording import printable
+from ..engine.checks import diagnosis
+from ..engine.checks.context import Options
 from ..engine.edits.cast import FLOATS
-from ..engine.export import Destination
+from ..engine.export.exporting import Destination
 from ..engine.probe import live
-from ..engine.probe.runner import Probe
-from ..engine.several.pipeline import examine_pipeline, is_pipeline
-from ..engine.wording import printable
-from .request import Request, parse_size
+from ..engine.probe.client import Probe
+from ..engine.targets.resolving import TargetRequest
+from ..engine.tasks import load
+from ..engine.tasks import repair as repairing
+from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
+from ..engine.tasks.request import Request, parse_size
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("checkpoint_doctor")
@@ -81,8 +83,8 @@ def diagnose(
             found = examine_pipeline(Path(path), Options(deep=deep)).findings
             return Report(_public(found), not findings.errors_in(found))
         request = _request(arch, arch_args, arch_config, python, Options(deep=deep))
-        checkpoint, target, _ = request.open(Path(path))
-        return _diagnosed(diagnosis.diagnose(checkpoint, target, request.options))
+        revision = request.open(Path(path))
+        return _diagnosed(diagnosis.diagnose(revision.replay(), revision.target, request.options))
 
 
 def repair(
@@ -114,16 +116,22 @@ def repair(
     with _as_errors():
         if dtype is not None and dtype not in FLOATS:
             raise findings.BadRequest.of("bad-request", f"dtype must be one of {', '.join(FLOATS)}")
-        options = Options(deep, _names(accept), weights_only, keep_objects=keep_objects, keep_tied=_names(keep_tied))
-        options = replace(options, extend_positions=extend_positions, new_positions=new_positions, dtype=dtype)
+        options = Options(
+            deep=deep,
+            accept=_names(accept),
+            weights_only=weights_only,
+            keep_objects=keep_objects,
+            keep_tied=_names(keep_tied),
+            extend_positions=extend_positions,
+            new_positions=new_positions,
+            dtype=dtype,
+        )
         request = _request(arch, arch_args, arch_config, python, options)
         request.weights, request.recipe = weights, _path(recipe)
         size = None if shard_size is None else parse_size(str(shard_size))
-        where = Destination(Path(out), to, size, force, verify, request.inputs)
-        checkpoint, target, edits = request.open(Path(path))
-        result = repairing.repair(
-            checkpoint, target, options, where, request.probe, earlier=edits, recipe=_path(save_recipe), dry_run=dry_run
-        )
+        where = Destination(Path(out), to, size, force, verify, request.files)
+        revision = request.open(Path(path))
+        result = repairing.repair(revision, options, where, request.probe, recipe=_path(save_recipe), dry_run=dry_run)
         return _repaired(result)
 
 
@@ -136,11 +144,8 @@ def load_into(
     whose review fixes may be applied; the report lists the tensors that those leave untrained.
     """
     with _as_errors():
-        target = live.architecture_of(model)
-        checkpoint, _, _ = Request(weights=weights).open(Path(path))
-        options = Options(accept=_names(accept), one_set=True, keep_tied=_names(keep_tied))
-        result = repairing.mend(checkpoint, target, options)
-        live.fill(model, result.mended, target)
+        revision = Request(weights=weights).open(Path(path))
+        result = load.load_into(model, revision, Options(accept=_names(accept), keep_tied=_names(keep_tied)))
     report = _repaired(result)
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
@@ -181,7 +186,7 @@ def _repaired(result: repairing.Repair) -> Report:
         _diagnosed(result.diagnosis),
         ok=True,
         applied=tuple(finding.code for finding in result.applied),
-        untrained=result.mended.untrained,
+        untrained=result.fixed.untrained,
         files=tuple(result.export.files) if result.export else (),
         proof=result.export.proof.text if result.export else None,
     )

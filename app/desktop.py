@@ -8,7 +8,7 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from ..engine.findings import BadRequest
+from ..engine.base.findings import BadRequest
 
 NAME = "checkpoint-doctor"
 ENTRY = """[Desktop Entry]

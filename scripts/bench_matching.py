@@ -12,10 +12,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from string import digits
 
-from checkpoint_doctor.engine.architecture import Architecture, Slot
-from checkpoint_doctor.engine.architectures import catalogue
-from checkpoint_doctor.engine.architectures.identify import identify
+from checkpoint_doctor.engine.core.architecture import Architecture, Slot
 from checkpoint_doctor.engine.matching.plan import has_real_order, match
+from checkpoint_doctor.engine.targets import catalogue
+from checkpoint_doctor.engine.targets.identify import identify
 
 SYNONYMS = {
     "query": "q_proj",

@@ -16,8 +16,8 @@ from pathlib import Path
 from checkpoint_doctor.app.window.application import create_window, fill
 from checkpoint_doctor.app.window.desk import Desk
 from checkpoint_doctor.app.window.settings import Settings
-from checkpoint_doctor.engine.architectures.targets import TargetRequest
-from checkpoint_doctor.widgets.export_dialog import ExportDialog
+from checkpoint_doctor.engine.targets.resolving import TargetRequest
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 from synthetic import layers, write
@@ -27,7 +27,7 @@ UNTIL_PAINTED = """
 import os, sys
 from checkpoint_doctor.app.launch import main
 def watch(event, arguments):
-    if welcome := sys.modules.get("checkpoint_doctor.widgets.welcome"):
+    if welcome := sys.modules.get("checkpoint_doctor.widgets.views.welcome"):
         if hasattr(welcome, "Welcome"):
             welcome.Welcome.paintEvent = lambda *_: os._exit(0)
 sys.addaudithook(watch)

@@ -16,9 +16,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from checkpoint_doctor.engine.architectures.template import Args, Template
 from checkpoint_doctor.engine.probe.child.building import build_hollow
 from checkpoint_doctor.engine.probe.child.layout import describe
+from checkpoint_doctor.engine.targets.template import Args, Template
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL_TYPES = """
@@ -210,7 +210,7 @@ def model_specs() -> list[tuple[str, str]]:
 
 def pack(entries: list[dict[str, Any]]) -> None:
     """Groups models by their set of key patterns, which is how identification looks them up."""
-    from checkpoint_doctor.engine.architectures.catalogue import patterns_of
+    from checkpoint_doctor.engine.targets.catalogue import patterns_of
 
     families: dict[frozenset[str], list[dict[str, Any]]] = {}
     for entry in entries:

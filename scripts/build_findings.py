@@ -23,8 +23,10 @@ def codes_in(path: Path) -> dict[str, str]:
 
 
 def section_of(path: Path) -> str:
+    if path.stem in ("average", "evaluate", "pipeline", "neuron_plan"):
+        return "Several files and pipelines"
     if path.parent.name != "checks":
-        return "Several files and pipelines" if path.parent.name == "several" else "Requests and exports"
+        return "Requests and exports"
     if path.stem in ("reading", "device_storage", "neuron_settings"):
         return "The file"
     return "Values (`--deep`)" if path.stem == "values" else "Keys and shapes"

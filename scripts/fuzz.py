@@ -11,15 +11,15 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["checkpoint_doctor"]):
-    from checkpoint_doctor.engine.blobs import Memory
-    from checkpoint_doctor.engine.checks.case import Options
-    from checkpoint_doctor.engine.diagnosis import diagnose
-    from checkpoint_doctor.engine.findings import Refusal
+    from checkpoint_doctor.engine.base.findings import Refusal
+    from checkpoint_doctor.engine.checks.context import Options
+    from checkpoint_doctor.engine.checks.diagnosis import diagnose
+    from checkpoint_doctor.engine.core.blobs import Memory
+    from checkpoint_doctor.engine.export.writers.registry import WRITERS, require_fit
+    from checkpoint_doctor.engine.export.writers.tensor_stream import TensorStream
     from checkpoint_doctor.engine.formats.registry import read_source
     from checkpoint_doctor.engine.formats.source import Source
-    from checkpoint_doctor.engine.repair import mend
-    from checkpoint_doctor.engine.writers.feed import Feed
-    from checkpoint_doctor.engine.writers.registry import WRITERS, require_fit
+    from checkpoint_doctor.engine.tasks.repair import apply_fixes
 
 LARGEST = 1 << 20  # a small file may describe a huge view, which is slow to read and no fault
 ACTIONS = ("os.system", "os.exec", "os.posix_spawn", "subprocess.Popen", "socket.", "pickle.find_class")
@@ -37,9 +37,9 @@ def examine(data: bytes) -> None:
             return
         diagnose(checkpoint, None, Options(deep=all(t.count < 1 << 16 for t in checkpoint.tensors.values()))).to_json()
         for writer in (WRITERS["torch"], WRITERS["safetensors"]):
-            tree = mend(checkpoint, None, Options(accept=["all"], one_set=writer.flat)).mended.tree
+            tree = apply_fixes(checkpoint, None, Options(accept=["all"], weights_only=writer.flat)).fixed.tree
             require_fit(writer, tree)
-            writer.write(io.BytesIO(), tree, Feed(tree, ()), {})
+            writer.write(io.BytesIO(), tree, TensorStream(tree, ()), {})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 from checkpoint_doctor.app.window.application import create_window, fill
 from checkpoint_doctor.app.window.desk import Desk
 from checkpoint_doctor.app.window.settings import Settings
-from checkpoint_doctor.engine.architectures.targets import TargetRequest
+from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from checkpoint_doctor.engine.example import make_example
+from checkpoint_doctor.engine.tasks.example import make_example
 
 
 def ask(program: str, *words: str) -> Any:

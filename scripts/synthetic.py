@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from checkpoint_doctor.engine.dtypes import DTYPES
-from checkpoint_doctor.engine.tensor import Tensor, computed, encode
-from checkpoint_doctor.engine.writers.feed import Feed
-from checkpoint_doctor.engine.writers.registry import WRITERS
+from checkpoint_doctor.engine.core.dtypes import DTYPES
+from checkpoint_doctor.engine.core.tensor import Tensor, computed, encode
+from checkpoint_doctor.engine.export.writers.registry import WRITERS
+from checkpoint_doctor.engine.export.writers.tensor_stream import TensorStream
 
 Shapes = Mapping[str, tuple[int, ...]]
 PERIOD = 1 << 21
@@ -23,7 +23,7 @@ def write(path: Path, shapes: Shapes, dtype: str = "bfloat16", form: str = "torc
 
     state = {f"module.{name}": tensor(shape) for name, shape in shapes.items()}
     with open(path, "wb") as file:
-        WRITERS[form].write(file, state, Feed(state, ()), {})
+        WRITERS[form].write(file, state, TensorStream(state, ()), {})
     return path
 
 

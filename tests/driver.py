@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
-from checkpoint_doctor.widgets.architecture_picker import ArchitecturePicker
-from checkpoint_doctor.widgets.export_dialog import ExportDialog
-from checkpoint_doctor.widgets.outcome_dialogs import CrashDialog, ExportedDialog
-from checkpoint_doctor.widgets.review_dialog import ReviewDialog
+from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, ExportedDialog
+from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from PySide6.QtCore import QEventLoop, QMimeData, QPoint, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
 from PySide6.QtTest import QTest

@@ -19,7 +19,7 @@ def test_the_findings_page_is_current_and_has_every_code():
     page = read("docs/findings.md")
     assert page == runpy.run_path(ROOT / "scripts/build_findings.py")["page"]()
     source = "".join(map(read, (ROOT / "engine").rglob("*.py")))
-    used = re.findall(r'(?:\.of|[fF]inding|mended_by_export)\(\s*"([a-z-]+)"', source)
+    used = re.findall(r'(?:\.of|[fF]inding|fixed_by_export)\(\s*"([a-z-]+)"', source)
     assert [code for code in used if f"| `{code}` |" not in page] == []
 
 

@@ -3,38 +3,40 @@
 import hashlib
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from ...engine.architectures.targets import TargetRequest, parse_args
-from ...engine.checks.case import Options
-from ...engine.diagnosis import diagnose
-from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, Refusal, errors_in, obstacles
+from ...engine.base.findings import BadRequest, Finding, Refusal, errors_in, obstacles
+from ...engine.base.progress import report
+from ...engine.base.wording import counted, figure, printable, shape_text
+from ...engine.checks.context import Options
+from ...engine.checks.diagnosis import diagnose
+from ...engine.checks.report import facts
+from ...engine.core.tensor import Tensor
+from ...engine.export.exporting import Destination
+from ...engine.export.staging import require_writable, write_whole
 from ...engine.formats.opening import open_checkpoint
+from ...engine.probe.client import Probe
 from ...engine.probe.interpreters import find_interpreters
-from ...engine.probe.runner import Probe
-from ...engine.progress import report
-from ...engine.repair import repair
-from ...engine.several import survey
-from ...engine.several.average import average
-from ...engine.several.compare import compare
-from ...engine.several.evaluate import Data, evaluate, parse_normalization
-from ...engine.several.pipeline import examine_pipeline, is_pipeline
-from ...engine.several.preparing import about
-from ...engine.staging import make_folder, require_writable, write_whole
 from ...engine.stats.scan import summarise_all
 from ...engine.stats.table import FIGURES, as_csv
-from ...engine.tensor import Tensor
-from ...engine.verdict import facts
-from ...engine.wording import counted, figure, printable, shape_text
-from ...engine.writers.registry import WRITERS
+from ...engine.targets.resolving import TargetRequest, parse_args
+from ...engine.tasks import survey
+from ...engine.tasks.average import average
+from ...engine.tasks.batch import outcome_of, repair_all
+from ...engine.tasks.compare import compare
+from ...engine.tasks.evaluate import Data, evaluate_all, parse_normalization
+from ...engine.tasks.pipeline import examine_pipeline, is_pipeline
+from ...engine.tasks.preparing import with_name
+from ...engine.tasks.repair import Repair, repair
+from ...engine.tasks.request import Request, parse_size
+from ...engine.tasks.revision import Input
 from .. import desktop
-from ..request import Request, parse_size
 from . import text
-from .replies import Reply, attempt
+from .replies import Reply, attempt, refused
 
 
 def _request(arguments: Namespace, spec: str | None = None) -> Request:
@@ -44,14 +46,13 @@ def _request(arguments: Namespace, spec: str | None = None) -> Request:
         raise BadRequest.of("bad-request", "Give --arch once")
     target = TargetRequest(specs[0], parse_args(arguments.arch_arg), arguments.arch_config) if specs else None
     options = Options(**{field.name: given[field.name] for field in fields(Options) if given.get(field.name)})
-    options = replace(options, one_set=given.get("weights_only", False))
     probe = Probe(given.get("python"), given.get("timeout", 60))
     return Request(target, options, probe, arguments.weights, given.get("recipe"))
 
 
 def _destination(arguments: Namespace, request: Request) -> Destination:
     size = parse_size(arguments.shard_size) if arguments.shard_size else None
-    return Destination(arguments.output, arguments.to, size, arguments.force, not arguments.no_verify, request.inputs)
+    return Destination(arguments.output, arguments.to, size, arguments.force, not arguments.no_verify, request.files)
 
 
 def _paths(arguments: Namespace) -> list[Path]:
@@ -80,7 +81,7 @@ def _inspect(arguments: Namespace) -> Iterator[Reply]:
             for r in rows
         )
         yield from (
-            *text.table(["name", "dtype", "shape", "device", "sha256" * arguments.hash], cells),
+            *text.table(["name", "dtype", "shape", "device", "sha256" if arguments.hash else ""], cells),
             facts(checkpoint),
         )
 
@@ -99,8 +100,9 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
             data = {"path": str(path), "format": "pipeline", **pipeline.to_json()}
             yield Reply(data, lines, bool(errors_in(pipeline.findings)))
             return
-        checkpoint, target, _ = request.open(path)
-        result = diagnose(checkpoint, target, request.options)
+        revision = request.open(path)
+        checkpoint = revision.replay()
+        result = diagnose(checkpoint, revision.target, request.options)
         if not obstacles(result.findings):
             healthy[path] = checkpoint.modified
         lines = partial(text.diagnosis, path, facts(checkpoint, result.share), result.findings, result.candidates)
@@ -120,24 +122,26 @@ def _fix(arguments: Namespace) -> Iterator[Reply]:
     if len(paths) == 1 and is_pipeline(paths[0]):
         paths = [part.path for part in examine_pipeline(paths[0], Options()).parts]
 
-    def one(path: Path, where: Destination) -> Iterator[Reply]:
-        checkpoint, target, edits = request.open(path)
-        extras = {"earlier": edits, "recipe": arguments.save_recipe, "dry_run": arguments.dry_run}
-        result = repair(checkpoint, target, request.options, where, request.probe, **extras)
-        yield Reply({"path": str(path), **result.to_json()}, partial(text.repair, result))
+    def repair_one() -> Repair:
+        revision = request.open(paths[0])
+        return repair(
+            revision, request.options, where, request.probe, recipe=arguments.save_recipe, dry_run=arguments.dry_run
+        )
 
     if len(paths) == 1:
-        yield from attempt(partial(one, paths[0], where), paths[0])
+        yield _repaired(paths[0], outcome_of(repair_one))
         return
     if arguments.save_recipe or (where.out.suffix and not where.out.is_dir()):
-        raise BadRequest.of(
-            "bad-request", f"There are {len(paths)} checkpoints", "OUT must be a folder, with no --save-recipe."
-        )
-    if not arguments.dry_run:
-        make_folder(where.out)
-    where = replace(where, protected=(*where.protected, *paths))
-    for path, name in survey.output_names(paths, WRITERS[where.to].suffix if where.to else None).items():
-        yield from attempt(partial(one, path, replace(where, out=where.out / name)), path)
+        title = f"There are {len(paths)} checkpoints"
+        raise BadRequest.of("bad-request", title, "OUT must be a folder, with no --save-recipe.")
+    for path, outcome in repair_all(request.inputs(paths), request.options, where, request.probe, arguments.dry_run):
+        yield _repaired(path, outcome)
+
+
+def _repaired(path: Path, outcome: Repair | Refusal) -> Reply:
+    if isinstance(outcome, Refusal):
+        return refused(outcome, path)
+    return Reply({"path": str(path), **outcome.to_json()}, partial(text.repair, outcome))
 
 
 def _stats(arguments: Namespace) -> Iterator[Reply]:
@@ -156,28 +160,17 @@ def _stats(arguments: Namespace) -> Iterator[Reply]:
 
 
 def _diff(arguments: Namespace) -> Iterator[Reply]:
-    first, second = (_request(arguments).open(path)[0] for path in arguments.paths)
-    result = compare(first, second, bool({"renamed-keys", "all"} & set(arguments.accept)))
+    before, after = map(_request(arguments).open, arguments.paths)
+    result = compare(before, after, match_names=bool({"renamed-keys", "all"} & set(arguments.accept)))
     yield Reply(result.to_json(), partial(text.comparison, result))
 
 
 def _average(arguments: Namespace) -> Iterator[Reply]:
-    request, paths = _request(arguments), _paths(arguments)
-    shares = arguments.share or [1.0] * len(paths)
-    if len(shares) != len(paths):
-        raise BadRequest.of(
-            "bad-request", f"There are {counted(len(paths), 'file')} and {counted(len(shares), 'share')}"
-        )
-
-    def opened(path: Path) -> Any:
-        with about(str(path)):
-            return request.open(path)
-
-    target = opened(paths[0])[1]
-    mean = average((opened(path)[0] for path in paths), shares, target, request.options)
-    options = Options(one_set=True, dtype=arguments.dtype, accept=set(arguments.accept) & {"renamed-keys"})
-    result = repair(mean, target, options, _destination(arguments, request), request.probe, dry_run=arguments.dry_run)
-    yield Reply(result.to_json(), lambda: [*text.repair(result), *text.findings(mean.findings)])
+    request = _request(arguments)
+    inputs = request.inputs(_paths(arguments))
+    where = _destination(arguments, request)
+    result = average(inputs, arguments.share, request.options, where, request.probe, arguments.dry_run)
+    yield Reply(result.to_json(), partial(text.repair, result))
 
 
 def _evaluate(arguments: Namespace) -> Iterator[Reply]:
@@ -186,23 +179,18 @@ def _evaluate(arguments: Namespace) -> Iterator[Reply]:
         raise BadRequest.of("bad-request", "Give --arch once, or once for each file")
     normalize = parse_normalization(arguments.normalize) if arguments.normalize else None
     data = Data(arguments.data, normalize, arguments.batch_size)
-    requests = [_request(arguments, spec) for spec in arguments.arch] * (len(paths) // len(arguments.arch))
+    requests = [_request(arguments, spec) for spec in arguments.arch]
+    inputs = [Input(path, partial(request.open, path)) for path, request in zip(paths, cycle(requests))]
     results: list[dict[str, Any]] = []
     faults: list[Finding] = []
-    for path, request in zip(paths, requests, strict=True):
-        try:
-            with about(str(path)):
-                checkpoint, target, _ = request.open(path)
-                if not target:
-                    raise Refusal(checkpoint.findings)
-                results.append(
-                    {"path": str(path), **asdict(evaluate(checkpoint, target, data, request.options, request.probe))}
-                )
-        except BadRequest:
-            raise
-        except Refusal as refusal:
+    for path, outcome in evaluate_all(inputs, data, requests[0].options, requests[0].probe):
+        if isinstance(outcome, BadRequest):
+            raise with_name(outcome, str(path))
+        if isinstance(outcome, Refusal):
             results.append({"path": str(path), "accuracy": None, "loss": None, "samples": 0})
-            faults += refusal.findings
+            faults += with_name(outcome, str(path)).findings
+        else:
+            results.append({"path": str(path), **asdict(outcome)})
     cells = [[result["path"], figure(result["accuracy"]), figure(result["loss"])] for result in results]
     reply = {"results": results, "findings": [finding.to_json() for finding in faults]}
     yield Reply(reply, lambda: [*text.table(["file", "accuracy", "loss"], cells), *text.findings(faults)], bool(faults))

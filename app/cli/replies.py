@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...engine.findings import BadRequest, Refusal
+from ...engine.base.findings import BadRequest, Refusal
+from ...engine.tasks.batch import unusable_path
 from . import text
 
 
@@ -30,4 +31,4 @@ def attempt(work: Callable[[], Iterable[Reply]], path: Path | None = None) -> It
     except OSError as error:
         if isinstance(error, BrokenPipeError):
             raise
-        yield refused(BadRequest.of("bad-request", f"{error.filename} cannot be used", f"{error.strerror}."), path)
+        yield refused(unusable_path(error), path)

@@ -10,8 +10,8 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from ...engine.progress import Watcher, watched_by
-from ...engine.wording import printable
+from ...engine.base.progress import Watcher, watched_by
+from ...engine.base.wording import printable
 from .commands import COMMANDS
 from .replies import attempt
 

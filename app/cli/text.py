@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ...engine.architectures.identify import Candidate
-from ...engine.findings import Finding
-from ...engine.repair import Repair
-from ...engine.several.compare import Comparison
-from ...engine.verdict import MARKS, headline, worst
-from ...engine.wording import counted, figure, printable, shape_text, some
+from ...engine.base.findings import Finding
+from ...engine.base.verdict import MARKS, headline, worst
+from ...engine.base.wording import counted, figure, printable, shape_text, short_list
+from ...engine.targets.identify import Candidate
+from ...engine.tasks.compare import Comparison
+from ...engine.tasks.repair import Repair
 
 MOST_EVIDENCE = 12
 
@@ -47,7 +47,7 @@ def diagnosis(path: Path, facts: str, found: Sequence[Finding], candidates: Sequ
     yield printable(f"{MARKS[worst(found)]} {path}: {headline(found)}")
     yield f"  {facts}"
     if best := [candidate.label for candidate in candidates if candidate.rank == 1]:
-        yield from wrapped(f"Looks like: {some(best)}")
+        yield from wrapped(f"Looks like: {short_list(best)}")
     yield from findings(found)
     yield ""
 
@@ -58,15 +58,20 @@ def refusal(found: Sequence[Finding], path: Path | None) -> Iterator[str]:
 
 
 def repair(result: Repair) -> Iterator[str]:
+    yield from _repair(result)
+    yield from findings(result.notices)
+
+
+def _repair(result: Repair) -> Iterator[str]:
     for finding in result.applied:
         yield printable(f"✔ {finding.fix.title if finding.fix else ''}: {finding.title}")
-        if finding.code in ("cast", "pickled-objects"):
+        if finding.is_caveat:
             yield from wrapped(finding.detail)
     yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])
     if not (export := result.export):
         yield "A dry run: no checkpoint was written."
         return
-    yield printable(f"Wrote {some([str(file) for file in export.files])}")
+    yield printable(f"Wrote {short_list([str(file) for file in export.files])}")
     for paragraph in (export.proof.text, *export.notes):
         yield from wrapped(paragraph)
     if export.untrained:

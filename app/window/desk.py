@@ -6,12 +6,12 @@ from functools import partial
 from PySide6.QtCore import QObject, Qt, QTimer
 from PySide6.QtWidgets import QHeaderView, QSplitter, QUndoView
 
-from ...engine.findings import Refusal
-from ...engine.wording import printable, some
-from ...widgets.files_view import FileTable
-from ...widgets.outcome_dialogs import CrashDialog, RefusalDialog
-from ...widgets.parts import Dialog, label, named, panel
-from ...widgets.theme import apply_theme
+from ...engine.base.findings import Refusal
+from ...engine.base.wording import printable, short_list
+from ...widgets.common.controls import Dialog, label, named, panel
+from ...widgets.common.theme import apply_theme
+from ...widgets.dialogs.outcome_dialogs import CrashDialog, RefusalDialog
+from ...widgets.views.files_view import FileTable
 from .document import Document
 from .document_view import DocumentView
 from .file_tasks import FileTasks
@@ -131,7 +131,7 @@ class Desk(QObject):
         if not (names := [document.path.name for document in documents if not document.undo.isClean()]):
             return True
         dialog = Dialog(self.window, "Unexported fixes", "&Discard them", 460)
-        dialog.lay_out(label(printable(f"The fixes to {some(names)} have not been exported, and will be lost.")))
+        dialog.lay_out(label(printable(f"The fixes to {short_list(names)} have not been exported, and will be lost.")))
         dialog.dismiss.setDefault(True)
         dialog.dismiss.setFocus()
         dialog.accepted.connect(lambda: QTimer.singleShot(0, self, discard))  # once the dialog has gone

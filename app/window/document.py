@@ -6,17 +6,18 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
-from ...engine.architecture import Architecture
-from ...engine.architectures.targets import TargetRequest, resolve
-from ...engine.checkpoint import Checkpoint
-from ...engine.checks.case import Options
-from ...engine.edits.base import Edit
-from ...engine.findings import Finding, Fix, Refusal
+from ...engine.base.edit import Edit
+from ...engine.base.findings import Finding, Fix, Refusal
+from ...engine.base.wording import counted, printable
+from ...engine.checks.context import Options
+from ...engine.core.architecture import Architecture
+from ...engine.core.checkpoint import Checkpoint
 from ...engine.formats.opening import open_or_explain
-from ...engine.probe.runner import Probe
-from ...engine.several.pipeline import Pipeline, examine_pipeline, is_pipeline
-from ...engine.wording import counted, printable
-from ...widgets.parts import free_elsewhere
+from ...engine.probe.client import Probe
+from ...engine.targets.resolving import TargetRequest, resolve
+from ...engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
+from ...engine.tasks.revision import Revision
+from ...widgets.common.controls import free_elsewhere
 from .jobs import Job, Jobs
 from .snapshot import Measured, Snapshot, measure, take_snapshot
 
@@ -49,6 +50,11 @@ class Document(QObject):
     @property
     def edits(self) -> list[Edit]:
         return [edit for step in self._steps[: self.undo.index()] for edit in step]
+
+    @property
+    def revision(self) -> Revision:
+        assert self.original
+        return Revision(self.original, tuple(self.edits), self.target, self.request)
 
     @property
     def is_busy(self) -> bool:

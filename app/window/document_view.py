@@ -5,26 +5,23 @@ from functools import partial
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 
-from ...engine.architectures.identify import Candidate
-from ...engine.architectures.targets import TargetRequest
-from ...engine.edits.base import Edit
-from ...engine.findings import Finding, Fix
-from ...engine.wording import some
-from ...widgets.details_view import DetailsView
-from ...widgets.files_view import FilesView
-from ...widgets.findings_view import FindingsView
-from ...widgets.keys_view import KeysView
-from ...widgets.parts import button, column, free_elsewhere, label, named, panel, row
-from ...widgets.parts_view import PartsView
-from ...widgets.review_dialog import ReviewDialog
-from ...widgets.tensors_view import TensorsView
-from ...widgets.theme import Mark
-from ...widgets.verdict_bar import VerdictBar
+from ...engine.base.edit import Edit
+from ...engine.base.findings import Finding, Fix, Topic
+from ...engine.base.wording import short_list
+from ...engine.targets.identify import Candidate
+from ...engine.targets.resolving import TargetRequest
+from ...widgets.common.controls import button, column, free_elsewhere, label, named, panel, row
+from ...widgets.common.theme import Mark
+from ...widgets.dialogs.review_dialog import ReviewDialog
+from ...widgets.views.details_view import DetailsView
+from ...widgets.views.files_view import FilesView
+from ...widgets.views.findings_view import FindingsView
+from ...widgets.views.keys_view import KeysView
+from ...widgets.views.parts_view import PartsView
+from ...widgets.views.tensors_view import TensorsView
+from ...widgets.views.verdict_bar import VerdictBar
 from .document import Document
 from .workspace import Workspace
-
-VALUE_CODES = ("non-finite", "negative-variance", "zeroed-values", "checksum", "float-index")
-KEY_CODES = ("missing-keys", "unexpected-keys", "wrong-architecture", "renamed-keys")
 
 
 class DocumentView(QWidget):
@@ -123,21 +120,29 @@ class DocumentView(QWidget):
         """A detected model is only offered; nothing is judged against it until the user picks it."""
         if document.target or not (best := self._best(document)):
             return []
-        others = f" The same layout: {some([candidate.arch for candidate in best[1:]])}." if best[1:] else ""
-        return [Finding("detected", "info", f"Looks like {best[0].label}", f"Choose it to check every key.{others}")]
+        others = f" The same layout: {short_list([candidate.arch for candidate in best[1:]])}." if best[1:] else ""
+        return [
+            Finding(
+                "detected",
+                "info",
+                f"Looks like {best[0].label}",
+                f"Choose it to check every key.{others}",
+                doubts_target=True,
+            )
+        ]
 
     def _shortcuts(self, finding: Finding) -> list[QPushButton]:
         document, best = self.document, self._best(self.document)
         buttons = []
-        advised = finding.code in ("detected", "wrong-architecture", "shape-mismatch") and best
+        advised = finding.doubts_target and best
         if advised and document.request != (request := self._request(document, best)):
             choose = partial(document.choose_target, request, self.workspace.probe)
-            buttons.append(button("Use this model" if finding.code == "detected" else "Use the file's model", choose))
-        if finding.code == "lone-shard":
-            buttons.append(button("Open the folder", lambda: self.workspace.open([document.path.parent])))
-        elif finding.code in KEY_CODES and document.snapshot:
+            buttons.append(button("Use the file's model" if document.target else "Use this model", choose))
+        if whole := finding.open_instead:
+            buttons.append(button("Open the folder", lambda: self.workspace.open([whole])))
+        elif finding.topic is Topic.KEYS and document.snapshot:
             buttons.append(button("Show keys", lambda: self.tabs.setCurrentWidget(self.keys)))
-        elif finding.code in VALUE_CODES and finding.keys and document.snapshot:
+        elif finding.topic is Topic.VALUES and finding.severity != "info" and finding.keys and document.snapshot:
             buttons.append(button("Show tensors", self._show_problems))
         return buttons
 

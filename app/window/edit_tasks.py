@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 from PySide6.QtWidgets import QInputDialog, QWidget
 
+from ...engine.base.findings import Finding, Refusal, errors_in
+from ...engine.base.frameworks import Framework
 from ...engine.checks import cast, conversion, positions
-from ...engine.checks.case import Case, Options
-from ...engine.findings import Finding, Refusal, errors_in
-from ...widgets.export_dialog import DTYPES
-from ...widgets.review_dialog import ReviewDialog
+from ...engine.checks.context import CheckContext, Options
+from ...widgets.dialogs.export_dialog import DTYPES
+from ...widgets.dialogs.review_dialog import ReviewDialog
 from .workspace import Workspace
 
 
@@ -29,7 +30,7 @@ class EditTasks:
         dialog.textValueSelected.connect(lambda dtype: self._offer(cast.check, Options(dtype=dtype)))
         dialog.open()
 
-    def convert(self, framework: str) -> None:
+    def convert(self, framework: Framework) -> None:
         self._offer(conversion.check, Options(framework=framework))
 
     def _question(self, title: str, text: str) -> QInputDialog:
@@ -39,14 +40,14 @@ class EditTasks:
         dialog.finished.connect(dialog.deleteLater)
         return dialog
 
-    def _offer(self, check: Callable[[Case], Iterable[Finding]], options: Options) -> None:
+    def _offer(self, check: Callable[[CheckContext], Iterable[Finding]], options: Options) -> None:
         """Runs one check that the user asked for, and shows its fix for review."""
         document = self.workspace.current
         if not document or not (snapshot := document.snapshot):
             return
 
         def work() -> Finding:
-            found = list(check(Case(snapshot.checkpoint, None, options, [])))
+            found = list(check(CheckContext(snapshot.checkpoint, None, options, [])))
             if offered := [finding for finding in found if finding.fix]:
                 return offered[0]
             raise Refusal(errors_in(found) or [Finding("no-change", "info", "There is nothing to change")])

@@ -9,25 +9,25 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QWidget
 
-from ...engine import report
-from ...engine.architectures import catalogue
-from ...engine.checks.case import Options
+from ...engine.base.findings import BadRequest, Finding, Topic, errors_in
+from ...engine.base.frameworks import MINDSPORE
+from ...engine.checks import report
+from ...engine.checks.context import Options
 from ...engine.edits.recipe import read_recipe, recipe_text
-from ...engine.edits.whole import Resolve
-from ...engine.example import make_example
-from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, errors_in
+from ...engine.export.exporting import Destination
+from ...engine.export.staging import write_whole
+from ...engine.export.writers.registry import WRITERS
 from ...engine.probe.interpreters import Interpreter, find_interpreters
-from ...engine.repair import Repair, repair
-from ...engine.staging import write_whole
 from ...engine.stats.table import as_csv
-from ...engine.writers.registry import WRITERS
-from ...widgets.architecture_picker import ArchitecturePicker
-from ...widgets.export_dialog import ExportChoice, ExportDialog
-from ...widgets.interpreter_dialog import InterpreterDialog
-from ...widgets.outcome_dialogs import ExportedDialog
-from ...widgets.parts import choose_path
-from ..request import parse_size
+from ...engine.targets import catalogue
+from ...engine.tasks.example import make_example
+from ...engine.tasks.repair import Repair, repair
+from ...engine.tasks.request import parse_size
+from ...widgets.common.controls import choose_path
+from ...widgets.dialogs.architecture_picker import ArchitecturePicker
+from ...widgets.dialogs.export_dialog import ExportChoice, ExportDialog
+from ...widgets.dialogs.interpreter_dialog import InterpreterDialog
+from ...widgets.dialogs.outcome_dialogs import ExportedDialog
 from .document import Document
 from .snapshot import measure
 from .workspace import Workspace
@@ -35,8 +35,8 @@ from .workspace import Workspace
 
 def natural_format(document: Document) -> str:
     assert document.original
-    if (document.target.framework if document.target else document.original.format) == "mindspore":
-        return "mindspore"
+    if (document.target.framework.format if document.target else document.original.format) == MINDSPORE.format:
+        return MINDSPORE.format
     return "safetensors" if document.original.format.startswith("safetensors") else "torch"
 
 
@@ -47,8 +47,8 @@ def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
 
 def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) -> None:
     assert result.export
-    told = [f for f in result.diagnosis.findings if f.code in ("cast", "unrecorded-settings")]
-    ExportedDialog(window, result.export, [finding.message for finding in (*notes, *told)]).open()
+    told = [f for f in result.diagnosis.findings if f.is_caveat]
+    ExportedDialog(window, result.export, [finding.message for finding in (*notes, *result.notices, *told)]).open()
 
 
 class FileTasks:
@@ -103,9 +103,7 @@ class FileTasks:
         out = self._beside(document, f"-fixed{WRITERS[form].suffix}")
         damage = errors_in(document.value_findings or ())
         note = f"The export will keep this fault: {damage[0].title}." if damage else ""
-        has_objects = bool(document.original.pickled) and any(
-            f.code == "pickled-objects" for f in document.original.findings
-        )
+        has_objects = bool(document.original.pickled) and document.original.has_finding(Topic.OBJECTS)
         dialog = ExportDialog(self.window, out, form, note, has_objects)
         dialog.chosen.connect(lambda choice: self._export(document, choice))
         dialog.open()
@@ -113,16 +111,10 @@ class FileTasks:
     def _export(self, document: Document, choice: ExportChoice) -> None:
         if not document.snapshot or not document.original:
             return
-        checkpoint, target, index, probe = (
-            document.snapshot.checkpoint,
-            document.target,
-            document.undo.index(),
-            self.workspace.probe,
-        )
-        options = Options(one_set=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
+        revision, index, probe = document.revision, document.undo.index(), self.workspace.probe
+        options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
         if choice.keep_objects:
-            checkpoint, target = document.original, None
-            options = replace(options, accept=["device-in-code"] * (Resolve("device-in-code") in document.edits))
+            revision = replace(revision, target=None)
 
         def done(result: Repair) -> None:
             if document.undo.index() == index and not choice.keep_objects:
@@ -130,9 +122,7 @@ class FileTasks:
             document.changed.emit()
             show_export(self.window, result, errors_in(document.value_findings or ()))
 
-        self.jobs.start(
-            "export", lambda: repair(checkpoint, target, options, destination(choice, self.workspace), probe), done
-        )
+        self.jobs.start("export", lambda: repair(revision, options, destination(choice, self.workspace), probe), done)
 
     def apply_recipe(self) -> None:
         document = self.document

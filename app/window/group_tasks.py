@@ -1,44 +1,45 @@
 """What the menus do with several documents: repair all, average, compare and evaluate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PySide6.QtWidgets import QWidget
 
-from ...engine.architecture import Architecture
-from ...engine.checkpoint import Checkpoint
-from ...engine.checks.case import Options
-from ...engine.edits.recipe import read_recipe, replay
-from ...engine.export import Destination
-from ...engine.findings import BadRequest, Finding, Refusal, obstacles
-from ...engine.repair import Repair, repair
-from ...engine.several import survey
-from ...engine.several.average import average
-from ...engine.several.compare import Comparison, compare
-from ...engine.several.evaluate import Data, evaluate, parse_normalization
-from ...engine.staging import make_folder
-from ...engine.wording import figure, some
-from ...engine.writers.registry import WRITERS
-from ...widgets.comparison_dialog import ComparisonDialog, comparison_nodes
-from ...widgets.export_dialog import ExportChoice
-from ...widgets.job_dialogs import AverageDialog, EvaluateDialog, RepairAllDialog, ResultsDialog
-from ...widgets.plot import load_plotting
-from ...widgets.tree import Node
+from ...engine.base.findings import BadRequest, Refusal, obstacles
+from ...engine.base.wording import figure, short_list
+from ...engine.checks.context import Options
+from ...engine.edits.recipe import read_recipe
+from ...engine.export.exporting import Destination
+from ...engine.export.writers.registry import WRITERS
+from ...engine.tasks.average import average
+from ...engine.tasks.batch import repair_all
+from ...engine.tasks.compare import Comparison, compare
+from ...engine.tasks.evaluate import Data, Score, evaluate_all, parse_normalization
+from ...engine.tasks.repair import Repair
+from ...engine.tasks.revision import Input, Revision
+from ...widgets.common.plot import load_plotting
+from ...widgets.common.tree import Node
+from ...widgets.dialogs.comparison_dialog import ComparisonDialog, comparison_nodes
+from ...widgets.dialogs.export_dialog import ExportChoice
+from ...widgets.dialogs.job_dialogs import AverageDialog, EvaluateDialog, RepairAllDialog, ResultsDialog
 from .document import Document
 from .file_tasks import destination, natural_format, show_export
 from .workspace import Workspace
+
+T = TypeVar("T")
 
 
 class Member(NamedTuple):
     """What a worker needs of a document, which itself belongs to the GUI thread."""
 
     name: str
-    original: Checkpoint
-    checkpoint: Checkpoint
-    target: Architecture | None
+    revision: Revision
+
+    def as_input(self) -> Input:
+        return Input(self.revision.source.path, lambda: self.revision)
 
 
 class GroupTasks:
@@ -50,11 +51,7 @@ class GroupTasks:
         documents = [
             d for d in ([everything[n] for n in selected] if len(selected) > 1 else everything) if not d.pipeline
         ]
-        members = [
-            Member(self.workspace.name_of(d), d.original, d.snapshot.checkpoint, d.target)
-            for d in documents
-            if d.original and d.snapshot
-        ]
+        members = [Member(self.workspace.name_of(d), d.revision) for d in documents if d.original and d.snapshot]
         if not members or len(members) < len(documents):
             self._refuse("Some of the files are not open", "Wait for them, or close them.")
         elif job == "compare" and len(members) != 2:
@@ -81,20 +78,13 @@ class GroupTasks:
         protected = self.workspace.protected
 
         def work(folder: Path, recipe: str, to: str | None) -> list[list[str]]:
-            edits = read_recipe(Path(recipe)) if recipe else None
-            names = survey.output_names([m.original.path for m in members], WRITERS[to].suffix if to else None)
-            make_folder(folder)
-
-            def one(member: Member) -> list[str]:
-                readable = edits is not None and member.original.format != "unknown"
-                checkpoint = replay(member.original, edits or ()) if readable else member.checkpoint
-                where = Destination(folder / names[member.original.path], to, protected=protected)
-                export = repair(checkpoint, member.target, Options(deep=True), where, probe).export
-                assert export
-                untrained = f"Untrained: {some(export.untrained)}. " if export.untrained else ""
-                return [f"✔ {export.files[0]}", untrained + export.proof.text]
-
-            return _each(members, one)
+            chosen = members
+            if recipe:
+                edits = tuple(read_recipe(Path(recipe)))
+                chosen = [Member(name, replace(revision, edits=edits)) for name, revision in members]
+            inputs = [member.as_input() for member in chosen]
+            outcomes = repair_all(inputs, Options(deep=True), Destination(folder, to, protected=protected), probe)
+            return _rows(members, outcomes, _repair_cells)
 
         def start() -> None:
             job = partial(work, Path(dialog.folder.text()), dialog.recipe.text(), dialog.format.currentData())
@@ -104,18 +94,17 @@ class GroupTasks:
         dialog.open()
 
     def _average(self, documents: list[Document], members: list[Member]) -> None:
-        form, probe, target = natural_format(documents[0]), self.workspace.probe, members[0].target
+        form, probe = natural_format(documents[0]), self.workspace.probe
         out = documents[0].path.with_name(f"average{WRITERS[form].suffix}")
         dialog = AverageDialog(self.window, out, form, [member.name for member in members])
 
-        def work(choice: ExportChoice, shares: list[float]) -> tuple[Repair, Sequence[Finding]]:
-            mean = average([member.checkpoint for member in members], shares, target, Options())
-            where = destination(choice, self.workspace)
-            return repair(mean, target, Options(one_set=True, dtype=choice.dtype), where, probe), mean.findings
+        def work(choice: ExportChoice, shares: list[float]) -> Repair:
+            inputs = [member.as_input() for member in members]
+            return average(inputs, shares, Options(dtype=choice.dtype), destination(choice, self.workspace), probe)
 
         def start(choice: ExportChoice) -> None:
             job = partial(work, choice, [share.value() for share in dialog.shares])
-            self.jobs.start("export", job, lambda result: show_export(self.window, *result))
+            self.jobs.start("export", job, lambda result: show_export(self.window, result))
 
         dialog.chosen.connect(start)
         dialog.open()
@@ -123,7 +112,7 @@ class GroupTasks:
     def _compare(self, _: list[Document], members: list[Member]) -> None:
         def work() -> tuple[Comparison, Sequence[Node]]:
             load_plotting()
-            result = compare(members[0].checkpoint, members[1].checkpoint)
+            result = compare(members[0].revision, members[1].revision)
             return result, comparison_nodes(result)
 
         def show(result: tuple[Comparison, Sequence[Node]]) -> None:
@@ -140,13 +129,9 @@ class GroupTasks:
         def work(data: Data, normalize: str) -> list[list[str]]:
             data = replace(data, normalize=parse_normalization(normalize) if normalize else None)
 
-            def one(member: Member) -> list[str]:
-                if not (target := member.target or usual):
-                    raise Refusal.of("bad-target", "It has no architecture", "Choose one in the toolbar.")
-                score = evaluate(member.checkpoint, target, data, Options(), probe)
-                return [f"{score.accuracy * 100:.2f} %", figure(score.loss)]
-
-            return _each(members, one)
+            chosen = [Member(name, replace(revision, target=revision.target or usual)) for name, revision in members]
+            outcomes = evaluate_all([member.as_input() for member in chosen], data, Options(), probe)
+            return _rows(members, outcomes, _score_cells)
 
         def start() -> None:
             job = partial(
@@ -161,13 +146,25 @@ class GroupTasks:
         ResultsDialog(self.window, title, columns, rows).open()
 
 
-def _each(members: Sequence[Member], one: Callable[[Member], list[str]]) -> list[list[str]]:
-    """One bad file never stops the rest."""
+def _rows(
+    members: Sequence[Member], outcomes: Iterable[tuple[Path, T | Refusal]], cells: Callable[[T], list[str]]
+) -> list[list[str]]:
     rows = []
-    for member in members:
-        try:
-            rows.append([member.name, *one(member)])
-        except Refusal as refusal:
-            reasons = obstacles(refusal.findings) or refusal.findings
-            rows.append([member.name, f"✖ {reasons[0].title}", reasons[0].detail])
+    for member, (_, outcome) in zip(members, outcomes, strict=True):
+        if isinstance(outcome, Refusal):
+            reason = (obstacles(outcome.findings) or outcome.findings)[0]
+            rows.append([member.name, f"✖ {reason.title}", reason.detail])
+        else:
+            rows.append([member.name, *cells(outcome)])
     return rows
+
+
+def _repair_cells(result: Repair) -> list[str]:
+    export = result.export
+    assert export
+    untrained = f"Untrained: {short_list(export.untrained)}. " if export.untrained else ""
+    return [f"✔ {export.files[0]}", untrained + export.proof.text]
+
+
+def _score_cells(score: Score) -> list[str]:
+    return [f"{score.accuracy * 100:.2f} %", figure(score.loss)]

@@ -8,10 +8,10 @@ from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QMainWindow, QStackedWidget
 
-from ...engine.progress import right_of_way
-from ...widgets.parts import choose_path, size_within_screen
-from ...widgets.theme import apply_theme
-from ...widgets.welcome import Welcome
+from ...engine.base.progress import right_of_way
+from ...widgets.common.controls import choose_path, size_within_screen
+from ...widgets.common.theme import apply_theme
+from ...widgets.views.welcome import Welcome
 from .settings import Settings
 
 TITLE = "Checkpoint Doctor"

@@ -9,10 +9,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 
-from ...engine.several.survey import model_caches
-from ...engine.wording import printable
-from ...widgets.parts import button, label, literal, named
-from ...widgets.theme import THEMES
+from ...engine.base.frameworks import MINDSPORE, TORCH
+from ...engine.base.wording import printable
+from ...engine.tasks.survey import model_caches
+from ...widgets.common.controls import button, label, literal, named
+from ...widgets.common.theme import THEMES
 from .edit_tasks import EditTasks
 
 if TYPE_CHECKING:
@@ -98,8 +99,8 @@ class Menus:
         self._add(menu, "Choose an &architecture…", self.desk.file_tasks.pick_architecture, "Ctrl+K", "checkpoint")
         self._add(menu, "Extend &positions…", tasks.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", tasks.cast, need="checkpoint")
-        self._add(menu, "Convert names to &MindSpore…", partial(tasks.convert, "mindspore"), need="checkpoint")
-        self._add(menu, "Convert names to Py&Torch…", partial(tasks.convert, "torch"), need="checkpoint")
+        self._add(menu, "Convert names to &MindSpore…", partial(tasks.convert, MINDSPORE), need="checkpoint")
+        self._add(menu, "Convert names to Py&Torch…", partial(tasks.convert, TORCH), need="checkpoint")
         return undo, redo
 
     def _view_menu(self, menu: QMenu) -> None:

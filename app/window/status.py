@@ -3,8 +3,8 @@
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
-from ...engine.wording import printable
-from ...widgets.parts import button, label, named
+from ...engine.base.wording import printable
+from ...widgets.common.controls import button, label, named
 from .jobs import Jobs
 
 # Work that the user waits for, most pressing first. Other lanes only fill a view.

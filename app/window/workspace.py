@@ -6,13 +6,13 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
-from ...engine.blobs import stamp
-from ...engine.findings import obstacles
-from ...engine.probe.runner import Probe
-from ...engine.several import survey
-from ...engine.several.pipeline import Pipeline
-from ...engine.verdict import headline, worst
-from ...widgets.files_view import FileRow
+from ...engine.base.findings import obstacles
+from ...engine.base.verdict import headline, worst
+from ...engine.core.blobs import stamp
+from ...engine.probe.client import Probe
+from ...engine.tasks import survey
+from ...engine.tasks.pipeline import Pipeline
+from ...widgets.views.files_view import FileRow
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings

@@ -1,1 +1,1 @@
-"""Checks: one module for each rule. `diagnosis.CHECKS` lists them, and their docstrings are the manual."""
+"""One rule a file; `diagnosis` lists and runs them, and `report` writes up what they find."""

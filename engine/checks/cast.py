@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..dtypes import DTYPES
+from ..base.findings import Finding, Fix
+from ..base.progress import report
+from ..base.wording import counted, short_list
+from ..core.dtypes import DTYPES
+from ..core.tensor import encode
 from ..edits.cast import Cast, is_castable, overflowing
-from ..findings import Finding, Fix
-from ..progress import report
-from ..tensor import encode
-from ..wording import counted, some
-from .case import Case
+from .context import CheckContext
 
 CODES = {
     "cast": "The change that `--dtype` asks for, with its error and the values that it flushes to zero.",
@@ -19,11 +19,13 @@ CODES = {
 }
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.options.dtype:
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.options.dtype:
         return
-    dtype = DTYPES[case.options.dtype]
-    tensors = [item for s in case.checkpoint.weight_sets for item in s.tensors.items() if is_castable(item[1], dtype)]
+    dtype = DTYPES[context.options.dtype]
+    tensors = [
+        item for s in context.checkpoint.weight_sets for item in s.tensors.items() if is_castable(item[1], dtype)
+    ]
     total, done = sum(tensor.count for _, tensor in tensors), 0
     overflows: dict[str, None] = {}
     flushed, largest, error, norm = 0, 0.0, 0.0, 0.0
@@ -41,7 +43,7 @@ def check(case: Case) -> Iterator[Finding]:
             error += float(np.square(difference).sum())
             norm += float(np.square(values, dtype=np.float64).sum())
     if overflows:
-        detail = f"{some(overflows)} would hold infinity or NaN. bfloat16 has the range of float32."
+        detail = f"{short_list(overflows)} would hold infinity or NaN. bfloat16 has the range of float32."
         yield Finding("cast-overflow", "error", f"Some values are too large for {dtype.name}", detail, (*overflows,))
     elif tensors:
         detail = (
@@ -50,4 +52,13 @@ def check(case: Case) -> Iterator[Finding]:
         )
         fix = Fix("Cast", (Cast(dtype.name),), "review", "lossy" if error else "lossless", (detail,))
         title = f"Cast {counted(len(tensors), 'tensor')} to {dtype.name}"
-        yield Finding("cast", "warning" if flushed else "info", title, detail, tuple(key for key, _ in tensors), fix)
+        yield Finding(
+            "cast",
+            "warning" if flushed else "info",
+            title,
+            detail,
+            tuple(key for key, _ in tensors),
+            fix,
+            is_requested=True,
+            is_caveat=True,
+        )

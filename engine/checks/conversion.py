@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.findings import Finding, Fix, Topic
+from ..base.frameworks import MINDSPORE, TORCH
+from ..base.wording import counted, short_list
+from ..core.names import child, leaf, parent, pattern
 from ..edits.keys import Drop, Rename
 from ..edits.layout import Reshape
-from ..findings import Finding, Fix
 from ..matching.layers import Layer, layers_of
-from ..names import child, leaf, parent, pattern
-from ..wording import counted, some
-from .case import Case
+from .context import CheckContext
 
 CODES = {"unrecorded-settings": "PyTorch and MindSpore differ in defaults that no checkpoint records."}
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
@@ -22,30 +23,35 @@ CAVEATS = (
 )
 
 
-def check(case: Case) -> Iterator[Finding]:
-    goal = case.target.framework if case.target else case.options.framework
-    if {goal, case.checkpoint.framework} != {"torch", "mindspore"}:
+def check(context: CheckContext) -> Iterator[Finding]:
+    goal = context.target.framework if context.target else context.options.framework
+    if {goal, context.checkpoint.framework} != {TORCH, MINDSPORE}:
         return
-    yield Finding("unrecorded-settings", "warning", "The two frameworks differ in their defaults", CAVEATS)
-    if case.target:  # the matcher has the model's own names to go by
+    yield Finding(
+        "unrecorded-settings", "warning", "The two frameworks differ in their defaults", CAVEATS, is_caveat=True
+    )
+    if context.target:  # the matcher has the model's own names to go by
         return
     edits: list[Edit] = []
     names: dict[str, str] = {}
     unsure: list[str] = []
-    for layer in layers_of(case.checkpoint.weights.shapes).values():
-        (_to_mindspore if goal == "mindspore" else _to_torch)(layer, names, edits, unsure)
+    for layer in layers_of(context.checkpoint.weights.shapes).values():
+        (_to_mindspore if goal is MINDSPORE else _to_torch)(layer, names, edits, unsure)
     if names or edits:
-        left = f" Left as they are, since their layer type cannot be told: {some(unsure)}." if unsure else ""
-        mint = " mindspore.mint.nn layers use PyTorch's names, and need no change." if goal == "mindspore" else ""
+        left = f" Left as they are, since their layer type cannot be told: {short_list(unsure)}." if unsure else ""
+        mint = " mindspore.mint.nn layers use PyTorch's names, and need no change." if goal is MINDSPORE else ""
         evidence = dict.fromkeys(f"{pattern(old)} → {pattern(new)}" for old, new in names.items())
         yield Finding(
             "renamed-keys",
             "warning",
-            f"{'mindspore.nn' if goal == 'mindspore' else 'PyTorch'} has other names or layouts for some layers",
+            f"{'mindspore.nn' if goal is MINDSPORE else 'PyTorch'} has other names or layouts for some layers",
             f"{counted(len(names), 'key')} would be renamed, by layer types told from names and shapes.{left}{mint} "
             "Choose an architecture to be sure.",
             tuple(names),
             Fix("Convert", (*edits, Rename(names)), "review", evidence=tuple(evidence)),
+            topic=Topic.KEYS,
+            is_faithful=True,
+            moves_tensors=True,
         )
 
 

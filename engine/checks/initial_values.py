@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..architecture import Architecture
-from ..dtypes import DTYPES
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..core.architecture import Architecture
+from ..core.dtypes import DTYPES
+from ..core.names import COUNTER, child, is_regenerated, leaf, parent
 from ..edits.fill import Initialise, Rule, Supply
-from ..names import COUNTER, child, is_regenerated, leaf, parent
 
 _ZEROS = ("bias", "beta", "running_mean", "moving_mean")
 _ONES = ("running_var", "moving_variance")

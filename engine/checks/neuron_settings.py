@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..findings import Finding
-from .case import Case
+from ..base.findings import Finding
+from .context import CheckContext
 
 CODES = {"neuron-settings": "The compiler, static shapes and batching that a Neuron model was compiled with."}
 
@@ -18,9 +18,9 @@ def static_shapes(settings: Mapping[str, Any]) -> str:
     return ", ".join(shapes) or "not recorded"
 
 
-def check(case: Case) -> Iterator[Finding]:
-    settings = (case.checkpoint.config or {}).get("neuron")
-    if not isinstance(settings, dict) or case.checkpoint.format != "neuron":
+def check(context: CheckContext) -> Iterator[Finding]:
+    settings = (context.checkpoint.config or {}).get("neuron")
+    if not isinstance(settings, dict) or context.checkpoint.format != "neuron":
         return
     batching = "on" if settings.get("dynamic_batch_size") else "off"
     detail = f"Static shapes: {static_shapes(settings)}. Dynamic batching is {batching}."

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from ..architecture import Shape
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.findings import Finding, Fix
+from ..core.architecture import Shape
+from ..core.names import leaf
 from ..edits.fill import Initialise, Resize, Rule
 from ..edits.whole import Configure
-from ..findings import Finding, Fix
-from ..names import leaf
-from .case import Case, Growth
+from .context import CheckContext, Growth
 from .initial_values import spread
 
 CODES = {"extend-positions": "The change that `--extend-positions N` asks for; an error if there is no such table."}
@@ -42,11 +42,11 @@ def reserved_rows(key: str, rows: int, config: Mapping[str, Any]) -> int:
     return 2 if key.startswith("roberta.") or (rows > 10 and (rows - 2).bit_count() == 1) else 0
 
 
-def grow(case: Case, key: str, rows: int, method: Growth) -> list[Edit]:
+def grow(context: CheckContext, key: str, rows: int, method: Growth) -> list[Edit]:
     """Resizes the table, and keeps the config in step."""
-    shape = case.checkpoint.weights.tensors[key].shape
-    own = case.checkpoint.config or {}
-    config = {**own, **(case.target.config if case.target else {})}
+    shape = context.checkpoint.weights.tensors[key].shape
+    own = context.checkpoint.config or {}
+    config = {**own, **(context.target.config if context.target else {})}
     old, reserved = shape[-2], reserved_rows(key, shape[-2], config)
     edits: list[Edit] = [Resize(key, len(shape) - 2, rows, method, spread(config) or 0.02, reserved)]
     # RoBERTa's config counts the reserved rows, and BART's does not.
@@ -54,10 +54,10 @@ def grow(case: Case, key: str, rows: int, method: Growth) -> list[Edit]:
     return edits + [Configure(name, own[name] + rows - old) for name in stale]
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not (wanted := case.options.extend_positions):
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not (wanted := context.options.extend_positions):
         return
-    weights, config = case.checkpoint.weights, case.checkpoint.config or {}
+    weights, config = context.checkpoint.weights, context.checkpoint.config or {}
     tables = {
         key: tensor.shape[-2]
         for key, tensor in weights.tensors.items()
@@ -82,7 +82,7 @@ def check(case: Case) -> Iterator[Finding]:
     fixes = {
         method: Fix(
             METHODS[method],
-            (*(edit for key, rows in goals.items() for edit in grow(case, key, rows, method)), *buffers),
+            (*(edit for key, rows in goals.items() for edit in grow(context, key, rows, method)), *buffers),
             "review",
             "needs training",
             evidence,
@@ -90,7 +90,9 @@ def check(case: Case) -> Iterator[Finding]:
         for method in get_args(Growth)
     }
     if goals:
-        fix = fixes.pop(case.options.new_positions)
+        fix = fixes.pop(context.options.new_positions)
         detail = f"{'; '.join(evidence)}. The new positions need training."
         title = f"Extend to {wanted:,} positions"
-        yield Finding("extend-positions", "info", title, detail, tuple(goals), fix, tuple(fixes.values()))
+        yield Finding(
+            "extend-positions", "info", title, detail, tuple(goals), fix, tuple(fixes.values()), is_requested=True
+        )

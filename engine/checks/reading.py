@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..findings import Finding
-from .case import Case
+from ..base.findings import Finding, Topic
+from .context import CheckContext
 
 CODES = {
     "pickled-objects": "The default `torch.load` refuses the pickle: it names classes or NumPy values, or uses another "
@@ -34,12 +34,16 @@ CODES = {
 }
 
 
-def check(case: Case) -> Iterator[Finding]:
-    keep = case.options.keep_objects
-    for finding in case.checkpoint.findings:
-        if keep and finding.code == "device-in-code":
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.options.keep_objects:
+        yield from context.checkpoint.findings
+        return
+    for finding in context.checkpoint.findings:
+        if finding.topic is Topic.OBJECTS:
+            continue
+        if finding.topic is Topic.DEVICE:  # one in the objects' own code, which plain data would leave behind
             yield replace(finding, severity="error")
-        elif keep and finding.severity == "error" and finding.code not in ("pickled-objects", "wrapped"):
+        elif finding.severity == "error" and finding.topic is not Topic.PACKING:
             yield replace(finding, fix=None, detail=f"{finding.detail} --keep-objects would copy this fault.")
-        elif not (keep and finding.code == "pickled-objects"):
+        else:
             yield finding

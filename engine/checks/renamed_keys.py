@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ..base.findings import Finding, Fix, Topic
+from ..base.wording import counted
+from ..core.names import pattern
 from ..edits.layout import Transpose
-from ..findings import Finding, Fix
 from ..matching.plan import has_real_order, match
-from ..names import pattern
-from ..wording import counted
-from .case import Case
+from .context import CheckContext
 
 CODES = {
     "renamed-keys": "Layers have other names, are fused or split, or follow the other framework's conventions. The fix "
@@ -18,16 +18,19 @@ CODES = {
 _KERNEL_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 2, 0, 1), 5: (4, 3, 0, 1, 2)}
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.target or not (case.fit.mismatched or (case.fit.missing and case.fit.unexpected)):
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target or not (context.fit.mismatched or (context.fit.missing and context.fit.unexpected)):
         return
-    weights = case.checkpoint.weights
+    weights = context.checkpoint.weights
     shapes, turned = dict(weights.shapes), {}
-    for key, shape in weights.shapes.items() if case.checkpoint.framework in ("flax", "keras") else ():
-        if key.endswith(("/kernel", "/kernel:0")) and shape and (axes := _KERNEL_AXES.get(len(shape))):
-            shapes[key], turned[key] = tuple(shape[axis] for axis in axes), Transpose(key, axes)
+    if context.checkpoint.framework.kernels_out_last:
+        for key, shape in weights.shapes.items():
+            axes = _KERNEL_AXES.get(len(shape or ()))
+            if shape and axes and key.endswith(("/kernel", "/kernel:0")):
+                shapes[key] = tuple(shape[axis] for axis in axes)
+                turned[key] = Transpose(key, axes)
     dtypes = {key: tensor.dtype.name for key, tensor in weights.tensors.items()}
-    plan = match(shapes, case.target, case.checkpoint.ordered and has_real_order(shapes, dtypes))
+    plan = match(shapes, context.target, context.checkpoint.ordered and has_real_order(shapes, dtypes))
     if not plan.reasons:
         return
     lines = Counter(f"{pattern(old)} → {pattern(new)}  ({why})" for old, (new, why) in plan.reasons.items())
@@ -43,4 +46,8 @@ def check(case: Case) -> Iterator[Finding]:
         tuple(plan.reasons),
         Fix("Rename", edits, "review", evidence=evidence),
         symptom=f'Missing key(s) in state_dict: "{new}", …',
+        topic=Topic.KEYS,
+        is_faithful=True,
+        moves_tensors=True,
+        assumes_target=True,
     )

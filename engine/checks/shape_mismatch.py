@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from ..architecture import Shape
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.findings import Finding, Fix
+from ..base.wording import counted, in_percent, shape_text, short_list
+from ..core.architecture import Shape
+from ..core.names import leaf
 from ..edits.cast import casts_for
 from ..edits.fill import Resize
 from ..edits.keys import Tie
 from ..edits.resample import AdaptChannels, ResampleGrid
 from ..edits.whole import Configure
-from ..findings import Finding, Fix
-from ..names import leaf
-from ..wording import counted, in_percent, shape_text, some
-from .case import Case, Growth
+from .context import CheckContext, Growth
 from .initial_values import initialised, spread
 from .positions import METHODS, grow, is_image_grid, is_position_table
 
@@ -34,26 +34,30 @@ class Remedy:
     argument: str = ""  # what would make the model fit the file instead
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.target:
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target:
         return
-    yield from _dtypes(case)
-    if not (keys := case.fit.mismatched):
+    yield from _dtypes(context)
+    if not (keys := context.fit.mismatched):
         return
-    shapes, slots = case.checkpoint.weights.shapes, case.target.slots
-    remedies = _remedies(case, case.options.new_positions)
-    arguments = _arguments(case) or some(dict.fromkeys(r.argument for r in remedies.values() if r.argument))
+    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
+    remedies = _remedies(context, context.options.new_positions)
+    arguments = _arguments(context) or short_list(dict.fromkeys(r.argument for r in remedies.values() if r.argument))
     advice = f"The file is probably right, and was trained with {arguments}: build the model with that. " * bool(
         arguments
     )
     unknown = [key for key, remedy in remedies.items() if not remedy.edits]
-    offer = f"No values can be made up for {some(unknown)}." if unknown else "Or change the file, which needs training."
+    offer = (
+        f"No values can be made up for {short_list(unknown)}."
+        if unknown
+        else "Or change the file, which needs training."
+    )
     fix, choices = None, []
     if not unknown:
-        fix = _fix(case, "Resize", remedies)
+        fix = _fix(context, "Resize", remedies)
         if any(remedy.what == "position table resized" for remedy in remedies.values()):
-            others = [method for method in get_args(Growth) if method != case.options.new_positions]
-            choices = [_fix(case, f"Resize: {METHODS[m].lower()}", _remedies(case, m)) for m in others]
+            others = [method for method in get_args(Growth) if method != context.options.new_positions]
+            choices = [_fix(context, f"Resize: {METHODS[m].lower()}", _remedies(context, m)) for m in others]
     sizes = (
         f"{keys[0]} is {shape_text(shapes[keys[0]])} in the file and {shape_text(slots[keys[0]].shape)} in the model"
     )
@@ -61,71 +65,74 @@ def check(case: Case) -> Iterator[Finding]:
         "shape-mismatch",
         "error",
         f"{counted(len(keys), 'tensor')} of another shape than the model's",
-        f"{advice}{sizes}; {in_percent(case.fit.share)} of the parameters would load. {offer}",
+        f"{advice}{sizes}; {in_percent(context.fit.share)} of the parameters would load. {offer}",
         tuple(keys),
         fix,
         tuple(choices),
         f"size mismatch for {keys[0]}",
+        doubts_target=True,
     )
 
 
-def _arguments(case: Case) -> str:
+def _arguments(context: CheckContext) -> str:
     """From the catalogue, where it knows this very model."""
-    assert case.target
-    given = case.target.build or {}
-    for candidate in case.candidates:
-        if candidate.arch == case.target.name:
+    assert context.target
+    given = context.target.build or {}
+    for candidate in context.candidates:
+        if candidate.arch == context.target.name:
             settings = {**given.get("config", {}), **given.get("args", {})}
             usual = {name: value for name, value in candidate.args.items() if name not in candidate.changed}
             return ", ".join(f"{k}={v}" for k, v in candidate.args.items() if (usual | settings).get(k) != v)
     return ""
 
 
-def _fix(case: Case, title: str, remedies: dict[str, Remedy]) -> Fix:
-    assert case.target
-    shapes, slots = case.checkpoint.weights.shapes, case.target.slots
+def _fix(context: CheckContext, title: str, remedies: dict[str, Remedy]) -> Fix:
+    assert context.target
+    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
     evidence = [f"{k}: {shape_text(shapes[k])} → {shape_text(slots[k].shape)}, {r.what}" for k, r in remedies.items()]
     edits = tuple(edit for remedy in remedies.values() for edit in remedy.edits)
     return Fix(title, edits, "review", "needs training", tuple(evidence))
 
 
-def _remedies(case: Case, method: Growth) -> dict[str, Remedy]:
-    assert case.target
-    shapes, slots = case.checkpoint.weights.shapes, case.target.slots
-    sizes = {key: (shapes[key] or (), slots[key].shape or ()) for key in case.fit.mismatched}
+def _remedies(context: CheckContext, method: Growth) -> dict[str, Remedy]:
+    assert context.target
+    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
+    sizes = {key: (shapes[key] or (), slots[key].shape or ()) for key in context.fit.mismatched}
     vocabularies = {
         (old[0], new[0])
         for key, (old, new) in sizes.items()
         if _only_axis(old, new) == 0 and _is_embedding(key, slots[key].layer) and not is_position_table(key, old)
     }
-    first = {key: next(k for k in tie if k in sizes) for tie in case.target.ties for key in tie if key in sizes}
+    first = {key: next(k for k in tie if k in sizes) for tie in context.target.ties for key in tie if key in sizes}
     return {
         key: Remedy(f"tied to {first[key]}", [Tie(first[key], key)])
         if first.get(key, key) != key
-        else _remedy(case, key, old, new, vocabularies, method)
+        else _remedy(context, key, old, new, vocabularies, method)
         for key, (old, new) in sizes.items()
     }
 
 
-def _remedy(case: Case, key: str, old: Shape, new: Shape, vocabularies: set[tuple[int, int]], method: Growth) -> Remedy:
-    assert case.target
-    weights, axis = case.checkpoint.weights, _only_axis(old, new)
+def _remedy(
+    context: CheckContext, key: str, old: Shape, new: Shape, vocabularies: set[tuple[int, int]], method: Growth
+) -> Remedy:
+    assert context.target
+    weights, axis = context.checkpoint.weights, _only_axis(old, new)
     is_float = key in weights.tensors and weights.tensors[key].dtype.kind == "float"
     if is_float and is_position_table(key, old) and len(old) == len(new) and old[-1] == new[-1]:
         if not is_image_grid(key, old, weights.shapes):
             if axis == len(old) - 2:
-                edits = grow(case, key, new[-2], method)
+                edits = grow(context, key, new[-2], method)
                 return Remedy("position table resized", edits, f"max_position_embeddings={old[-2]}")
-        elif grid := _grid(case, key, old, new):
+        elif grid := _grid(context, key, old, new):
             return Remedy("grid resampled", [grid], f"an image size that gives {shape_text(grid.old)} patches")
     elif is_float and axis == 0 and (old[0], new[0]) in vocabularies:
-        std = spread(case.target.config, case.checkpoint.config) or 0.02
+        std = spread(context.target.config, context.checkpoint.config) or 0.02
         edits = [Resize(key, 0, new[0], "zeros" if len(old) == 1 else "random", std)]
-        edits += [Configure("vocab_size", new[0])] * ((case.checkpoint.config or {}).get("vocab_size") == old[0])
+        edits += [Configure("vocab_size", new[0])] * ((context.checkpoint.config or {}).get("vocab_size") == old[0])
         return Remedy("learned rows kept", edits, f"vocab_size={old[0]}")
     elif is_float and axis == 1 and len(old) > 2 and min(old[1], new[1]) <= MOST_CHANNELS:
         return Remedy("input channels adapted", [AdaptChannels(key, new[1])], f"in_chans={old[1]}")
-    edit = initialised(key, case.target, replaces=True)
+    edit = initialised(key, context.target, replaces=True)
     is_head = axis == 0 and leaf(key) == "weight" and len(old) > 1
     argument = f"{old[0]} {'class' if old[0] == 1 else 'classes'} (num_classes={old[0]})" if is_head else ""
     return Remedy("made anew", [edit] if edit else [], argument)
@@ -140,11 +147,11 @@ def _only_axis(old: Shape, new: Shape) -> int | None:
     return axes[0] if len(axes) == 1 and len(old) == len(new) else None
 
 
-def _grid(case: Case, key: str, old: Shape, new: Shape) -> ResampleGrid | None:
+def _grid(context: CheckContext, key: str, old: Shape, new: Shape) -> ResampleGrid | None:
     if len(old) == 4:
         return ResampleGrid(key, old[1:3], new[1:3])
-    assert case.target
-    size = (case.target.build or {}).get("args", {}).get("img_size")
+    assert context.target
+    size = (context.target.build or {}).get("args", {}).get("img_size")
     height, width = size if isinstance(size, list | tuple) else (1, 1)
     # Class, distillation and register tokens come first, if the table covers them at all.
     for extra in range(9):
@@ -156,10 +163,10 @@ def _grid(case: Case, key: str, old: Shape, new: Shape) -> ResampleGrid | None:
     return None
 
 
-def _dtypes(case: Case) -> Iterator[Finding]:
-    assert case.target
-    if case.target.framework == "mindspore" and (casts := casts_for(case.checkpoint, case.target)):
+def _dtypes(context: CheckContext) -> Iterator[Finding]:
+    assert context.target
+    if not context.target.framework.casts_on_load and (casts := casts_for(context.checkpoint, context.target)):
         keys = tuple(key for cast in casts for key in cast.keys or ())
-        title = f"The model wants {some([cast.dtype for cast in casts])} for {counted(len(keys), 'tensor')}"
+        title = f"The model wants {short_list([cast.dtype for cast in casts])} for {counted(len(keys), 'tensor')}"
         fix = Fix("Cast", tuple(casts), "review", "lossy")
         yield Finding("dtype-mismatch", "error", title, "MindSpore's strict load does not cast.", keys, fix)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.findings import Finding, Fix
+from ..base.wording import short_list
+from ..core.names import is_regenerated, summarise
 from ..edits.keys import Drop, Tie
-from ..findings import Finding, Fix
-from ..names import is_regenerated, summarise
-from ..wording import some
-from .case import Case
+from .context import CheckContext
 from .initial_values import regenerated
 
 CODES = {
@@ -16,19 +16,21 @@ CODES = {
 }
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.target:
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target:
         return
-    shapes = case.checkpoint.weights.shapes
-    extra = [key for key in case.fit.unexpected if is_regenerated(key, shapes[key])]
-    held = {key: source for tie in case.target.ties for source in tie if source in shapes for key in tie}
+    shapes = context.checkpoint.weights.shapes
+    extra = [key for key in context.fit.unexpected if is_regenerated(key, shapes[key])]
+    held = {key: source for tie in context.target.ties for source in tie if source in shapes for key in tie}
     added: dict[str, Edit] = {}
-    for key in case.fit.missing:
-        if edit := Tie(held[key], key) if key in held else regenerated(key, case.target, replaces=False):
+    for key in context.fit.missing:
+        if edit := Tie(held[key], key) if key in held else regenerated(key, context.target, replaces=False):
             added[key] = edit
     if not extra and not added:
         return
-    parts = [f"{verb}: {some(summarise(keys))}." for verb, keys in (("Left over", extra), ("Left out", added)) if keys]
+    parts = [
+        f"{verb}: {short_list(summarise(keys))}." for verb, keys in (("Left over", extra), ("Left out", added)) if keys
+    ]
     yield Finding(
         "stale-buffers",
         "error",
@@ -37,4 +39,5 @@ def check(case: Case) -> Iterator[Finding]:
         (*extra, *added),
         Fix("Bring in line", (*([Drop(extra)] if extra else []), *added.values())),
         symptom=f'{"Unexpected" if extra else "Missing"} key(s) in state_dict: "{(extra or [*added])[0]}"',
+        assumes_target=True,
     )

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..base.findings import Finding, Fix
+from ..base.progress import allow_cancel
+from ..core.tensor import Tensor, can_decode
 from ..edits.keys import Tie
-from ..findings import Finding, Fix
-from ..progress import allow_cancel
-from ..tensor import Tensor, can_decode
-from .case import Case
+from .context import CheckContext
 
 CODES = {
     "tied-conflict": "The model has one parameter under two names, and the file two different tensors. The last one "
@@ -17,9 +17,9 @@ CODES = {
 RUN = 1 << 18
 
 
-def check(case: Case) -> Iterator[Finding]:
-    tensors = case.checkpoint.weights.tensors
-    for tie in case.target.ties if case.target else ():
+def check(context: CheckContext) -> Iterator[Finding]:
+    tensors = context.checkpoint.weights.tensors
+    for tie in context.target.ties if context.target else ():
         held = [key for key in tie if key in tensors and not tensors[key].is_absent]
         if all(_equal(tensors[held[0]], tensors[key]) for key in held[1:]):
             continue
@@ -34,8 +34,9 @@ def check(case: Case) -> Iterator[Finding]:
             "A strict load would pass, and keep whichever comes last. If the file was trained untied, untie the model "
             "(tie_word_embeddings=False); else choose one with --keep-tied NAME.",
             tuple(held),
-            next((choices[key] for key in case.options.keep_tied if key in choices), None),
+            next((choices[key] for key in context.options.keep_tied if key in choices), None),
             tuple(choices.values()),
+            is_requested=True,
         )
 
 

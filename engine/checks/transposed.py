@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
+from ..base.findings import Finding, Fix
+from ..base.wording import counted, short_list
+from ..core.names import leaf, parent, summarise
 from ..edits.layout import Transpose
-from ..findings import Finding, Fix
-from ..names import leaf, parent, summarise
-from ..wording import counted, some
-from .case import Case
+from .context import CheckContext
 
 CODES = {
     "transposed": "Matrices are stored as (in, out) where the model has (out, in), or the reverse. A square one shows "
@@ -15,13 +16,13 @@ CODES = {
 }
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.target or not case.fit.mismatched:
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target or not context.fit.mismatched:
         return
-    shapes, slots = case.checkpoint.weights.shapes, case.target.slots
+    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
     votes: dict[tuple[str, str], set[bool]] = defaultdict(set)
     turned, squares = [], []
-    for key in (*case.fit.mismatched, *case.fit.loaded):
+    for key in (*context.fit.mismatched, *context.fit.loaded):
         shape, wanted, layer = shapes[key], slots[key].shape, slots[key].layer
         if not shape or not wanted or len(shape) != 2 or wanted not in (shape, shape[::-1]):
             continue
@@ -52,12 +53,23 @@ def check(case: Case) -> Iterator[Finding]:
     keys = (*turned, *following)
     fix = _fix("Transpose", keys)
     title = f"{counted(len(keys), 'weight')} stored transposed"
+    finding = Finding(
+        "transposed",
+        "error",
+        title,
+        detail,
+        keys,
+        stops_checks=True,
+        assumes_target=True,
+        is_faithful=True,
+        moves_tensors=True,
+    )
     if not unsure:
-        yield Finding("transposed", "error", title, detail, keys, fix, symptom=f"size mismatch for {turned[0]}")
+        yield replace(finding, fix=fix, symptom=f"size mismatch for {turned[0]}")
         return
-    detail += f" The siblings of {some(unsure)} disagree, so only you can say which way those squares lie."
+    detail += f" The siblings of {short_list(unsure)} disagree, so only you can say which way those squares lie."
     choices = (_fix("Transpose, and leave those squares", keys), _fix("Transpose those squares too", keys + unsure))
-    yield Finding("transposed", "error", title, detail, keys, choices=choices)
+    yield replace(finding, detail=detail, choices=choices)
 
 
 def _fix(title: str, keys: tuple[str, ...]) -> Fix:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ..checkpoint import Checkpoint
-from ..checksums import Checksum
-from ..findings import Finding, Severity
-from ..names import is_regenerated, leaf
-from ..progress import cancellable, report
+from ..base.findings import Finding, Severity, Topic
+from ..base.progress import cancellable, report
+from ..base.wording import counted, short_list
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum, checksum_finding
+from ..core.names import is_regenerated, leaf
+from ..core.tensor import Tensor
+from ..core.tree import route_name
 from ..stats.summary import Summary
-from ..tensor import Tensor
-from ..tree import route_name
-from ..wording import counted, some
 
 CODES = {
     "checksum": "Stored bytes do not match their checksum. Found by `--deep`, and by every export.",
@@ -47,12 +47,6 @@ def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None)
         yield checksum_finding([name for checksum in failed for name in owners[checksum]])
 
 
-def checksum_finding(names: list[str]) -> Finding:
-    where = f"The damage is in {some(names)}." if names else "It covers the whole file, so the place is unknown."
-    detail = f"{where} The stock loader would return wrong values without an error. Fetch or save the file again."
-    return Finding("checksum", "error", "The bytes do not match their checksum", detail, tuple(names))
-
-
 def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
     keys = {route_name((*s.route, key)): key for s in checkpoint.weight_sets for key in cancellable(s.tensors)}
     tensors = {name: tensor for name, tensor in cancellable(checkpoint.tensors.items()) if name in summaries}
@@ -61,7 +55,12 @@ def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> It
         if names:
             listed = tuple(keys.get(name, name) for name in names)
             yield Finding(
-                code, severity, title.format(counted(len(names), "tensor")), f"{some(listed)}. {detail}", listed
+                code,
+                severity,
+                title.format(counted(len(names), "tensor")),
+                f"{short_list(listed)}. {detail}",
+                listed,
+                topic=Topic.VALUES,
             )
 
     def weights_where(holds: Callable[[str, Tensor, Summary], object]) -> list[str]:

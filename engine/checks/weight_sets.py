@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..architecture import Architecture
+from ..base.findings import Finding, Fix
+from ..base.wording import counted, short_list
+from ..core.architecture import Architecture
+from ..core.names import leaf
+from ..core.tree import at, route_name
+from ..core.weights import WeightSet, is_average
 from ..edits.whole import Extract, Focus
-from ..findings import Finding, Fix
 from ..matching.layers import Shapes
-from ..names import leaf
-from ..tree import at, route_name
-from ..weights import WeightSet, is_average
-from ..wording import counted, some
-from .case import Case
+from .context import CheckContext
 
 CODES = {
     "nested-weights": "The weights lie inside a training record, or among optimizer state. `--weights-only` writes "
@@ -24,7 +24,7 @@ CODES = {
 
 def choice_of_sets(names: list[str], needed: bool) -> Finding:
     averaged = " A set named EMA is a running average of the raw weights, and is usually the one to evaluate."
-    listed = some([name or "the top level" for name in names], 8)
+    listed = short_list([name or "the top level" for name in names], 8)
     return Finding(
         "several-weight-sets",
         "error" if needed else "info",
@@ -32,44 +32,61 @@ def choice_of_sets(names: list[str], needed: bool) -> Finding:
         f"They are: {listed}. Choose one with --weights NAME.{averaged * any(map(is_average, names))}",
         tuple(names),
         choices=tuple(Fix(f"Keep {name or 'the top level'}", (Extract(name),), "review", "lossy") for name in names),
+        stops_checks=True,
     )
 
 
-def check(case: Case) -> Iterator[Finding]:
-    checkpoint, sets = case.checkpoint, case.checkpoint.weight_sets
+def check(context: CheckContext) -> Iterator[Finding]:
+    checkpoint, sets = context.checkpoint, context.checkpoint.weight_sets
     if not sets:
         if checkpoint.format != "unknown" and not checkpoint.findings:
-            needed = case.target or (case.options.one_set and not isinstance(checkpoint.tree, list | tuple))
-            needed = needed and (case.target or isinstance(checkpoint.tree, dict) or not checkpoint.tensors)
+            needed = context.target or (context.options.weights_only and not isinstance(checkpoint.tree, list | tuple))
+            needed = needed and (context.target or isinstance(checkpoint.tree, dict) or not checkpoint.tensors)
             detail = "It may be optimizer state or other data, saved apart from the model."
-            yield Finding("no-weights", "error" if needed else "info", "Holds no model weights", detail)
+            yield Finding(
+                "no-weights", "error" if needed else "info", "Holds no model weights", detail, stops_checks=True
+            )
     elif len(sets) > 1:
-        yield from _among(case, sets)
+        yield from _among(context, sets)
     else:
-        yield from _nesting(case, sets[0])
+        yield from _nesting(context, sets[0])
 
 
-def _among(case: Case, sets: list[WeightSet]) -> Iterator[Finding]:
+def _among(context: CheckContext, sets: list[WeightSet]) -> Iterator[Finding]:
     names = [weights.name for weights in sets]
-    if not case.target:
-        yield choice_of_sets(names, case.options.one_set and case.checkpoint.focus is None)
+    if not context.target:
+        yield choice_of_sets(names, context.options.weights_only and context.checkpoint.focus is None)
         return
-    target = case.target
+    target = context.target
     # An encoder and a decoder may have been saved apart, under the names that they have in the model.
     home = sets[0].route[:-1]
     joined = [".".join(map(str, (*s.route[len(home) :], key))) for s in sets for key in s.entries]
     if sum(key in target.slots for key in joined) > max(len(weights.entries) for weights in sets):
-        fix = Fix("Join them", (Extract(route_name(home)),), "safe" if case.options.one_set else "review")
-        yield Finding("nested-weights", "error", "The model's parts were saved apart", f"{some(names)}.", fix=fix)
+        fix = Fix("Join them", (Extract(route_name(home)),), "safe" if context.options.weights_only else "review")
+        yield Finding(
+            "nested-weights",
+            "error",
+            "The model's parts were saved apart",
+            f"{short_list(names)}.",
+            fix=fix,
+            is_faithful=True,
+        )
         return
     scores = [_likeness(weights.shapes, target) for weights in sets]
     best = [name for name, score in zip(names, scores, strict=True) if score == max(scores)]
     if len(best) > 1:
-        yield choice_of_sets(best, case.options.one_set)
-    if case.checkpoint.focus != best[0] and (len(best) == 1 or case.checkpoint.weights.name not in best):
-        detail = f"Of {some(names, 8)}, it is the one that fits {target.name}."
+        yield choice_of_sets(best, context.options.weights_only)
+    if context.checkpoint.focus != best[0] and (len(best) == 1 or context.checkpoint.weights.name not in best):
+        detail = f"Of {short_list(names, 8)}, it is the one that fits {target.name}."
         fix = Fix(f"Use {best[0]}", (Focus(best[0]),))
-        yield Finding("several-weight-sets", "info", f"The model's weights are under {best[0]}", detail, fix=fix)
+        yield Finding(
+            "several-weight-sets",
+            "info",
+            f"The model's weights are under {best[0]}",
+            detail,
+            fix=fix,
+            moves_tensors=True,
+        )
 
 
 def _likeness(shapes: Shapes, target: Architecture) -> int:
@@ -80,21 +97,21 @@ def _likeness(shapes: Shapes, target: Architecture) -> int:
     return sum((Counter(filter(None, shapes.values())) & wanted).values())
 
 
-def _nesting(case: Case, weights: WeightSet) -> Iterator[Finding]:
+def _nesting(context: CheckContext, weights: WeightSet) -> Iterator[Finding]:
     tops = Counter(key.partition(".")[0] for key in weights.entries)
     averaged = [top for top, count in tops.items() if is_average(top) and 3 * count > len(weights.entries)]
-    if averaged and len(averaged) < len(tops) <= 4 and not case.target:
+    if averaged and len(averaged) < len(tops) <= 4 and not context.target:
         yield choice_of_sets([top for top, count in tops.items() if 4 * count > len(weights.entries)], False)
-    others = [str(key) for key in at(case.checkpoint.tree, weights.route) if key not in weights.entries]
+    others = [str(key) for key in at(context.checkpoint.tree, weights.route) if key not in weights.entries]
     fix = Fix("Keep only the weights", (Extract(),), "review", "lossy")
-    if case.options.one_set:
+    if context.options.weights_only:
         return
     if weights.route:
         detail = "Pass that entry to load_state_dict, not the whole file, or export the weights alone."
         yield Finding("nested-weights", "info", f'The weights are under "{weights.name}"', detail, choices=(fix,))
     elif others:
         # MindSpore passes over what it has no place for; torch's strict load does not.
-        stops = case.target is not None and case.target.framework == "torch"
+        stops = context.target is not None and not context.target.framework.ignores_extra_keys
         title = f"Training state lies among the weights ({counted(len(others), 'item')})"
-        detail = f"These are no weights: {some(others)}. --weights-only leaves them out."
+        detail = f"These are no weights: {short_list(others)}. --weights-only leaves them out."
         yield Finding("nested-weights", "error" if stops else "info", title, detail, (*others,), choices=(fix,))

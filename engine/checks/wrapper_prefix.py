@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ..architecture import Architecture
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.findings import Finding, Fix, Severity
+from ..base.wording import counted, short_list
+from ..core.architecture import Architecture
+from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, without
+from ..core.weights import WeightSet
 from ..edits.keys import Rename, Unwrap
 from ..edits.whole import Focus
-from ..findings import Finding, Fix, Severity
 from ..matching.layers import Shapes
 from ..matching.prefixes import best_prefixes, by_wrappers
-from ..names import PRIVATE_WRAPPERS, WRAPPERS, without
-from ..weights import WeightSet
-from ..wording import counted, some
-from .case import Case
+from .context import CheckContext
 from .weight_sets import choice_of_sets
 
 CODES = {
@@ -23,13 +23,13 @@ CODES = {
 }
 
 
-def check(case: Case) -> Iterator[Finding]:
-    checkpoint = case.checkpoint
+def check(context: CheckContext) -> Iterator[Finding]:
+    checkpoint = context.checkpoint
     handled: list[Shapes] = []
-    if case.target:
+    if context.target:
         handled.append(checkpoint.weights.shapes)
-        if case.fit.missing and case.fit.unexpected:
-            yield from _for_target(checkpoint.weights.shapes, case.target)
+        if context.fit.missing and context.fit.unexpected:
+            yield from _for_target(checkpoint.weights.shapes, context.target)
     for weights in checkpoint.weight_sets:
         if weights.shapes in handled:
             continue
@@ -111,10 +111,22 @@ def _finding(names: Mapping[str, str], shapes: Shapes, edit: Edit, severity: Sev
     symptom = f'Missing key(s) in state_dict: "{new}", … Unexpected key(s) in state_dict: "{old}", …'
     results = Counter(names.get(key, key) for key in shapes)
     if clashes := [name for name, count in results.items() if count > 1]:
-        detail = f"Changing that would give two tensors one name ({some(clashes)}). Keep one set with --weights NAME."
-        return Finding("wrapper-prefix", severity, title, detail, tuple(clashes), symptom=symptom)
+        detail = (
+            f"Changing that would give two tensors one name ({short_list(clashes)}). Keep one set with --weights NAME."
+        )
+        return Finding("wrapper-prefix", severity, title, detail, tuple(clashes), symptom=symptom, stops_checks=True)
     detail = (
         "The model was saved inside a wrapper, such as DataParallel or a parent module, that the other side lacks. "
         f"{counted(len(names), 'key')} would change, as in {old} → {new}."
     )
-    return Finding("wrapper-prefix", severity, title, detail, tuple(names.values()), Fix(action, (edit,)), (), symptom)
+    return Finding(
+        "wrapper-prefix",
+        severity,
+        title,
+        detail,
+        tuple(names.values()),
+        Fix(action, (edit,)),
+        symptom=symptom,
+        is_faithful=True,
+        moves_tensors=True,
+    )

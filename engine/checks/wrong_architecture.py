@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..architectures.identify import identify
-from ..findings import Finding
-from ..names import leaf, parent, pattern
-from ..wording import in_percent, some
-from .case import Case
+from ..base.findings import Finding, Topic
+from ..base.wording import in_percent, short_list
+from ..core.names import leaf, parent, pattern
+from ..targets.identify import identify
+from .context import CheckContext
 
 CODES = {
     "wrong-architecture": "Too little fits for any repair to make sense. The message names the right model where the "
@@ -15,26 +15,33 @@ CODES = {
 }
 
 
-def undecided(case: Case) -> bool:
+def undecided(context: CheckContext) -> bool:
     """Whether the leftover keys are the model's own, and only the pairs are unknown."""
-    assert case.target
-    fit, shapes = case.fit, case.checkpoint.weights.shapes
-    ours, theirs = Counter(shapes[k] for k in fit.unexpected), Counter(case.target.slots[k].shape for k in fit.missing)
+    assert context.target
+    fit, shapes = context.fit, context.checkpoint.weights.shapes
+    ours, theirs = (
+        Counter(shapes[k] for k in fit.unexpected),
+        Counter(context.target.slots[k].shape for k in fit.missing),
+    )
     rivals = Counter((shapes[key], leaf(key)) for key in fit.unexpected)
     return ours == theirs and max(rivals.values(), default=0) > 1
 
 
-def check(case: Case) -> Iterator[Finding]:
-    target, fit = case.target, case.fit
-    if not target or not (fit.missing or fit.unexpected or fit.mismatched) or (undecided(case) and not fit.mismatched):
+def check(context: CheckContext) -> Iterator[Finding]:
+    target, fit = context.target, context.fit
+    if (
+        not target
+        or not (fit.missing or fit.unexpected or fit.mismatched)
+        or (undecided(context) and not fit.mismatched)
+    ):
         return
-    if not (reason := _reason(case)):
+    if not (reason := _reason(context)):
         return
-    best = [candidate for candidate in case.candidates if candidate.rank == 1]
+    best = [candidate for candidate in context.candidates if candidate.rank == 1]
     library = target.name.partition(":")[0]
     best.sort(key=lambda candidate: (candidate.arch != target.name, not candidate.arch.startswith(f"{library}:")))
     advice = (
-        f"The file fits {some([candidate.label for candidate in best])}: use that."
+        f"The file fits {short_list([candidate.label for candidate in best])}: use that."
         if best
         else "Find the model or the config that it was trained with, or pair the keys by hand in the Keys view."
     )
@@ -44,12 +51,16 @@ def check(case: Case) -> Iterator[Finding]:
         f"These are not the weights of {target.name}",
         f"{reason}, and {in_percent(fit.share)} of the model's parameters would load. {advice}",
         (*fit.mismatched, *fit.missing, *fit.unexpected),
+        topic=Topic.KEYS,
+        stops_checks=True,
+        doubts_target=True,
+        rejects_target=True,
     )
 
 
-def _reason(case: Case) -> str:
-    assert case.target
-    fit, shapes, slots = case.fit, case.checkpoint.weights.shapes, case.target.slots
+def _reason(context: CheckContext) -> str:
+    assert context.target
+    fit, shapes, slots = context.fit, context.checkpoint.weights.shapes, context.target.slots
     layers, resized = {parent(key) for key in (*fit.loaded, *fit.mismatched)}, {parent(key) for key in fit.mismatched}
     # A new vocabulary, head or input touches a few layers. Another width touches many.
     if (len(resized) > 3 and 4 * len(resized) > len(layers)) or (len(resized) > 1 and resized == layers):
@@ -59,6 +70,6 @@ def _reason(case: Case) -> str:
         return "Few of its keys fit"
     shared = {pattern(key) for key in fit.loaded}
     deeper = [key for key in (*fit.missing, *fit.unexpected) if pattern(key) in shared and parent(key) not in layers]
-    if deeper and case.candidates and identify({key: slot.shape for key, slot in slots.items()}):
+    if deeper and context.candidates and identify({key: slot.shape for key, slot in slots.items()}):
         return f"It has {'fewer' if deeper[0] in slots else 'more'} blocks ({parent(deeper[0])})"
     return ""

@@ -1,16 +1,17 @@
-"""What every edit is, and how a list of them is applied."""
+"""Edits of the keys of a state dict, and how a list of edits is applied."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
-from ..progress import cancellable
-from ..tensor import Tensor
-from ..tree import at, like, replaced
+from ..base.edit import Edit
+from ..base.findings import Refusal
+from ..base.progress import cancellable
+from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
+from ..core.tree import at, like, replaced
 
 CODES = {
     "edit-misfit": "A step of a recipe, or `--weights NAME`, does not fit this file.",
@@ -18,19 +19,14 @@ CODES = {
 State = dict[Any, Any]
 
 
-class Edit(ABC):
-    """A frozen dataclass of JSON values. `op` and the field names are part of the recipe format."""
-
-    op: ClassVar[str]
-
-    @abstractmethod
-    def apply(self, checkpoint: Checkpoint) -> Checkpoint: ...
+class CheckedEdit(Edit):
+    """An edit that can tell when it does not fit a checkpoint."""
 
     def misfit(self, reason: str) -> Refusal:
         return Refusal.of("edit-misfit", f'The step "{self.op}" does not fit this file', f"{reason}.")
 
 
-class KeyEdit(Edit):
+class KeyEdit(CheckedEdit):
     """Changes the weights in focus, and their twins."""
 
     @abstractmethod

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..architecture import Architecture
-from ..blobs import Blob
-from ..checkpoint import Checkpoint
-from ..dtypes import DTYPES, DType
-from ..findings import Refusal
-from ..tensor import Tensor, can_decode, encode
-from ..tree import at, like, replaced
-from .base import Edit
+from ..base.findings import Refusal
+from ..core.architecture import Architecture
+from ..core.blobs import Blob
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES, DType
+from ..core.tensor import Tensor, can_decode, encode
+from ..core.tree import at, like, replaced
+from .base import CheckedEdit
 
 FLOATS = [name for name, dtype in DTYPES.items() if dtype.kind == "float" and name != "float8_e8m0fnu"]
 
@@ -32,7 +32,7 @@ def is_castable(tensor: Tensor, dtype: DType) -> bool:
 
 
 @dataclass(frozen=True)
-class Cast(Edit):
+class Cast(CheckedEdit):
     """Casts the floats among the weights; integers, optimizer state and other records stay as they are."""
 
     op = "cast"

@@ -8,14 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..architecture import Shape
-from ..blobs import Memory
-from ..checksums import crc32
-from ..dtypes import DTYPES, DType
-from ..tensor import MADE_UP, Tensor, computed
-from ..wording import shape_text
+from ..base.wording import shape_text
+from ..core.architecture import Shape
+from ..core.blobs import Memory
+from ..core.checksums import crc32
+from ..core.dtypes import DTYPES, DType
+from ..core.strides import boxed, concatenated, with_size
+from ..core.tensor import MADE_UP, Tensor, computed
 from .base import KeyEdit, State
-from .layout import boxed, concatenated, with_size
 
 Rule = Literal["constant", "normal", "uniform", "range"]
 BLOCK = 1 << 14

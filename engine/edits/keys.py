@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..names import PRIVATE_WRAPPERS, child, leaf, parent, without
-from ..progress import cancellable
-from ..tree import StateDict
-from ..weights import moment_owner
+from ..base.progress import cancellable
+from ..core.names import PRIVATE_WRAPPERS, child, leaf, parent, without
+from ..core.tree import StateDict
+from ..core.weights import moment_owner
 from .base import KeyEdit, State
 
 

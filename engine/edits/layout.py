@@ -3,31 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..architecture import Shape
-from ..strides import Mosaic, row_major, view
-from ..tensor import Tensor
-from ..wording import shape_text
+from ..base.wording import shape_text
+from ..core.strides import boxed, concatenated, row_major, view, with_size
 from .base import KeyEdit, State
-
-
-def boxed(tensor: Tensor, corner: Sequence[int], shape: Shape) -> Tensor:
-    strides = row_major(tensor.shape)
-    offset = sum(index * stride for index, stride in zip(corner, strides, strict=True))
-    return replace(tensor, shape=shape, data=view(tensor.data, tensor.dtype.size, offset, shape, strides))
-
-
-def with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
-    first, tiles, length = parts[0], [], 0
-    for part in parts:
-        tiles.append((with_size((0,) * len(part.shape), axis, length), part.shape, part.data))
-        length += part.shape[axis]
-    shape = with_size(first.shape, axis, length)
-    checksums = tuple(checksum for part in parts for checksum in part.checksums)
-    return replace(first, shape=shape, data=Mosaic(first.dtype.size, shape, tiles), checksums=checksums)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from ..checkpoint import Checkpoint
-from ..findings import BadRequest, Refusal
-from .base import Edit, apply_edits
+from ..base.edit import Edit
+from ..base.findings import BadRequest, Refusal
+from ..core.checkpoint import Checkpoint
+from .base import apply_edits
 from .cast import Cast
 from .fill import Initialise, Resize, Supply
 from .keys import Drop, Rename, RenamePattern, Tie, Unwrap

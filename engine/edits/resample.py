@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tensor import Tensor, computed
-from ..wording import shape_text
+from ..base.wording import shape_text
+from ..core.strides import with_size
+from ..core.tensor import Tensor, computed
 from .base import KeyEdit, State
-from .layout import with_size
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..blobs import Absent
-from ..checkpoint import Checkpoint
-from ..tensor import Tensor
-from ..tree import StateDict, at, flattened, map_tensors, route_name
-from ..wording import some
-from .base import Edit
+from ..base.wording import short_list
+from ..core.blobs import Absent
+from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
+from ..core.tree import StateDict, at, flattened, map_tensors, route_name
+from .base import CheckedEdit
 from .keys import Rename
 
 
 @dataclass(frozen=True)
-class Retag(Edit):
+class Retag(CheckedEdit):
     op = "retag"
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -24,7 +24,7 @@ class Retag(Edit):
 
 
 @dataclass(frozen=True)
-class Resolve(Edit):
+class Resolve(CheckedEdit):
     """Accepts what the reader made of a fault: plain data for objects, the whole tensors of a cut file."""
 
     op = "resolve"
@@ -40,7 +40,7 @@ class Resolve(Edit):
 
 
 @dataclass(frozen=True)
-class Focus(Edit):
+class Focus(CheckedEdit):
     """Points the following edits at one of several sets of weights."""
 
     op = "focus"
@@ -53,7 +53,7 @@ class Focus(Edit):
 
 
 @dataclass(frozen=True)
-class Extract(Edit):
+class Extract(CheckedEdit):
     """Keeps one bare state dict: a set of weights, all the sets under one entry, or the keys under one prefix."""
 
     op = "extract"
@@ -77,7 +77,7 @@ class Extract(Edit):
         prefix = name.removeprefix(f"{weights.name}/") + "."
         state = _bare(checkpoint, weights.route, {k: v for k, v in weights.entries.items() if k.startswith(prefix)})
         if not state:
-            known = some([weights.name or "the top level" for weights in checkpoint.weight_sets], 8)
+            known = short_list([weights.name or "the top level" for weights in checkpoint.weight_sets], 8)
             raise self.misfit(f"It has no weights named {name}. Its weights are at: {known or 'none'}")
         Rename({key: key.removeprefix(prefix) for key in state}).change(state)
         return state
@@ -101,7 +101,7 @@ def _bare(checkpoint: Checkpoint, route: tuple[Any, ...], entries: dict[str, Any
 
 
 @dataclass(frozen=True)
-class Configure(Edit):
+class Configure(CheckedEdit):
     """Keeps the model's config.json in step with a resized tensor."""
 
     op = "configure"

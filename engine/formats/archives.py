@@ -13,11 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from .. import limits
-from ..blobs import CHUNK, Blob, File, Memory
-from ..findings import Refusal
-from ..progress import allow_cancel, cancellable, report
-from ..scratch import spill
+from ..base import limits
+from ..base.findings import Refusal, Topic
+from ..base.progress import allow_cancel, cancellable, report
+from ..core.blobs import CHUNK, Blob, File, Memory
+from ..core.scratch import spill
+from .damage import not_a_checkpoint
 from .source import Archive, Member
 
 LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
@@ -41,7 +42,9 @@ def decompressed(blob: Blob, opener: Callable[[IO[bytes]], Any]) -> tuple[Blob, 
         except EOFError:
             cut = True
         except (OSError, zlib.error, lzma.LZMAError) as error:
-            raise Refusal.of("checksum", "The compressed data is damaged", f"{error}. Fetch it again.") from error
+            raise Refusal.of(
+                "checksum", "The compressed data is damaged", f"{error}. Fetch it again.", topic=Topic.VALUES
+            ) from error
 
     return spill(chunks()), cut
 
@@ -100,7 +103,7 @@ def open_zip(blob: Blob) -> Archive:
     limits.enforce(len(entries), limits.TENSORS * 2, "files in an archive")
     limits.enforce(sum(entry.file_size for entry in entries), limits.UNPACKED_BYTES, "bytes once unpacked")
     if any(entry.flag_bits & 1 for entry in entries):
-        raise Refusal.of("not-a-checkpoint", "The zip is protected by a password", "Unpack it, then open its files.")
+        raise not_a_checkpoint("The zip is protected by a password", "Unpack it, then open its files.")
     members = {_name(e.filename): Member(partial(_zip_member, blob, archive, e), e.CRC) for e in cancellable(entries)}
     return Archive("zip", members, False, frozenset(_name(e.filename) for e in entries if e.compress_type), blob)
 

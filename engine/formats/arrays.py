@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
-from ..architecture import Shape
-from ..blobs import Absent, Blob
-from ..dtypes import DTYPES
-from ..strides import column_major, row_major, view
-from ..tensor import Tensor, byte_count, byte_swapped
+from ..base import limits
+from ..core.architecture import Shape
+from ..core.blobs import Absent, Blob
+from ..core.dtypes import DTYPES
+from ..core.strides import column_major, row_major, view
+from ..core.tensor import Tensor, byte_count, byte_swapped
 
 TRAINING_STATE = ("optimizer", "optimizer_weights", "opt_state")
 

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from ..checkpoint import Checkpoint
-from ..checksums import Checksum
-from ..findings import Refusal
-from ..wording import some
-from .damage import with_cut
+from ..base.findings import Refusal, Topic
+from ..base.wording import short_list
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum
+from .damage import not_a_checkpoint, with_cut
 from .merging import merged_findings
 from .source import Archive, Open, member_source
 
-_NO_CHECKPOINT = ("not-a-checkpoint", "empty-file", "web-page")
 _TEXT = (".json", ".txt", ".md", ".py", ".yaml", ".yml", ".csv", ".log", ".jpg", ".png")
 
 
@@ -26,14 +25,14 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
                 found[name] = open_source(member_source(archive, name))
             except Refusal as refusal:
                 faults += [
-                    replace(f, title=f"{name}: {f.title}") for f in refusal.findings if f.code not in _NO_CHECKPOINT
+                    replace(f, title=f"{name}: {f.title}")
+                    for f in refusal.findings
+                    if f.topic is not Topic.NO_CHECKPOINT
                 ]
     if not found and archive.cut and not faults:
         raise EOFError
     if not found and not faults:
-        raise Refusal.of(
-            "not-a-checkpoint", f"A {archive.kind} with no checkpoint in it", f"It holds: {some(archive)}."
-        )
+        raise not_a_checkpoint(f"A {archive.kind} with no checkpoint in it", f"It holds: {short_list(archive)}.")
     if not found:
         raise Refusal(faults)
     first = next(iter(found.values()))

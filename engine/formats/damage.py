@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ..blobs import Absent, Blob
-from ..checkpoint import Checkpoint
+from ..base.findings import Finding, Fix, Refusal, Topic
+from ..base.wording import counted, short_list
+from ..core.blobs import Absent, Blob
+from ..core.checkpoint import Checkpoint
 from ..edits.whole import Resolve
-from ..findings import Finding, Fix
-from ..wording import counted, some
 
 FETCH_AGAIN = "Only a complete copy can restore them: fetch or save the file again."
 
@@ -21,27 +21,39 @@ def lost_names(checkpoint: Checkpoint, code: str) -> tuple[str, ...]:
     return tuple(name for name, tensor in tensors if isinstance(tensor.data, Absent) and tensor.data.code == code)
 
 
-def with_loss(checkpoint: Checkpoint, code: str, title: str, detail: str = "", symptom: str = "") -> Checkpoint:
+def with_loss(
+    checkpoint: Checkpoint, code: str, title: str, detail: str = "", symptom: str = "", topic: Topic = Topic.OTHER
+) -> Checkpoint:
     """Adds a finding that lists the tensors lost for the reason `code`, and offers to keep the others."""
     lost = lost_names(checkpoint, code)
     whole = sum(not tensor.is_absent for tensor in checkpoint.tensors.values())
-    loss = f"Lost: {counted(len(lost), 'tensor')} ({some(lost)}). {FETCH_AGAIN}" if lost else ""
+    loss = f"Lost: {counted(len(lost), 'tensor')} ({short_list(lost)}). {FETCH_AGAIN}" if lost else ""
     detail = " ".join(filter(None, [detail, loss, f"Whole: {counted(whole, 'tensor')}."]))
     fix = Fix("Keep the whole tensors", (Resolve(code),), "review", "lossy" if lost else "lossless", lost)
-    finding = Finding(code, "error", title, detail, lost, fix if whole else None, symptom=symptom)
+    finding = Finding(
+        code, "error", title, detail, lost, fix if whole else None, symptom=symptom, topic=topic, loses_tensors=True
+    )
     return replace(checkpoint, findings=(finding, *(f for f in checkpoint.findings if f.code != code)))
 
 
 def with_cut(checkpoint: Checkpoint, cut: bool = False, detail: str = "", symptom: str = "") -> Checkpoint:
     if not cut and not lost_names(checkpoint, "truncated"):
         return checkpoint
-    return with_loss(checkpoint, "truncated", "The file is cut short or has a gap", detail, symptom)
+    return with_loss(checkpoint, "truncated", "The file is cut short or has a gap", detail, symptom, Topic.CUT)
 
 
 def with_finding(checkpoint: Checkpoint, finding: Finding) -> Checkpoint:
     return replace(checkpoint, findings=(*checkpoint.findings, finding))
 
 
-def mended_by_export(code: str, title: str, detail: str, action: str, symptom: str = "") -> Finding:
+def fixed_by_export(
+    code: str, title: str, detail: str, action: str, symptom: str = "", topic: Topic = Topic.OTHER
+) -> Finding:
     """A fault of the container, which is gone as soon as the tensors are written anew."""
-    return Finding(code, "error", title, detail, fix=Fix(action, (Resolve(code),)), symptom=symptom)
+    return Finding(
+        code, "error", title, detail, fix=Fix(action, (Resolve(code),)), symptom=symptom, topic=topic, is_faithful=True
+    )
+
+
+def not_a_checkpoint(title: str, detail: str = "", code: str = "not-a-checkpoint") -> Refusal:
+    return Refusal.of(code, title, detail, topic=Topic.NO_CHECKPOINT)

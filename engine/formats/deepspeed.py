@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..blobs import Joined
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
-from ..names import natural_order
-from ..tensor import Tensor
-from ..tree import StateDict
+from ..base.findings import Refusal, Topic
+from ..core.blobs import Joined
+from ..core.checkpoint import Checkpoint
+from ..core.names import natural_order
+from ..core.tensor import Tensor
+from ..core.tree import StateDict
+from .damage import not_a_checkpoint
 from .merging import merged_findings
 from .source import Archive, Open, member_source, small
 
@@ -32,7 +33,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     folder = _step(archive)
     names = [*_files(folder, MODEL), *_files(folder, OPTIMIZER)]
     if any("mp_rank_" in name and "mp_rank_00" not in name for name in names):
-        raise Refusal.of("not-a-checkpoint", "A model-parallel DeepSpeed checkpoint", "Only its own code can join it.")
+        raise not_a_checkpoint("A model-parallel DeepSpeed checkpoint", "Only its own code can join it.")
     files = {name: open_source(member_source(folder, name)) for name in names}
     for name, file in files.items():
         if any(tensor.is_absent for tensor in file.tensors.values()):
@@ -45,7 +46,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
         state |= _gathered(models, ranks)
     for name, source in dict(models[0].get("shared_params") or {}).items():
         state[name] = state[source]
-    findings = merged_findings(f for file in files.values() for f in file.findings if f.code == "executes-code")
+    findings = merged_findings(f for file in files.values() for f in file.findings if f.topic is Topic.CODE)
     metadata = {key: models[0].get(key) for key in ("ds_version", "global_steps", "dp_world_size")}
     return Checkpoint("deepspeed-zero", state, findings, metadata=metadata, ordered=True)
 

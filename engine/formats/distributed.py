@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from ..blobs import Absent
-from ..checkpoint import Checkpoint
-from ..dtypes import DTYPES
-from ..progress import cancellable
-from ..strides import Mosaic
-from ..tensor import Tensor, byte_count
-from ..wording import some
+from ..base.progress import cancellable
+from ..base.wording import short_list
+from ..core.blobs import Absent
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES
+from ..core.strides import Mosaic
+from ..core.tensor import Tensor, byte_count
 from .damage import with_loss
 from .pickles.machine import unpickle
 from .pickles.plain import Notes
@@ -37,7 +37,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
         if file is None or end > file.size:
             absent.add(place["relative_path"])
         elif place.get("transform_descriptors"):
-            raise ValueError(f"its pieces are encoded ({some(place['transform_descriptors'])})")
+            raise ValueError(f"its pieces are encoded ({short_list(place['transform_descriptors'])})")
         else:
             value = nested(file.part(place["offset"], place["length"]), notes)
             pieces.setdefault(index["fqn"], []).append((index.get("offset"), value))
@@ -54,7 +54,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     checkpoint = pickled_checkpoint("torch-distributed", _with_lists(tree), notes)
     if absent or any(tensor.is_absent for tensor in checkpoint.tensors.values()):
         checkpoint = with_loss(
-            checkpoint, "missing-shard", f"A rank's file is missing or short: {some(sorted(absent))}"
+            checkpoint, "missing-shard", f"A rank's file is missing or short: {short_list(sorted(absent))}"
         )
     return checkpoint
 

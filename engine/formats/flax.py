@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-from .. import limits
-from ..blobs import Blob, Joined
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
-from ..progress import allow_cancel
-from ..tensor import Tensor
+from ..base import limits
+from ..base.frameworks import FLAX
+from ..base.progress import allow_cancel
+from ..core.blobs import Blob, Joined
+from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
 from .arrays import array_value, with_training_state_apart
-from .damage import with_cut
+from .damage import not_a_checkpoint, with_cut
 from .source import Source
 
 _START = re.compile(rb"([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[ -~]", re.S)
@@ -32,8 +32,8 @@ def read(source: Source) -> Checkpoint:
         cut = True
     values = _with_chunks_joined(reader.values)
     if not any(isinstance(value, Tensor) for value in values.values()):
-        raise Refusal.of("not-a-checkpoint", "Not a checkpoint", "It starts like msgpack, but holds no arrays.")
-    return with_cut(Checkpoint("flax", with_training_state_apart(values), framework="flax"), cut)
+        raise not_a_checkpoint("Not a checkpoint", "It starts like msgpack, but holds no arrays.")
+    return with_cut(Checkpoint("flax", with_training_state_apart(values), framework=FLAX), cut)
 
 
 class _Reader:

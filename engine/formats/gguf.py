@@ -3,13 +3,13 @@
 import struct
 from typing import Any
 
-from .. import limits
-from ..checkpoint import Checkpoint
-from ..dtypes import BY_SAFETENSORS, DType
-from ..findings import Refusal
-from ..progress import cancellable
-from ..tensor import stored
-from .damage import with_cut
+from ..base import limits
+from ..base.frameworks import GGML
+from ..base.progress import cancellable
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import BY_SAFETENSORS, DType
+from ..core.tensor import stored
+from .damage import not_a_checkpoint, with_cut
 from .source import Source
 
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -35,7 +35,7 @@ def read(source: Source) -> Checkpoint:
     alignment = int(metadata.get("general.alignment", 32))
     start = header.file.tell() + -header.file.tell() % alignment
     tensors = {name: stored(dtype, shape, source.blob, start + offset) for name, dtype, shape, offset in listed}
-    return with_cut(Checkpoint("gguf", tensors, metadata=metadata, framework="ggml"))
+    return with_cut(Checkpoint("gguf", tensors, metadata=metadata, framework=GGML))
 
 
 def _dtype(code: int) -> DType:
@@ -52,7 +52,7 @@ class _Header:
         self.file.seek(4)
         version = self.number("I")
         if version not in (1, 2, 3):
-            raise Refusal.of("not-a-checkpoint", "A GGUF file that is big-endian or of an unknown version")
+            raise not_a_checkpoint("A GGUF file that is big-endian or of an unknown version")
         self.length = "I" if version == 1 else "Q"
 
     def take(self, size: int) -> bytes:

@@ -4,8 +4,9 @@ import html
 import re
 from itertools import islice
 
-from ..findings import Refusal
-from ..wording import in_bytes
+from ..base.findings import Refusal
+from ..base.wording import in_bytes
+from .damage import not_a_checkpoint
 from .source import Source
 from .wire import Wire
 
@@ -29,20 +30,22 @@ _SIGNATURES = {
 def explain(source: Source) -> Refusal:
     head = source.head
     if not head:
-        return Refusal.of("empty-file", "The file is empty", "A save or a download failed before it wrote anything.")
+        return not_a_checkpoint(
+            "The file is empty", "A save or a download failed before it wrote anything.", code="empty-file"
+        )
     for signature, (title, advice) in _SIGNATURES.items():
         if head.startswith(signature):
-            return Refusal.of("not-a-checkpoint", title, advice)
+            return not_a_checkpoint(title, advice)
     if not any(head):
         detail = "Space was set aside for it and never filled, as by a download that did not finish. Fetch it again."
-        return Refusal.of("not-a-checkpoint", "The file starts with nothing but zeros", detail)
+        return not_a_checkpoint("The file starts with nothing but zeros", detail)
     if b"PK\3\4".startswith(head[:4]) or b"\x80\2\x8a\x0a\x6c\xfc\x9c\x46".startswith(head[:8]):
         return Refusal.of("truncated", "The file is cut short", "Only its first bytes are left. Fetch it again.")
     if _is_strategy(source):
         detail = "It says how a model is split across devices, and holds no weights. Open the rank's own .ckpt."
-        return Refusal.of("not-a-checkpoint", "A MindSpore parallel-strategy file", detail)
+        return not_a_checkpoint("A MindSpore parallel-strategy file", detail)
     if head[4:8] == b"TFL3":
-        return Refusal.of("not-a-checkpoint", "A TensorFlow Lite model", "Open the checkpoint it was converted from.")
+        return not_a_checkpoint("A TensorFlow Lite model", "Open the checkpoint it was converted from.")
     # Dropping NULs and what is not ASCII reads a BOM and UTF-16 as well as plain text.
     return _explain_text(head.decode("ascii", "ignore").replace("\0", "").strip(), source.blob.size)
 
@@ -57,15 +60,17 @@ def _explain_text(text: str, size: int) -> Refusal:
         title = re.search(r"<(?:title|message)[^>]*>([^<]{1,200})", text, re.I)
         said = f'The server sent "{html.unescape(title[1]).strip()}". ' if title else ""
         advice = "On Hugging Face use /resolve/ in place of /blob/, and on GitHub /raw/; you may need to sign in."
-        return Refusal.of("web-page", "A web page, not the checkpoint", f"{said}{_DOWNLOAD} {advice}")
+        return not_a_checkpoint("A web page, not the checkpoint", f"{said}{_DOWNLOAD} {advice}", code="web-page")
     if size < 2048 and (link := re.search(r"(?:^|URL=)(https?://\S+)", text)):
-        return Refusal.of("not-a-checkpoint", "A link saved as text", f"Download {link[1]} and open that.")
+        return not_a_checkpoint("A link saved as text", f"Download {link[1]} and open that.")
     if size < 2048 and re.fullmatch(r"(\.{0,2}/|[\w.-]+/)[\w./=+ -]+|[\w-]+\.(pth?|ckpt|bin|safetensors)", text):
         detail = f"It points to {text}. Open that file; for git-annex, run `git annex get`."
-        return Refusal.of("not-a-checkpoint", "A symbolic link saved as text", detail)
+        return not_a_checkpoint("A symbolic link saved as text", detail)
     if size < 2048 and re.search(r"not found|denied|restricted|unauthori[sz]ed|invalid user|forbidden", text, re.I):
-        return Refusal.of("web-page", "A server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}')
-    return Refusal.of("not-a-checkpoint", "Not a checkpoint", "Its content is of no format that is known here.")
+        return not_a_checkpoint(
+            "A server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}', code="web-page"
+        )
+    return not_a_checkpoint("Not a checkpoint", "Its content is of no format that is known here.")
 
 
 def _is_strategy(source: Source) -> bool:

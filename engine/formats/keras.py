@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
-from ..blobs import CHUNK, Blob
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
-from ..progress import allow_cancel
-from ..scratch import spill
+from ..base import limits
+from ..base.frameworks import KERAS
+from ..base.progress import allow_cancel
+from ..core.blobs import CHUNK, Blob
+from ..core.checkpoint import Checkpoint
+from ..core.scratch import spill
 from .arrays import array_value, with_training_state_apart
-from .damage import with_cut
+from .damage import not_a_checkpoint, with_cut
 from .source import Archive, Open, Source, member_source
 
 WEIGHTS = "model.weights.h5"
@@ -43,7 +43,7 @@ def read_hdf5(source: Source) -> Checkpoint:
         limits.enforce(len(values), limits.TENSORS, "tensors")
         if isinstance(node, h5py.Dataset) and node.shape is not None and not node.dtype.hasobject:
             if node.external or node.is_virtual:
-                raise Refusal.of("not-a-checkpoint", f"The values of {name} lie in another file")
+                raise not_a_checkpoint(f"The values of {name} lie in another file")
             # Keras stores bfloat16 as opaque pairs of bytes, and says so in an attribute.
             code = "bfloat16" if node.dtype == "V2" and "dtype" in node.attrs else node.dtype
             values[name] = array_value(code, node.shape, _bytes(node, source.blob))
@@ -58,7 +58,7 @@ def read_hdf5(source: Source) -> Checkpoint:
         if "truncated" in str(error):
             raise EOFError from error
         raise
-    return with_cut(Checkpoint("hdf5", with_training_state_apart(values), metadata=metadata, framework="keras"))
+    return with_cut(Checkpoint("hdf5", with_training_state_apart(values), metadata=metadata, framework=KERAS))
 
 
 def _bytes(dataset: Any, file: Blob) -> Blob:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..findings import Finding
+from ..base.findings import Finding
 
 
 def merged_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:

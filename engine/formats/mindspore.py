@@ -4,14 +4,15 @@ import io
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import limits
-from ..blobs import Absent, Blob, Joined
-from ..checkpoint import Checkpoint
-from ..checksums import Checksum
-from ..dtypes import BY_MINDSPORE, DTYPES
-from ..tensor import Tensor, byte_count
-from ..wording import some
-from .damage import ends_in_zeros, lost_names, mended_by_export, with_cut, with_finding, with_loss
+from ..base import limits
+from ..base.frameworks import MINDSPORE
+from ..base.wording import short_list
+from ..core.blobs import Absent, Blob, Joined
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum
+from ..core.dtypes import BY_MINDSPORE, DTYPES
+from ..core.tensor import Tensor, byte_count
+from .damage import ends_in_zeros, fixed_by_export, lost_names, with_cut, with_finding, with_loss
 from .source import Source, small
 from .wire import Wire, read_varint
 
@@ -50,15 +51,18 @@ def read(source: Source) -> Checkpoint:
         checksums = [Checksum(blob, int.from_bytes(trailer[len(TRAILER) :]))]
     entries, cut = _entries(Wire(blob))
     tree = {entry.name: _value(entry, cut and entry is entries[-1]) for entry in entries if entry.dtype}
-    checkpoint = Checkpoint("mindspore", tree, checksums=(*checksums,), ordered=True, framework="mindspore")
+    checkpoint = Checkpoint("mindspore", tree, checksums=(*checksums,), ordered=True, framework=MINDSPORE)
     unknown = "The format has no index, so whatever came after the damage cannot be named."
     checkpoint = with_cut(checkpoint, cut, unknown, UNPARSED)
     if lost_names(checkpoint, "damaged"):
         silent = "MindSpore would pad or cut them without an error."
         checkpoint = with_loss(checkpoint, "damaged", "Some tensors have the wrong number of bytes", silent)
     if odd := [e.name for e in entries if e.dtype in BY_MINDSPORE and not BY_MINDSPORE[e.dtype].mindspore]:
-        title, detail = "MindSpore cannot load a dtype that it saved", f"Only another format can hold {some(odd)}."
-        checkpoint = with_finding(checkpoint, mended_by_export("unloadable-dtype", title, detail, "Convert"))
+        title, detail = (
+            "MindSpore cannot load a dtype that it saved",
+            f"Only another format can hold {short_list(odd)}.",
+        )
+        checkpoint = with_finding(checkpoint, fixed_by_export("unloadable-dtype", title, detail, "Convert"))
     return checkpoint
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from ..checkpoint import Checkpoint
-from ..findings import Finding
-from ..tree import StateDict, walk
-from ..wording import counted
+from ..base.findings import Finding, Topic
+from ..base.wording import counted
+from ..core.checkpoint import Checkpoint
+from ..core.tree import StateDict, walk
 from .pickles.plain import Notes
 
 
@@ -33,5 +33,5 @@ def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
         f"A compiled graph runs only on Inferentia or Trainium, and cannot be made to run on a CPU. {extract}",
         symptom="Unknown type name '__torch__.torch.classes.neuron.Model'",
     )
-    findings = (*(f for f in checkpoint.findings if f.code != "pickled-objects"), finding)
+    findings = (*checkpoint.findings_except(Topic.OBJECTS), finding)
     return replace(checkpoint, format="neuron", tree=weights, findings=findings, pickled=None)

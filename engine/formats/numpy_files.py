@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.lib import format as npy
 
-from ..blobs import Blob
-from ..checkpoint import Checkpoint
-from ..tensor import Tensor
+from ..core.blobs import Blob
+from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
 from .arrays import array_value
 from .damage import with_cut
 from .pickles.machine import unpickle

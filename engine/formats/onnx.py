@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
-from ..blobs import Absent, Blob, Joined
-from ..checkpoint import Checkpoint
-from ..dtypes import DTYPES, DType
-from ..scratch import spill
-from ..tensor import Tensor, byte_count, stored
+from ..base import limits
+from ..base.frameworks import ONNX
+from ..core.blobs import Absent, Blob, Joined
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES, DType
+from ..core.scratch import spill
+from ..core.tensor import Tensor, byte_count, stored
 from .damage import lost_names, with_cut, with_loss
 from .source import Archive, Source
 from .wire import Wire
@@ -45,7 +46,7 @@ def read(source: Source) -> Checkpoint:
         cut = True
     # Some exporters keep every weight in a Constant node.
     tree, left = (graph.initializers, graph.constants) if graph.initializers else (graph.constants, None)
-    checkpoint = with_cut(Checkpoint("onnx", tree, left_behind=left, framework="onnx"), cut)
+    checkpoint = with_cut(Checkpoint("onnx", tree, left_behind=left, framework=ONNX), cut)
     if lost_names(checkpoint, "missing-shard"):
         title = f"External data is not in the model's folder: {', '.join(sorted(graph.absent))}"
         checkpoint = with_loss(checkpoint, "missing-shard", title)

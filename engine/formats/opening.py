@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..blobs import File, stamp
-from ..checkpoint import Checkpoint
-from ..findings import BadRequest, Finding, Refusal
-from ..limits import TENSORS, enforce
-from ..progress import report
+from ..base.findings import BadRequest, Finding, Refusal
+from ..base.limits import TENSORS, enforce
+from ..base.progress import report
+from ..core.blobs import File, stamp
+from ..core.checkpoint import Checkpoint
 from .archives import open_folder
 from .damage import lost_names, with_finding, with_loss
 from .registry import read_archive, read_source
@@ -60,7 +60,10 @@ def _located(checkpoint: Checkpoint, path: Path, files: list[Path]) -> Checkpoin
 def _with_name_checked(checkpoint: Checkpoint, path: Path) -> Checkpoint:
     if ((shard := SHARD.fullmatch(path.name)) and int(shard[3]) > 1) or path.suffix == ".distcp":
         detail = f"It holds only a part of the model. Open its folder, {path.absolute().parent}, for all of it."
-        checkpoint = with_finding(checkpoint, Finding("lone-shard", "warning", "One shard of several", detail))
+        checkpoint = with_finding(
+            checkpoint,
+            Finding("lone-shard", "warning", "One shard of several", detail, open_instead=path.absolute().parent),
+        )
     expected = _EXPECTED.get(path.suffix.lower(), ("",))
     if not checkpoint.format.startswith(expected) and (checkpoint.format in _LOADERS or expected == ("safetensors",)):
         loader = _LOADERS.get(checkpoint.format, "its own loader")

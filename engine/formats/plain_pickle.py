@@ -4,11 +4,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ..blobs import Joined
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
-from ..tensor import Tensor
-from .damage import with_cut
+from ..base.findings import Topic
+from ..base.frameworks import PADDLE
+from ..core.blobs import Joined
+from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
+from .damage import not_a_checkpoint, with_cut
 from .pickles.machine import unpickle
 from .pickles.plain import Notes
 from .pickles.verdict import pickled_checkpoint
@@ -35,10 +36,10 @@ def read(source: Source) -> Checkpoint:
     refused = "It was written by pickle.dump, not torch.save."
     checkpoint = with_cut(pickled_checkpoint("pickle", tree, notes, refused, pickled=source.blob))
     if isinstance(tree, dict) and (PADDLE_NAMES in tree or source.name.endswith((".pdparams", ".pdopt"))):
-        findings = tuple(finding for finding in checkpoint.findings if finding.code != "pickled-objects")
-        return replace(checkpoint, format="paddle", framework="paddle", tree=_paddle(tree), findings=findings)
+        findings = checkpoint.findings_except(Topic.OBJECTS)
+        return replace(checkpoint, format="paddle", framework=PADDLE, tree=_paddle(tree), findings=findings)
     if not checkpoint.tensors and not notes.dangerous:
-        raise Refusal.of("not-a-checkpoint", "A pickle that holds no tensors or arrays")
+        raise not_a_checkpoint("A pickle that holds no tensors or arrays")
     return checkpoint
 
 

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from .. import limits
-from ..checkpoint import Checkpoint
-from ..findings import Refusal
+from ..base import limits
+from ..base.findings import Refusal, Topic
+from ..core.checkpoint import Checkpoint
 from . import (
     archives,
     bundle,
@@ -37,7 +37,7 @@ from . import (
     torch_zip,
     torchscript,
 )
-from .damage import mended_by_export, with_cut, with_finding
+from .damage import fixed_by_export, with_cut, with_finding
 from .source import Archive, Open, Source
 
 # Long signatures come before short ones: a safetensors file may start with any byte.
@@ -110,9 +110,9 @@ def read_source(source: Source, depth: int = 0) -> Checkpoint:
                 if cut and not blob.size:
                     raise EOFError
                 inner = read_source(replace(source, blob=blob), depth + 1)
-                return _wrapped(
-                    inner if any(f.code == "truncated" for f in inner.findings) else with_cut(inner, cut), kind
-                )
+                if not inner.has_finding(Topic.CUT):
+                    inner = with_cut(inner, cut)
+                return _wrapped(inner, kind)
         raise impostors.explain(source)
 
 
@@ -139,6 +139,8 @@ def _lone_folder(archive: Archive) -> str:
 
 
 def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:
-    others = replace(checkpoint, findings=tuple(f for f in checkpoint.findings if f.code != "wrapped"))
-    finding = mended_by_export("wrapped", f"Packed in a {kind} archive", "No stock loader looks inside one.", "Unpack")
+    others = replace(checkpoint, findings=checkpoint.findings_except(Topic.PACKING))
+    finding = fixed_by_export(
+        "wrapped", f"Packed in a {kind} archive", "No stock loader looks inside one.", "Unpack", topic=Topic.PACKING
+    )
     return with_finding(others, finding)

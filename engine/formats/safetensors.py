@@ -4,16 +4,17 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from .. import limits
-from ..blobs import Absent, Blob
-from ..checkpoint import Checkpoint
-from ..dtypes import BY_SAFETENSORS
+from ..base import limits
+from ..base.findings import Finding, Fix
+from ..base.frameworks import MINDSPORE, TORCH
+from ..base.progress import cancellable
+from ..base.wording import short_list
+from ..core.blobs import Absent, Blob
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import BY_SAFETENSORS
+from ..core.tensor import Tensor, stored
 from ..edits.keys import Tie
-from ..findings import Finding, Fix
-from ..progress import cancellable
-from ..tensor import Tensor, stored
-from ..wording import some
-from .damage import lost_names, mended_by_export, with_cut, with_finding, with_loss
+from .damage import fixed_by_export, lost_names, with_cut, with_finding, with_loss
 from .source import Source
 
 LIBRARY_HEADER_LIMIT = 100_000_000
@@ -38,7 +39,7 @@ def read(source: Source) -> Checkpoint:
     tensors = {name: _tensor(entry, data) for name, entry in cancellable(header.items())}
     flaws = _flaws(text, metadata, data, sorted(tuple(entry["data_offsets"]) for entry in header.values()))
     metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
-    framework = "mindspore" if metadata.get("format") == "ms" else "torch"
+    framework = MINDSPORE if metadata.get("format") == MINDSPORE.safetensors_tag else TORCH
     checkpoint = Checkpoint("safetensors", tensors, metadata=metadata, framework=framework)
     checkpoint = with_cut(checkpoint, symptom=f"{_ERROR}: incomplete metadata, file not fully covered")
     if lost_names(checkpoint, "damaged"):
@@ -50,7 +51,9 @@ def read(source: Source) -> Checkpoint:
     ties = {name: kept for name, kept in ties.items() if name not in tensors and "." in name}
     if ties:
         fix = Fix("Restore the copies", tuple(Tie(kept, name) for name, kept in ties.items()))
-        finding = Finding("stale-buffers", "info", "Tied copies were left out", f"{some(ties)}.", tuple(ties), fix)
+        finding = Finding(
+            "stale-buffers", "info", "Tied copies were left out", f"{short_list(ties)}.", tuple(ties), fix
+        )
         checkpoint = with_finding(replace(checkpoint, metadata=_without(metadata, ties)), finding)
     return checkpoint
 
@@ -97,8 +100,8 @@ def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]
 
 
 def _header_finding(flaws: dict[str, bool]) -> Finding:
-    title, detail = "The safetensors library refuses its header", f"It has {some(flaws, 6)}."
-    finding = mended_by_export("bad-header", title, detail, "Rewrite the header", _ERROR)
+    title, detail = "The safetensors library refuses its header", f"It has {short_list(flaws, 6)}."
+    finding = fixed_by_export("bad-header", title, detail, "Rewrite the header", _ERROR)
     if all(flaws.values()) or not finding.fix:
         return finding
     doubt = "The values may be shifted or mixed up; look at the statistics before you rely on them."

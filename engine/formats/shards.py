@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ..blobs import Absent
-from ..checkpoint import Checkpoint
-from ..dtypes import DTYPES
-from ..findings import Finding, Refusal
-from ..tensor import Tensor
-from ..tree import StateDict
-from ..wording import counted, some
-from .damage import mended_by_export, with_cut, with_finding, with_loss
+from ..base.findings import Finding, Refusal, Topic
+from ..base.wording import counted, short_list
+from ..core.blobs import Absent
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES
+from ..core.tensor import Tensor
+from ..core.tree import StateDict
+from .damage import fixed_by_export, with_cut, with_finding, with_loss
 from .merging import merged_findings
 from .source import Archive, Open, member_source
 
@@ -74,7 +74,7 @@ def _weight_map(archive: Archive, index: str | None) -> tuple[dict[str, str], st
     except (ValueError, KeyError, TypeError, AttributeError):
         return {}, f"{index} is not a readable index."
     if outside := sorted({file for file in listed.values() if re.search(r"^/|^\w:|(^|/)\.\.(/|$)", file)}):
-        detail = f"It names {some(outside)}, which was not opened. Put the shards beside the index."
+        detail = f"It names {short_list(outside)}, which was not opened. Put the shards beside the index."
         raise Refusal.of("missing-shard", f"{index} points outside the model's folder", detail)
     return listed, "" if "metadata" in content else f'{index} lacks "metadata".'
 
@@ -102,18 +102,18 @@ def _joined(archive: Archive, open_source: Open, files: list[str], listed: dict[
     placeholder: Any = Tensor(DTYPES["uint8"], (0,), Absent(0, "missing-shard"))  # an index gives no shapes
     state.update(dict.fromkeys(lost, placeholder))
     first = next(iter(shards.values()), Checkpoint("", {}))
-    findings = merged_findings(f for shard in shards.values() for f in shard.findings if f.code != "truncated")
+    findings = merged_findings(f for shard in shards.values() for f in shard.findings_except(Topic.CUT))
     checkpoint = replace(first, format=f"{first.format} shards".strip(), tree=state, findings=findings, pickled=None)
     checkpoint = replace(checkpoint, ordered=False, checksums=tuple(c for s in shards.values() for c in s.checksums))
-    short = [file for file, shard in shards.items() if any(f.code == "truncated" for f in shard.findings)]
-    checkpoint = with_cut(checkpoint, bool(short), f"Short: {some(short, 10)}.")
+    short = [file for file, shard in shards.items() if shard.has_finding(Topic.CUT)]
+    checkpoint = with_cut(checkpoint, bool(short), f"Short: {short_list(short, 10)}.")
     if broken or lost:
         title = f"{counted(len(broken), 'shard')} cannot be read" if broken else "The shards lack indexed tensors"
-        detail = some([f"{file} ({finding.title})" for file, finding in broken.items()], 10)
+        detail = short_list([f"{file} ({finding.title})" for file, finding in broken.items()], 10)
         checkpoint = with_loss(checkpoint, "missing-shard", title, detail and f"{detail}.", "FileNotFoundError")
     wrong = [key for key, file in found.items() if listed.get(key) != file]
     if (flaw or wrong) and first.format != "gguf":
-        detail = flaw or f"It misplaces or omits {counted(len(wrong), 'tensor')} ({some(wrong)})."
-        fault = mended_by_export("bad-index", "The index does not describe the shards", detail, "Rebuild the index")
+        detail = flaw or f"It misplaces or omits {counted(len(wrong), 'tensor')} ({short_list(wrong)})."
+        fault = fixed_by_export("bad-index", "The index does not describe the shards", detail, "Rebuild the index")
         checkpoint = with_finding(checkpoint, fault)
     return checkpoint

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from .. import limits
-from ..blobs import Blob
-from ..checkpoint import Checkpoint
-from ..checksums import Checksum
+from ..base import limits
+from ..core.blobs import Blob
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .. import limits
-from ..blobs import Absent, Blob, Memory
-from ..checkpoint import Checkpoint
-from ..checksums import Checksum
-from ..dtypes import DTYPES
-from ..findings import Refusal
-from ..tensor import Tensor, byte_count, stored
-from ..wording import some
+from ..base import limits
+from ..base.findings import Refusal
+from ..base.frameworks import KERAS
+from ..base.wording import short_list
+from ..core.blobs import Absent, Blob, Memory
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum
+from ..core.dtypes import DTYPES
+from ..core.tensor import Tensor, byte_count, stored
 from .arrays import with_training_state_apart
-from .damage import lost_names, with_cut, with_loss
+from .damage import lost_names, not_a_checkpoint, with_cut, with_loss
 from .source import Source, member_source, small
 from .wire import Wire, read_varint
 
@@ -64,16 +65,16 @@ def read_index(source: Source) -> Checkpoint:
         if not key:
             shards = fields.get(1, [1])[0]
         elif 7 in fields:
-            raise Refusal.of("not-a-checkpoint", "A TensorFlow checkpoint of partitioned variables, which is not read")
+            raise not_a_checkpoint("A TensorFlow checkpoint of partitioned variables, which is not read")
         elif fields[1][0] in DATA_TYPES:  # the others are text, such as the object graph
             file = f"{source.name.removesuffix('.index')}.data-{fields.get(3, [0])[0]:05}-of-{shards:05}"
             absent |= {file} - folder.members.keys()
             tensors[key.decode()] = _tensor(wire, fields, folder.get(file))
     slots = {name: tensors.pop(name) for name in list(tensors) if "/.OPTIMIZER_SLOT/" in name}
     tree = with_training_state_apart(tensors | {f"optimizer/{name}": slot for name, slot in slots.items()})
-    checkpoint = with_cut(Checkpoint("tensorflow", tree, framework="keras"))
+    checkpoint = with_cut(Checkpoint("tensorflow", tree, framework=KERAS))
     if lost_names(checkpoint, "missing-shard"):
-        checkpoint = with_loss(checkpoint, "missing-shard", f"A data file is missing: {some(sorted(absent))}")
+        checkpoint = with_loss(checkpoint, "missing-shard", f"A data file is missing: {short_list(sorted(absent))}")
     return checkpoint
 
 

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from ..blobs import Absent
-from ..checkpoint import Checkpoint
-from ..dtypes import DTYPES
-from ..tree import StateDict
+from ..base.findings import Topic
+from ..core.blobs import Absent
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES
+from ..core.tree import StateDict
 from .damage import with_cut
 from .pickles.plain import Notes
 from .pickles.torch_values import Storage, tensor_in
@@ -43,7 +44,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     tree = next(iter(programs.values())) if len(programs) == 1 else programs
     checkpoint = pickled_checkpoint("torch-export", tree, notes)
     # torch.export.load is its loader, so what torch.load would refuse is beside the point.
-    findings = tuple(finding for finding in checkpoint.findings if finding.code != "pickled-objects")
+    findings = checkpoint.findings_except(Topic.OBJECTS)
     return with_cut(replace(checkpoint, findings=findings), archive.cut)
 
 

@@ -1,6 +1,6 @@
 """torch.save before torch 1.6: five pickles in a row, then the storages."""
 
-from ..checkpoint import Checkpoint
+from ..core.checkpoint import Checkpoint
 from .damage import with_cut
 from .pickles.plain import Notes
 from .pickles.torch_values import Storage

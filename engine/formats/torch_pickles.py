@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..blobs import Absent, Blob
-from ..dtypes import DType
+from ..core.blobs import Absent, Blob
+from ..core.dtypes import DType
 from .archives import SIGNATURE, open_zip
 from .damage import ends_in_zeros
 from .pickles.machine import Name, Pickle, unpickle

@@ -3,9 +3,9 @@
 import struct
 from typing import Any
 
-from .. import limits
-from ..blobs import Blob
-from ..checkpoint import Checkpoint
+from ..base import limits
+from ..core.blobs import Blob
+from ..core.checkpoint import Checkpoint
 from .damage import with_cut
 from .pickles.machine import Name, unpickle
 from .pickles.plain import Converter, Notes

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ..checkpoint import Checkpoint
-from ..findings import Finding, Refusal
-from .damage import mended_by_export, with_cut, with_finding
+from ..base.findings import Finding, Refusal, Topic
+from ..core.checkpoint import Checkpoint
+from .damage import fixed_by_export, with_cut, with_finding
 from .pickles.plain import Notes
 from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open
@@ -31,7 +31,7 @@ def records(archive: Archive) -> Archive:
     inner = archive.under(torch_root(archive) or "")
     if not all(checksum.holds() for checksum in inner.members["data.pkl"].checksums):
         detail = "Its names and shapes cannot be trusted. Fetch or save the file again."
-        raise Refusal.of("checksum", "The file's index (data.pkl) fails its checksum", detail)
+        raise Refusal.of("checksum", "The file's index (data.pkl) fails its checksum", detail, topic=Topic.VALUES)
     return inner
 
 
@@ -43,7 +43,10 @@ def finished(archive: Archive, checkpoint: Checkpoint) -> Checkpoint:
     versioned = f"{root}/version" in archive or f"{root}/.data/version" in archive
     if archive.kind != "zip" or (not archive.cut and (astray or "/" in root or not versioned)):
         detail = "torch.load needs one zip, with all of its records in a single top folder."
-        return with_finding(checkpoint, mended_by_export("wrapped", "A torch file that was unpacked", detail, "Repack"))
+        return with_finding(
+            checkpoint,
+            fixed_by_export("wrapped", "A torch file that was unpacked", detail, "Repack", topic=Topic.PACKING),
+        )
     if any(name.startswith(f"{root}/data/") for name in archive.compressed):
         detail = "It loads, but with mmap=True torch returns wrong values without an error. An export mends that."
         return with_finding(checkpoint, Finding("recompressed", "warning", "Zipped again, with compression", detail))

@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from .. import limits
-from ..checkpoint import Checkpoint
+from ..base import limits
+from ..base.findings import Finding, Fix, Topic
+from ..base.wording import short_list
+from ..core.checkpoint import Checkpoint
+from ..core.names import child
+from ..core.tensor import Tensor
+from ..core.tree import StateDict, flattened
 from ..edits.whole import Resolve
-from ..findings import Finding, Fix
-from ..names import child
-from ..tensor import Tensor
-from ..tree import StateDict, flattened
-from ..wording import some
 from . import neuron, torch_zip
 from .damage import with_finding
 from .pickles.machine import Call, Name, unpickle
@@ -81,8 +81,9 @@ def _traced_devices(devices: list[str]) -> Finding:
     return Finding(
         "device-in-code",
         "warning",
-        f"Tracing fixed a device in the code ({some(devices)})",
+        f"Tracing fixed a device in the code ({short_list(devices)})",
         "map_location does not reach it, so the model loads and then fails when called. This matters only if the "
         "file is to stay TorchScript (--keep-objects).",
         fix=Fix("Rewrite to CPU", (Resolve("device-in-code"),), "review", evidence=(*(f"{d} → cpu" for d in devices),)),
+        topic=Topic.DEVICE,
     )

@@ -4,8 +4,8 @@ import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ..blobs import Blob
-from ..progress import allow_cancel
+from ..base.progress import allow_cancel
+from ..core.blobs import Blob
 
 
 def read_varint(file: BinaryIO) -> int:

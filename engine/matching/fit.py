@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..architecture import Architecture
+from ..core.architecture import Architecture
 from .layers import Shapes
 
 

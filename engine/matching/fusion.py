@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from ..architecture import Shape
-from ..names import child, leaf, parent
+from ..core.architecture import Shape
+from ..core.names import child, leaf, parent
 from .layers import Layer
 from .words import segment_words
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..architecture import Shape
-from ..names import child, is_regenerated
-from ..progress import cancellable
+from ..base.progress import cancellable
+from ..core.architecture import Shape
+from ..core.names import child, is_regenerated
 
 Shapes = Mapping[str, Shape | None]
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from string import ascii_lowercase
 
-from ..progress import cancellable
+from ..base.progress import cancellable
 
 _LETTER = re.compile(r"(?<![^.\d])[a-z](?![^._])")
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
 
-from ..names import leaf, natural_order, numberless, parent, pattern
-from ..progress import allow_cancel, cancellable
+from ..base.progress import allow_cancel, cancellable
+from ..core.names import leaf, natural_order, numberless, parent, pattern
 from .fusion import with_fused
 from .layers import Layer
 from .letters import counting_letters

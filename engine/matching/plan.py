@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from ..architecture import Architecture, Shape
-from ..edits.base import Edit
+from ..base.edit import Edit
+from ..base.progress import cancellable
+from ..core.architecture import Architecture, Shape
+from ..core.names import child, is_regenerated, leaf, natural_order, parent
 from ..edits.keys import Rename
 from ..edits.layout import Fuse, Reshape, Split
-from ..names import child, is_regenerated, leaf, natural_order, parent
-from ..progress import cancellable
 from .layers import Layer, Shapes, layers_of
 from .pairing import Pairing
 

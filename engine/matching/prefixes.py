@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..names import WRAPPERS, without
-from ..progress import cancellable
+from ..base.progress import cancellable
+from ..core.names import WRAPPERS, without
 from .layers import Shapes
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..names import in_natural_order, parent, pattern
-from ..progress import cancellable
+from ..base.progress import cancellable
+from ..core.names import in_natural_order, parent, pattern
 from .layers import Layer
 
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..findings import BadRequest
-from ..progress import report
-from .runner import Probe, ProbeFailed
+from ..base.findings import BadRequest
+from ..base.progress import report
+from .runner import ProbeFailed, run_job
 
 IN_ENVIRONMENT = ("bin/python", "Scripts/python.exe", "python.exe")
 
@@ -36,7 +36,7 @@ def find_interpreters(near: Path | None = None) -> list[Interpreter]:
     for done, (executable, origin) in enumerate(places.items()):
         report("Looking for interpreters", done, len(places))
         with suppress(ProbeFailed, BadRequest):
-            found.append(Interpreter(executable, origin, Probe(executable).run("frameworks", {}, 20)))
+            found.append(Interpreter(executable, origin, run_job(executable, "frameworks", {}, 20)))
     return sorted(found, key=lambda one: not one.versions.keys() & {"torch", "mindspore"})
 
 

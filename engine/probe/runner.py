@@ -9,12 +9,11 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ..findings import BadRequest
-from ..progress import allow_cancel, report
+from ..base.findings import BadRequest
+from ..base.progress import allow_cancel, report
 
 START = Path(__file__).with_name("child") / "start.py"
 OFFLINE = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -28,50 +27,37 @@ class ProbeFailed(Exception):
         self.absent = absent  # the module that is not installed, if that is why
 
 
-@dataclass(frozen=True)
-class Probe:
-    python: str | None = None  # None: ours, or in the standalone app the best that can be found
-    patience: float = 60  # seconds that building a model may take
-
-    def interpreter(self) -> str:
-        if self.python or not getattr(sys, "frozen", False):
-            return self.python or sys.executable
-        from .interpreters import find_interpreters
-
-        found = find_interpreters()
-        if not found:
-            raise ProbeFailed("No Python interpreter was found", "a framework")
-        return found[0].path
-
-    def run(self, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as log:
-            given.write(json.dumps({"job": job, **request}, default=list).encode())
-            given.seek(0)
-            process = self._start(given, log)
-            try:
-                reply = _wait(process, timeout, label)
-            finally:
-                _kill(process)
-            if reply is None:
-                log.seek(max(log.seek(0, os.SEEK_END) - 400, 0))
-                last_words = log.read().decode(errors="replace").strip()
-                raise ProbeFailed(f"The interpreter stopped with status {process.returncode}. {last_words}".strip())
-        if "error" in reply:
-            raise ProbeFailed(reply["error"], reply["absent"])
-        return reply["result"]
-
-    def _start(self, given: IO[bytes], log: IO[bytes]) -> subprocess.Popen[bytes]:
-        environment = {**os.environ, **OFFLINE, **CONTAINED}
-        if getattr(sys, "frozen", False):  # PyInstaller points this at its own libraries
-            environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
-        command = [self.interpreter(), str(START)]
-        windowless = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+def run_job(python: str, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
+    """`job` names a module of the child. Its progress is reported under `label`."""
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as log:
+        given.write(json.dumps({"job": job, **request}, default=list).encode())
+        given.seek(0)
+        process = _start(python, given, log)
         try:
-            return subprocess.Popen(
-                command, stdin=given, stdout=subprocess.PIPE, stderr=log, env=environment, creationflags=windowless
-            )
-        except OSError as error:
-            raise BadRequest.of("bad-request", f"{command[0]} cannot be run", f"{error.strerror}.") from error
+            reply = _wait(process, timeout, label)
+        finally:
+            _kill(process)
+        if reply is None:
+            log.seek(max(log.seek(0, os.SEEK_END) - 400, 0))
+            last_words = log.read().decode(errors="replace").strip()
+            raise ProbeFailed(f"The interpreter stopped with status {process.returncode}. {last_words}".strip())
+    if "error" in reply:
+        raise ProbeFailed(reply["error"], reply["absent"])
+    return reply["result"]
+
+
+def _start(python: str, given: IO[bytes], log: IO[bytes]) -> subprocess.Popen[bytes]:
+    environment = {**os.environ, **OFFLINE, **CONTAINED}
+    if getattr(sys, "frozen", False):  # PyInstaller points this at its own libraries
+        environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
+    command = [python, str(START)]
+    windowless = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    try:
+        return subprocess.Popen(
+            command, stdin=given, stdout=subprocess.PIPE, stderr=log, env=environment, creationflags=windowless
+        )
+    except OSError as error:
+        raise BadRequest.of("bad-request", f"{python} cannot be run", f"{error.strerror}.") from error
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float | None, label: str) -> dict[str, Any] | None:

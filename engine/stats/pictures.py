@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import DTYPES
-from ..edits.layout import boxed
-from ..progress import report
-from ..strides import row_major, view
-from ..tensor import Tensor
+from ..base.progress import report
+from ..core.dtypes import DTYPES
+from ..core.strides import boxed, row_major, view
+from ..core.tensor import Tensor
 from .summary import bin_edges
 from .tally import SMALL, real
 

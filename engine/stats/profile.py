@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..names import numberless
-from ..progress import cancellable
-from ..tensor import Tensor
+from ..base.progress import cancellable
+from ..core.names import numberless
+from ..core.tensor import Tensor
 from .summary import Summary
 
 FIGURES = ("std", "largest magnitude", "mean", "norm", "share of zeros")

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from ..progress import report
-from ..tensor import Tensor, can_decode
+from ..base.progress import report
+from ..core.tensor import Tensor, can_decode
 from .summary import Summary
 from .tally import SMALL, Tally, finish, summarise_small, tally
 

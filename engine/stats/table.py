@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Mapping
 
-from ..tensor import Tensor
-from ..wording import shape_text
+from ..base.wording import shape_text
+from ..core.tensor import Tensor
 from .summary import Summary
 
 FIGURES = ("nan", "inf", "zeros", "min", "max", "mean", "std", "norm")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import DTYPES, DType
-from ..progress import allow_cancel
-from ..tensor import Tensor, decode
+from ..base.progress import allow_cancel
+from ..core.dtypes import DTYPES, DType
+from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, of_sorted, set_moments, unit_for
 
 SMALL = 1 << 16  # up to this many values are simply sorted

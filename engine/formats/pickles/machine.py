@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar
 
-from ... import limits
-from ...blobs import Blob
-from ...progress import allow_cancel
+from ...base import limits
+from ...base.progress import allow_cancel
+from ...core.blobs import Blob
 
 INLINE = 1024  # longer bytes stay in the file
 INLINE_TEXT = 1 << 14

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from ...blobs import Blob, Memory
-from ...dtypes import DTYPES
+from ...core.blobs import Blob, Memory
+from ...core.dtypes import DTYPES
 from ..arrays import array_value
 from .machine import Call, Name
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from ... import limits
-from ...blobs import Blob, Memory
-from ...dtypes import DTYPES
-from ...names import child
-from ...progress import allow_cancel
-from ...scratch import spill
-from ...tensor import Tensor
-from ...tree import Compound, Device, StateDict, Symbol, like
+from ...base import limits
+from ...base.progress import allow_cancel
+from ...core.blobs import Blob, Memory
+from ...core.dtypes import DTYPES
+from ...core.names import child
+from ...core.scratch import spill
+from ...core.tensor import Tensor
+from ...core.tree import Compound, Device, StateDict, Symbol, like
 from .machine import DICT, FROZENSET, PERSISTENT, SET, Call, LongText, Name, Pickle
 from .numpy_values import is_numpy, numpy_value
 from .torch_values import REBUILDERS, Storage, from_old_state, storage_dtype

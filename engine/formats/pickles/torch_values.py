@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...blobs import Absent, Blob
-from ...checksums import Checksum
-from ...dtypes import BY_STORAGE, DTYPES, DType
-from ...strides import view
-from ...tensor import Tensor, byte_count, byte_swapped
-from ...tree import Compound, Device, Size, Symbol
+from ...core.blobs import Absent, Blob
+from ...core.checksums import Checksum
+from ...core.dtypes import BY_STORAGE, DTYPES, DType
+from ...core.strides import view
+from ...core.tensor import Tensor, byte_count, byte_swapped
+from ...core.tree import Compound, Device, Size, Symbol
 from .machine import Name
 
 SPARSE_PARTS = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...checkpoint import Checkpoint
+from ...base.findings import Finding, Fix, Topic
+from ...base.wording import counted, short_list
+from ...core.checkpoint import Checkpoint
+from ...core.tree import route_name, walk
 from ...edits.whole import Resolve
-from ...findings import Finding, Fix
-from ...tree import route_name, walk
-from ...wording import counted, some
 from .plain import Notes
 from .vetting import ACCEPTED_OPCODES, is_accepted
 
@@ -25,10 +25,12 @@ def _code(notes: Notes) -> Iterator[Finding]:
         yield Finding(
             "executes-code",
             "error",
-            f"Loading it would run code: {some(names)}",
+            f"Loading it would run code: {short_list(names)}",
             "The pickle names something that runs code or reaches the system. Nothing has been run here. "
             "Do not load this file with weights_only=False.",
             fix=Fix("Drop the code", (Resolve("executes-code"),), "review", "lossy", tuple(names)),
+            topic=Topic.CODE,
+            is_faithful=True,
         )
 
 
@@ -39,14 +41,14 @@ def _objects(notes: Notes, left: list[str], refused: str) -> Iterator[Finding]:
         return
     reasons = [refused] if refused else []
     if names:
-        reasons.append(f"It names classes or functions that are unvetted: {some(names, 12)}.")
+        reasons.append(f"It names classes or functions that are unvetted: {short_list(names, 12)}.")
     if opcodes and not refused:
         reasons.append("It was saved with a pickle protocol other than 2.")
     changes = ["Objects become dicts of their attributes, NumPy arrays tensors, and NumPy scalars numbers."]
     if notes.modules:
         changes.append("Pickled models become their state dicts.")
     if left:
-        changes.append(f"Left behind, being in no state dict: {counted(len(left), 'tensor')} ({some(left)}).")
+        changes.append(f"Left behind, being in no state dict: {counted(len(left), 'tensor')} ({short_list(left)}).")
     if notes.cycles:
         changes.append(f"Left behind: {counted(notes.cycles, 'reference')} from an object back to its owner.")
     cause = f"Unsupported global: GLOBAL {names[0]}" if names else f"Unsupported operand {max(opcodes, default=0)}"
@@ -57,4 +59,6 @@ def _objects(notes: Notes, left: list[str], refused: str) -> Iterator[Finding]:
         " ".join([*reasons, *changes, "To keep the objects and change device tags alone, use --keep-objects."]),
         fix=Fix("Make plain data", (Resolve("pickled-objects"),), evidence=(*changes, *names)),
         symptom="" if refused or not (names or opcodes) else f"UnpicklingError: Weights only load failed. {cause}",
+        topic=Topic.OBJECTS,
+        is_caveat=True,
     )

@@ -4,7 +4,7 @@ import pickle
 import re
 from functools import lru_cache
 
-from ...dtypes import BY_STORAGE, DTYPES
+from ...core.dtypes import BY_STORAGE, DTYPES
 from .machine import Name
 
 QUANTIZATION_SCHEMES = {

@@ -1,1 +1,0 @@
-"""Every source of a target architecture."""

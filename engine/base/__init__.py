@@ -1,0 +1,1 @@
+"""What every layer speaks: findings, edits, frameworks, limits, progress and wording. It imports no NumPy."""

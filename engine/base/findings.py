@@ -1,0 +1,116 @@
+"""What is wrong with a checkpoint, and what can be done about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, Literal
+
+from .edit import Edit
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Topic(Enum):
+    """What a finding is about."""
+
+    OTHER = auto()
+    NO_CHECKPOINT = auto()  # the file is something else, and is not damaged
+    PACKING = auto()  # an archive around the checkpoint
+    CUT = auto()  # the file ends early
+    CODE = auto()  # that a load would run
+    OBJECTS = auto()  # that the default loader refuses
+    DEVICE = auto()
+    KEYS = auto()  # that the model and the file do not share
+    VALUES = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """A safe fix changes no learned value and guesses nothing; all others are shown for review first."""
+
+    title: str
+    edits: tuple[Edit, ...]
+    safety: Literal["safe", "review"] = "safe"
+    cost: Literal["lossless", "lossy", "needs training"] = "lossless"
+    evidence: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The code is for users and scripts. The engine and the window go by the fields after it."""
+
+    code: str
+    severity: Severity
+    title: str
+    detail: str = ""
+    keys: tuple[str, ...] = ()
+    fix: Fix | None = None
+    choices: tuple[Fix, ...] = ()  # other fixes, which only the user can choose among
+    symptom: str = ""  # the error that the user would have met
+    _: KW_ONLY
+    topic: Topic = Topic.OTHER
+    stops_checks: bool = False  # as an error with no fix: later checks would only bury it under its effects
+    loses_tensors: bool = False  # the file promises `keys` and does not hold them
+    doubts_target: bool = False  # another model, or other arguments, may be the cure
+    rejects_target: bool = False  # the file is of another model
+    assumes_target: bool = False  # it is noise if the target is rejected
+    is_requested: bool = False  # an option asked for its fix, which is to accept it
+    is_faithful: bool = False  # its review fix neither loses nor makes up a weight
+    moves_tensors: bool = False  # its fix only chooses, renames or rearranges tensors
+    is_caveat: bool = False  # its detail is worth repeating after an export
+    open_instead: Path | None = None  # the whole, of which this file is a part
+
+    @property
+    def message(self) -> str:
+        return f"{self.title}. {self.detail}".strip()
+
+    @property
+    def is_safe_to_fix(self) -> bool:
+        return self.fix is not None and self.fix.safety == "safe"
+
+    def to_json(self) -> dict[str, Any]:
+        fix = self.fix
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message,
+            "keys": list(self.keys),
+            "symptom": self.symptom or None,
+            "fix": fix and {"title": fix.title, "safety": fix.safety, "cost": fix.cost, "evidence": [*fix.evidence]},
+        }
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def obstacles(findings: Iterable[Finding]) -> list[Finding]:
+    """The errors that no safe fix removes."""
+    return [error for error in errors_in(findings) if not error.is_safe_to_fix]
+
+
+class Refusal(Exception):
+    """The work stops, for the reasons in `findings`."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__("\n".join(finding.message for finding in errors_in(self.findings)))
+
+    @classmethod
+    def of(
+        cls,
+        code: str,
+        title: str,
+        detail: str = "",
+        keys: Iterable[str] = (),
+        symptom: str = "",
+        topic: Topic = Topic.OTHER,
+    ) -> Refusal:
+        return cls([Finding(code, "error", title, detail, tuple(keys), symptom=symptom, topic=topic)])
+
+
+class BadRequest(Refusal):
+    """The fault lies in what was asked for (a path, a target, an option), not in the checkpoint."""

@@ -1,0 +1,41 @@
+"""What a check is given."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from ..base.frameworks import Framework
+from ..core.architecture import Architecture
+from ..core.checkpoint import Checkpoint
+from ..matching.fit import Fit, compare
+from ..targets.identify import Candidate
+
+Growth = Literal["random", "copy", "interpolate"]
+
+
+@dataclass(frozen=True)
+class Options:
+    deep: bool = False
+    accept: Collection[str] = ()
+    weights_only: bool = False  # a bare state dict is to be written
+    framework: Framework | None = None  # that of the export, if its format has one
+    keep_objects: bool = False
+    keep_tied: Collection[str] = ()
+    extend_positions: int | None = None
+    new_positions: Growth = "random"
+    dtype: str | None = None
+    only_faithful: bool = False  # accept no review fix that loses or makes up a weight
+
+
+@dataclass(frozen=True)
+class CheckContext:
+    checkpoint: Checkpoint  # as the fixes of earlier checks would leave it
+    target: Architecture | None
+    options: Options
+    candidates: list[Candidate]
+
+    @cached_property
+    def fit(self) -> Fit:
+        """Empty without a target."""
+        return compare(self.checkpoint.weights.shapes, self.target) if self.target else Fit([], [], [], [], 0)

@@ -1,0 +1,164 @@
+"""Runs the checks in order, each on the checkpoint as the fixes before it would leave it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..base.edit import Edit
+from ..base.findings import Finding, errors_in
+from ..base.progress import report
+from ..core.architecture import Architecture
+from ..core.checkpoint import Checkpoint
+from ..edits.base import KeyEdit, apply_edits
+from ..edits.whole import Extract, Focus
+from ..stats.scan import summarise_all
+from ..targets.identify import Candidate, identify
+from . import (
+    adapter,
+    cast,
+    conversion,
+    device_storage,
+    key_sets,
+    neuron_settings,
+    positions,
+    reading,
+    renamed_keys,
+    shape_mismatch,
+    stale_buffers,
+    tied_weights,
+    transposed,
+    values,
+    weight_sets,
+    wrapper_prefix,
+    wrong_architecture,
+)
+from .context import CheckContext, Options
+
+# To add a check, write its module and list it here.
+FILE_CHECKS = (reading, device_storage, neuron_settings)
+KEY_CHECKS = (
+    weight_sets,
+    wrapper_prefix,
+    adapter,
+    renamed_keys,
+    conversion,
+    transposed,
+    tied_weights,
+    stale_buffers,
+    positions,
+    wrong_architecture,
+    shape_mismatch,
+    key_sets,
+    cast,
+)
+_SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    findings: tuple[Finding, ...]  # the worst first
+    steps: tuple[Finding, ...]  # those whose fixes later checks took for granted, in order
+    fixed: Checkpoint  # after all of those
+    candidates: list[Candidate]
+    share: float | None  # of the target's parameters, that would load after the lossless fixes
+    options: Options
+    order: Mapping[Finding, int]  # how many of the steps came before each finding
+
+    @property
+    def errors(self) -> list[Finding]:
+        return errors_in(self.findings)
+
+    @property
+    def blocking(self) -> list[Finding]:
+        """Errors that no safe or accepted fix removes."""
+        return [finding for finding in self.errors if not is_accepted(finding, self.options)]
+
+    @property
+    def safe(self) -> list[Finding]:
+        """The steps that can be taken without any review."""
+        return [f for f in self.steps if all(step.is_safe_to_fix for step in (*self.before(f), f))]
+
+    def before(self, finding: Finding) -> list[Finding]:
+        """The earlier steps that a fix relies on, since it uses the names that they give."""
+        fix = finding.fix or next(iter(finding.choices), None)
+        if not fix or not any(isinstance(edit, KeyEdit) for edit in fix.edits):
+            return []
+        earlier = self.steps[: self.order[finding]] if finding in self.order else ()
+        return [step for step in earlier if _changes_keys(step, fix.safety == "review")]
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Diagnosis":
+        return replace(self, findings=_worst_first([*self.findings, *findings]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "findings": [finding.to_json() for finding in self.findings],
+            "candidates": [candidate.to_json() for candidate in self.candidates],
+            "share": self.share,
+        }
+
+
+def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options: Options | None = None) -> Diagnosis:
+    report("Diagnosing")
+    options = options or Options()
+    candidates = identify(checkpoint.weights.shapes, (checkpoint.config or {}).get("model_type"))
+    context = CheckContext(checkpoint, target, options, candidates)
+    order: dict[Finding, int] = {}
+    steps: list[Finding] = []
+    share = None
+    for check in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
+        if check is positions and target:
+            share = context.fit.share
+        found = list(check.check(context))
+        taken = len(steps)
+        for finding in found:
+            order[finding] = taken  # the findings of one check are independent
+            if finding.fix and (finding.severity == "error" or is_accepted(finding, options)):
+                steps.append(finding)
+        if len(steps) > taken:
+            context = replace(context, checkpoint=apply_edits(context.checkpoint, edits_of(steps[taken:])))
+            if check is weight_sets:
+                context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
+        if any(finding.rejects_target for finding in found):
+            # Whatever was paired by chance is noise.
+            order = {f: n for f, n in order.items() if not f.assumes_target}
+            steps = [step for step in steps if step in order]
+        if _is_dead_end(found) or (check is reading and not checkpoint.tensors and found and not steps):
+            break
+    diagnosis = Diagnosis(
+        _worst_first(order), tuple(steps), context.checkpoint, context.candidates, share, options, order
+    )
+    return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
+
+
+def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
+    """Keys are named as after the safe fixes."""
+    safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
+    return [*values.broken_checksums(safe), *values.check_values(safe, summarise_all(safe.tensors))]
+
+
+def is_accepted(finding: Finding, options: Options) -> bool:
+    if not finding.fix:
+        return False
+    if finding.is_safe_to_fix or finding.is_requested:
+        return True
+    if options.only_faithful and not finding.is_faithful:
+        return False
+    return finding.code in options.accept or "all" in options.accept
+
+
+def edits_of(findings: Iterable[Finding]) -> list[Edit]:
+    return [edit for finding in findings if finding.fix for edit in finding.fix.edits]
+
+
+def _is_dead_end(found: list[Finding]) -> bool:
+    """After these, comparing keys would only bury the cause under its effects."""
+    return any(finding.stops_checks and not finding.fix for finding in errors_in(found))
+
+
+def _changes_keys(step: Finding, losses_too: bool) -> bool:
+    lost = losses_too and step.loses_tensors
+    return lost or any(isinstance(edit, KeyEdit | Extract | Focus) for edit in edits_of([step]))
+
+
+def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)))

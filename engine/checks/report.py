@@ -1,0 +1,66 @@
+"""A diagnosis written up: its line of facts, Markdown or HTML. Whatever came from the file stays text."""
+
+import html
+import re
+from collections.abc import Sequence
+
+from ..base.findings import Finding
+from ..base.verdict import MARKS, headline
+from ..base.wording import counted, in_bytes, in_parameters, in_percent, printable
+from ..core.checkpoint import Checkpoint
+
+_STYLE = "body{font:16px/1.5 system-ui;max-width:50rem;margin:2rem auto;color-scheme:light dark}code{opacity:.8}"
+_FORMATS = {
+    "torch-zip": "PyTorch",
+    "torch-legacy": "PyTorch (legacy)",
+    "torch-tar": "PyTorch (tar)",
+    "torch-export": "torch.export",
+    "torch-distributed": "PyTorch distributed checkpoint",
+    "torchscript": "TorchScript",
+    "deepspeed-zero": "DeepSpeed ZeRO",
+    "mindspore": "MindSpore",
+    "tensorflow": "TensorFlow",
+    "neuron": "AWS Neuron",
+    "unknown": "Not readable",
+    **{name: name.upper() for name in ("gguf", "onnx", "hdf5")},
+    **{name: name.title() for name in ("keras", "flax", "paddle", "pickle")},
+}
+
+
+def facts(checkpoint: Checkpoint, share: float | None = None) -> str:
+    parts = [_FORMATS.get(checkpoint.format, checkpoint.format), in_bytes(checkpoint.size)]
+    if checkpoint.tensors:
+        parts.append(counted(len(checkpoint.tensors), "tensor"))
+    if checkpoint.parameter_count:
+        parts.append(f"{in_parameters(checkpoint.parameter_count)} parameters")
+    return " · ".join(parts if share is None else [*parts, f"{in_percent(share)} would load"])
+
+
+def _paragraphs(finding: Finding) -> list[str]:
+    symptom = [f"The error it causes: {finding.symptom}"] if finding.symptom else []
+    fix = [f"Fix: {finding.fix.title} ({finding.fix.safety}, {finding.fix.cost})"] if finding.fix else []
+    return [text for text in (finding.detail, *symptom, *fix) if text]
+
+
+def _title(finding: Finding) -> str:
+    return f"{MARKS[finding.severity]} {finding.title} ({finding.severity}: {finding.code})"
+
+
+def as_markdown(name: str, facts: str, findings: Sequence[Finding]) -> str:
+    def text(raw: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>#|~&!$@]|^[-+=]|(?<=\w):(?=//)", r"\\\g<0>", printable(raw))
+
+    blocks = [f"# {text(name)}", f"**{headline(findings)}**", text(facts)]
+    for finding in findings:
+        blocks += [f"## {text(_title(finding))}", *map(text, _paragraphs(finding))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_html(name: str, facts: str, findings: Sequence[Finding]) -> str:
+    def tag(kind: str, raw: str) -> str:
+        return f"<{kind}>{html.escape(printable(raw))}</{kind}>"
+
+    blocks = [tag("title", name), tag("h1", name), tag("strong", headline(findings)), tag("p", facts)]
+    for finding in findings:
+        blocks += [tag("h2", _title(finding)), *(tag("p", text) for text in _paragraphs(finding))]
+    return "\n".join(['<!doctype html><meta charset="utf-8">', f"<style>{_STYLE}</style>", *blocks, ""])

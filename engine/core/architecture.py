@@ -1,0 +1,49 @@
+"""What a model expects of a checkpoint, as plain data. Every kind of target becomes this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..base.frameworks import FRAMEWORKS, TORCH, Framework
+
+Shape = tuple[int, ...]
+
+
+class Slot(NamedTuple):
+    """One key of the model. A shape or dtype of None accepts anything."""
+
+    shape: Shape | None
+    dtype: str | None = None
+    layer: str = ""
+    buffer: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    name: str
+    slots: Mapping[str, Slot]
+    framework: Framework = TORCH
+    ties: tuple[tuple[str, ...], ...] = ()
+    ordered: bool = True  # whether the slots are in the order of the model's definition
+    versions: Mapping[str, int] = field(default_factory=dict)  # torch module versions other than 1
+    buffers: Mapping[str, str] = field(default_factory=dict)  # base64 of the values that the model gives them
+    config: Mapping[str, Any] = field(default_factory=dict)
+    build: Mapping[str, Any] | None = None  # how the probe builds the real model
+
+    @classmethod
+    def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":
+        """From the probe's description of a model."""
+        slots = {
+            key: Slot(None if shape is None else tuple(shape), dtype, layer, buffer)
+            for key, shape, dtype, layer, buffer in layout["slots"]
+        }
+        return cls(
+            name,
+            slots,
+            FRAMEWORKS[layout["framework"]],
+            ties=tuple(map(tuple, layout.get("ties", ()))),
+            versions=layout.get("versions", {}),
+            buffers=layout.get("buffers", {}),
+            config=layout.get("config", {}),
+            build=build,
+        )

@@ -1,0 +1,162 @@
+"""Bytes that are described now and read later, any range at a time."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..base.findings import Refusal
+from ..base.progress import allow_cancel
+
+CHUNK = 1 << 20  # small enough to stay in the processor's cache
+
+
+class Blob(ABC):
+    __slots__ = ()
+    size: int
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes; the range lies inside the blob."""
+
+    @property
+    def chunk_size(self) -> int:
+        return CHUNK
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """As many of those bytes as exist."""
+        return self.read(offset, min(size, self.size - offset)) if 0 <= offset < self.size else b""
+
+    def part(self, offset: int, size: int) -> "Blob":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise EOFError
+        return self if size == self.size else Span(self, offset, size)
+
+    def chunks(self, unit: int = 1) -> Iterator[bytes]:
+        """The whole blob, in pieces that are multiples of `unit`."""
+        step = max(self.chunk_size // unit, 1) * unit
+        for offset in range(0, self.size, step):
+            allow_cancel()
+            yield self.peek(offset, step)
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_Reader(self), 1 << 14)
+
+
+class File(Blob):
+    """Opened anew for each read, so it holds no handle, suits any thread, and notices when it is replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.stamp = stamp(path.stat())
+        self.size = self.stamp[0]
+
+    def read(self, offset: int, size: int) -> bytes:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                file.seek(offset)
+                data = file.read(size)
+                while len(data) < size and (more := file.read(size - len(data))):
+                    data += more
+                unchanged = stamp(os.fstat(file.fileno())) == self.stamp
+        except OSError as error:
+            raise Refusal.of("unreadable", f"{self.path.name} cannot be read", f"{error.strerror}.") from error
+        if not unchanged:
+            raise Refusal.of("unreadable", f"{self.path.name} changed while it was open", "Open it again.")
+        if len(data) < size:
+            raise EOFError
+        return data
+
+
+def stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True, slots=True)
+class Span(Blob):
+    """Equal spans are the same bytes, which is how ties are recognised."""
+
+    whole: Blob
+    offset: int
+    size: int
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.whole.read(self.offset + offset, size)
+
+
+class Memory(Blob):
+    def __init__(self, data: bytes) -> None:
+        self.data, self.size = data, len(data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.data[offset : offset + size]
+
+
+class Joined(Blob):
+    def __init__(self, parts: Sequence[Blob]) -> None:
+        self.parts = parts
+        self.starts = [0, *accumulate(part.size for part in parts)]
+        self.size = self.starts[-1]
+
+    def read(self, offset: int, size: int) -> bytes:
+        pieces = []
+        index = bisect_right(self.starts, offset) - 1
+        while size:
+            pieces.append(self.parts[index].peek(offset - self.starts[index], size))
+            offset, size, index = offset + len(pieces[-1]), size - len(pieces[-1]), index + 1
+        return b"".join(pieces)
+
+
+class Computed(Blob):
+    """Made on demand: `make(start, stop)` gives that run of units, each of `unit` bytes."""
+
+    def __init__(self, size: int, unit: int, make: Callable[[int, int], bytes], chunk_size: int = CHUNK) -> None:
+        self.size, self.unit, self.make, self._chunk_size = size, unit, make, chunk_size
+
+    @property
+    def chunk_size(self) -> int:
+        return self._chunk_size
+
+    def read(self, offset: int, size: int) -> bytes:
+        start, skip = divmod(offset, self.unit)
+        return self.make(start, -(-(offset + size) // self.unit))[skip : skip + size] if size else b""
+
+
+class Absent(Blob):
+    """Bytes that the file promises and does not hold. `code` names the finding that explains why."""
+
+    def __init__(self, size: int, code: str = "truncated") -> None:
+        self.size, self.code = size, code
+
+    def read(self, offset: int, size: int) -> bytes:
+        raise Refusal.of(self.code, "The file does not hold this tensor's values")
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, blob: Blob) -> None:
+        self.blob, self.position = blob, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self.position, self.blob.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        allow_cancel()
+        data = self.blob.peek(self.position, len(buffer))
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)

@@ -1,0 +1,81 @@
+"""An opened checkpoint: its index, never its values. Every format gives this one type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..base.findings import Finding, Topic
+from ..base.frameworks import TORCH, Framework
+from .blobs import Blob
+from .checksums import Checksum
+from .tensor import Tensor
+from .tree import route_name, walk
+from .weights import WeightSet, find_weight_sets
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    format: str
+    tree: Any
+    findings: tuple[Finding, ...] = ()  # what reading it showed
+    left_behind: Any = None  # tensors that are in the file and in no state dict: shown, never exported
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    checksums: tuple[Checksum, ...] = ()  # those that cover no single tensor
+    ordered: bool = False  # whether the format keeps keys in the order in which they were given
+    framework: Framework = TORCH  # whose names and layouts the weights follow
+    pickled: Blob | None = None  # the bytes that --keep-objects copies
+    config: Mapping[str, Any] | None = None  # the Hugging Face config.json beside it
+    config_changes: Mapping[str, Any] = field(default_factory=dict)
+    focus: str | None = None  # the set of weights that edits act on
+    path: Path = Path()
+    files: tuple[Path, ...] = ()  # all that it was read from
+    stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in self.stamps)
+
+    @property
+    def modified(self) -> int:
+        return max((time for _, time in self.stamps), default=0)
+
+    def has_finding(self, topic: Topic) -> bool:
+        return any(finding.topic is topic for finding in self.findings)
+
+    def findings_except(self, topic: Topic) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.topic is not topic)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor anywhere in the file."""
+        named: dict[str, Tensor] = {}
+        for tree in (self.tree, self.left_behind):
+            for route, tensor in walk(tree):
+                name = route_name(route)
+                named[f"{name} ({len(named)})" if name in named else name] = tensor
+        return named
+
+    @cached_property
+    def weight_sets(self) -> list[WeightSet]:
+        return find_weight_sets(self.tree, mixed=self.framework.flat_optimizer_state)
+
+    @cached_property
+    def weights(self) -> WeightSet:
+        """The set in focus, or else the likeliest; empty if the file has none."""
+        sets = sorted(self.weight_sets, key=lambda candidate: candidate.name != self.focus)
+        return sets[0] if sets else WeightSet((), {})
+
+    @cached_property
+    def twins(self) -> list[WeightSet]:
+        """The weights, and every set with just their layout: an EMA copy is mended along with them."""
+        return [s for s in self.weight_sets if s is self.weights or s.shapes == self.weights.shapes]
+
+    @property
+    def untrained(self) -> dict[str, str]:
+        return {name: tensor.untrained for name, tensor in self.tensors.items() if tensor.untrained}
+
+    @cached_property
+    def parameter_count(self) -> int:
+        return sum({tensor.data: tensor.count for tensor in self.weights.tensors.values()}.values())

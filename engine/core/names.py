@@ -1,0 +1,90 @@
+"""What key names mean. Names are always handled by whole dotted segments."""
+
+import re
+from collections.abc import Iterable
+
+from ..base.progress import cancellable
+from .architecture import Shape
+
+# What torch.compile, FSDP, activation checkpointing and Lightning call the model that they wrap.
+PRIVATE_WRAPPERS = frozenset(
+    {
+        "_orig_mod",
+        "_fsdp_wrapped_module",
+        "_checkpoint_wrapped_module",
+        "_fpw_module",
+        "_forward_module",
+        "_original_module",
+    }
+)
+# DataParallel's name is also one that people give to real layers.
+WRAPPERS = PRIVATE_WRAPPERS | {"module"}
+COUNTER = "num_batches_tracked"
+_REGENERATED = {
+    COUNTER,
+    "position_ids",
+    "token_type_ids",
+    "inv_freq",
+    "masked_bias",
+    "causal_mask",
+    "attn_mask",
+    "relative_position_index",
+    "relative_coords_table",
+    "_float_tensor",
+}
+_NUMBER = re.compile(r"\d+")
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+
+
+def leaf(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def parent(key: str) -> str:
+    return key.rpartition(".")[0]
+
+
+def child(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def without(key: str, segments: frozenset[str]) -> str:
+    *path, last = key.split(".")
+    if segments.isdisjoint(path):
+        return key
+    return ".".join([*(segment for segment in path if segment not in segments), last])
+
+
+def pattern(key: str) -> str:
+    """blocks.3.fc.weight → blocks.*.fc.weight"""
+    return _INDEX.sub("*", key)
+
+
+def summarise(keys: Iterable[str]) -> list[str]:
+    """One line for each pattern: blocks.*.fc.weight ×12"""
+    groups: dict[str, list[str]] = {}
+    for key in keys:
+        groups.setdefault(pattern(key), []).append(key)
+    return [f"{name} ×{len(members)}" if len(members) > 1 else members[0] for name, members in groups.items()]
+
+
+def natural_order(text: str) -> str:
+    """A sort key that puts layer2 before layer10."""
+    return _NUMBER.sub(lambda digits: digits[0].zfill(12), text)
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    keys = {name: natural_order(name) for name in cancellable(names)}
+    return sorted(keys, key=keys.__getitem__)
+
+
+def numberless(name: str) -> str:
+    """layer1.0.conv2 → layer#.#.conv#"""
+    return _NUMBER.sub("#", name)
+
+
+def is_regenerated(key: str, shape: Shape | None) -> bool:
+    """Whether it is a buffer that holds nothing learned, and that library releases add and remove."""
+    if leaf(key) in ("bias", "mask"):  # GPT's causal mask
+        return shape is not None and len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] > 1
+    return leaf(key) in _REGENERATED

@@ -1,0 +1,124 @@
+"""A tensor is a description until somebody asks for its bytes."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..base import limits
+from .architecture import Shape
+from .blobs import CHUNK, Absent, Blob, Computed, Memory
+from .checksums import Checksum
+from .dtypes import DTYPES, DType
+
+MADE_UP = "all values"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    dtype: DType
+    shape: Shape
+    data: Blob  # row-major and little-endian
+    device: str = "cpu"  # a fact to report, never a place to load to
+    checksums: tuple[Checksum, ...] = ()  # of the stored bytes that it is made from
+    quantization: tuple[Any, ...] = ()  # as torch saves it: scheme, scale, zero point and perhaps an axis
+    parameter: bool = False
+    requires_grad: bool = False
+    untrained: str = ""  # which of its values we made up
+
+    def __post_init__(self) -> None:
+        if self.data.size != byte_count(self.dtype, self.shape):
+            raise ValueError(f"{self.data.size} bytes do not make a {self.dtype.name} tensor of shape {self.shape}")
+
+    def __del__(self) -> None:
+        """Any Python here lets the window's thread run while a worker frees a large checkpoint."""
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Tensor":
+        return cls(DTYPES[array.dtype.name], array.shape, Memory(array.tobytes()))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_absent(self) -> bool:
+        return isinstance(self.data, Absent)
+
+    @property
+    def is_made_up(self) -> bool:
+        return self.untrained == MADE_UP
+
+    def values(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """A run of its values, flat, in a type that NumPy can compute with."""
+        block, size = self.dtype.block, self.dtype.size
+        stop = self.count if stop is None else min(stop, self.count)
+        first, last = start // block, -(-stop // block)
+        values = decode(self.data.read(first * size, (last - first) * size), self.dtype)
+        return values[start - first * block : stop - first * block]
+
+    def runs(self) -> Iterator[NDArray[Any]]:
+        return (decode(chunk, self.dtype) for chunk in self.data.chunks(self.dtype.size))
+
+    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DType) -> "Tensor":
+        """The same shape, with `change` applied to the values whenever they are read."""
+        data = computed(dtype, self.shape, lambda a, b: change(self.values(a, b)), self.data.chunk_size)
+        return replace(self, dtype=dtype, data=data)
+
+
+def byte_count(dtype: DType, shape: Shape) -> int:
+    if not all(type(size) is int and 0 <= size < 1 << 62 for size in shape):
+        raise ValueError("a shape holds something other than sizes")
+    limits.enforce(len(shape), limits.RANK, "axes in one tensor")
+    size = -(-math.prod(shape) // dtype.block) * dtype.size
+    limits.enforce(size, limits.UNPACKED_BYTES, "bytes in one tensor")
+    return size
+
+
+def stored(dtype: DType, shape: Shape, file: Blob, offset: int, checksums: tuple[Checksum, ...] = ()) -> Tensor:
+    """A row-major tensor in a file, absent if the file ends too early."""
+    size = byte_count(dtype, shape)
+    data = Memory(b"") if not size else file.part(offset, size) if offset + size <= file.size else Absent(size)
+    return Tensor(dtype, shape, data, checksums=checksums)
+
+
+def computed(dtype: DType, shape: Shape, make: Callable[[int, int], NDArray[Any]], chunk_size: int = CHUNK) -> Blob:
+    """Bytes for values that `make(start, stop)` gives."""
+    return Computed(byte_count(dtype, shape), dtype.size, lambda a, b: encode(make(a, b), dtype).tobytes(), chunk_size)
+
+
+def byte_swapped(tensor: Tensor) -> Tensor:
+    unit = tensor.dtype.size // (2 if tensor.dtype.name.startswith("complex") else 1)
+
+    def swap(start: int, stop: int) -> bytes:
+        return np.frombuffer(tensor.data.read(start * unit, (stop - start) * unit), f"u{unit}").byteswap().tobytes()
+
+    if unit == 1 or tensor.is_absent:
+        return tensor
+    return replace(tensor, data=Computed(tensor.data.size, unit, swap, tensor.data.chunk_size))
+
+
+def can_decode(dtype: DType) -> bool:
+    return dtype.kind != "packed" or dtype.name.isupper()  # GGUF's block types are named in capitals
+
+
+def decode(data: bytes, dtype: DType) -> NDArray[Any]:
+    if dtype.name == "bfloat16":
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if dtype.kind == "packed":
+        import gguf
+
+        blocks = np.frombuffer(data, np.uint8).reshape(-1, dtype.size)
+        return np.ravel(gguf.dequantize(blocks, gguf.GGMLQuantizationType[dtype.name]))
+    values = np.frombuffer(data, dtype.numpy)
+    return values.astype(np.float32) if dtype.name.startswith("float8") else values
+
+
+def encode(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        if dtype.kind == "float" and dtype.size < 4:
+            values = values.astype(np.float32, copy=False)  # torch, too, rounds by way of float32
+        return values.astype(dtype.numpy, copy=False)

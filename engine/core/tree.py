@@ -1,0 +1,147 @@
+"""A checkpoint's contents: dicts, lists and tuples of plain values and tensors. A subtree may be shared."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..base.progress import allow_cancel
+from .architecture import Shape
+from .tensor import Tensor
+
+Route = tuple[Any, ...]
+
+
+class StateDict(dict[Any, Any]):
+    """torch's OrderedDict, with the module versions that it carries as `_metadata`."""
+
+    metadata: dict[str, Any] | None = None
+
+
+class Size(tuple[int, ...]):
+    """A torch.Size."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A dtype or quantization scheme, as an attribute of torch."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+@dataclass(frozen=True)
+class Device:
+    """A torch.device held as a value. It does not stop a file from loading."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Compound:
+    """A sparse or nested tensor: several plain ones that only torch's format can keep together."""
+
+    layout: str
+    shape: Shape
+    parts: dict[str, Tensor]
+    coalesced: bool | None = None
+
+
+def children(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if isinstance(value, Compound):
+        return value.parts.items()
+    if isinstance(value, Tensor) and len(value.quantization) > 3:
+        return zip(("scales", "zero_points"), value.quantization[1:3], strict=True)
+    return ()
+
+
+def route_name(route: Route) -> str:
+    return "/".join(map(str, route))
+
+
+def walk(tree: Any) -> Iterator[tuple[Route, Tensor]]:
+    """Every tensor, in order. A shared container is entered once."""
+    seen = set()
+    stack: list[tuple[Route, Any]] = [((), tree)]
+    while stack:
+        route, value = stack.pop()
+        if not len(stack) % 256:
+            allow_cancel()
+        if isinstance(value, Tensor):
+            yield route, value
+            if not value.quantization:
+                continue
+        if id(value) not in seen and (inner := list(children(value))):
+            seen.add(id(value))
+            stack += [((*route, key), child) for key, child in reversed(inner)]
+
+
+def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
+    """A copy with each tensor changed. One changed to None leaves its dict, and is None in a list."""
+    done: dict[int, Any] = {}
+
+    def visit(value: Any) -> Any:
+        if not isinstance(value, Tensor | Compound | dict | list | tuple):
+            return value
+        if id(value) not in done:
+            allow_cancel()
+            done[id(value)] = rebuild(value)
+        return done[id(value)]
+
+    def rebuild(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            inner = tuple(map(visit, value.quantization))
+            if any(item is None for item in inner):
+                return None
+            return change(replace(value, quantization=inner) if inner else value)
+        if isinstance(value, Compound):
+            parts = rebuild(value.parts)
+            return replace(value, parts=parts) if len(parts) == len(value.parts) else None
+        if isinstance(value, dict):
+            return like(value, ((k, new) for k, v in value.items() if (new := visit(v)) is not None or v is None))
+        return type(value)(map(visit, value))
+
+    try:
+        return visit(tree)
+    finally:
+        done.clear()  # the two functions form a cycle, which would keep it
+
+
+def like(original: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> Any:
+    """A dict of the same kind, with other items."""
+    copy = type(original)(dict(items))
+    if isinstance(copy, StateDict) and isinstance(original, StateDict):
+        copy.metadata = original.metadata
+    return copy
+
+
+def at(tree: Any, route: Route) -> Any:
+    for key in route:
+        tree = tree[key]
+    return tree
+
+
+def replaced(tree: Any, route: Route, value: Any) -> Any:
+    if not route:
+        return value
+    items = [(k, replaced(v, route[1:], value) if k == route[0] else v) for k, v in children(tree)]
+    return like(tree, items) if isinstance(tree, dict) else type(tree)(child for _, child in items)
+
+
+def flattened(tree: Any, separator: str = ".") -> dict[str, Tensor]:
+    flat = {}
+    for route, tensor in walk(tree):
+        name = separator.join(map(str, route))
+        if name in flat:
+            raise ValueError(f"two tensors would both be named {name}")
+        flat[name] = tensor
+    return flat
+
+
+def shape_of(value: Any) -> Shape | None:
+    return value.shape if isinstance(value, Tensor | Compound) else None

@@ -1,0 +1,107 @@
+"""Finds the sets of model weights in a checkpoint, and tells them from optimizer state and other records."""
+
+import re
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..base.progress import cancellable
+from .architecture import Shape
+from .names import leaf
+from .tensor import Tensor
+from .tree import Compound, Route, children, route_name, shape_of
+
+DEEPEST = 6
+MOST_SETS = 1000
+_NOT_WEIGHTS = re.compile(
+    r"(^|[_.\W])(optim(izer)?s?\d*|opt|opt_state|(lr_)?schedulers?|scaler|rng|random|callbacks|loops|hyper_parameters"
+    r"|hparams|history|param_groups)($|[_.\W])",
+    re.IGNORECASE,
+)
+_WEIGHT_LEAVES = {"weight", "bias", "gamma", "beta", "kernel", "embedding_table"}
+_PREFERRED = ("state_dict", "model", "model_state_dict", "module", "net", "params")
+# MindSpore keeps optimizer state in the same list as the weights.
+_MOMENT = re.compile(
+    r"((?:optimizer\.)?)(?:moment[12]?|moments|adam_[mv]|lamb_[mv]|accum|stat|mean_square|mean_grad|vhat|linear"
+    r"|accum_update|exp_avg(?:_sq)?|accu_grads)\.(.+)"
+)
+_LOOSE = re.compile(
+    r"(optimizer\.)?(global_step|learning_rate(_group_\d+)?|momentum|beta[12]_power|(cur_)?(epoch|step)_num|epoch|step"
+    r"|loss_scale|scale_sense|current_iterator_step|last_overflow_iterator_step|__batch_size__|random_op)"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSet:
+    route: Route
+    entries: dict[str, Any]  # tensors, and the other values that a state dict may hold
+
+    @property
+    def name(self) -> str:
+        return route_name(self.route)
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape | None]:
+        return {key: shape_of(value) for key, value in self.entries.items()}
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {key: value for key, value in self.entries.items() if isinstance(value, Tensor)}
+
+
+def find_weight_sets(tree: Any, mixed: bool) -> list[WeightSet]:
+    """The likeliest comes first. `mixed` says that optimizer state may lie flat among the weights."""
+    sets: list[WeightSet] = []
+    queue: deque[tuple[Route, Any]] = deque([((), tree)])
+    entered = set()
+    while queue and len(sets) < MOST_SETS:
+        route, value = queue.popleft()
+        if isinstance(value, dict) and "param_groups" in value:
+            continue
+        entries = _entries(value, mixed) if isinstance(value, dict) else {}
+        if entries:
+            sets.append(WeightSet(route, entries))
+        if len(route) < DEEPEST and id(value) not in entered:
+            entered.add(id(value))
+            queue += [
+                ((*route, key), inner)
+                for key, inner in cancellable(children(value))
+                if isinstance(inner, dict | list | tuple) and key not in entries and not _NOT_WEIGHTS.search(str(key))
+            ]
+    # A stray tensor in a training record, such as the best loss, is no rival to a real state dict.
+    real = [s for s in sets if any("." in key or key in _WEIGHT_LEAVES for key in s.entries)]
+    return sorted(real or sets, key=lambda s: (is_average(s.name), not s.route or s.route[-1] not in _PREFERRED))
+
+
+def is_average(name: str) -> bool:
+    return bool(re.search(r"(^|[_./])(ema|swa|averaged?)($|[_./])", name, re.IGNORECASE))
+
+
+def moment_owner(key: str, keys: Any) -> str | None:
+    """The weight whose MindSpore optimizer state this is."""
+    match = _MOMENT.fullmatch(key)
+    return next((name for name in (match[1] + match[2], match[2]) if name in keys), None) if match else None
+
+
+def _entries(record: dict[Any, Any], mixed: bool) -> dict[str, Any]:
+    entries = {
+        key: value
+        for key, value in cancellable(record.items())
+        if isinstance(key, str) and (isinstance(value, Tensor | Compound) or _is_module_state(key))
+    }
+    if mixed:
+        moments = {
+            key
+            for key, value in entries.items()
+            if (owner := moment_owner(key, entries)) and shape_of(entries[owner]) == shape_of(value)
+        }
+        # A layer may really be called "linear" or "stat"; true moments cover the trainable weights.
+        if len(moments) * 3 < len(entries) - len(moments) - 8 or all(k.startswith("linear.") for k in moments):
+            moments = {key for key in moments if not key.startswith(("linear.", "stat."))}
+        entries = {key: value for key, value in entries.items() if key not in moments and not _LOOSE.fullmatch(key)}
+    return entries
+
+
+def _is_module_state(key: str) -> bool:
+    return leaf(key) == "_extra_state" or "_packed_params" in key

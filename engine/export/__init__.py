@@ -1,0 +1,1 @@
+"""Writes a checkpoint that has no errors left: writers, staging beside the destination, and the proof."""

@@ -1,0 +1,115 @@
+"""Proves an export before it gets its name: by the stock loader where there is one, else by our own re-read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..base.findings import Refusal, Topic, errors_in
+from ..base.frameworks import Framework
+from ..base.progress import report
+from ..base.wording import counted
+from ..core.architecture import Architecture
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import crc32
+from ..core.tree import Route
+from ..formats.opening import open_checkpoint
+from ..probe.client import Probe
+from ..probe.runner import ProbeFailed
+from .writers.tensor_stream import TensorStream
+
+CODES = {
+    "proof-failed": "The export did not load as it was written, so it was discarded.",
+}
+# How many times the file's size a loader that does not map it holds in memory.
+_MEMORY_NEEDED = {"torch-legacy": 1.2, "mindspore": 3.5, "npz": 1.2}
+
+
+@dataclass(frozen=True)
+class Proof:
+    level: Literal["strict-load", "loader", "re-read", "none"]
+    text: str
+
+
+UNPROVED = Proof("none", "Not proved: verification was switched off.")
+
+
+def prove(
+    files: Sequence[Path],
+    form: str,
+    framework: Framework,
+    stream: TensorStream,
+    weights: Route,
+    target: Architecture | None,
+    probe: Probe,
+) -> Proof:
+    import psutil
+
+    copies = [reopened(file) for file in files]
+    layout = sorted((name, t.dtype.name, t.shape) for copy in copies for name, t in copy.tensors.items())
+    if [entry[1:] for entry in layout] != [
+        e[1:] for e in sorted((n, t.dtype.name, t.shape) for n, t in stream.tensors)
+    ]:
+        raise _disproved("Its tensors are not those that were written")
+    if sum(copy.size for copy in copies) * _MEMORY_NEEDED.get(form, 0) > psutil.virtual_memory().available:
+        return _reread(copies, stream, "Not proved by the framework: its loader would not fit in free memory.")
+    report("Loading it with the real framework")
+    request = {"files": [str(file) for file in files], "format": form, "framework": framework.name, "weights": weights}
+    try:
+        result = probe.run("proving", request | {"target": target and target.build}, _timeout(copies, probe))
+    except ProbeFailed as failure:
+        if failure.absent:
+            return _reread(copies, stream, f"Not proved by the framework: {failure.absent} is not installed.")
+        raise _disproved(str(failure)[:1500]) from failure
+    if sorted(map(tuple, result["tensors"])) != stream.written:
+        raise _disproved(f"{result['loader']} returned other values than were written")
+    text = f"Loaded by {result['loader']}; the values of {counted(len(stream.tensors), 'tensor')} came back unchanged."
+    if target and result["strict"]:
+        return Proof("strict-load", f"{text} A strict load into {target.name} succeeded.")
+    why = result.get("note", "there is no model to build")
+    return Proof("loader", f"{text} Keys were compared, with no strict load: {why}." if target else text)
+
+
+def prove_same_values(file: Path, source: Checkpoint) -> Proof:
+    """For a file that keeps its objects, and so must not be unpickled."""
+    copy = reopened(file, Topic.OBJECTS)
+    if any(tensor.device != "cpu" for tensor in copy.tensors.values()) or copy.has_finding(Topic.DEVICE):
+        raise _disproved("Some device tags lie where they cannot be changed; export without --keep-objects")
+    if [crc for _, crc in _crcs(copy)] != [crc for _, crc in _crcs(source)]:
+        raise _disproved("Its tensors differ from the source's")
+    return Proof("re-read", "Only our own re-read was done: loading objects would run their code. No tag is left.")
+
+
+def reopened(file: Path, *tolerated: Topic) -> Checkpoint:
+    try:
+        copy = open_checkpoint(file, "Reading it back")
+    except Refusal as refusal:
+        raise _disproved(str(refusal)) from refusal
+    if faults := [finding for finding in errors_in(copy.findings) if finding.topic not in tolerated]:
+        raise _disproved(faults[0].title)
+    return copy
+
+
+def _timeout(copies: list[Checkpoint], probe: Probe) -> float:
+    return 120 + probe.timeout + sum(copy.size for copy in copies) / 10e6
+
+
+def _reread(copies: list[Checkpoint], stream: TensorStream, why: str) -> Proof:
+    if sorted(entry for copy in copies for entry in _crcs(copy)) != stream.written:
+        raise _disproved("It holds other values than were written")
+    return Proof("re-read", f"{why} Only our own re-read was done, and every value came back unchanged.")
+
+
+def _crcs(checkpoint: Checkpoint) -> list[tuple[str, int]]:
+    crcs, done = [], 0
+    for name, tensor in checkpoint.tensors.items():
+        crc = 0
+        for chunk in tensor.data.chunks():
+            report("Reading it back", done := done + len(chunk), checkpoint.size)
+            crc = crc32(chunk, crc)
+        crcs.append((name, crc))
+    return crcs
+
+
+def _disproved(why: Any) -> Refusal:
+    return Refusal.of("proof-failed", "The export did not pass its proof, so it was discarded", f"{why}.")

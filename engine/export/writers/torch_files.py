@@ -1,0 +1,46 @@
+"""torch.save's zip, and its legacy format for torch before 1.6."""
+
+import pickle
+import struct
+import zipfile
+from collections.abc import Iterable, Mapping
+from typing import Any, BinaryIO
+
+from ...formats.torch_pickles import MAGIC
+from .pickling import TorchPickler, element_count
+from .tensor_stream import TensorStream
+
+ALIGNMENT = 64
+_SYSTEM = {"protocol_version": 1001, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+
+
+def write_zip(file: BinaryIO, tree: Any, stream: TensorStream, _: Mapping[str, str]) -> None:
+    pickler = TorchPickler(legacy=False)
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in (("data.pkl", pickler.dumps(tree)), ("byteorder", b"little")):
+            add_record(archive, file, f"archive/{name}", len(data), [data])
+        for key, tensor in pickler.storages.values():
+            add_record(archive, file, f"archive/data/{key}", tensor.data.size, stream.chunks(tensor, file))
+        add_record(archive, file, "archive/version", 2, [b"3\n"])
+
+
+def add_record(archive: zipfile.ZipFile, file: BinaryIO, name: str, size: int, chunks: Iterable[bytes]) -> None:
+    """Stored and aligned, so that torch can map it."""
+    entry = zipfile.ZipInfo(name)
+    large = size > 1 << 30
+    header = 30 + len(name.encode()) + 4 + 20 * large
+    padding = -(file.tell() + header) % ALIGNMENT
+    entry.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding
+    with archive.open(entry, "w", force_zip64=large) as record:
+        record.writelines(chunks)
+    entry.extra = b""  # the directory needs no padding
+
+
+def write_legacy(file: BinaryIO, tree: Any, stream: TensorStream, _: Mapping[str, str]) -> None:
+    pickler = TorchPickler(legacy=True)
+    file.writelines(pickle.dumps(value, 2) for value in (MAGIC, 1001, _SYSTEM))
+    file.write(pickler.dumps(tree))
+    file.write(pickle.dumps([key for key, _ in pickler.storages.values()], 2))
+    for _key, tensor in pickler.storages.values():
+        file.write(struct.pack("<q", element_count(tensor)))
+        stream.copy(tensor, file)

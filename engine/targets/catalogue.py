@@ -1,0 +1,64 @@
+"""The offline catalogue of layouts, which scripts/build_catalogue.py generates."""
+
+import json
+import zipfile
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Any
+
+from ..core.names import is_regenerated, numberless
+from .template import Template
+
+
+def patterns_of(keys: Iterable[str]) -> set[str]:
+    patterns = set(numberless("\n".join(keys)).split("\n"))
+    return {pattern for pattern in patterns if not is_regenerated(pattern, None)}
+
+
+@cache
+def _archive() -> zipfile.ZipFile:
+    return zipfile.ZipFile((resources.files("checkpoint_doctor.resources") / "catalogue.zip").open("rb"))
+
+
+@cache
+def _index() -> Any:
+    index = json.loads(_archive().read("index.json"))
+    return index | {"patterns": {pattern: number for number, pattern in enumerate(index["patterns"])}}
+
+
+@lru_cache(32)
+def _family(number: int) -> list[bytes]:
+    return _archive().read(f"{number}.jsonl").splitlines()
+
+
+def _template(family: int, member: int) -> Template:
+    return Template(**json.loads(_family(family)[member]))
+
+
+def specs() -> list[str]:
+    return sorted({spec for members in _index()["models"] for spec, _, _ in members})
+
+
+def find(spec: str) -> Template | None:
+    for family, members in enumerate(_index()["models"]):
+        for member, (name, stored, _) in enumerate(members):
+            if name == spec and not stored:
+                return _template(family, member)
+    return None
+
+
+def resembling(keys: Iterable[str], count: int, most_odd: int) -> Iterator[Template]:
+    """Models that differ from these `count` keys in at most `most_odd` patterns, and have about as many keys."""
+    patterns = patterns_of(keys)
+    known = {_index()["patterns"].get(pattern) for pattern in patterns} - {None}
+    if len(patterns) - len(known) > most_odd:
+        return
+    for family, numbers in enumerate(_index()["families"]):
+        if abs(len(numbers) - len(patterns)) <= most_odd:
+            shared = len(known.intersection(numbers))
+            if len(patterns) + len(numbers) - 2 * shared <= min(most_odd, shared):
+                for member, (_, _, size) in enumerate(_index()["models"][family]):
+                    # Up to a fifth of a model's keys are BatchNorm counters. Size 0: any depth.
+                    if not size or size * 0.8 - most_odd <= count <= size + most_odd:
+                        yield _template(family, member)

@@ -1,0 +1,142 @@
+"""Names the model that a set of weights belongs to, and infers its arguments."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..base.progress import allow_cancel
+from ..core.architecture import Shape
+from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
+from . import catalogue
+from .template import Args, Template
+
+MOST_KEYS = 20_000  # no model in the catalogue comes near
+MOST_ODD = 8  # keys of a replaced head, or tied copies left out
+_OLD_SPELLINGS = {
+    "LayerNorm.gamma": "LayerNorm.weight",
+    "LayerNorm.beta": "LayerNorm.bias",
+    "conv.weight_g": "conv.parametrizations.weight.original0",
+    "conv.weight_v": "conv.parametrizations.weight.original1",
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    arch: str
+    args: Args  # all that the file shows
+    changed: Args  # those that the model must be given: unlike its defaults, with any that had to be assumed
+    rank: int = 1
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.arch, *(f"{name}={value}" for name, value in self.changed.items())])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"arch": self.arch, "args": self.args, "rank": self.rank}
+
+
+def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list[Candidate]:
+    """The best first. Equal layouts share a rank; among them, a config's `model_type` and the defaults lead."""
+    if not 0 < len(shapes) <= MOST_KEYS:
+        return []
+    learned = {
+        _modern(key): shape for key, shape in shapes.items() if shape is not None and not is_regenerated(key, shape)
+    }
+    plain = {without(key, WRAPPERS): shape for key, shape in learned.items()}
+    if found := _ranked(plain, model_type):
+        return found
+    # A few models have layers that are really called "module".
+    literal = {without(key, PRIVATE_WRAPPERS).removeprefix("module."): shape for key, shape in learned.items()}
+    return _ranked(literal, model_type) if literal != plain else []
+
+
+def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:
+    best: dict[str, tuple[tuple[int, bool, int, int], Candidate]] = {}
+    for depth, inner in enumerate(_nestings(plain)):
+        outside = len(plain) - len(inner)
+        if best and outside > min(score[0] for score, _ in best.values()):
+            break
+        if outside and not _is_main_part(inner, plain):
+            continue
+        for template in catalogue.resembling(inner, len(inner), MOST_ODD):
+            allow_cancel()
+            if found := _compare(template, inner):
+                score = (
+                    found[0] + outside,
+                    template.config.get("model_type") != model_type,
+                    depth,
+                    len(found[1].changed),
+                )
+                if template.spec not in best or score < best[template.spec][0]:
+                    best[template.spec] = score, found[1]
+    ranks = sorted({score[0] for score, _ in best.values()})[:2]
+    ordered = sorted(
+        best.values(), key=lambda item: (item[0], not item[1].arch.startswith("torchv"), len(item[1].arch))
+    )
+    return [replace(found, rank=ranks.index(score[0]) + 1) for score, found in ordered if score[0] in ranks]
+
+
+def _modern(key: str) -> str:
+    for old, new in _OLD_SPELLINGS.items():
+        if key.endswith(old):
+            return key.removesuffix(old) + new
+    return key
+
+
+def _nestings(shapes: dict[str, Shape]) -> Iterator[dict[str, Shape]]:
+    """The keys, then those under the prefix that most of them share, and so on inwards."""
+    whole = len(shapes)
+    for _ in range(6):
+        if not shapes or 3 * len(shapes) < whole:
+            return
+        yield shapes
+        prefix = Counter(key.partition(".")[0] for key in shapes).most_common(1)[0][0] + "."
+        shapes = {key.removeprefix(prefix): shape for key, shape in shapes.items() if key.startswith(prefix)}
+
+
+def _is_main_part(inner: dict[str, Shape], whole: dict[str, Shape]) -> bool:
+    """Beside it may lie a head, or copies such as an EMA. A detector is not named after its backbone."""
+    shapes = Counter(inner.values())
+    others = Counter(whole.values()) - shapes
+    while shapes <= others:
+        others -= shapes
+    return others.total() <= max(2 * MOST_ODD, len(inner) // 4)
+
+
+def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candidate] | None:
+    """How many keys are left unexplained, if the template fits at all."""
+    depths = template.depths(shapes)
+    seen: dict[int, int] = {}
+    present: set[str] = set()
+    missing: list[str] = []
+    heads: list[str] = []
+    classes = {~n for n, formula in enumerate(template.formulas) if "num_classes" in formula[2]}
+    for name, sizes, *_ in template.rows(depths):
+        if len(missing) > 2 * MOST_ODD:
+            return None
+        if (shape := shapes.get(name)) is None:
+            if not is_regenerated(name, tuple(sizes)):
+                (heads if classes.intersection(sizes) else missing).append(name)
+            continue
+        present.add(name)
+        if len(shape) != len(sizes):
+            return None
+        for size, actual in zip(sizes, shape, strict=True):
+            if actual != (size if size >= 0 else seen.setdefault(~size, actual)):
+                return None
+    missing = [name for name in missing if not any(name in tie and present.intersection(tie) for tie in template.ties)]
+    headless = bool(heads) and template.spec.startswith("timm:") and not classes.intersection(~n for n in seen)
+    odd = [*missing, *(() if headless else heads), *(shapes.keys() - present)]
+    if len(odd) > min(MOST_ODD, len(present) // 4) or 0 in depths.values():
+        return None
+    # More or fewer blocks make another model, not this one with a flaw.
+    if odd and not {pattern(name) for name in odd if name not in heads}.isdisjoint(map(pattern, present)):
+        return None
+    if not (solved := template.solve(seen)):
+        return None
+    args = solved[0] | depths | ({"num_classes": 0} if headless else {})
+    changed = {name: value for name, value in (args | solved[1]).items() if value != template.defaults[name]}
+    # A size that no formula explains shows an argument that cannot be named: such a fit comes second.
+    vague = any(None in (f := template.formulas[n])[2].values() and f[1] != size for n, size in seen.items())
+    return len(odd) + vague, Candidate(template.spec, args, changed)

@@ -1,0 +1,73 @@
+"""What a user asks for, by flags or by arguments, and the steps that every such request starts with."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from ..base.findings import BadRequest
+from ..checks.context import Options
+from ..core.architecture import Architecture
+from ..core.checkpoint import Checkpoint
+from ..edits.recipe import read_recipe
+from ..edits.whole import Extract
+from ..formats.opening import open_or_explain
+from ..probe.client import Probe
+from ..targets.resolving import TargetRequest, resolve
+from .revision import Input, Revision
+
+
+@dataclass
+class Request:
+    target: TargetRequest | None = None
+    options: Options = field(default_factory=Options)
+    probe: Probe = field(default_factory=Probe)
+    weights: str | None = None
+    recipe: Path | None = None
+    _built: Architecture | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Those that it reads beside the checkpoints."""
+        files = self.target.files if self.target else []
+        if self.recipe:
+            files.append(self.recipe)
+        return tuple(files)
+
+    def open(self, path: Path) -> Revision:
+        """The checkpoint with its recipe, its choice of weights and its target."""
+        edits = read_recipe(self.recipe) if self.recipe else []
+        if self.weights is not None:
+            edits.append(Extract(self.weights))
+        if edits and self.options.keep_objects:
+            raise BadRequest.of(
+                "bad-request", "--keep-objects changes device tags alone", "Leave out the other options."
+            )
+        source = open_or_explain(path)
+        if source.format == "unknown":
+            return Revision(source)
+        return Revision(source, tuple(edits), self._architecture(source), self.target)
+
+    def inputs(self, paths: Iterable[Path]) -> list[Input]:
+        return [Input(path, partial(self.open, path)) for path in paths]
+
+    def _architecture(self, source: Checkpoint) -> Architecture | None:
+        if self._built or not self.target:
+            return self._built
+        target = resolve(self.target, self.probe, source)
+        if target.build:  # a model is built once for many files
+            self._built = target
+        return target
+
+
+def parse_size(text: str) -> int:
+    """Such as 500MB or 2GiB."""
+    size = 0
+    if match := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", text, re.I):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        size = int(float(number) * (1024 if binary else 1000) ** power)
+    if not size:
+        raise BadRequest.of("bad-request", f"{text} is not a size", "Give one such as 500MB or 2GiB.")
+    return size

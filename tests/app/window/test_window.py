@@ -1,0 +1,281 @@
+"""One file in the window, from the drop to the export."""
+
+import math
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from checkpoint_doctor.app.window import document
+from checkpoint_doctor.app.window.application import FileOpener
+from checkpoint_doctor.app.window.settings import Settings
+from checkpoint_doctor.widgets.common.controls import Dialog
+from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from checkpoint_doctor.widgets.dialogs.interpreter_dialog import InterpreterDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, RefusalDialog
+from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
+from helpers import TESTS, assert_same, load, prefixed, save
+from models import Net, Tied, Transformer, trained
+from PySide6.QtCore import QItemSelectionModel, Qt
+from PySide6.QtGui import QFileOpenEvent, QGuiApplication
+from PySide6.QtWidgets import QAbstractItemView, QComboBox, QHeaderView, QInputDialog, QLabel, QLineEdit
+from samples import TENSORS, WRITERS, sample
+
+
+def test_drop_fix_undo_redo_export(app, state):
+    app.drop(save({"epoch": 3, "state_dict": prefixed(state)}, "best.pth", "cuda:0"))
+    assert "best.pth" in app.window.windowTitle() and app.view.verdict.headline.text().startswith("Will not load")
+    assert app.codes == {"device-storage", "wrapper-prefix"}
+    app.click(app.card("device-storage").buttons[0])
+    assert app.codes == {"wrapper-prefix"}
+    app.menu("Undo")
+    assert app.codes == {"device-storage", "wrapper-prefix"}
+    app.menu("Redo")
+    app.click(app.view.verdict.fix_button)
+    app.choose_architecture(f"{TESTS / 'models.py'}:Net")
+    assert app.view.verdict.headline.text() == "Ready to export" and app.window.isWindowModified()
+    assert app.export("out.safetensors", verify=True).proof.level == "strict-load"
+    assert_same(load("out.safetensors"), state)
+    assert not app.window.isWindowModified() and "source file is as it was" in app.view.verdict.headline.text()
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_opens_by_a_drop(app, name):
+    app.drop(sample(name))
+    for place in range(4):
+        app.view.tabs.setCurrentIndex(place)
+        app.wait()
+    assert sorted(app.view.tensors.names) == sorted(TENSORS)
+
+
+def test_a_file_that_is_no_checkpoint(app):
+    Path("model.pt").write_text("<html><title>Sign in</title>")
+    app.drop("model.pt")
+    assert app.codes == {"web-page"} and not app.desk.menus.architecture.isEnabled()
+
+
+def test_the_example_is_named_and_fitted_to_another_class_count(app):
+    app.click(app.window.welcome.example)
+    assert "resnet18" in app.card("detected").finding.title
+    app.choose_architecture("torchvision:resnet18")
+    assert app.document.request.args == {"num_classes": 7}
+    app.click(app.desk.menus.architecture)
+    (picker := app.dialog(ArchitecturePicker)).args.clear()
+    app.click(picker.confirm)
+    app.review("shape-mismatch")
+    assert list(app.export("out.safetensors").untrained) == ["fc.weight", "fc.bias"]
+    assert load("out.safetensors")["fc.bias"].shape == (1000,)
+
+
+def test_a_pasted_error(app, state):
+    with pytest.raises(RuntimeError) as caught:
+        Net().load_state_dict(saved := prefixed(state, "net."))
+    app.drop(save(saved))
+    app.click(app.desk.menus.architecture)
+    (picker := app.dialog(ArchitecturePicker)).tabs.setCurrentIndex(1)
+    picker.error.setPlainText(str(caught.value))
+    app.click(picker.confirm)
+    app.export("out.pt")
+    assert_same(load("out.pt"), state)
+
+
+def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
+    Path("model.py").write_text("class Net: pass\nraise ValueError('no GPU')")
+    app.drop(save(state))
+    app.click(app.desk.menus.architecture)
+    (picker := app.dialog(ArchitecturePicker)).use_file("model.py")
+    app.wait()
+    app.click(picker.confirm)
+    assert "no GPU" in app.dialog(RefusalDialog).findings.cards[0].finding.detail
+    assert app.document.target is None and app.document.snapshot
+
+
+def test_a_renaming_is_reviewed_saved_and_replayed(app):
+    fused = trained(Transformer(fused=True))
+    app.drop(save(prefixed(fused.state_dict())))
+    app.choose_architecture(save(Transformer().state_dict(), "target.pt"))
+    app.review("renamed-keys")
+    app.menu("Save the recipe…")
+    app.choose_file("recipe.json")
+    app.drop(shutil.copy("in.pt", "other.pt"))
+    app.menu("Apply a recipe…")
+    app.choose_file("recipe.json")
+    app.export("out.pt")
+    (model := Transformer()).load_state_dict(load("out.pt"))
+    torch.testing.assert_close(model(ids := torch.arange(6)[None]), fused(ids))
+
+
+def test_keys_are_paired_by_hand_and_by_a_pattern_that_previews(app):
+    state = trained(Transformer()).state_dict()
+    hidden = {k.replace("query", "zz").replace("key", "mm").replace("value", "aa"): v for k, v in state.items()}
+    app.drop(save(hidden, "in.safetensors"))
+    app.choose_architecture(save(state, "target.pt"))
+    app.menu("Keys")
+    keys = app.view.keys
+    for old, new in (("zz", "query"), ("mm", "key")):
+        app.type(keys.old, f"blocks.*.attn.{old}")
+        app.type(keys.new, f"blocks.*.attn.{new}")
+        app.wait()
+        assert keys.preview.text().startswith("4 keys would change; 4 of them")
+        app.click(keys.rename)
+    app.menu("Undo")
+    for row, node in enumerate(keys.tree.rows.root.children):
+        if ".mm." in node.value.ours or ".key." in node.value.theirs:
+            keys.tree.selectionModel().select(
+                keys.tree.rows.index(row, 0), QItemSelectionModel.Select | QItemSelectionModel.Rows
+            )
+    app.click(keys.pair)
+    app.menu("Diagnosis")
+    app.review("renamed-keys")
+    app.export("out.pt")
+    assert_same(load("out.pt"), state)
+
+
+def test_a_tied_conflict_offers_each_choice(app):
+    app.drop(save(state := Tied().state_dict() | {"head.weight": torch.randn(20, 6)}))
+    app.choose_architecture(save(Tied().state_dict(), "target.pt"))
+    app.review("tied-conflict")
+    app.export("out.pt")
+    assert torch.equal(load("out.pt")["head.weight"], state["embed.weight"])
+
+
+def test_positions_are_extended_without_a_target(app):
+    transformers.GPT2Model(transformers.GPT2Config(n_positions=16, n_embd=8, n_layer=1, n_head=2)).save_pretrained(
+        "model"
+    )
+    app.drop("model")
+    app.menu("Extend positions…")
+    (question := app.dialog(QInputDialog)).setIntValue(40)
+    question.accept()
+    app.wait()
+    app.click(app.dialog(ReviewDialog).confirm)
+    Path("longer").mkdir()
+    assert app.export("longer/model.safetensors").untrained == {"wpe.weight": "rows 16 to 39"}
+    assert transformers.GPT2Model.from_pretrained("longer").wpe.num_embeddings == 40
+
+
+def test_names_are_converted_to_mindspore_for_review(app, state):
+    app.drop(save(state))
+    app.menu("Convert names to MindSpore…")
+    app.click(app.dialog(ReviewDialog).confirm)
+    assert "bn.moving_variance" in app.document.snapshot.checkpoint.tensors
+
+
+def test_a_pickled_model_may_stay_a_model(app):
+    app.drop(save(trained(), device="cuda:0"))
+    app.export("out.pt", verify=True, contents=2)
+    assert isinstance(torch.load("out.pt", weights_only=False), Net)
+
+
+def test_an_export_with_errors_left_is_refused(app, state):
+    os.truncate(path := save(state), 2500)
+    app.drop(path)
+    app.menu("Export…")
+    app.click(app.dialog(ExportDialog).confirm)
+    assert app.dialog(RefusalDialog).findings.cards[0].finding.code == "truncated"
+    assert not list(Path().glob("*fixed*"))
+
+
+def test_values_are_checked_in_the_background(app, state):
+    state["fc.bias"][1] = math.nan
+    app.drop(save(state))
+    app.click(app.card("non-finite").buttons[0])
+    assert app.view.tensors.names == ["fc.bias"]
+
+
+def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
+    Path("model.py").write_text("import time; time.sleep(600)")
+    app.drop(save(state))
+    app.click(app.desk.menus.architecture)
+    (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
+    picker.accept()
+    app.until(lambda: app.desk.status.text.text().startswith("Building"))
+    app.click(app.desk.status.cancel_button)
+    assert not app.document.is_busy and not app.window.findChildren(RefusalDialog)
+
+
+def test_an_unexpected_error_is_shown_with_details(app, state, monkeypatch):
+    def broken(*_):
+        raise RuntimeError(f"on the GUI thread: {threading.current_thread() is threading.main_thread()}")
+
+    monkeypatch.setattr(document, "take_snapshot", broken)
+    app.desk.workspace.open([save(state)])
+    app.until(lambda: bool(app.window.findChildren(CrashDialog)))
+    dialog = app.dialog(CrashDialog)
+    assert "on the GUI thread: False" in dialog.details.toPlainText()
+    dialog.close()
+
+
+def test_a_prompt_before_fixes_are_lost(app, state):
+    app.drop(save(state, device="mps"))
+    app.menu("Fix all safe")
+    for button, stays in (("dismiss", True), ("confirm", False)):
+        app.window.close()
+        app.click(getattr(app.dialog(Dialog), button))
+        assert app.window.isVisible() == stays
+
+
+def test_a_notice_when_the_file_changes(app, state):
+    app.drop(save(state))
+    save(state, device="cuda:0")
+    app.until(app.view.stale.isVisible)
+    app.click(app.view.reload)
+    assert app.codes == {"device-storage"} and not app.view.stale.isVisible()
+
+
+def test_reports_and_labels_keep_a_files_text_as_text(app):
+    app.drop(save({"module.<b>x</b>.weight": torch.ones(1)}, "<i>.pt"))
+    assert all(label.textFormat() == Qt.PlainText for label in app.window.findChildren(QLabel) if "<" in label.text())
+    app.menu("Copy the report as Markdown")
+    assert r"\<b\>x" in QGuiApplication.clipboard().text()
+    app.menu("Save the report as HTML…")
+    app.choose_file("report.html")
+    assert "&lt;b&gt;x" in Path("report.html").read_text()
+
+
+def test_every_control_has_an_accessible_name(app, state):
+    app.drop(save(state))
+    controls = [w for kind in (QLineEdit, QComboBox, QAbstractItemView) for w in app.window.findChildren(kind)]
+    inner = [w for w in controls if isinstance(w, QHeaderView) or w.window() is not app.window]
+    assert [w for w in controls if w not in inner and not w.accessibleName()] == []
+
+
+def test_the_file_open_event_of_macos(app, state):
+    assert FileOpener(app.window).eventFilter(app.window, QFileOpenEvent(str(save(state))))
+    app.wait()
+    assert app.document.path.name == "in.pt"
+
+
+def test_choices_are_remembered(app, state):
+    app.drop(path := save(state))
+    app.menu("Dark theme")
+    app.menu("Python environment…")
+    (dialog := app.dialog(InterpreterDialog)).table.setCurrentItem(first := dialog.table.topLevelItem(0))
+    python = first.text(0)
+    app.click(dialog.confirm)
+    app.window.close()
+    settings = Settings(Path(shutil.copy("settings.ini", "copy.ini")))
+    assert (settings.recent, settings.theme, settings.python) == ([str(path.absolute())], "dark", python)
+    assert not settings.layout("window").isEmpty()
+
+
+def test_settings_of_version_1_open_whole():
+    settings = Settings(Path(shutil.copy(TESTS / "stored/settings-1.ini", "old.ini")))
+    assert settings.recent == ["/data/a, b.pt", "/data/模型.ckpt"]
+    assert (settings.theme, settings.python) == ("dark", "/opt/env/bin/python")
+
+
+def test_an_unchecked_box_can_be_seen_after_each_change_of_theme(app, state):
+    app.drop(save(state))
+    app.menu("Export…")
+    dialog = app.dialog(ExportDialog)
+    for theme in ("dark", "light", "dark"):
+        app.desk.set_theme(theme)
+        app.wait()
+        image, box = dialog.grab().toImage(), dialog.overwrite.geometry()
+        shades = [image.pixelColor(box.left() + x, box.center().y()).lightness() for x in range(-2, 8)]
+        assert max(shades) - min(shades) > 50 and (shades[0] < 128) == (theme == "dark")

@@ -1,0 +1,1 @@
+"""Dialogs that ask before a job, or tell its outcome."""

@@ -1,0 +1,66 @@
+"""What the jobs on several files ask for, and the table of their results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QScrollArea, QSpinBox, QWidget
+
+from ...engine.base.wording import counted, printable
+from ...engine.export.writers.registry import WRITERS
+from ..common.controls import Dialog, field, label, named, path_row
+from ..views.files_view import Table
+from .export_dialog import ExportDialog
+
+
+class AverageDialog(ExportDialog):
+    def __init__(self, parent: QWidget, out: Path, form: str, names: Sequence[str]) -> None:
+        super().__init__(parent, out, form, "A file's share is its weight in the mean, such as its number of samples.")
+        self.setWindowTitle(f"Average {counted(len(names), 'checkpoint')}")
+        self.form.setRowVisible(self.contents, False)
+        self.shares = [named(QDoubleSpinBox(maximum=1e12, decimals=3, value=1), f"Share of {name}") for name in names]
+        shares = QFormLayout(page := QWidget())
+        for name, share in zip(names, self.shares, strict=True):
+            shares.addRow(label(printable(name), wrap=False), share)
+        area = QScrollArea(widgetResizable=True)
+        area.setWidget(page)
+        area.setMaximumHeight(170)
+        self.form.insertRow(0, "Shares", area)
+
+
+class RepairAllDialog(Dialog):
+    def __init__(self, parent: QWidget, folder: Path, count: int) -> None:
+        super().__init__(parent, f"Repair {counted(count, 'file')}", "Repair")
+        self.folder = field("Folder", text=str(folder))
+        self.recipe = field("Recipe", "None: each file's own fixes, and the safe ones")
+        self.format = QComboBox()
+        self.format.addItem("As each file is", None)
+        for writer in WRITERS.values():
+            self.format.addItem(writer.title, writer.name)
+        form = QFormLayout()
+        form.addRow("Into the folder", path_row(self.folder, "Repair into", "folder"))
+        form.addRow("Recipe", path_row(self.recipe, "A recipe"))
+        form.addRow("&Format", self.format)
+        self.lay_out(form, label("A file that cannot be repaired is left out, and the rest go on."))
+
+
+class EvaluateDialog(Dialog):
+    def __init__(self, parent: QWidget, count: int) -> None:
+        super().__init__(parent, f"Evaluate {counted(count, 'checkpoint')}", "Evaluate")
+        self.data, self.normalize = (
+            field("Data", "An .npz with arrays x and y"),
+            field("Normalize", "None; or MEAN,STD"),
+        )
+        self.batch = QSpinBox(minimum=1, maximum=1 << 20, value=128)
+        form = QFormLayout()
+        form.addRow("Data", path_row(self.data, "The data"))
+        form.addRow("&Normalize", self.normalize)
+        form.addRow("&Batch size", self.batch)
+        self.lay_out(form, label("Each file uses its own architecture, or else that of the file in view."))
+
+
+class ResultsDialog(Dialog):
+    def __init__(self, parent: QWidget, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        super().__init__(parent, title, width=820)
+        self.table = Table(title, columns)
+        self.table.set_rows(rows)
+        self.lay_out(self.table)

@@ -1,0 +1,1 @@
+"""Pages and panels. They show engine values and emit signals."""
