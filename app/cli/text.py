@@ -31,7 +31,7 @@ def findings(found: Sequence[Finding]) -> Iterator[str]:
     for finding in found:
         yield ""
         yield printable(f"{MARKS[finding.severity]} {finding.title}  [{finding.severity}: {finding.code}]")
-        yield from wrapped(finding.detail)
+        yield from wrapped(f"{finding.detail} {finding.hint}".strip())
         if finding.symptom:
             yield from wrapped(f"You would see: {finding.symptom}")
         if (fix := finding.fix) and fix.safety == "safe":
@@ -66,7 +66,7 @@ def _repair(result: Repair) -> Iterator[str]:
     for finding in result.applied:
         yield printable(f"✔ {finding.fix.title if finding.fix else ''}: {finding.title}")
         if finding.is_caveat:
-            yield from wrapped(finding.detail)
+            yield from wrapped(f"{finding.detail} {finding.hint}".strip())
     yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])
     if not (export := result.export):
         yield "A dry run: no checkpoint was written."

@@ -51,6 +51,7 @@ class Finding:
     choices: tuple[Fix, ...] = ()  # other fixes, which only the user can choose among
     symptom: str = ""  # the error that the user would have met
     _: KW_ONLY
+    hint: str = ""  # advice that names a command-line option, and so is not for the window
     topic: Topic = Topic.OTHER
     stops_checks: bool = False  # as an error with no fix: later checks would only bury it under its effects
     loses_tensors: bool = False  # the file promises `keys` and does not hold them
@@ -65,6 +66,11 @@ class Finding:
 
     @property
     def message(self) -> str:
+        return f"{self.summary} {self.hint}".strip()
+
+    @property
+    def summary(self) -> str:
+        """The message without its hint."""
         return f"{self.title}. {self.detail}".strip()
 
     @property
@@ -108,8 +114,9 @@ class Refusal(Exception):
         keys: Iterable[str] = (),
         symptom: str = "",
         topic: Topic = Topic.OTHER,
+        hint: str = "",
     ) -> Refusal:
-        return cls([Finding(code, "error", title, detail, tuple(keys), symptom=symptom, topic=topic)])
+        return cls([Finding(code, "error", title, detail, tuple(keys), symptom=symptom, topic=topic, hint=hint)])
 
 
 class BadRequest(Refusal):
