@@ -14,8 +14,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from checkpoint_doctor.app.window.application import create_window, fill
-from checkpoint_doctor.app.window.desk import Desk
-from checkpoint_doctor.app.window.settings import Settings
+from checkpoint_doctor.app.window.controller import WindowController
+from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from PySide6.QtCore import QEventLoop, Qt, QTimer
@@ -41,14 +41,14 @@ def first_paint() -> float:
     return time.perf_counter() - start
 
 
-def run(desk: Desk, action: Callable[[], object], most: float = 600) -> tuple[float, float]:
+def run(controller: WindowController, action: Callable[[], object], most: float = 600) -> tuple[float, float]:
     """Seconds until the window is idle again, and the longest gap between ticks of a 2 ms timer."""
     loop, ticks, idle = QEventLoop(), [time.perf_counter()], 0
 
     def tick() -> None:
         nonlocal idle
         ticks.append(time.perf_counter())
-        idle = 0 if desk.workspace.jobs.active else idle + 1
+        idle = 0 if controller.workspace.jobs.active else idle + 1
         if idle > 5 or ticks[-1] - ticks[0] > most:
             loop.quit()
 
@@ -61,16 +61,16 @@ def run(desk: Desk, action: Callable[[], object], most: float = 600) -> tuple[fl
     return ticks[-1 - idle] - ticks[0], max(b - a for a, b in pairwise(ticks))
 
 
-def export(desk: Desk) -> None:
-    desk.file_tasks.export()
-    dialog = desk.window.findChildren(ExportDialog)[-1]
+def export(controller: WindowController) -> None:
+    controller.file_actions.export()
+    dialog = controller.window.findChildren(ExportDialog)[-1]
     dialog.overwrite.setChecked(True)
     dialog.verify.setChecked(False)
     dialog.accept()
 
 
-def stalls(desk: Desk, many: Path, large: Path) -> None:
-    view, workspace = desk.view, desk.workspace
+def stalls(controller: WindowController, many: Path, large: Path) -> None:
+    view, workspace = controller.view, controller.workspace
     steps: dict[str, Callable[[], object]] = {
         "open 100,000 tensors": lambda: workspace.open([many]),
         "fix all safe": view.fix_all_safe,
@@ -84,7 +84,7 @@ def stalls(desk: Desk, many: Path, large: Path) -> None:
         "profile": lambda: view.tensors.plots.setCurrentIndex(2),
         "undo": workspace.undo.undo,
         "Details": lambda: view.tabs.setCurrentWidget(view.details),
-        "export": lambda: export(desk),
+        "export": lambda: export(controller),
         "close": lambda: workspace.close(view.document),
         "open 128,000 × 4,096": lambda: workspace.open([large]),
         "its profile": lambda: view.tabs.setCurrentWidget(view.tensors),
@@ -92,18 +92,18 @@ def stalls(desk: Desk, many: Path, large: Path) -> None:
         "its histogram": lambda: view.tensors.plots.setCurrentIndex(0),
     }
     for name, step in steps.items():
-        seconds, stall = run(desk, step)
+        seconds, stall = run(controller, step)
         print(f"{name:24}{seconds:6.1f} s; longest stall {stall * 1000:4.0f} ms", flush=True)
 
 
-def cancels(desk: Desk, many: Path) -> None:
-    workspace = desk.workspace
-    tries: list[tuple[str, Callable[[], object], float]] = [("an export", lambda: export(desk), 0.4)]
+def cancels(controller: WindowController, many: Path) -> None:
+    workspace = controller.workspace
+    tries: list[tuple[str, Callable[[], object], float]] = [("an export", lambda: export(controller), 0.4)]
     tries += [("opening", lambda: workspace.open([many]), 0.1)]
-    tries += [(f"opening, {n / 2} s in", lambda: desk.view.document.load(), n / 2) for n in range(1, 30, 4)]
+    tries += [(f"opening, {n / 2} s in", lambda: controller.view.document.load(), n / 2) for n in range(1, 30, 4)]
     for name, action, delay in tries:
-        run(desk, action, delay)
-        print(f"cancel {name:24}{run(desk, workspace.jobs.cancel)[0] * 1000:5.0f} ms", flush=True)
+        run(controller, action, delay)
+        print(f"cancel {name:24}{run(controller, workspace.jobs.cancel)[0] * 1000:5.0f} ms", flush=True)
         time.sleep(1)
 
 
@@ -114,12 +114,12 @@ def main(folder: Path) -> None:
     large = write(folder / "large.pt", {"embed.weight": (128_000, 4096)})
     os.sync()
     application = QApplication([])
-    desk = fill(create_window(Settings(folder / "settings.ini")))
-    desk.window.show()
+    controller = fill(create_window(Settings(folder / "settings.ini")))
+    controller.window.show()
     application.processEvents()
-    stalls(desk, many, large)
-    cancels(desk, many)
-    desk.workspace.shut_down()
+    stalls(controller, many, large)
+    cancels(controller, many)
+    controller.workspace.shut_down()
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from checkpoint_doctor.app.window.application import create_window, fill
-from checkpoint_doctor.app.window.desk import Desk
-from checkpoint_doctor.app.window.settings import Settings
+from checkpoint_doctor.app.window.controller import WindowController
+from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
@@ -13,31 +13,31 @@ from PySide6.QtWidgets import QApplication
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
-def settle(desk: Desk) -> None:
+def settle(controller: WindowController) -> None:
     while True:
         QTimer.singleShot(400, (loop := QEventLoop()).quit)
         loop.exec()
-        if not desk.workspace.jobs.active and not desk.status.bar.isVisible():
+        if not controller.workspace.jobs.active and not controller.status.bar.isVisible():
             return
 
 
 def main(settings: Settings) -> None:
-    desk = fill(create_window(settings))
-    desk.window.resize(1240, 520)
-    desk.window.show()
-    desk.set_theme("light")
-    desk.file_tasks.open_example()
-    settle(desk)
-    desk.view.document.choose_target(TargetRequest("torchvision:resnet18"), desk.workspace.probe)
-    settle(desk)
-    desk.window.grab().save(str(DOCS / "diagnosis.png"))
-    desk.window.resize(1240, 680)
-    desk.set_theme("dark")
-    desk.view.fix_all_safe()
-    desk.view.tabs.setCurrentWidget(desk.view.tensors)
-    settle(desk)
-    desk.window.grab().save(str(DOCS / "tensors.png"))
-    desk.workspace.shut_down()
+    controller = fill(create_window(settings))
+    controller.window.resize(1240, 520)
+    controller.window.show()
+    controller.set_theme("light")
+    controller.file_actions.open_example()
+    settle(controller)
+    controller.view.document.choose_target(TargetRequest("torchvision:resnet18"), controller.workspace.probe)
+    settle(controller)
+    controller.window.grab().save(str(DOCS / "diagnosis.png"))
+    controller.window.resize(1240, 680)
+    controller.set_theme("dark")
+    controller.view.fix_all_safe()
+    controller.view.tabs.setCurrentWidget(controller.view.tensors)
+    settle(controller)
+    controller.window.grab().save(str(DOCS / "tensors.png"))
+    controller.workspace.shut_down()
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoint_doctor.app.window.desk import Desk
+from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.main_window import MainWindow
-from checkpoint_doctor.app.window.settings import Settings
+from checkpoint_doctor.app.window.state.settings import Settings
 from driver import Driver, run_events
 from models import trained
 from PySide6.QtWidgets import QApplication
@@ -43,10 +43,10 @@ def app(qt, monkeypatch):
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: raised.append(error))
     window = MainWindow(Settings(Path("settings.ini").absolute()))
     window.show()
-    yield (driver := Driver(Desk(window)))
-    driver.desk.workspace.jobs.cancel()
+    yield (driver := Driver(WindowController(window)))
+    driver.controller.workspace.jobs.cancel()
     driver.wait()
-    driver.desk.workspace.shut_down()
+    driver.controller.workspace.shut_down()
     window.close()
     window.deleteLater()
     run_events(1)

@@ -20,12 +20,12 @@ def run_events(milliseconds):
 
 
 class Driver:
-    def __init__(self, desk):
-        self.desk, self.window, self.view = desk, desk.window, desk.view
+    def __init__(self, controller):
+        self.controller, self.window, self.view = controller, controller.window, controller.view
 
     @property
     def document(self):
-        return self.desk.workspace.current
+        return self.controller.workspace.current
 
     @property
     def codes(self):
@@ -39,7 +39,7 @@ class Driver:
 
     def wait(self):
         for _ in range(3):  # one job's result may start the next
-            self.until(lambda: not self.desk.workspace.jobs.active)
+            self.until(lambda: not self.controller.workspace.jobs.active)
             run_events(5)
         assert [dialog.details.toPlainText() for dialog in self.window.findChildren(CrashDialog)] == []
 
@@ -78,7 +78,7 @@ class Driver:
         self.click(self.dialog(ReviewDialog).confirm)
 
     def choose_architecture(self, text):
-        self.click(self.desk.menus.architecture)
+        self.click(self.controller.menus.architecture)
         picker = self.dialog(ArchitecturePicker)
         picker.search.setText(str(text))
         self.click(picker.confirm)

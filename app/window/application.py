@@ -15,10 +15,10 @@ from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
 from .main_window import TITLE, MainWindow
-from .settings import Settings
+from .state.settings import Settings
 
 if TYPE_CHECKING:
-    from .desk import Desk
+    from .controller import WindowController
 
 # Each cell that Qt paints must win the GIL from a busy worker, and would wait 5 ms for it by default.
 SWITCH_INTERVAL = 5e-5
@@ -39,7 +39,7 @@ class FileOpener(QObject):
 
 class _Importer(QThread):
     def run(self) -> None:
-        import_module(".desk", __package__)
+        import_module(".controller", __package__)
 
 
 def create_window(settings: Settings) -> MainWindow:
@@ -49,17 +49,17 @@ def create_window(settings: Settings) -> MainWindow:
     return MainWindow(settings)
 
 
-def fill(window: MainWindow) -> "Desk":
-    from .desk import Desk
-    from .jobs import collect_garbage_when_idle
+def fill(window: MainWindow) -> "WindowController":
+    from .controller import WindowController
+    from .state.jobs import collect_garbage_when_idle
 
-    desk = Desk(window)
-    collect_garbage_when_idle(desk.workspace.jobs)
-    sys.excepthook = lambda *error: desk.show_crash("".join(traceback.format_exception(*error)))
-    QApplication.styleHints().colorSchemeChanged.connect(lambda: desk.set_theme(window.settings.theme))
+    controller = WindowController(window)
+    collect_garbage_when_idle(controller.workspace.jobs)
+    sys.excepthook = lambda *error: controller.show_crash("".join(traceback.format_exception(*error)))
+    QApplication.styleHints().colorSchemeChanged.connect(lambda: controller.set_theme(window.settings.theme))
     if application := QApplication.instance():
-        application.aboutToQuit.connect(desk.workspace.shut_down)
-    return desk
+        application.aboutToQuit.connect(controller.workspace.shut_down)
+    return controller
 
 
 def run_window(paths: Sequence[Path]) -> int:

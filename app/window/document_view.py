@@ -20,8 +20,8 @@ from ...widgets.views.keys_view import KeysView
 from ...widgets.views.parts_view import PartsView
 from ...widgets.views.tensors_view import TensorsView
 from ...widgets.views.verdict_bar import VerdictBar
-from .document import Document
-from .workspace import Workspace
+from .state.document import Document
+from .state.workspace import Workspace
 
 
 class DocumentView(QWidget):
@@ -148,9 +148,9 @@ class DocumentView(QWidget):
 
     def _request(self, document: Document, best: list[Candidate]) -> TargetRequest:
         candidate = next((c for c in best if document.target and c.arch == document.target.name), best[0])
-        has_config = document.original and document.original.config and candidate.arch.startswith("transformers:")
-        if has_config and document.original:
-            return TargetRequest(candidate.arch, config=document.original.files[0].with_name("config.json"))
+        has_config = document.source and document.source.config and candidate.arch.startswith("transformers:")
+        if has_config and document.source:
+            return TargetRequest(candidate.arch, config=document.source.files[0].with_name("config.json"))
         return TargetRequest(candidate.arch, candidate.changed)
 
     def _show_problems(self) -> None:

@@ -12,7 +12,7 @@ from ...engine.base.progress import right_of_way
 from ...widgets.common.controls import choose_path, size_within_screen
 from ...widgets.common.theme import apply_theme
 from ...widgets.views.welcome import Welcome
-from .settings import Settings
+from .state.settings import Settings
 
 TITLE = "Checkpoint Doctor"
 
@@ -24,7 +24,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         apply_theme(settings.theme)
         self.settings = settings
-        self.given: list[Path] = []  # until the desk takes them
+        self.given: list[Path] = []  # until the controller takes them
         self.may_close: Callable[[], bool] = lambda: True
         self.setWindowTitle(TITLE)
         self.setWindowIcon(QIcon(str(resources.files("checkpoint_doctor.resources") / "icon.svg")))

@@ -14,17 +14,17 @@ from ...engine.base.wording import printable
 from ...engine.tasks.survey import model_caches
 from ...widgets.common.controls import button, label, literal, named
 from ...widgets.common.theme import THEMES
-from .edit_tasks import EditTasks
+from .actions.edit_actions import EditActions
 
 if TYPE_CHECKING:
-    from .desk import Desk
+    from .controller import WindowController
 
 Key = QKeySequence.StandardKey
 
 
 class Menus:
-    def __init__(self, desk: "Desk") -> None:
-        self.desk, self.workspace, window = desk, desk.workspace, desk.window
+    def __init__(self, controller: "WindowController") -> None:
+        self.controller, self.workspace, window = controller, controller.workspace, controller.window
         self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": []}
         bar = window.menuBar()
         opening, export = self._file_menu(bar.addMenu("&File"))
@@ -38,7 +38,9 @@ class Menus:
         toolbar.addWidget(spacer := QWidget())
         spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         toolbar.addWidget(label("Architecture  ", wrap=False))
-        self.architecture = named(button("", desk.file_tasks.pick_architecture, "Choose… (Ctrl+K)"), "Architecture")
+        self.architecture = named(
+            button("", controller.file_actions.pick_architecture, "Choose… (Ctrl+K)"), "Architecture"
+        )
         toolbar.addWidget(self.architecture)
         toolbar.addSeparator()
         toolbar.addAction(export)
@@ -67,7 +69,7 @@ class Menus:
         return action
 
     def _file_menu(self, menu: QMenu) -> tuple[QAction, QAction]:
-        desk, window, tasks = self.desk, self.desk.window, self.desk.file_tasks
+        controller, window, tasks = self.controller, self.controller.window, self.controller.file_actions
         opening = self._add(menu, "&Open…", partial(window.choose_files, "many"), Key.Open)
         self._add(menu, "Open a &folder…", partial(window.choose_files, "folder"), "Ctrl+Shift+O")
         recent = menu.addMenu("Open &recent")
@@ -76,7 +78,7 @@ class Menus:
         for name, path in model_caches().items():
             self._add(caches, f"The {name}", partial(self.workspace.open, [path], False))
         self._add(menu, "Try an e&xample", tasks.open_example)
-        self._add(menu, "Re&load", lambda: desk.view.document.load(), Key.Refresh, "document")
+        self._add(menu, "Re&load", lambda: controller.view.document.load(), Key.Refresh, "document")
         menu.addSeparator()
         export = self._add(menu, "&Export…", tasks.export, "Ctrl+E", "checkpoint")
         self._add(menu, "&Apply a recipe…", tasks.apply_recipe, need="checkpoint")
@@ -84,19 +86,21 @@ class Menus:
         self._add(menu, "Copy the report as &Markdown", tasks.copy_report, "Ctrl+Shift+C", "document")
         self._add(menu, "Save the report as &HTML…", tasks.save_report, need="document")
         menu.addSeparator()
-        self._add(menu, "&Close", desk.close_document, Key.Close, "document")
+        self._add(menu, "&Close", controller.close_document, Key.Close, "document")
         self._add(menu, "&Quit", window.close, "Ctrl+Q")
         return opening, export
 
     def _edit_menu(self, menu: QMenu) -> tuple[QAction, QAction]:
-        stacks, tasks = self.workspace.undo, EditTasks(self.desk.window, self.workspace)
+        stacks, tasks = self.workspace.undo, EditActions(self.controller.window, self.workspace)
         undo, redo = self._add(menu, "&Undo", stacks.undo, Key.Undo), self._add(menu, "&Redo", stacks.redo, Key.Redo)
         for action, possible in ((undo, stacks.canUndoChanged), (redo, stacks.canRedoChanged)):
             action.setEnabled(False)
             possible.connect(action.setEnabled)
         menu.addSeparator()
-        self._add(menu, "&Fix all safe", self.desk.view.fix_all_safe, "Ctrl+Return", "checkpoint")
-        self._add(menu, "Choose an &architecture…", self.desk.file_tasks.pick_architecture, "Ctrl+K", "checkpoint")
+        self._add(menu, "&Fix all safe", self.controller.view.fix_all_safe, "Ctrl+Return", "checkpoint")
+        self._add(
+            menu, "Choose an &architecture…", self.controller.file_actions.pick_architecture, "Ctrl+K", "checkpoint"
+        )
         self._add(menu, "Extend &positions…", tasks.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", tasks.cast, need="checkpoint")
         self._add(menu, "Convert names to &MindSpore…", partial(tasks.convert, MINDSPORE), need="checkpoint")
@@ -104,7 +108,7 @@ class Menus:
         return undo, redo
 
     def _view_menu(self, menu: QMenu) -> None:
-        tabs = self.desk.view.tabs
+        tabs = self.controller.view.tabs
 
         def show_tab(place: int) -> None:
             if tabs.isTabVisible(place):
@@ -116,7 +120,7 @@ class Menus:
         menu.addSeparator()
         themes = QActionGroup(menu)
         for theme in THEMES:
-            action = self._add(menu, f"&{theme.title()} theme", partial(self.desk.set_theme, theme))
+            action = self._add(menu, f"&{theme.title()} theme", partial(self.controller.set_theme, theme))
             action.setCheckable(True)
             action.setChecked(theme == self.workspace.settings.theme)
             themes.addAction(action)
@@ -124,11 +128,11 @@ class Menus:
     def _tools_menu(self, menu: QMenu) -> None:
         jobs = {"repair": "&Repair all…", "average": "&Average…", "compare": "&Compare", "evaluate": "&Evaluate…"}
         for job, text in jobs.items():
-            self._add(menu, text, partial(self.desk.run_group_task, job), need="document")
+            self._add(menu, text, partial(self.controller.run_group_action, job), need="document")
         menu.addSeparator()
-        self._add(menu, "Read the &values", lambda: self.desk.view.document.scan(), need="checkpoint")
-        self._add(menu, "&Stop", self.desk.status.cancel, "Esc")
-        self._add(menu, "&Python environment…", self.desk.file_tasks.pick_interpreter)
+        self._add(menu, "Read the &values", lambda: self.controller.view.document.scan(), need="checkpoint")
+        self._add(menu, "&Stop", self.controller.status.cancel, "Esc")
+        self._add(menu, "&Python environment…", self.controller.file_actions.pick_interpreter)
 
     def _list_recent(self, menu: QMenu) -> None:
         menu.clear()

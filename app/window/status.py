@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from ...engine.base.wording import printable
 from ...widgets.common.controls import button, label, named
-from .jobs import Jobs
+from .state.jobs import Jobs
 
 # Work that the user waits for, most pressing first. Other lanes only fill a view.
 LANES = ("export", "engine", "dialog", "picture", "scan", "sweep")

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from checkpoint_doctor.app.window import document
 from checkpoint_doctor.app.window.application import FileOpener
-from checkpoint_doctor.app.window.settings import Settings
+from checkpoint_doctor.app.window.state import document
+from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.widgets.common.controls import Dialog
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
@@ -55,7 +55,7 @@ def test_each_format_opens_by_a_drop(app, name):
 def test_a_file_that_is_no_checkpoint(app):
     Path("model.pt").write_text("<html><title>Sign in</title>")
     app.drop("model.pt")
-    assert app.codes == {"web-page"} and not app.desk.menus.architecture.isEnabled()
+    assert app.codes == {"web-page"} and not app.controller.menus.architecture.isEnabled()
 
 
 def test_the_example_is_named_and_fitted_to_another_class_count(app):
@@ -63,7 +63,7 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     assert "resnet18" in app.card("detected").finding.title
     app.choose_architecture("torchvision:resnet18")
     assert app.document.request.args == {"num_classes": 7}
-    app.click(app.desk.menus.architecture)
+    app.click(app.controller.menus.architecture)
     (picker := app.dialog(ArchitecturePicker)).args.clear()
     app.click(picker.confirm)
     app.review("shape-mismatch")
@@ -75,7 +75,7 @@ def test_a_pasted_error(app, state):
     with pytest.raises(RuntimeError) as caught:
         Net().load_state_dict(saved := prefixed(state, "net."))
     app.drop(save(saved))
-    app.click(app.desk.menus.architecture)
+    app.click(app.controller.menus.architecture)
     (picker := app.dialog(ArchitecturePicker)).tabs.setCurrentIndex(1)
     picker.error.setPlainText(str(caught.value))
     app.click(picker.confirm)
@@ -86,7 +86,7 @@ def test_a_pasted_error(app, state):
 def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
     Path("model.py").write_text("class Net: pass\nraise ValueError('no GPU')")
     app.drop(save(state))
-    app.click(app.desk.menus.architecture)
+    app.click(app.controller.menus.architecture)
     (picker := app.dialog(ArchitecturePicker)).use_file("model.py")
     app.wait()
     app.click(picker.confirm)
@@ -190,11 +190,11 @@ def test_values_are_checked_in_the_background(app, state):
 def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
     Path("model.py").write_text("import time; time.sleep(600)")
     app.drop(save(state))
-    app.click(app.desk.menus.architecture)
+    app.click(app.controller.menus.architecture)
     (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
     picker.accept()
-    app.until(lambda: app.desk.status.text.text().startswith("Building"))
-    app.click(app.desk.status.cancel_button)
+    app.until(lambda: app.controller.status.text.text().startswith("Building"))
+    app.click(app.controller.status.cancel_button)
     assert not app.document.is_busy and not app.window.findChildren(RefusalDialog)
 
 
@@ -203,7 +203,7 @@ def test_an_unexpected_error_is_shown_with_details(app, state, monkeypatch):
         raise RuntimeError(f"on the GUI thread: {threading.current_thread() is threading.main_thread()}")
 
     monkeypatch.setattr(document, "take_snapshot", broken)
-    app.desk.workspace.open([save(state)])
+    app.controller.workspace.open([save(state)])
     app.until(lambda: bool(app.window.findChildren(CrashDialog)))
     dialog = app.dialog(CrashDialog)
     assert "on the GUI thread: False" in dialog.details.toPlainText()
@@ -274,7 +274,7 @@ def test_an_unchecked_box_can_be_seen_after_each_change_of_theme(app, state):
     app.menu("Export…")
     dialog = app.dialog(ExportDialog)
     for theme in ("dark", "light", "dark"):
-        app.desk.set_theme(theme)
+        app.controller.set_theme(theme)
         app.wait()
         image, box = dialog.grab().toImage(), dialog.overwrite.geometry()
         shades = [image.pixelColor(box.left() + x, box.center().y()).lightness() for x in range(-2, 8)]

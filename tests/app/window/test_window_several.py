@@ -73,7 +73,7 @@ def test_a_lone_shard_offers_its_folder(app):
 def test_a_pipeline_opens_as_its_parts(app):
     write_diffusers("pipe")
     app.drop("pipe")
-    assert [document.path.name for document in app.desk.workspace.documents] == ["pipe", "unet", "vqvae"]
+    assert [document.path.name for document in app.controller.workspace.documents] == ["pipe", "unet", "vqvae"]
     assert cells(app.view.files.table, 2) == ["", "", ""]
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
-from ...engine.base.findings import obstacles
-from ...engine.base.verdict import headline, worst
-from ...engine.core.blobs import stamp
-from ...engine.probe.client import Probe
-from ...engine.tasks import survey
-from ...engine.tasks.pipeline import Pipeline
-from ...widgets.views.files_view import FileRow
+from ....engine.base.findings import obstacles
+from ....engine.base.verdict import headline, worst
+from ....engine.core.blobs import stamp
+from ....engine.probe.client import Probe
+from ....engine.tasks import survey
+from ....engine.tasks.pipeline import Pipeline
+from ....widgets.views.files_view import FileRow
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings
@@ -40,7 +40,7 @@ class Workspace(QObject):
     @property
     def protected(self) -> tuple[Path, ...]:
         """Files that nothing may be saved over."""
-        opened = [file for d in self.documents for file in (d.original.files if d.original else (d.path,))]
+        opened = [file for d in self.documents for file in (d.source.files if d.source else (d.path,))]
         return (*opened, *(file for d in self.documents if d.request for file in d.request.files))
 
     def open(self, paths: Sequence[Path], remember: bool = True) -> None:
@@ -69,7 +69,7 @@ class Workspace(QObject):
 
     def rows(self) -> list[FileRow]:
         pipelines = {d.path for d in self.documents if d.pipeline}  # whose parts are no series of checkpoints
-        checked = [(d, d.original) for d in self.documents if d.original and d.path.parent not in pipelines]
+        checked = [(d, d.source) for d in self.documents if d.source and d.path.parent not in pipelines]
         # Until its values have been read, a file may yet turn out to hold NaN.
         healthy = [file for d, file in checked if d.value_findings is not None and not obstacles(d.findings)]
         last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
@@ -92,14 +92,14 @@ class Workspace(QObject):
 
     def look_for_changes(self) -> None:
         """By asking, on a worker: file watchers miss network disks, and a slow disk must not stall the window."""
-        originals = {d: d.original for d in self.documents if d.original and not d.is_stale}
+        originals = {d: d.source for d in self.documents if d.source and not d.is_stale}
 
         def work() -> list[Document]:
             return [d for d, original in originals.items() if tuple(map(_stamp, original.files)) != original.stamps]
 
         def done(stale: list[Document]) -> None:
             for document in stale:
-                document.is_stale = document.original is originals[document]
+                document.is_stale = document.source is originals[document]
                 self._on_change()
 
         if originals and not any(job.lane == "watch" for job in self.jobs.active):

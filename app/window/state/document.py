@@ -6,18 +6,18 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoCommand, QUndoStack
 
-from ...engine.base.edit import Edit
-from ...engine.base.findings import Finding, Fix, Refusal
-from ...engine.base.wording import counted, printable
-from ...engine.checks.context import Options
-from ...engine.core.architecture import Architecture
-from ...engine.core.checkpoint import Checkpoint
-from ...engine.formats.opening import open_or_explain
-from ...engine.probe.client import Probe
-from ...engine.targets.resolving import TargetRequest, resolve
-from ...engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
-from ...engine.tasks.revision import Revision
-from ...widgets.common.controls import free_elsewhere
+from ....engine.base.edit import Edit
+from ....engine.base.findings import Finding, Fix, Refusal
+from ....engine.base.wording import counted, printable
+from ....engine.checks.context import Options
+from ....engine.core.architecture import Architecture
+from ....engine.core.checkpoint import Checkpoint
+from ....engine.formats.opening import open_or_explain
+from ....engine.probe.client import Probe
+from ....engine.targets.resolving import TargetRequest, resolve
+from ....engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
+from ....engine.tasks.revision import Revision
+from ....widgets.common.controls import free_elsewhere
 from .jobs import Job, Jobs
 from .snapshot import Measured, Snapshot, measure, take_snapshot
 
@@ -31,7 +31,7 @@ class Document(QObject):
     def __init__(self, path: Path, jobs: Jobs) -> None:
         super().__init__()
         self.path, self.jobs = path, jobs
-        self.original: Checkpoint | None = None
+        self.source: Checkpoint | None = None
         self.snapshot: Snapshot | None = None
         self.pipeline: Pipeline | None = None
         self.request: TargetRequest | None = None
@@ -53,8 +53,8 @@ class Document(QObject):
 
     @property
     def revision(self) -> Revision:
-        assert self.original
-        return Revision(self.original, tuple(self.edits), self.target, self.request)
+        assert self.source
+        return Revision(self.source, tuple(self.edits), self.target, self.request)
 
     @property
     def is_busy(self) -> bool:
@@ -96,7 +96,7 @@ class Document(QObject):
                 self.pipeline = result
                 self.opened_pipeline.emit(result)
                 return
-            self.original = result[0]
+            self.source = result[0]
             if not result[2]:
                 self._steps, self._shown_index = [], 0
                 self.undo.clear()
@@ -105,7 +105,7 @@ class Document(QObject):
         self._start(work, done)
 
     def choose_target(self, request: TargetRequest | None, probe: Probe) -> None:
-        original, edits = self.original, self.edits
+        original, edits = self.source, self.edits
         if not original:
             return
 
@@ -124,7 +124,7 @@ class Document(QObject):
 
     def apply(self, steps: Steps) -> None:
         """They join the undo stack only once they are known to fit."""
-        original, target = self.original, self.target
+        original, target = self.source, self.target
         edits = [*self.edits, *(edit for _, step in steps for edit in step)]
         if not original or self.is_busy:
             return
@@ -158,8 +158,8 @@ class Document(QObject):
         self._stop_scan()
         if self._work:
             self._work.cancel()
-        free_elsewhere(self.original, self.snapshot, self.measured)
-        self.original = self.snapshot = self._work = None
+        free_elsewhere(self.source, self.snapshot, self.measured)
+        self.source = self.snapshot = self._work = None
         self.measured = Measured()
 
     def _stop_scan(self) -> None:
@@ -168,7 +168,7 @@ class Document(QObject):
             self._scan = None
 
     def _follow_stack(self, index: int) -> None:
-        original, edits, target = self.original, self.edits, self.target
+        original, edits, target = self.source, self.edits, self.target
         if original and (index != self._shown_index or self.is_busy):
             self._start(lambda: take_snapshot(original, edits, target), self._show)
 

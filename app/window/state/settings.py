@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QSettings
 
-from ...widgets.common.theme import THEMES
+from ....widgets.common.theme import THEMES
 
 VERSION = 1
 MOST_RECENT = 10

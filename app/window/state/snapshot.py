@@ -5,26 +5,26 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...engine.base.edit import Edit
-from ...engine.base.findings import Finding, Refusal
-from ...engine.base.progress import cancellable
-from ...engine.checks.diagnosis import Diagnosis, diagnose, edits_of
-from ...engine.checks.report import facts
-from ...engine.checks.values import broken_checksums, check_values
-from ...engine.core.architecture import Architecture
-from ...engine.core.checkpoint import Checkpoint
-from ...engine.core.checksums import Checksum
-from ...engine.core.names import in_natural_order
-from ...engine.core.tree import route_name
-from ...engine.edits.base import apply_edits
-from ...engine.edits.keys import Rename, RenamePattern, Unwrap
-from ...engine.edits.layout import Fuse, Reshape, Split, Transpose
-from ...engine.edits.recipe import replay
-from ...engine.edits.whole import Extract, Focus
-from ...engine.stats.scan import summarise
-from ...engine.stats.summary import Summary
-from ...widgets.views.key_rows import Keys
-from ...widgets.views.tensor_rows import Tensors
+from ....engine.base.edit import Edit
+from ....engine.base.findings import Finding, Refusal
+from ....engine.base.progress import cancellable
+from ....engine.checks.diagnosis import Diagnosis, diagnose, edits_of
+from ....engine.checks.report import facts
+from ....engine.checks.values import broken_checksums, check_values
+from ....engine.core.architecture import Architecture
+from ....engine.core.checkpoint import Checkpoint
+from ....engine.core.checksums import Checksum
+from ....engine.core.names import in_natural_order
+from ....engine.core.tree import route_name
+from ....engine.edits.base import apply_edits
+from ....engine.edits.keys import Rename, RenamePattern, Unwrap
+from ....engine.edits.layout import Fuse, Reshape, Split, Transpose
+from ....engine.edits.recipe import replay
+from ....engine.edits.whole import Extract, Focus
+from ....engine.stats.scan import summarise
+from ....engine.stats.summary import Summary
+from ....widgets.views.key_rows import Keys
+from ....widgets.views.tensor_rows import Tensors
 
 
 @dataclass

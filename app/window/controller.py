@@ -12,23 +12,23 @@ from ...widgets.common.controls import Dialog, label, named, panel
 from ...widgets.common.theme import apply_theme
 from ...widgets.dialogs.outcome_dialogs import CrashDialog, RefusalDialog
 from ...widgets.views.files_view import FileTable
-from .document import Document
+from .actions.file_actions import FileActions
+from .actions.group_actions import GroupActions
 from .document_view import DocumentView
-from .file_tasks import FileTasks
-from .group_tasks import GroupTasks
 from .main_window import TITLE, MainWindow
 from .menus import Menus
+from .state.document import Document
+from .state.workspace import Workspace
 from .status import Status
-from .workspace import Workspace
 
 
-class Desk(QObject):
+class WindowController(QObject):
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
         self.window, self.settings = window, window.settings
         self.workspace = workspace = Workspace(window.settings)
-        self.file_tasks = FileTasks(window, workspace)
-        self.group_tasks = GroupTasks(window, workspace, self.file_tasks.save_picture)
+        self.file_actions = FileActions(window, workspace)
+        self.group_actions = GroupActions(window, workspace, self.file_actions.save_picture)
         self.view, self.status = DocumentView(workspace), Status(workspace.jobs)
         self.files, self.applied = FileTable("Open files", ["Files"]), named(QUndoView(workspace.undo), "Applied fixes")
         self.files.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
@@ -55,17 +55,17 @@ class Desk(QObject):
         workspace, view = self.workspace, self.view
         self.window.may_close = self._may_close
         self.window.paths_given.connect(self._open_given)
-        self.window.welcome.example_wanted.connect(self.file_tasks.open_example)
+        self.window.welcome.example_wanted.connect(self.file_actions.open_example)
         workspace.changed.connect(self.refresh)
         workspace.jobs.refused.connect(self.show_refusal)
         workspace.jobs.crashed.connect(self.show_crash)
         self.files.itemSelectionChanged.connect(lambda: self._select(self.files.currentIndex().row()))
         view.files.table.activated.connect(lambda index: self._select(index.row(), show=True))
-        view.files.job_wanted.connect(self.run_group_task)
-        view.export_wanted.connect(self.file_tasks.export)
-        view.tensors.csv_wanted.connect(self.file_tasks.save_table)
+        view.files.job_wanted.connect(self.run_group_action)
+        view.export_wanted.connect(self.file_actions.export)
+        view.tensors.csv_wanted.connect(self.file_actions.save_table)
         for source in (view.tensors, view.details):
-            source.png_made.connect(self.file_tasks.save_picture)
+            source.png_made.connect(self.file_actions.save_picture)
 
     def refresh(self) -> None:
         window, workspace, document = self.window, self.workspace, self.workspace.current
@@ -87,8 +87,8 @@ class Desk(QObject):
         self.view.refresh()
         self.menus.refresh()
 
-    def run_group_task(self, job: str) -> None:
-        self.group_tasks.run(job, self.view.files.selected())
+    def run_group_action(self, job: str) -> None:
+        self.group_actions.run(job, self.view.files.selected())
 
     def set_theme(self, theme: str) -> None:
         self.settings.theme = theme

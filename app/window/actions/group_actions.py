@@ -8,26 +8,26 @@ from typing import NamedTuple, TypeVar
 
 from PySide6.QtWidgets import QWidget
 
-from ...engine.base.findings import BadRequest, Refusal, obstacles
-from ...engine.base.wording import figure, short_list
-from ...engine.checks.context import Options
-from ...engine.edits.recipe import read_recipe
-from ...engine.export.exporting import Destination
-from ...engine.export.writers.registry import WRITERS
-from ...engine.tasks.average import average
-from ...engine.tasks.batch import repair_all
-from ...engine.tasks.compare import Comparison, compare
-from ...engine.tasks.evaluate import Data, Score, evaluate_all, parse_normalization
-from ...engine.tasks.repair import Repair
-from ...engine.tasks.revision import Input, Revision
-from ...widgets.common.plot import load_plotting
-from ...widgets.common.tree import Node
-from ...widgets.dialogs.comparison_dialog import ComparisonDialog, comparison_nodes
-from ...widgets.dialogs.export_dialog import ExportChoice
-from ...widgets.dialogs.job_dialogs import AverageDialog, EvaluateDialog, RepairAllDialog, ResultsDialog
-from .document import Document
-from .file_tasks import destination, natural_format, show_export
-from .workspace import Workspace
+from ....engine.base.findings import BadRequest, Refusal, obstacles
+from ....engine.base.wording import figure, short_list
+from ....engine.checks.context import Options
+from ....engine.edits.recipe import read_recipe
+from ....engine.export.exporting import Destination
+from ....engine.export.writers.registry import WRITERS
+from ....engine.tasks.average import average
+from ....engine.tasks.batch import repair_all
+from ....engine.tasks.compare import Comparison, compare
+from ....engine.tasks.evaluate import Data, Score, evaluate_all, parse_normalization
+from ....engine.tasks.repair import Repair
+from ....engine.tasks.revision import Input, Revision
+from ....widgets.common.plot import load_plotting
+from ....widgets.common.tree import Node
+from ....widgets.dialogs.comparison_dialog import ComparisonDialog, comparison_nodes
+from ....widgets.dialogs.export_dialog import ExportChoice
+from ....widgets.dialogs.job_dialogs import AverageDialog, EvaluateDialog, RepairAllDialog, ResultsDialog
+from ..state.document import Document
+from ..state.workspace import Workspace
+from .file_actions import destination, natural_format, show_export
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Member(NamedTuple):
         return Input(self.revision.source.path, lambda: self.revision)
 
 
-class GroupTasks:
+class GroupActions:
     def __init__(self, window: QWidget, workspace: Workspace, save_picture: Callable[[bytes], None]) -> None:
         self.window, self.workspace, self.jobs, self.save_picture = window, workspace, workspace.jobs, save_picture
 
@@ -51,7 +51,7 @@ class GroupTasks:
         documents = [
             d for d in ([everything[n] for n in selected] if len(selected) > 1 else everything) if not d.pipeline
         ]
-        members = [Member(self.workspace.name_of(d), d.revision) for d in documents if d.original and d.snapshot]
+        members = [Member(self.workspace.name_of(d), d.revision) for d in documents if d.source and d.snapshot]
         if not members or len(members) < len(documents):
             self._refuse("Some of the files are not open", "Wait for them, or close them.")
         elif job == "compare" and len(members) != 2:

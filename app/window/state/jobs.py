@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from ...engine.base.findings import Refusal
-from ...engine.base.progress import Cancelled, Watcher, allow_cancel, right_of_way, watched_by
+from ....engine.base.findings import Refusal
+from ....engine.base.progress import Cancelled, Watcher, allow_cancel, right_of_way, watched_by
 
 T = TypeVar("T")
 MOST_COLLECTED = 100_000

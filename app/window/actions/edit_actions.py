@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 
 from PySide6.QtWidgets import QInputDialog, QWidget
 
-from ...engine.base.findings import Finding, Refusal, errors_in
-from ...engine.base.frameworks import Framework
-from ...engine.checks import cast, conversion, positions
-from ...engine.checks.context import CheckContext, Options
-from ...widgets.dialogs.export_dialog import DTYPES
-from ...widgets.dialogs.review_dialog import ReviewDialog
-from .workspace import Workspace
+from ....engine.base.findings import Finding, Refusal, errors_in
+from ....engine.base.frameworks import Framework
+from ....engine.checks import cast, conversion, positions
+from ....engine.checks.context import CheckContext, Options
+from ....widgets.dialogs.export_dialog import DTYPES
+from ....widgets.dialogs.review_dialog import ReviewDialog
+from ..state.workspace import Workspace
 
 
-class EditTasks:
+class EditActions:
     def __init__(self, window: QWidget, workspace: Workspace) -> None:
         self.window, self.workspace = window, workspace
 

@@ -9,35 +9,35 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QWidget
 
-from ...engine.base.findings import BadRequest, Finding, Topic, errors_in
-from ...engine.base.frameworks import MINDSPORE
-from ...engine.checks import report
-from ...engine.checks.context import Options
-from ...engine.edits.recipe import read_recipe, recipe_text
-from ...engine.export.exporting import Destination
-from ...engine.export.staging import write_whole
-from ...engine.export.writers.registry import WRITERS
-from ...engine.probe.interpreters import Interpreter, find_interpreters
-from ...engine.stats.table import as_csv
-from ...engine.targets import catalogue
-from ...engine.tasks.example import make_example
-from ...engine.tasks.repair import Repair, repair
-from ...engine.tasks.request import parse_size
-from ...widgets.common.controls import choose_path
-from ...widgets.dialogs.architecture_picker import ArchitecturePicker
-from ...widgets.dialogs.export_dialog import ExportChoice, ExportDialog
-from ...widgets.dialogs.interpreter_dialog import InterpreterDialog
-from ...widgets.dialogs.outcome_dialogs import ExportedDialog
-from .document import Document
-from .snapshot import measure
-from .workspace import Workspace
+from ....engine.base.findings import BadRequest, Finding, Topic, errors_in
+from ....engine.base.frameworks import MINDSPORE
+from ....engine.checks import report
+from ....engine.checks.context import Options
+from ....engine.edits.recipe import read_recipe, recipe_text
+from ....engine.export.exporting import Destination
+from ....engine.export.staging import write_whole
+from ....engine.export.writers.registry import WRITERS
+from ....engine.probe.interpreters import Interpreter, find_interpreters
+from ....engine.stats.table import as_csv
+from ....engine.targets import catalogue
+from ....engine.tasks.example import make_example
+from ....engine.tasks.repair import Repair, repair
+from ....engine.tasks.request import parse_size
+from ....widgets.common.controls import choose_path
+from ....widgets.dialogs.architecture_picker import ArchitecturePicker
+from ....widgets.dialogs.export_dialog import ExportChoice, ExportDialog
+from ....widgets.dialogs.interpreter_dialog import InterpreterDialog
+from ....widgets.dialogs.outcome_dialogs import ExportedDialog
+from ..state.document import Document
+from ..state.snapshot import measure
+from ..state.workspace import Workspace
 
 
 def natural_format(document: Document) -> str:
-    assert document.original
-    if (document.target.framework.format if document.target else document.original.format) == MINDSPORE.format:
+    assert document.source
+    if (document.target.framework.format if document.target else document.source.format) == MINDSPORE.format:
         return MINDSPORE.format
-    return "safetensors" if document.original.format.startswith("safetensors") else "torch"
+    return "safetensors" if document.source.format.startswith("safetensors") else "torch"
 
 
 def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
@@ -51,7 +51,7 @@ def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) 
     ExportedDialog(window, result.export, [finding.message for finding in (*notes, *result.notices, *told)]).open()
 
 
-class FileTasks:
+class FileActions:
     def __init__(self, window: QWidget, workspace: Workspace) -> None:
         self.window, self.workspace, self.jobs = window, workspace, workspace.jobs
         self._examples: tempfile.TemporaryDirectory[str] | None = None
@@ -97,19 +97,19 @@ class FileTasks:
 
     def export(self) -> None:
         document = self.document
-        if not document.original:
+        if not document.source:
             return
         form = natural_format(document)
         out = self._beside(document, f"-fixed{WRITERS[form].suffix}")
         damage = errors_in(document.value_findings or ())
         note = f"The export will keep this fault: {damage[0].title}." if damage else ""
-        has_objects = bool(document.original.pickled) and document.original.has_finding(Topic.OBJECTS)
+        has_objects = bool(document.source.pickled) and document.source.has_finding(Topic.OBJECTS)
         dialog = ExportDialog(self.window, out, form, note, has_objects)
         dialog.chosen.connect(lambda choice: self._export(document, choice))
         dialog.open()
 
     def _export(self, document: Document, choice: ExportChoice) -> None:
-        if not document.snapshot or not document.original:
+        if not document.snapshot or not document.source:
             return
         revision, index, probe = document.revision, document.undo.index(), self.workspace.probe
         options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
