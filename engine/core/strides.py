@@ -50,7 +50,7 @@ def gather(storage: Blob, item: int, offset: int, shape: Shape, strides: Shape) 
         data = storage.read(offset * item, reach)
         return np.ndarray(shape, _opaque(item), data, strides=[stride * item for stride in strides])
     result = np.empty(shape, _opaque(item))
-    axis = max(range(len(shape)), key=lambda a: (shape[a] > 1) * strides[a])
+    axis = max(range(len(shape)), key=lambda a: strides[a] if shape[a] > 1 else 0)
     step = max(1, min(LARGEST_READ // (2 * strides[axis] * item), shape[axis] // 2))
     for start in range(0, shape[axis], step):
         piece = result[(slice(None),) * axis + (slice(start, start + step),)]
@@ -96,7 +96,9 @@ class Mosaic(_Boxed):
     """Tiles of (corner, shape, row-major bytes) that cover the shape; later ones lie on top."""
 
     def __init__(self, item: int, shape: Shape, tiles: Sequence[tuple[Shape, Shape, Blob]]) -> None:
-        self.item, self.shape, self.tiles = item, shape, tiles
+        self.item = item
+        self.shape = shape
+        self.tiles = tiles
         self.size = math.prod(shape) * item
 
     def box(self, corner: Shape, shape: Shape) -> NDArray[Any]:
@@ -137,12 +139,26 @@ def boxed(tensor: Tensor, corner: Sequence[int], shape: Shape) -> Tensor:
     return replace(tensor, shape=shape, data=view(tensor.data, tensor.dtype.size, offset, shape, strides))
 
 
+def sliced(tensor: Tensor, axis: int, start: int, size: int) -> Tensor:
+    corner = with_size((0,) * len(tensor.shape), axis, start)
+    return boxed(tensor, corner, with_size(tensor.shape, axis, size))
+
+
+def permuted(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    steps = row_major(tensor.shape)
+    shape = tuple(tensor.shape[axis] for axis in axes)
+    strides = tuple(steps[axis] for axis in axes)
+    return replace(tensor, shape=shape, data=view(tensor.data, tensor.dtype.size, 0, shape, strides))
+
+
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
-    first, tiles, length = parts[0], [], 0
+    first = parts[0]
+    tiles = []
+    length = 0
     for part in parts:
         tiles.append((with_size((0,) * len(part.shape), axis, length), part.shape, part.data))
         length += part.shape[axis]

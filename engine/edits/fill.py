@@ -13,7 +13,7 @@ from ..core.architecture import Shape
 from ..core.blobs import Memory
 from ..core.checksums import crc32
 from ..core.dtypes import DTYPES, DType
-from ..core.strides import boxed, concatenated, with_size
+from ..core.strides import concatenated, sliced, with_size
 from ..core.tensor import MADE_UP, Tensor, computed
 from .base import KeyEdit, State
 
@@ -26,8 +26,10 @@ def generated(key: str, dtype: DType, shape: Shape, rule: Rule, scale: float) ->
     seed = crc32(key.encode(errors="replace"))
 
     def make(start: int, stop: int) -> NDArray[Any]:
-        if rule in ("constant", "range"):
-            return np.full(stop - start, scale) if rule == "constant" else np.arange(start, stop) % shape[-1]
+        if rule == "constant":
+            return np.full(stop - start, scale)
+        if rule == "range":
+            return np.arange(start, stop) % shape[-1]
         sources = [np.random.RandomState([seed, block]) for block in range(start // BLOCK, -(-stop // BLOCK))]
         blocks = [r.normal(0, scale, BLOCK) if rule == "normal" else r.uniform(-scale, scale, BLOCK) for r in sources]
         return np.concatenate(blocks)[start % BLOCK :][: stop - start]
@@ -90,26 +92,24 @@ class Resize(KeyEdit):
             raise self.misfit(f"{self.key} ({tensor.dtype.name}, {shape_text(tensor.shape)}) is no such table")
         rows = tensor.shape[self.axis]
         if self.size <= rows:
-            state[self.key] = self._rows(tensor, 0, self.size)
+            state[self.key] = sliced(tensor, self.axis, 0, self.size)
         elif self.method == "interpolate":
             state[self.key] = replace(self._stretched(tensor), untrained="all rows are interpolated")
         else:
             grown = concatenated([tensor, *self._new_rows(tensor, self.size - rows)], self.axis)
             state[self.key] = replace(grown, untrained=f"rows {rows} to {self.size - 1}")
 
-    def _rows(self, tensor: Tensor, start: int, count: int) -> Tensor:
-        corner = with_size((0,) * len(tensor.shape), self.axis, start)
-        return boxed(tensor, corner, with_size(tensor.shape, self.axis, count))
-
     def _new_rows(self, tensor: Tensor, count: int) -> list[Tensor]:
         if self.method == "copy":
             period = tensor.shape[self.axis] - self.reserved
-            return [self._rows(tensor, self.reserved, min(period, count - done)) for done in range(0, count, period)]
+            sizes = [min(period, count - done) for done in range(0, count, period)]
+            return [sliced(tensor, self.axis, self.reserved, size) for size in sizes]
         rule: tuple[Rule, float] = ("normal", self.std) if self.method == "random" else ("constant", 0)
         return [generated(self.key, tensor.dtype, with_size(tensor.shape, self.axis, count), *rule)]
 
     def _stretched(self, tensor: Tensor) -> Tensor:
-        rows, shape = tensor.shape[self.axis], with_size(tensor.shape, self.axis, self.size)
+        rows = tensor.shape[self.axis]
+        shape = with_size(tensor.shape, self.axis, self.size)
         places = np.r_[: self.reserved, np.linspace(self.reserved, rows - 1, self.size - self.reserved)]
 
         def make(start: int, stop: int) -> NDArray[Any]:

@@ -64,7 +64,8 @@ class AdaptChannels(KeyEdit):
         tensor: Tensor = self.tensor(state, self.key)
         if tensor.dtype.kind != "float" or len(tensor.shape) < 3 or not tensor.count:
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a convolution")
-        old, shape = tensor.shape[1], with_size(tensor.shape, 1, self.channels)
+        old = tensor.shape[1]
+        shape = with_size(tensor.shape, 1, self.channels)
 
         def make(start: int, stop: int) -> NDArray[Any]:
             kernel = tensor.values().reshape(tensor.shape).astype(np.float64)
