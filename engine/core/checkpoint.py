@@ -1,7 +1,7 @@
 """An opened checkpoint: its index, never its values. Every format gives this one type."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from ..base.findings import Finding, Topic
 from ..base.frameworks import TORCH, Framework
 from .blobs import Blob
 from .checksums import Checksum
+from .lineage import LeftOut, Step
 from .tensor import Tensor
 from .tree import route_name, walk
 from .weights import WeightSet, find_weight_sets
@@ -32,6 +33,13 @@ class Checkpoint:
     path: Path = Path()
     files: tuple[Path, ...] = ()  # all that it was read from
     stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read
+    left_out: tuple[LeftOut, ...] = ()  # what the source has beside its tensors, and no export carries
+    steps: tuple[Step, ...] = ()  # where the edits have moved its tensors
+    original: "Checkpoint | None" = None  # as it was before the first of those steps
+
+    def edited(self, tree: Any, *steps: Step) -> "Checkpoint":
+        """With another tree, and the steps that led to it."""
+        return replace(self, tree=tree, steps=(*self.steps, *steps), original=self.original or self)
 
     @property
     def size(self) -> int:

@@ -1,8 +1,7 @@
 """Edits of the keys of a state dict, and how a list of edits is applied."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +9,7 @@ from ..base.edit import Edit
 from ..base.findings import Refusal
 from ..base.progress import cancellable
 from ..core.checkpoint import Checkpoint
+from ..core.lineage import Move, Step
 from ..core.tensor import Tensor
 from ..core.tree import at, like, replaced
 
@@ -30,7 +30,8 @@ class KeyEdit(CheckedEdit):
     """Changes the weights in focus, and their twins."""
 
     @abstractmethod
-    def change(self, state: State) -> None: ...
+    def change(self, state: State) -> Sequence[Move]:
+        """Changes the dict in place, and says where its tensors went."""
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         return _apply_together(checkpoint, [self])
@@ -67,10 +68,11 @@ def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
     if not checkpoint.twins:
         raise edits[0].misfit("It holds no weights")
     tree = checkpoint.tree
+    steps = []
     for weights in checkpoint.twins:
         state = at(tree, weights.route)
         state = like(state, state.items())
         for edit in cancellable(edits):
-            edit.change(state)
+            steps.append(Step(edit.change(state) or (), weights.route))
         tree = replaced(tree, weights.route, state)
-    return replace(checkpoint, tree=tree)
+    return checkpoint.edited(tree, *steps)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..base.progress import cancellable
+from ..core.lineage import Move
 from ..core.names import PRIVATE_WRAPPERS, child, leaf, parent, without
 from ..core.tree import StateDict
 from ..core.weights import moment_owner
@@ -18,7 +19,7 @@ class Rename(KeyEdit):
     op = "rename"
     names: dict[str, str]
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         names: State = dict(self.names)
         for key in names:
             self.existing(state, key)
@@ -33,6 +34,7 @@ class Rename(KeyEdit):
         if isinstance(state, StateDict) and state.metadata:
             kept = {key: key for key, _ in items if isinstance(key, str)}
             state.metadata = _renamed_modules(state.metadata, kept | self.names)
+        return [Move((old,), (new,), values_kept=True) for old, new in names.items()]
 
 
 def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -> dict[str, object]:
@@ -72,8 +74,8 @@ class Unwrap(KeyEdit):
                 names[key] = new
         return names
 
-    def change(self, state: State) -> None:
-        Rename(self.names(key for key in state if isinstance(key, str))).change(state)
+    def change(self, state: State) -> list[Move]:
+        return Rename(self.names(key for key in state if isinstance(key, str))).change(state)
 
 
 @dataclass(frozen=True)
@@ -104,11 +106,11 @@ class RenamePattern(KeyEdit):
                     names[key] = renamed
         return names
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         names = self.names(key for key in state if isinstance(key, str))
         if not names:
             raise self.misfit(f"No key matches {self.old}")
-        Rename(names).change(state)
+        return Rename(names).change(state)
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,11 @@ class Drop(KeyEdit):
     op = "drop"
     keys: Sequence[str]
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         for key in self.keys:
             self.existing(state, key)
             del state[key]
+        return [Move(tuple(self.keys), (), reason="Dropped")]
 
 
 @dataclass(frozen=True)
@@ -130,5 +133,7 @@ class Tie(KeyEdit):
     source: str
     key: str
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         state[self.key] = self.existing(state, self.source)
+        reason = f"Replaced by {self.source}, to which it is tied"
+        return [Move((self.source,), (self.source, self.key), values_kept=True, reason=reason)]

@@ -1,15 +1,19 @@
 """Edits of the checkpoint as a whole."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.wording import short_list
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
+from ..core.lineage import Move, Step
 from ..core.tensor import Tensor
-from ..core.tree import StateDict, at, flattened, map_tensors, route_name
+from ..core.tree import Route, StateDict, at, map_tensors, route_name, walk
 from .base import CheckedEdit
 from .keys import Rename
+
+Versions = dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,15 @@ class Resolve(CheckedEdit):
         def unless_lost(tensor: Tensor) -> Tensor | None:
             return None if isinstance(tensor.data, Absent) and tensor.data.code == self.code else tensor
 
-        lost = any(unless_lost(tensor) is None for tensor in checkpoint.tensors.values())
-        tree = map_tensors(checkpoint.tree, unless_lost) if lost else checkpoint.tree
-        return replace(checkpoint, tree=tree, findings=tuple(f for f in checkpoint.findings if f.code != self.code))
+        findings = tuple(finding for finding in checkpoint.findings if finding.code != self.code)
+        resolved = replace(checkpoint, findings=findings)
+        if all(unless_lost(tensor) for tensor in checkpoint.tensors.values()):
+            return resolved
+        tree = map_tensors(checkpoint.tree, unless_lost)
+        # A sparse or quantized tensor goes as a whole when one of its parts is lost.
+        whole = {route for route, _ in walk(tree)}
+        lost = tuple(route for route, _ in walk(checkpoint.tree) if route not in whole)
+        return resolved.edited(tree, Step([Move(lost, (), reason=f"The file does not hold its values ({self.code})")]))
 
 
 @dataclass(frozen=True)
@@ -60,44 +70,71 @@ class Extract(CheckedEdit):
     name: str | None = None  # None: the weights in focus
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
-        return replace(checkpoint, tree=self._state(checkpoint), left_behind=None, focus=None)
+        sources, metadata = self._choose(checkpoint)
+        state = StateDict((key, at(checkpoint.tree, route)) for key, route in sources.items())
+        state.metadata = metadata
+        moves = [Move((route,), (key,), values_kept=True) for key, route in sources.items()]
+        step = Step(moves, drops_the_rest="It is not among the weights that were kept")
+        return replace(checkpoint.edited(state, step), left_behind=None, focus=None)
 
-    def _state(self, checkpoint: Checkpoint) -> StateDict:
+    def _choose(self, checkpoint: Checkpoint) -> tuple[dict[str, Route], Versions]:
+        """Where each key of the new dict comes from, and the versions of its modules."""
         if not checkpoint.weight_sets and self.name is None:  # a lone tensor, or a list of them
-            return StateDict({name or "tensor": tensor for name, tensor in flattened(checkpoint.tree).items()})
+            routes = _outermost(checkpoint.tree)
+            return self._named((_dotted(route) or "tensor", route) for route in routes), None
         name = checkpoint.weights.name if self.name is None else self.name.rstrip(".")
         for weights in checkpoint.weight_sets:
             if name in (weights.name, weights.name.replace("/", ".")):
-                return _bare(checkpoint, weights.route, weights.entries)
+                return {key: (*weights.route, key) for key in weights.entries}, _versions(checkpoint, weights.route)
         for weights in checkpoint.weight_sets:
             for depth in range(len(weights.route)):
                 if route_name(weights.route[:depth]) == name:
-                    return self._joined(checkpoint, weights.route[:depth])
+                    return self._joined(checkpoint, weights.route[:depth]), None
+        return self._under_prefix(checkpoint, name)
+
+    def _joined(self, checkpoint: Checkpoint, home: Route) -> dict[str, Route]:
+        sets = [weights for weights in checkpoint.weight_sets if weights.route[: len(home)] == home]
+        routes = [(*weights.route, key) for weights in sets for key in weights.entries]
+        return self._named((_dotted(route[len(home) :]), route) for route in routes)
+
+    def _under_prefix(self, checkpoint: Checkpoint, name: str) -> tuple[dict[str, Route], Versions]:
         weights = checkpoint.weights
         prefix = name.removeprefix(f"{weights.name}/") + "."
-        state = _bare(checkpoint, weights.route, {k: v for k, v in weights.entries.items() if k.startswith(prefix)})
-        if not state:
+        routes = StateDict((key, (*weights.route, key)) for key in weights.entries if key.startswith(prefix))
+        if not routes:
             known = short_list([weights.name or "the top level" for weights in checkpoint.weight_sets], 8)
             raise self.misfit(f"It has no weights named {name}. Its weights are at: {known or 'none'}")
-        Rename({key: key.removeprefix(prefix) for key in state}).change(state)
-        return state
+        routes.metadata = _versions(checkpoint, weights.route)
+        Rename({key: key.removeprefix(prefix) for key in routes}).change(routes)
+        return routes, routes.metadata
 
-    def _joined(self, checkpoint: Checkpoint, route: tuple[Any, ...]) -> StateDict:
-        state = StateDict()
-        for weights in checkpoint.weight_sets:
-            if weights.route[: len(route)] == route:
-                for key, value in weights.entries.items():
-                    name = ".".join(map(str, (*weights.route[len(route) :], key)))
-                    if name in state:
-                        raise self.misfit(f"Two tensors would both be named {name}")
-                    state[name] = value
-        return state
+    def _named(self, pairs: Iterable[tuple[str, Route]]) -> dict[str, Route]:
+        routes: dict[str, Route] = {}
+        for name, route in pairs:
+            if name in routes:
+                raise self.misfit(f"Two tensors would both be named {name}")
+            routes[name] = route
+        return routes
 
 
-def _bare(checkpoint: Checkpoint, route: tuple[Any, ...], entries: dict[str, Any]) -> StateDict:
-    state = StateDict(entries)
-    state.metadata = getattr(at(checkpoint.tree, route), "metadata", None)
-    return state
+def _dotted(route: Route) -> str:
+    return ".".join(map(str, route))
+
+
+def _versions(checkpoint: Checkpoint, route: Route) -> Versions:
+    return getattr(at(checkpoint.tree, route), "metadata", None)
+
+
+def _outermost(tree: Any) -> list[Route]:
+    """The routes of the tensors. A sparse or quantized one stays whole."""
+    routes: dict[Route, None] = {}
+    for route, _ in walk(tree):
+        value, depth = tree, 0
+        while isinstance(value, dict | list | tuple):
+            value = value[route[depth]]
+            depth += 1
+        routes[route[:depth]] = None
+    return list(routes)
 
 
 @dataclass(frozen=True)

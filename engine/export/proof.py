@@ -29,6 +29,7 @@ _MEMORY_NEEDED = {"torch-legacy": 1.2, "mindspore": 3.5, "npz": 1.2}
 class Proof:
     level: Literal["strict-load", "loader", "re-read", "none"]
     text: str
+    checks: tuple[str, ...] = ()  # what more was shown, such as "from-pretrained" or "same-outputs"
 
 
 UNPROVED = Proof("none", "Not proved: verification was switched off.")

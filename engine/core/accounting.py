@@ -1,0 +1,43 @@
+"""What every export must show: each tensor of the source is in it, or is named as left out."""
+
+from typing import Any
+
+from ..base.findings import Refusal
+from ..base.wording import short_list
+from .checkpoint import Checkpoint
+from .lineage import LeftOut, trace
+from .tree import Route, children, walk
+
+CODES = {
+    "unaccounted": "A tensor would be missing from the export with no edit to explain it, so nothing was written.",
+}
+IN_NO_STATE_DICT = "It is in no state dict"
+
+
+def left_out_of(edited: Checkpoint) -> tuple[LeftOut, ...]:
+    """All that the source has and the edited checkpoint has not. Refuses if an edit lost a tensor without a word."""
+    source = edited.original or edited
+    routes = [route for route, _ in walk(source.tree)]
+    names = list(source.tensors)  # in the order of the walk, and then those left behind
+    lineage = trace(routes, edited.steps)
+    written = {route for route, _ in walk(edited.tree)}
+    carried = set()
+    for place, origin in lineage.origins.items():
+        if place in written or _holds(edited.tree, place):
+            carried.update(origin.sources)
+    absent = {route: name for route, name in zip(routes, names, strict=False) if route not in carried}
+    if unexplained := [name for route, name in absent.items() if route not in lineage.losses]:
+        detail = f"{short_list(unexplained)}. This is a fault of Checkpoint Doctor's; the source is as it was."
+        raise Refusal.of("unaccounted", "Some tensors would be lost for no known reason", detail, unexplained)
+    return (
+        *(LeftOut(name, lineage.losses[route]) for route, name in absent.items()),
+        *(LeftOut(name, IN_NO_STATE_DICT) for name in names[len(routes) :]),
+        *edited.left_out,
+    )
+
+
+def _holds(tree: Any, route: Route) -> bool:
+    """The walk passes over a container that it has seen under another name."""
+    for key in route:
+        tree = (tree if isinstance(tree, dict) else dict(children(tree))).get(key)
+    return any(walk(tree))
