@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .edit import Edit
+from .pair import Pair
 
 Severity = Literal["error", "warning", "info"]
 
@@ -36,6 +37,7 @@ class Fix:
     safety: Literal["safe", "review"] = "safe"
     cost: Literal["lossless", "lossy", "needs training"] = "lossless"
     evidence: tuple[str, ...] = ()
+    pairs: tuple[Pair, ...] = ()  # what the edits are made from, if they can be chosen pair by pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,7 @@ class Finding:
     is_faithful: bool = False  # its review fix neither loses nor makes up a weight
     moves_tensors: bool = False  # its fix only chooses, renames or rearranges tensors
     is_caveat: bool = False  # its detail is worth repeating after an export
+    withdrawn_by_run: bool = False  # a doubt, which a run with the source's outputs removes
     open_instead: Path | None = None  # the whole, of which this file is a part
 
     @property

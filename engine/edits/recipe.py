@@ -13,7 +13,7 @@ from .base import apply_edits
 from .cast import Cast
 from .fill import Initialise, Resize, Supply
 from .keys import Drop, Rename, RenamePattern, Tie, Unwrap
-from .layout import Fuse, Reshape, Split, Transpose
+from .layout import Fuse, Regroup, Reshape, Split, Transpose
 from .resample import AdaptChannels, ResampleGrid
 from .whole import Configure, Extract, Focus, Resolve, Retag
 
@@ -24,7 +24,7 @@ EDITS: dict[str, Any] = {
     for kinds in (
         (Retag, Resolve, Focus, Extract, Configure, Cast),
         (Rename, Unwrap, RenamePattern, Drop, Tie),
-        (Transpose, Reshape, Fuse, Split),
+        (Transpose, Reshape, Regroup, Fuse, Split),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),
     )
     for kind in kinds
