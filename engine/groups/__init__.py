@@ -1,1 +1,1 @@
-"""Several stored tensors that are one weight: one module for each scheme, evaluated lazily in bounded chunks."""
+"""Several stored tensors that are one weight. Each scheme has a file; `discovery` finds them all."""

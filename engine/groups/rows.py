@@ -1,0 +1,83 @@
+"""Weights that are computed a few rows at a time, and the reading of their pieces."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..base.progress import allow_cancel
+from ..core.architecture import Shape
+from ..core.blobs import CHUNK, Computed
+from ..core.dtypes import DTYPES, DType
+from ..core.strides import gather
+from ..core.tensor import Tensor, byte_count, decode, encode
+
+Array = NDArray[Any]
+FLOAT32 = DTYPES["float32"]
+RUN = 1 << 18  # values
+
+
+def by_rows(shape: Shape, make: Callable[[int, int], Array], dtype: DType = FLOAT32, chunk_size: int = CHUNK) -> Tensor:
+    """`make(start, stop)` gives those rows. A row runs along the last axis, and all other axes count rows."""
+
+    def make_bytes(start: int, stop: int) -> bytes:
+        with np.errstate(all="ignore"):
+            return encode(make(start, stop), dtype).tobytes()
+
+    row_bytes = max(row_length(shape), 1) * dtype.size
+    return Tensor(dtype, shape, Computed(byte_count(dtype, shape), row_bytes, make_bytes, chunk_size))
+
+
+def row_length(shape: Shape) -> int:
+    return shape[-1] if shape else 1
+
+
+def read_rows(tensor: Tensor, start: int, stop: int) -> Array:
+    length = row_length(tensor.shape)
+    return tensor.values(start * length, stop * length).reshape(stop - start, length)
+
+
+def pick_rows(tensor: Tensor, rows: Array) -> Array:
+    """The rows with these numbers, which lie close together and may repeat."""
+    first = int(rows.min())
+    picked: Array = read_rows(tensor, first, int(rows.max()) + 1)[rows - first]
+    return picked
+
+
+def read_columns(matrix: Tensor, start: int, stop: int) -> Array:
+    shape = (matrix.shape[0], stop - start)
+    stored = gather(matrix.data, matrix.dtype.size, start, shape, (matrix.shape[1], 1))
+    return decode(stored.tobytes(), matrix.dtype).reshape(shape)
+
+
+def row_runs(tensor: Tensor) -> Iterator[tuple[int, int]]:
+    """Ranges of rows that cover the tensor, each of a bounded size."""
+    count = math.prod(tensor.shape[:-1]) if tensor.count else 0
+    step = max(RUN // max(row_length(tensor.shape), 1), 1)
+    for start in range(0, count, step):
+        allow_cancel()
+        yield start, min(start + step, count)
+
+
+def covering_rows(shape: Shape, blocks: Shape, coarse: Shape, start: int, stop: int) -> Array:
+    """For each of those rows of `shape`, the row of a `coarse` tensor that has one value for each block."""
+    if len(shape) < 2:
+        return np.zeros(stop - start, np.intp)
+    index = np.unravel_index(np.arange(start, stop), shape[:-1])
+    coarse_index = tuple(positions // block for positions, block in zip(index, blocks[:-1], strict=True))
+    return np.asarray(np.ravel_multi_index(coarse_index, coarse[:-1]))
+
+
+def unpack_bits(words: Array, bits: int) -> Array:
+    """Splits the last axis into unsigned numbers of that width, the lowest bits first."""
+    octets = np.ascontiguousarray(words).view(np.uint8)
+    if bits == 8:
+        return octets
+    if 8 % bits == 0:
+        parts = [(octets >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
+        return np.stack(parts, -1).reshape(*octets.shape[:-1], -1)
+    stream = np.unpackbits(octets, axis=-1, bitorder="little")
+    stream = stream[..., : stream.shape[-1] // bits * bits]
+    return np.packbits(stream.reshape(*octets.shape[:-1], -1, bits), axis=-1, bitorder="little")[..., 0]
