@@ -13,6 +13,7 @@ from ..core.architecture import Shape
 from ..core.blobs import Memory
 from ..core.checksums import crc32
 from ..core.dtypes import DTYPES, DType
+from ..core.lineage import Move
 from ..core.strides import concatenated, sliced, with_size
 from ..core.tensor import MADE_UP, Tensor, computed
 from .base import KeyEdit, State
@@ -50,11 +51,12 @@ class Initialise(KeyEdit):
     learned: bool = True  # false for a counter or an index, which training would not improve
     replaces: bool = False
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         if self.replaces != (self.key in state):
             raise self.misfit(f"It has no {self.key}" if self.replaces else f"It already has {self.key}")
         tensor = generated(self.key, DTYPES[self.dtype], tuple(self.shape), self.rule, self.scale)
         state[self.key] = replace(tensor, untrained=MADE_UP if self.learned else "")
+        return [Move((), (self.key,), reason="Replaced by new values")]
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,11 @@ class Supply(KeyEdit):
     base64: str
     learned: bool = True
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         data = Memory(base64.b64decode(self.base64))
         untrained = MADE_UP if self.learned else ""
         state[self.key] = Tensor(DTYPES[self.dtype], tuple(self.shape), data, untrained=untrained)
+        return [Move((), (self.key,), reason="Replaced by new values")]
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Resize(KeyEdit):
     std: float = 0.02
     reserved: int = 0
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         if tensor.dtype.kind != "float" or self.axis >= len(tensor.shape) or tensor.shape[self.axis] <= self.reserved:
             raise self.misfit(f"{self.key} ({tensor.dtype.name}, {shape_text(tensor.shape)}) is no such table")
@@ -98,6 +101,7 @@ class Resize(KeyEdit):
         else:
             grown = concatenated([tensor, *self._new_rows(tensor, self.size - rows)], self.axis)
             state[self.key] = replace(grown, untrained=f"rows {rows} to {self.size - 1}")
+        return [Move((self.key,), (self.key,))]
 
     def _new_rows(self, tensor: Tensor, count: int) -> list[Tensor]:
         if self.method == "copy":

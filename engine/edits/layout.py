@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..base.wording import shape_text
 from ..core.architecture import Shape
+from ..core.lineage import Move
 from ..core.strides import concatenated, permuted, sliced, with_size
 from ..core.tensor import Tensor
 from .base import KeyEdit, State
@@ -17,11 +18,12 @@ class Transpose(KeyEdit):
     key: str
     axes: Sequence[int] = (1, 0)
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         if not _is_permutation(self.axes, len(tensor.shape)):
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}")
         state[self.key] = permuted(tensor, self.axes)
+        return [Move((self.key,), (self.key,))]
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Reshape(KeyEdit):
     key: str
     shape: Sequence[int]
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         if tensor.count != math.prod(self.shape):
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, which is not {shape_text(self.shape)}")
         state[self.key] = replace(tensor, shape=tuple(self.shape))
+        return [Move((self.key,), (self.key,))]
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Regroup(KeyEdit):
     axis: int = 0
     blocks: Sequence[int] = ()
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         if not self._fits(tensor.shape):
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, which cannot be regrouped in that way")
@@ -67,6 +70,7 @@ class Regroup(KeyEdit):
         if self.blocks:
             tensor = self._in_blocks(tensor)
         state[self.key] = tensor
+        return [Move((self.key,), (self.key,))]
 
     def _fits(self, shape: Shape) -> bool:
         if self.axis >= len(shape):
@@ -101,7 +105,7 @@ class Fuse(KeyEdit):
     key: str
     axis: int = 0
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         parts = [self.tensor(state, key) for key in self.parts]
         kinds = {(part.dtype, with_size(part.shape, self.axis, 0)) for part in parts}
         if len(kinds) != 1 or not 0 <= self.axis < min(len(part.shape) for part in parts):
@@ -109,6 +113,7 @@ class Fuse(KeyEdit):
         for key in self.parts:
             del state[key]
         self.put(state, self.key, concatenated(parts, self.axis))
+        return [Move(tuple(self.parts), (self.key,))]
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class Split(KeyEdit):
     sizes: Sequence[int]
     axis: int = 0
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         if sum(self.sizes) not in tensor.shape[self.axis : self.axis + 1] or len(self.sizes) != len(self.parts):
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, which does not split into {[*self.sizes]}")
@@ -128,3 +133,4 @@ class Split(KeyEdit):
         for key, size in zip(self.parts, self.sizes, strict=True):
             self.put(state, key, sliced(tensor, self.axis, start, size))
             start += size
+        return [Move((self.key,), tuple(self.parts))]

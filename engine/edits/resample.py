@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.wording import shape_text
+from ..core.lineage import Move
 from ..core.strides import with_size
 from ..core.tensor import Tensor, computed
 from .base import KeyEdit, State
@@ -16,32 +17,47 @@ from .base import KeyEdit, State
 
 @dataclass(frozen=True)
 class ResampleGrid(KeyEdit):
-    """Resamples a ViT's position grid as timm does: bicubic and antialiased, with the extra tokens kept."""
+    """Resamples a ViT's position grid as timm does: bicubic and antialiased, with the extra tokens kept.
+
+    Where `new_extra` tokens come before the new grid, the first ones are kept and any further ones start at zero.
+    """
 
     op = "resample-grid"
     key: str
     old: Sequence[int]
     new: Sequence[int]
     extra: int = 0
+    new_extra: int | None = None
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
         spatial = len(tensor.shape) == 4
         if tensor.dtype.kind != "float" or math.prod(tensor.shape[:-1]) != self.extra + math.prod(self.old):
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a grid of {shape_text(self.old)}")
         width = tensor.shape[-1]
-        tokens = self.extra + math.prod(self.new)
+        new_extra = self.extra if self.new_extra is None else self.new_extra
+        kept = min(self.extra, new_extra)
+        resampled = tuple(self.old) != tuple(self.new)
+        tokens = new_extra + math.prod(self.new)
         shape = (1, *self.new, width) if spatial else with_size(tensor.shape, len(tensor.shape) - 2, tokens)
 
         def make(start: int, stop: int) -> NDArray[Any]:
             table = tensor.values().reshape(-1, width).astype(np.float64)
             grid = table[self.extra :].reshape(*self.old, width)
-            rows, columns = map(_bicubic, self.old, self.new)
-            grid = columns @ np.tensordot(rows, grid, 1)
-            return np.concatenate([table[: self.extra], grid.reshape(-1, width)]).ravel()[start:stop]
+            if resampled:
+                rows, columns = map(_bicubic, self.old, self.new)
+                grid = columns @ np.tensordot(rows, grid, 1)
+            added = np.zeros((new_extra - kept, width))
+            return np.concatenate([table[:kept], added, grid.reshape(-1, width)]).ravel()[start:stop]
 
+        notes = []
+        if resampled:
+            notes.append("the grid is resampled")
+        if new_extra > kept:
+            notes.append(f"rows {kept} to {new_extra - 1}")
         data = computed(tensor.dtype, shape, make, chunk_size=32 << 20)
-        state[self.key] = replace(tensor, shape=shape, data=data, untrained="the grid is resampled")
+        state[self.key] = replace(tensor, shape=shape, data=data, untrained="; ".join(notes))
+        return [Move((self.key,), (self.key,))]
 
 
 def _bicubic(old: int, new: int) -> NDArray[Any]:
@@ -60,7 +76,7 @@ class AdaptChannels(KeyEdit):
     key: str
     channels: int
 
-    def change(self, state: State) -> None:
+    def change(self, state: State) -> list[Move]:
         tensor: Tensor = self.tensor(state, self.key)
         if tensor.dtype.kind != "float" or len(tensor.shape) < 3 or not tensor.count:
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a convolution")
@@ -74,3 +90,4 @@ class AdaptChannels(KeyEdit):
 
         note = f"adapted from {old} input channels"
         state[self.key] = replace(tensor, shape=shape, data=computed(tensor.dtype, shape, make), untrained=note)
+        return [Move((self.key,), (self.key,))]
