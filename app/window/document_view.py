@@ -11,7 +11,7 @@ from ...engine.base.wording import short_list
 from ...engine.targets.identify import Candidate
 from ...engine.targets.resolving import TargetRequest
 from ...widgets.common.controls import button, column, free_elsewhere, label, named, panel, row
-from ...widgets.common.theme import Mark
+from ...widgets.common.marks import Mark
 from ...widgets.dialogs.review_dialog import ReviewDialog
 from ...widgets.views.details_view import DetailsView
 from ...widgets.views.files_view import FilesView

@@ -3,26 +3,32 @@
 import html
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QFontDatabase
+from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtGui import QFont, QFontDatabase, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QApplication,
     QBoxLayout,
     QDialog,
     QDialogButtonBox,
     QFileDialog,
+    QFrame,
     QHBoxLayout,
     QLabel,
     QLayout,
     QLineEdit,
     QPlainTextEdit,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
     QVBoxLayout,
     QWidget,
 )
 
+from .icons import icon
+
+ButtonKind = Literal["plain", "primary", "link", "flat", "tile"]
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)
 STRETCH = None
@@ -41,20 +47,55 @@ def free_elsewhere(*values: object) -> None:
     timer.start()
 
 
-def label(text: str = "", *, scale: float = 1, bold: bool = False, wrap: bool = True, code: bool = False) -> QLabel:
+def label(
+    text: str = "", *, scale: float = 1, bold: bool = False, wrap: bool = True, code: bool = False, muted: bool = False
+) -> QLabel:
     made = QLabel()
     made.setTextFormat(Qt.TextFormat.PlainText)
     made.setText(text)
     made.setWordWrap(wrap)
+    made.setProperty("muted", muted)
     if wrap:
         made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         made.setMinimumWidth(1)  # so that one long name cannot widen the window
-    size = made.font().pointSizeF()
-    font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont) if code else made.font()
-    font.setPointSizeF(size * scale)
+    font = code_font() if code else made.font()
+    font.setPointSizeF(made.font().pointSizeF() * scale)
     font.setBold(bold)
     made.setFont(font)
     return made
+
+
+def code_font() -> QFont:
+    font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    font.setPointSizeF(QApplication.font().pointSizeF())
+    return font
+
+
+def heading(text: str) -> QLabel:
+    """The small title of a section."""
+    return label(text.upper(), scale=0.82, bold=True, wrap=False, muted=True)
+
+
+class ShortLabel(QLabel):
+    """One line, shortened to the room that it has. Its tooltip is the whole text."""
+
+    def __init__(self, text: str = "", *, scale: float = 1, bold: bool = False, muted: bool = False) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setFont(label(scale=scale, bold=bold).font())
+        self.setProperty("muted", muted)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.elide = Qt.TextElideMode.ElideRight
+        self.setText(text)
+
+    def setText(self, text: str) -> None:
+        super().setText(text)
+        self.setToolTip(tooltip(text) if text else "")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        shown = self.fontMetrics().elidedText(self.text(), self.elide, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), shown)
 
 
 def literal(text: str) -> str:
@@ -66,12 +107,40 @@ def tooltip(text: str) -> str:
     return f'<p style="white-space:pre-wrap">{html.escape(text[:2000])}</p>'
 
 
-def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
-    made = QPushButton(text)
-    made.setAutoDefault(False)
-    made.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+class Button(QPushButton):
+    """Its icon follows the theme, and Return presses it outside a dialog too."""
+
+    def __init__(self, text: str, kind: ButtonKind = "plain", icon_name: str = "") -> None:
+        super().__init__(text)
+        self.icon_name = icon_name
+        self.setProperty("kind", kind)
+        self.setAutoDefault(False)
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+        self._draw_icon()
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange:
+            self._draw_icon()
+        super().changeEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and not self.isCheckable():
+            self.click()
+        else:
+            super().keyPressEvent(event)
+
+    def _draw_icon(self) -> None:
+        if self.icon_name:
+            self.setIcon(icon(self.icon_name))
+
+
+def button(
+    text: str, action: Callable[[], object], tip: str = "", *, kind: ButtonKind = "plain", icon_name: str = ""
+) -> QPushButton:
+    made = Button(text, kind, icon_name)
     made.clicked.connect(lambda: action())
-    made.setToolTip(tip and tooltip(tip))
+    if tip:
+        made.setToolTip(tooltip(tip))
     return made
 
 
@@ -87,7 +156,7 @@ def field(name: str, hint: str = "", text: str = "") -> QLineEdit:
 def text_box(name: str, text: str = "", editable: bool = False) -> QPlainTextEdit:
     box = named(QPlainTextEdit(readOnly=not editable, tabChangesFocus=True), name)
     box.setPlainText(text)
-    box.setFont(label(code=True).font())
+    box.setFont(code_font())
     return box
 
 
@@ -103,8 +172,34 @@ def column(*items: QWidget | QLayout | None, on: QWidget | None = None, margin: 
 
 
 def panel(*items: QWidget | QLayout | None) -> QWidget:
-    column(*items, on=(made := QWidget()), margin=0)
+    made = QWidget()
+    column(*items, on=made, margin=0)
     return made
+
+
+def card(*items: QWidget | QLayout | None) -> QFrame:
+    made = QFrame()
+    made.setObjectName("card")
+    column(*items, on=made, margin=14)
+    return made
+
+
+def scrolling(name: str) -> QScrollArea:
+    """For content that `refill` replaces."""
+    area = named(QScrollArea(widgetResizable=True), name)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return area
+
+
+def refill(area: QScrollArea, content: QWidget) -> None:
+    position = area.verticalScrollBar().value()
+    if old := area.widget():
+        area.takeWidget()
+        old.setParent(area)
+        old.deleteLater()  # one of its buttons may be in the middle of a click
+    area.setWidget(content)
+    area.verticalScrollBar().setValue(position)
 
 
 def _filled(layout: QBoxLayout, items: tuple[QWidget | QLayout | None, ...]) -> QBoxLayout:
@@ -134,19 +229,23 @@ class Dialog(QDialog):
         self.buttons = QDialogButtonBox()
         self.buttons.rejected.connect(self.reject)
         self.buttons.accepted.connect(self.accept)
-        self.dismiss = self.buttons.addButton("Cancel" if action else "Close", QDialogButtonBox.ButtonRole.RejectRole)
-        self.confirm = (
-            self.buttons.addButton(action, QDialogButtonBox.ButtonRole.AcceptRole) if action else self.dismiss
-        )
+        roles = QDialogButtonBox.ButtonRole
+        self.confirm = Button(action or "Close", "primary")
+        self.dismiss = Button("Cancel") if action else self.confirm
+        self.buttons.addButton(self.dismiss, roles.RejectRole)
+        if action:
+            self.buttons.addButton(self.confirm, roles.AcceptRole)
 
     def lay_out(self, *items: QWidget | QLayout | None) -> QBoxLayout:
-        layout = column(*items, self.buttons, on=self)
+        layout = column(*items, self.buttons, on=self, margin=20)
         layout.setSpacing(10)
         self.confirm.setDefault(True)
         return layout
 
-    def add_button(self, text: str, action: Callable[[], object]) -> None:
-        self.buttons.addButton(button(text, action), QDialogButtonBox.ButtonRole.ActionRole)
+    def add_button(self, text: str, action: Callable[[], object], icon_name: str = "") -> QPushButton:
+        made = button(text, action, icon_name=icon_name)
+        self.buttons.addButton(made, QDialogButtonBox.ButtonRole.ResetRole)  # the role that stands apart, at the left
+        return made
 
 
 def choose_path(parent: QWidget, title: str, chosen: Callable[[str], Any], kind: str = "open", start: str = "") -> None:

@@ -1,71 +1,77 @@
-"""Light and dark, and the colours of severities in each."""
+"""Light and dark: the colours of each, and how they reach Qt."""
+
+from importlib import resources
+from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QPalette
-from PySide6.QtWidgets import QApplication, QLabel
+from PySide6.QtWidgets import QApplication
 
-from ...engine.base.findings import Severity
-from ...engine.base.verdict import MARKS
-from .controls import label
+from .style_sheet import STYLE_SHEET
 
 THEMES = ("system", "light", "dark")
-_TONES = {  # on light, on dark
-    "error": ("#b91c1c", "#fca5a5"),
-    "warning": ("#a16207", "#fcd34d"),
-    "info": ("#1d4ed8", "#93c5fd"),
-    None: ("#15803d", "#86efac"),
+_COLOURS = {  # on light, on dark
+    "page": ("#f5f6f8", "#18191d"),
+    "side": ("#eceef2", "#1e2126"),
+    "surface": ("#ffffff", "#23262d"),
+    "hover": ("#e4e8ed", "#30343d"),
+    "line": ("#dfe2e7", "#343943"),
+    "outline": ("#c9ced6", "#4a505c"),
+    "text": ("#111827", "#e8eaee"),
+    "muted": ("#566173", "#a0a8b5"),
+    "faint": ("#9aa2ae", "#6b7380"),
+    "fill": ("#0f766e", "#0f766e"),
+    "fill_hover": ("#0c625b", "#12877e"),
     "accent": ("#0f766e", "#2dd4bf"),
+    "error": ("#b91c1c", "#fca5a5"),
+    "warning": ("#935806", "#fcd34d"),
+    "info": ("#1d4ed8", "#93c5fd"),
+    "good": ("#15753a", "#86efac"),
+    "accent_tint": ("#dcefec", "#173b39"),
+    "error_tint": ("#fde5e5", "#4a2326"),
+    "warning_tint": ("#fdf1d3", "#413516"),
+    "info_tint": ("#e0eafd", "#1f3152"),
+    "good_tint": ("#dcf5e3", "#1b3d29"),
+    "muted_tint": ("#eceef2", "#30343d"),
 }
+_Role = QPalette.ColorRole
 _ROLES = {
-    "Window": ("#f3f4f6", "#23262b"),
-    "Base": ("#ffffff", "#191b1f"),
-    "AlternateBase": ("#f6f7f9", "#202328"),
-    "Button": ("#f3f4f6", "#33373e"),
-    "Mid": ("#d1d5db", "#454a53"),
-    "PlaceholderText": ("#6b7280", "#9ca3af"),
-    "Highlight": ("#0f766e", "#0f766e"),
-    "Accent": ("#0f766e", "#2dd4bf"),
-    "HighlightedText": ("#ffffff", "#ffffff"),
-    "ToolTipBase": ("#ffffff", "#33373e"),
-    **dict.fromkeys(("WindowText", "Text", "ButtonText", "ToolTipText"), ("#111827", "#e5e7eb")),
+    "page": (_Role.Window,),
+    "surface": (_Role.Base, _Role.AlternateBase, _Role.Button, _Role.ToolTipBase),
+    "line": (_Role.Mid,),
+    "muted": (_Role.PlaceholderText,),
+    "accent_tint": (_Role.Highlight,),
+    "accent": (_Role.Accent, _Role.Link),
+    "text": (_Role.WindowText, _Role.Text, _Role.ButtonText, _Role.ToolTipText, _Role.HighlightedText),
 }
 
 
 def apply_theme(theme: str) -> None:
-    """By palette, since Qt's own colour schemes work on some desktops only."""
+    """By palette and style sheet, since Qt's own colour schemes work on some desktops only."""
     system_is_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
     dark = theme == "dark" or (theme == "system" and system_is_dark)
-    palette = QPalette(QColor(_ROLES["Button"][dark]), QColor(_ROLES["Window"][dark]))
-    for role, colours in _ROLES.items():
-        palette.setColor(getattr(QPalette.ColorRole, role), QColor(colours[dark]))
-    for role in ("WindowText", "Text", "ButtonText"):
-        palette.setColor(QPalette.ColorGroup.Disabled, getattr(QPalette.ColorRole, role), QColor("#8b919b"))
-    QGuiApplication.setPalette(palette)
-    if dark:  # Fusion outlines a check box in a darker shade of this colour, which hid an unchecked one
-        palette.setColor(QPalette.ColorRole.Window, palette.placeholderText().color())
-        QApplication.setPalette(palette, "QCheckBox")  # type: ignore[arg-type, unused-ignore]  # stub says bytes
+    colours = {name: pair[dark] for name, pair in _COLOURS.items()}
+    palette = QPalette(QColor(colours["surface"]), QColor(colours["page"]))
+    for name, roles in _ROLES.items():
+        for role in roles:
+            palette.setColor(role, QColor(colours[name]))
+    for role in (_Role.WindowText, _Role.Text, _Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(colours["faint"]))
+    images = Path(str(resources.files("checkpoint_doctor.resources"))).as_posix()
+    sheet = STYLE_SHEET.substitute(colours, images=images)
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    if application.styleSheet() != sheet:
+        application.setPalette(palette)
+        application.setStyleSheet(sheet)
 
 
 def tone(name: str | None) -> QColor:
-    return QColor(_TONES[name][QGuiApplication.palette().window().color().lightness() < 128])
+    """A colour of the theme in use. None, which is no severity, is the colour of good news."""
+    dark = QGuiApplication.palette().window().color().lightness() < 128
+    return QColor(_COLOURS[name or "good"][dark])
 
 
-class Mark(QLabel):
-    """A severity, as a shape as well as a colour."""
-
-    def __init__(self, severity: Severity | None, scale: float) -> None:
-        super().__init__()
-        self.setFont(label(scale=scale).font())
-        self.setAlignment(Qt.AlignmentFlag.AlignHCenter | Qt.AlignmentFlag.AlignTop)
-        self.setFixedWidth(round(self.fontMetrics().height() * 1.2))
-        self.set_severity(severity)
-        QGuiApplication.instance().paletteChanged.connect(self._recolour)  # type: ignore[union-attr]
-
-    def set_severity(self, severity: Severity | None) -> None:
-        self.severity = severity
-        self.setText(MARKS[severity])
-        self.setAccessibleName(severity or "healthy")
-        self._recolour()
-
-    def _recolour(self) -> None:
-        self.setStyleSheet(f"color: {tone(self.severity).name()}")
+def tint(name: str | None) -> QColor:
+    """The pale ground that goes behind text of this tone."""
+    return tone(f"{name or 'good'}_tint")

@@ -52,14 +52,17 @@ class TreeModel(QAbstractItemModel):
         self, columns: Sequence[str], cell: Callable[[Node, int], str], tone_of: Callable[[Node], str] | None = None
     ) -> None:
         super().__init__()
-        self.columns, self.cell, self.tone_of = columns, cell, tone_of
+        self.columns = columns
+        self.cell = cell
+        self.tone_of = tone_of
         self.root = Node("")
         self._places: dict[Node, tuple[Node, int]] = {}
 
     def show(self, nodes: Sequence[Node]) -> None:
         free_elsewhere(self.root)
         self.beginResetModel()
-        self.root, self._places = Node("", None, nodes), {}
+        self.root = Node("", None, nodes)
+        self._places = {}
         self.endResetModel()
 
     def node(self, index: Index) -> Node:
@@ -70,7 +73,8 @@ class TreeModel(QAbstractItemModel):
         owner = self.node(parent)
         if not (0 <= row < len(owner.children) and 0 <= column < len(self.columns)):
             return ROOT
-        self._places[node := owner.children[row]] = owner, row
+        node = owner.children[row]
+        self._places[node] = owner, row
         return self.createIndex(row, column, node)
 
     def parent(self, index: Index = ROOT) -> QModelIndex:  # type: ignore[override]
@@ -95,12 +99,19 @@ class TreeModel(QAbstractItemModel):
     def data(self, index: Index, role: int = _DISPLAY) -> Any:
         if role == _COLOUR and self.tone_of and index.isValid():
             node = self.node(index)
-            return tone(name) if not node.is_range and (name := self.tone_of(node)) else None
+            name = "" if node.is_range else self.tone_of(node)
+            return tone(name) if name else None
         if (role != _DISPLAY and role != _TOOLTIP) or not index.isValid():
             return None
-        node, place = self.node(index), index.column()
-        text = ("" if place else node.label) if node.is_range else self.cell(node, place)
-        return printable(text[:300]) if role == _DISPLAY else tooltip(text) if text else None
+        text = self.text(self.node(index), index.column())
+        if role == _DISPLAY:
+            return printable(text[:300])
+        return tooltip(text) if text else None
+
+    def text(self, node: Node, column: int) -> str:
+        if node.is_range:
+            return "" if column else node.label
+        return self.cell(node, column)
 
 
 class Tree(QTreeView):
@@ -108,10 +119,10 @@ class Tree(QTreeView):
         """`widths` count characters."""
         super().__init__()
         self.rows = model
+        model.setParent(self)
         self.setModel(model)
         self.setAccessibleName(name)
         self.setUniformRowHeights(True)
-        self.setAlternatingRowColors(True)
         self.setAllColumnsShowFocus(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setIndentation(14)
@@ -121,8 +132,12 @@ class Tree(QTreeView):
     def show_nodes(self, nodes: Sequence[Node], most_open: int = 40) -> None:
         """Opens level after level, while that leaves the list short."""
         self.rows.show(nodes)
-        level, shown = [self.rows.index(row, 0) for row in range(min(len(nodes), most_open))], len(nodes)
-        while level and (shown := shown + sum(map(self.rows.rowCount, level))) <= most_open:
+        level = [self.rows.index(row, 0) for row in range(min(len(nodes), most_open))]
+        shown = len(nodes)
+        while level:
+            shown += sum(map(self.rows.rowCount, level))
+            if shown > most_open:
+                break
             for index in level:
                 self.expand(index)
             level = [self.rows.index(row, 0, index) for index in level for row in range(self.rows.rowCount(index))]

@@ -9,7 +9,7 @@ from ...engine.base.findings import Finding, obstacles
 from ...engine.base.wording import counted, printable, short_list
 from ...engine.export.exporting import Export
 from ..common.controls import Dialog, label, row, text_box
-from ..common.theme import Mark
+from ..common.marks import Mark
 from ..views.findings_view import FindingsView
 
 _HEADLINES = {
@@ -26,7 +26,7 @@ class ExportedDialog(Dialog):
         self.export = export
         proved = export.proof.level in ("strict-load", "loader")
         title = row(
-            Mark(None if proved else "warning", 1.4), label(_HEADLINES[export.proof.level], scale=1.3, bold=True)
+            Mark("good" if proved else "warning", 1.4), label(_HEADLINES[export.proof.level], scale=1.3, bold=True)
         )
         texts = [short_list([str(file) for file in export.files]), export.proof.text, *export.notes, *notes]
         untrained: list[QWidget] = []

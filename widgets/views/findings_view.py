@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame, QPushButton, QScrollArea, QSizePolicy, QWi
 from ...engine.base.findings import Finding
 from ...engine.base.wording import printable
 from ..common.controls import STRETCH, button, column, label, literal, named, row
-from ..common.theme import Mark
+from ..common.marks import Mark
 
 MOST_CARDS = 60
 

@@ -9,7 +9,7 @@ from ...engine.base.findings import Finding
 from ...engine.base.verdict import headline, worst
 from ...engine.base.wording import counted
 from ..common.controls import button, column, label, row
-from ..common.theme import Mark
+from ..common.marks import Mark
 
 
 class VerdictBar(QWidget):
@@ -18,7 +18,7 @@ class VerdictBar(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.mark, self.headline, self.facts = Mark(None, 1.9), label(scale=1.35, bold=True), label()
+        self.mark, self.headline, self.facts = Mark("good", 1.9), label(scale=1.35, bold=True), label()
         self.fix_button = button("", self.fix_all.emit, "Apply every fix that changes no value and guesses nothing")
         self.export_button = button("Export…", self.export.emit)
         line = row(self.mark, column(self.headline, self.facts), self.fix_button, self.export_button)
@@ -27,7 +27,7 @@ class VerdictBar(QWidget):
 
     def show_verdict(self, findings: Sequence[Finding], facts: str, safe: int, edited: bool, exported: bool) -> None:
         self._show(headline(findings), facts)
-        self.mark.set_severity(worst(findings))
+        self.mark.set_state(worst(findings) or "sound")
         self.fix_button.setText(f"Fix {counted(safe, 'problem')}")
         self.fix_button.setVisible(safe > 0)
         if edited and not safe and worst(findings) != "error":
@@ -37,7 +37,7 @@ class VerdictBar(QWidget):
 
     def show_waiting(self, text: str, facts: str = "") -> None:
         self._show(text, facts)
-        self.mark.set_severity("info")
+        self.mark.set_state("info")
 
     def _show(self, text: str, facts: str) -> None:
         self.headline.setText(text)
