@@ -1,0 +1,30 @@
+"""The other checkpoints that edits take values from. An edit holds one, opened, in a field; a recipe names it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..base.edit import Edit
+from ..core.checkpoint import Checkpoint
+
+
+def inputs_of(edits: Iterable[Edit]) -> dict[str, Checkpoint]:
+    """Each is named after the field that first holds it: base, adapter, adapter-2."""
+    named: dict[str, Checkpoint] = {}
+    for edit in edits:
+        for field, value in vars(edit).items():
+            if isinstance(value, Checkpoint) and value not in named.values():
+                name, number = field, 1
+                while name in named:
+                    number += 1
+                    name = f"{field}-{number}"
+                named[name] = value
+    return named
+
+
+def stored_path(path: Path, folder: Path | None) -> str:
+    """Relative to the recipe's folder where it can be, so that the two can be moved together."""
+    path = path.parent.resolve() / path.name  # a hub cache's files are links, and their own names matter
+    if folder and folder.resolve().anchor == path.anchor:
+        path = Path(os.path.relpath(path, folder.resolve()))
+    return path.as_posix()
