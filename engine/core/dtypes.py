@@ -56,6 +56,9 @@ _ALL = (
     DType("complex128", 16, "complex", storage="ComplexDouble"),
     DType("complex64", 8, "complex", "C64", storage="ComplexFloat"),
     DType("complex32", 4, "packed"),
+    DType("bcomplex32", 4, "packed"),
+    DType("bits16", 2, "packed"),
+    *(DType(f"bits{layout}", 1, "packed") for layout in ("8", "1x8", "2x4", "4x2")),
     DType("qint8", 1, "quantized", storage="QInt8"),
     DType("quint8", 1, "quantized", storage="QUInt8"),
     DType("qint32", 4, "quantized", storage="QInt32"),
@@ -67,6 +70,12 @@ _ALL = (
     DType("int4", 1, "packed", mindspore="Int4"),
 )
 DTYPES = {dtype.name: dtype for dtype in _ALL}
+# Those whose values are not decoded here, and that torch saves as bare bytes under the dtype's name.
+UNTYPED_IN_TORCH = {name for name in DTYPES if name.startswith("bits")} | {
+    "complex32",
+    "bcomplex32",
+    "float4_e2m1fn_x2",
+}
 BY_SAFETENSORS = {dtype.safetensors: dtype for dtype in _ALL if dtype.safetensors}
 BY_STORAGE = {dtype.storage: dtype for dtype in _ALL if dtype.storage}
 # MindSpore saves these two, but cannot load them again.
