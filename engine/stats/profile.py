@@ -47,6 +47,6 @@ def _figure(tensor: Tensor, summary: Summary, figure: str) -> float | None:
     if figure == "share of zeros":
         return summary.zeros / max(tensor.count, 1)
     if figure == "largest magnitude":
-        return max(-(summary.min or 0), summary.max or 0)
+        return summary.largest or 0
     value: float | None = getattr(summary, figure)
     return value

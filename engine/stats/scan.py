@@ -5,14 +5,25 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
-from ..base.progress import report
+from ..base.progress import cancellable, report
 from ..core.tensor import Tensor, can_decode
+from .small import SMALL, summarise_small
 from .summary import Summary
-from .tally import SMALL, Tally, finish, summarise_small, tally
+from .tally import Tally, finish, tally
 
 PIECE = 32 << 20
 MOST_THREADS = 8  # past this the disk is the limit, and each thread holds buffers
+BATCH = 256  # small tensors at a time
+BATCH_BYTES = 1 << 20
+
+
+class _Piece(NamedTuple):
+    name: str
+    start: int
+    stop: int
+    result: Future[Tally | Summary]
 
 
 def is_measurable(tensor: Tensor) -> bool:
@@ -27,53 +38,71 @@ def summarise(
     tensors: Mapping[str, Tensor], urgent: Callable[[], Iterable[str]] = tuple
 ) -> Iterator[tuple[str, Summary]]:
     """Yields each summary as it is ready. `urgent` names, at any moment, those that are wanted first."""
-    waiting = {name: tensor for name, tensor in tensors.items() if is_measurable(tensor)}
-    total, done = sum(tensor.data.size for tensor in waiting.values()), 0
+    waiting = {name: tensor for name, tensor in cancellable(tensors.items()) if is_measurable(tensor)}
+    total = sum(tensor.data.size for tensor in waiting.values())
+    done = 0
     threads = min(os.cpu_count() or 1, MOST_THREADS)
-    running: deque[tuple[str, int, int, Future[Tally | Summary]]] = deque()
-    partial: dict[str, Tally] = {}
+    running: deque[_Piece] = deque()
+    unfinished: dict[str, Tally] = {}
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        report("Scanning values", done, total)
 
     def collect() -> Iterator[tuple[str, Summary]]:
-        nonlocal done
         name, start, stop, future = running.popleft()
         result = future.result()
-        report("Scanning values", done := done + stop - start, total)
-        if isinstance(result, Tally):
-            if partial.setdefault(name, result) is not result:
-                partial[name].add(result)
-            if stop < tensors[name].data.size:
-                return
-            result = finish(tensors[name], partial.pop(name))
-        yield name, result
+        advance(stop - start)
+        if isinstance(result, Summary):
+            yield name, result
+            return
+        if name in unfinished:
+            unfinished[name].add(result)
+        else:
+            unfinished[name] = result
+        if stop == tensors[name].data.size:
+            yield name, finish(tensors[name], unfinished.pop(name))
 
     pool = ThreadPoolExecutor(threads)
     try:
-        for name, tensor in _in_turn(waiting, urgent):
-            if tensor.count <= SMALL:  # threads would only fight over the GIL
-                report("Scanning values", done := done + tensor.data.size, total)
-                yield name, summarise_small(tensor)
-                continue
-            step = PIECE // tensor.dtype.size * tensor.dtype.size
-            for start in range(0, tensor.data.size, step):
-                stop = min(start + step, tensor.data.size)
-                running.append(
-                    (name, start, stop, pool.submit(contextvars.copy_context().run, _piece, tensor, start, stop))
-                )
-                if len(running) > 2 * threads:
-                    yield from collect()
+        for batch in _batches(waiting, urgent):
+            small = {name: tensor for name, tensor in batch.items() if tensor.count <= SMALL}
+            advance(sum(tensor.data.size for tensor in small.values()))
+            yield from summarise_small(small)  # here, since threads would only fight over the GIL
+            for name, tensor in batch.items():
+                if name in small:
+                    continue
+                step = PIECE // tensor.dtype.size * tensor.dtype.size
+                for start in range(0, tensor.data.size, step):
+                    stop = min(start + step, tensor.data.size)
+                    future = pool.submit(contextvars.copy_context().run, _measure_piece, tensor, start, stop)
+                    running.append(_Piece(name, start, stop, future))
+                    if len(running) > 2 * threads:
+                        yield from collect()
         while running:
             yield from collect()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _piece(tensor: Tensor, start: int, stop: int) -> Tally | Summary:
+def _measure_piece(tensor: Tensor, start: int, stop: int) -> Tally | Summary:
     totals = tally(tensor, start, stop)
-    return finish(tensor, totals) if stop - start == tensor.data.size else totals
+    if stop - start == tensor.data.size:
+        return finish(tensor, totals)
+    return totals
 
 
-def _in_turn(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) -> Iterator[tuple[str, Tensor]]:
-    for name in list(waiting):
-        for first in (*urgent(), name):
-            if first in waiting:
-                yield first, waiting.pop(first)
+def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) -> Iterator[dict[str, Tensor]]:
+    """In order, but each batch begins with those that are urgent by then."""
+    names = iter(list(waiting))
+    while waiting:
+        batch = {name: waiting.pop(name) for name in dict.fromkeys(urgent()) if name in waiting}
+        size = 0
+        for name in names:
+            if name in waiting:
+                batch[name] = waiting.pop(name)
+                size += batch[name].data.size
+            if len(batch) >= BATCH or size >= BATCH_BYTES:
+                break
+        yield batch

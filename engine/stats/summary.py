@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 BINS = 64
 QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
+FIGURES = ("nan", "inf", "zeros", "min", "max", "mean", "std", "norm")
+_QUANTILE_NAMES = tuple(map(str, QUANTILES))
 
 
 @dataclass(slots=True)
@@ -25,37 +27,48 @@ class Summary:
     norm: float | None = None
     quantiles: tuple[float, ...] = ()
     histogram: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))  # equal bins from min to max
-    approximate: bool = False  # of the quantiles and the histogram alone
-    first_odd: int | None = None  # flat index of the first value that is not finite
+    approximate: bool = False  # of the quantiles, the histogram and the bulk alone
+    first_non_finite: int | None = None  # a flat index
     zero_run: tuple[int, int] = (0, 0)  # the longest stretch of zeros, where it is long
+    bulk: float | None = None  # the magnitude that all but the few largest values stay within
+
+    @property
+    def largest(self) -> float | None:
+        """The largest finite magnitude."""
+        if self.min is None or self.max is None:
+            return None
+        return max(abs(self.min), abs(self.max))
 
     def to_json(self) -> dict[str, Any]:
-        names = ("nan", "inf", "zeros", "min", "max", "mean", "std", "norm")
-        return {
-            **{
-                name: value if (value := getattr(self, name)) is None or math.isfinite(value) else None
-                for name in names
-            },
-            "quantiles": dict(zip(map(str, QUANTILES), self.quantiles, strict=False)),
-            "histogram": self.histogram.tolist(),
-            "approximate": ["quantiles", "histogram"] if self.approximate else [],
-        }
+        result = {name: getattr(self, name) for name in FIGURES}
+        for name in ("mean", "std", "norm"):  # of huge doubles, these can overflow
+            if result[name] is not None and not math.isfinite(result[name]):
+                result[name] = None
+        result["quantiles"] = dict(zip(_QUANTILE_NAMES, self.quantiles, strict=False))
+        result["histogram"] = self.histogram.tolist()
+        result["approximate"] = ["quantiles", "histogram"] if self.approximate else []
+        return result
 
 
 def unit_for(low: float, high: float) -> float:
     """A power of two to divide by, so that squares of extreme doubles neither overflow nor vanish."""
     size = max(-low, high)
-    return 1.0 if not size or 1e-100 < size < 1e100 else math.ldexp(1, max(math.frexp(size)[1] - 1, -1000))
+    if not size or 1e-100 < size < 1e100:
+        return 1.0
+    exponent = math.frexp(size)[1] - 1
+    return math.ldexp(1, max(exponent, -1000))
 
 
-def bin_edges(low: float, high: float, bins: int = BINS) -> NDArray[Any]:
+def bin_edges(low: Any, high: Any, bins: int = BINS) -> NDArray[Any]:
     steps = np.arange(bins + 1) / bins
     return np.asarray(low * (1 - steps) + high * steps)
 
 
 def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summary:
     """Everything exactly, from sorted values (NaN last) and how often each occurs."""
-    reached = np.arange(len(values) + 1) if counts is None else np.concatenate([[0], np.cumsum(counts)])
+    if counts is None:
+        counts = np.ones(len(values), np.int64)
+    reached = np.concatenate([[0], np.cumsum(counts)])
     wide = values.astype(np.float64, copy=False)
     first, zero, stop = np.searchsorted(wide, [-np.finfo(float).max, 0, np.inf]).tolist()
     after_zero, nan = np.searchsorted(wide, [0, np.inf], "right").tolist()
@@ -66,22 +79,56 @@ def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summa
     )
     if first == stop:
         return summary
-    finite, reached = wide[first:stop], reached[first : stop + 1] - reached[first]
-    weights, total = 1 if counts is None else counts[first:stop], int(reached[-1])
-    summary.min, summary.max = (int(v) if values.dtype.kind in "iub" else float(v) for v in values[[first, stop - 1]])
+    number = int if values.dtype.kind in "iub" else float
+    summary.min = number(values[first])
+    summary.max = number(values[stop - 1])
+
+    finite = wide[first:stop]
+    counts = counts[first:stop]
+    reached = reached[first : stop + 1] - reached[first]
+    total = int(reached[-1])
     unit = unit_for(finite[0], finite[-1])
     scaled = finite / unit
-    mean = float((scaled * weights).sum()) / total
-    set_moments(summary, total, mean, float((np.square(scaled - mean) * weights).sum()), unit)
+    mean = float((scaled * counts).sum()) / total
+    set_moments(summary, total, mean, float((np.square(scaled - mean) * counts).sum()), unit)
+
     ranks = np.multiply(QUANTILES, total - 1)
-    low, high = (finite[np.searchsorted(reached, rank, "right") - 1] for rank in (np.floor(ranks), np.ceil(ranks)))
-    summary.quantiles = tuple(np.where(low == high, low, low * (1 - ranks % 1) + high * (ranks % 1)).tolist())
+    low = finite[np.searchsorted(reached, np.floor(ranks), "right") - 1]
+    high = finite[np.searchsorted(reached, np.ceil(ranks), "right") - 1]
+    summary.quantiles = tuple(interpolated(low, high, ranks % 1).tolist())
+
     below = np.maximum.accumulate(reached[np.searchsorted(finite, bin_edges(finite[0], finite[-1]))])
     below[-1] = total
-    summary.histogram = below[1:] - below[:-1]
+    summary.histogram = np.diff(below)
+    summary.bulk = bulk_of(finite, counts)
     return summary
 
 
+def interpolated(low: NDArray[Any], high: NDArray[Any], share: NDArray[Any]) -> NDArray[Any]:
+    return np.where(low == high, low, low * (1 - share) + high * share)
+
+
+def few_of(count: Any) -> Any:
+    """How many of so many values are a few: one in a thousand, and at least three."""
+    return np.maximum(count // 1000, 3)
+
+
+def bulk_of(ascending: NDArray[Any], counts: NDArray[Any]) -> float | None:
+    """Zeros do not count, or a pruned tensor would seem to be all outliers."""
+    few = int(few_of(counts[ascending != 0].sum()))
+    if len(ascending) > 2 * (few + 1):  # the largest magnitudes lie at the two ends
+        ends = np.r_[: few + 1, -few - 1 : 0]
+        ascending = ascending[ends]
+        counts = counts[ends]
+    magnitudes = np.abs(ascending)
+    order = np.argsort(-magnitudes, kind="stable")
+    place = np.searchsorted(np.cumsum(counts[order]), few, "right")
+    if place == len(order):
+        return None
+    return float(magnitudes[order[place]]) or None
+
+
 def set_moments(summary: Summary, count: int, mean: float, squares: float, unit: float) -> None:
-    summary.mean, summary.std = mean * unit, math.sqrt(squares / count) * unit
+    summary.mean = mean * unit
+    summary.std = math.sqrt(squares / count) * unit
     summary.norm = math.sqrt(squares + count * mean * mean) * unit

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from ..base.wording import shape_text
 from ..core.tensor import Tensor
+from .summary import FIGURES as FIGURES
 from .summary import Summary
-
-FIGURES = ("nan", "inf", "zeros", "min", "max", "mean", "std", "norm")
 
 
 def as_csv(tensors: Mapping[str, Tensor], summaries: Mapping[str, Summary]) -> bytes:

@@ -37,7 +37,7 @@ class HeatmapPanel(QWidget):
         self.tensor, self.before = tensor, before
         self.as_before.setChecked(False)
         self.as_before.setVisible(before is not None)
-        self._build_picker(known.first_odd if known else None)
+        self._build_picker(known.first_non_finite if known else None)
 
     @property
     def shown(self) -> Tensor:

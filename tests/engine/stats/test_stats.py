@@ -8,8 +8,9 @@ import pytest
 import torch
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.stats import pictures, scan
+from checkpoint_doctor.engine.stats import pictures, scan, small
 from checkpoint_doctor.engine.stats.profile import profile
+from checkpoint_doctor.engine.stats.summary import FIGURES
 from helpers import doctor, save
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e5m2"]
@@ -81,6 +82,38 @@ def test_healthy_oddities_raise_no_alarm(state):
 )
 def test_findings_from_values(state, key, change, code):
     assert deep(state | {key: change(state[key])}).finding(code)["keys"] == [key]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(9, 40), (60, 50), (400, 300)])
+def test_an_outlier_is_located(dtype, shape):
+    weight = (torch.randn(shape) / 10).to(dtype)
+    assert deep({"fc.weight": weight}).codes() == set()
+    weight[7, 33], weight[2, 1] = -896, 500
+    finding = deep({"fc.weight": weight}).finding("outlier")
+    assert finding["keys"] == ["fc.weight"] and "-896 at [7, 33]" in finding["message"]
+
+
+def test_uneven_but_sound_tensors_have_no_outlier():
+    heavy, decayed, pruned = torch.randn(300, 300) / 10, torch.randn(300, 300) * 1e-9, torch.zeros(300, 300)
+    heavy[5, 5] = 17  # as in GPT-2
+    decayed[0, :20] = 0.5
+    pruned[:50, 0] = torch.randn(50) * 20
+    variance = torch.ones(64).index_fill(0, torch.tensor(3), 5000)
+    state = {"a.weight": heavy, "b.weight": decayed, "c.weight": pruned, "bn.running_var": variance}
+    assert deep({"model": state, "optimizer": {"state": {0: {"exp_avg_sq": variance}}}}).codes() == set()
+
+
+@pytest.mark.parametrize("count", [1, 3, 64])
+def test_tiny_tensors_taken_together_agree_with_one_at_a_time(monkeypatch, count):
+    rows = np.random.default_rng(0).normal(size=(300, count)).round(1).astype("f4")
+    rows[7, 0], rows[8] = np.nan, 0
+    tensors = {str(number): Tensor.of(row) for number, row in enumerate(rows)}
+    together = scan.summarise_all(tensors)
+    monkeypatch.setattr(small, "TINY", 0)
+    for name, alone in scan.summarise_all(tensors).items():
+        for figure in (*FIGURES, "quantiles", "histogram", "bulk", "first_non_finite"):
+            assert getattr(together[name], figure) == pytest.approx(getattr(alone, figure)), figure
 
 
 def test_a_key_like_a_formula_stays_text_in_csv():
