@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..base.findings import Finding, Severity, Topic
@@ -11,8 +12,9 @@ from ..core.checkpoint import Checkpoint
 from ..core.checksums import Checksum, checksum_finding
 from ..core.names import is_regenerated, leaf
 from ..core.tensor import Tensor
-from ..core.tree import route_name
+from ..stats.listing import Listing, list_weights
 from ..stats.outliers import find_largest, outlier_bound
+from ..stats.scan import summarise_all
 from ..stats.slices import index_of
 from ..stats.summary import Summary
 
@@ -60,15 +62,27 @@ class Measured(NamedTuple):
     is_weight: bool
 
 
+def scan_values(checkpoint: Checkpoint) -> Iterator[Finding]:
+    listing = list_weights(checkpoint)
+    return judge_values(listing, summarise_all(listing.tensors))
+
+
 def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
-    keys = {route_name((*s.route, key)): key for s in checkpoint.weight_sets for key in cancellable(s.tensors)}
-    measured = [
-        Measured(keys.get(name, name), tensor, summaries[name], name in keys)
-        for name, tensor in cancellable(checkpoint.tensors.items())
-        if name in summaries
-    ]
+    """From summaries of the tensors as they are stored."""
+    return judge_values(replace(list_weights(checkpoint), tensors=checkpoint.tensors), summaries)
+
+
+def judge_values(listing: Listing, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
+    measured = []
+    weights = []
+    for name, tensor in cancellable(listing.tensors.items()):
+        if name in summaries:
+            one = Measured(listing.keys.get(name, name), tensor, summaries[name], name in listing.keys)
+            measured.append(one)
+            is_piece = name in listing.groups and listing.groups[name].problem
+            if one.is_weight and not is_piece:
+                weights.append(one)
     yield from _non_finite([one for one in cancellable(measured) if one.summary.nan or one.summary.inf])
-    weights = [one for one in measured if one.is_weight]
     for rule in _RULES:
         if found := [one for one in cancellable(weights) if rule.applies(one)]:
             yield _finding(rule.code, rule.severity, rule.title, found, rule.detail)

@@ -76,7 +76,7 @@ def read_slice(tensor: Tensor, selection: Selection) -> NDArray[Any]:
     ascending = [axis[::-1] if isinstance(axis, range) and axis.step < 0 else axis for axis in selection]
     values = sliced(tensor, ascending).values().reshape(shape)
     ranges = [axis for axis in selection if isinstance(axis, range)]
-    return np.asarray(np.flip(values, [number for number, axis in enumerate(ranges) if axis.step < 0]))
+    return np.asarray(np.flip(values, tuple(number for number, axis in enumerate(ranges) if axis.step < 0)))
 
 
 def index_of(flat: int, shape: Shape) -> tuple[int, ...]:

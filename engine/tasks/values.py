@@ -2,7 +2,6 @@
 
 import difflib
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..base.findings import BadRequest, Refusal
 from ..base.wording import shape_text, short_list
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor, can_decode
+from ..stats.listing import list_weights
 from ..stats.slices import Selection, parse_slice, read_slice, shape_of_slice
 
 MOST_VALUES = 1_000_000
@@ -39,7 +39,7 @@ class Values:
 
 
 def look_up(checkpoint: Checkpoint, key: str, slice_text: str = "") -> Values:
-    """`key` is a name as `inspect` lists it, or a key of the weights."""
+    """`key` is a name as `inspect` lists it, or a key of the weights. A quantized weight is decoded."""
     name, tensor = _find(checkpoint, key)
     return Values(name, tensor, read_values(tensor, parse_slice(slice_text, tensor.shape)))
 
@@ -58,7 +58,7 @@ def read_values(tensor: Tensor, selection: Selection) -> NDArray[Any]:
 
 
 def _find(checkpoint: Checkpoint, key: str) -> tuple[str, Tensor]:
-    tensors: Mapping[str, Tensor] = checkpoint.tensors
+    tensors = checkpoint.tensors | list_weights(checkpoint).tensors
     if key in tensors:
         return key, tensors[key]
     endings = [name for name in tensors if name.endswith((f"/{key}", f".{key}"))]

@@ -1,40 +1,126 @@
-"""Runs a model on the user's arrays in batches, and scores it."""
+"""Runs a model on the user's arrays or images in batches, and scores it."""
 
 from __future__ import annotations
 
 import zipfile
 from typing import Any, Callable, Iterator
 
+from . import images
 from .building import build, is_cell
 from .proving import load_weights
 
+UNSCALED = 32  # no normalized image reaches this
+
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
-    import numpy as np
-
     model = build(request["target"])
     load_weights(model, request["weights"])
-    predict = _mindspore_predictor(model) if is_cell(model) else _torch_predictor(model)
+    scorer = _Scorer(_mindspore_predictor(model) if is_cell(model) else _torch_predictor(model))
+    if "files" in request:
+        result = _run_on_images(scorer, images.plan(model, request), request, send)
+    else:
+        result = _run_on_arrays(scorer, request, send)
+    count = scorer.samples
+    return {"accuracy": scorer.correct / count, "loss": scorer.loss / count, "samples": count, **result}
+
+
+class _Scorer:
+    def __init__(self, predict: Callable[[Any], Any]) -> None:
+        self._predict = predict
+        self.samples = 0
+        self.correct = 0
+        self.loss = 0.0
+
+    def predict(self, batch: Any) -> Any:
+        import numpy as np
+
+        scores = self._predict(batch).astype(np.float64)
+        if scores.ndim != 2 or scores.shape[0] != len(batch) or scores.shape[1] < 2:
+            raise ValueError(f"the model's output has shape {scores.shape}, not (samples, classes)")
+        if not np.isfinite(scores.max(1)).all():
+            raise ValueError("the model's output holds NaN or infinity")
+        return scores
+
+    def add(self, scores: Any, truth: Any) -> Any:
+        """Says which samples were right."""
+        import numpy as np
+
+        shifted = scores - scores.max(1, keepdims=True)
+        right = scores.argmax(1) == truth
+        self.loss += float((np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(truth)), truth]).sum())
+        self.correct += int(right.sum())
+        self.samples += len(truth)
+        return right
+
+
+def _run_on_images(
+    scorer: _Scorer, chosen: images.Preprocessing, request: dict[str, Any], send: Callable[..., None]
+) -> dict[str, Any]:
+    classes = [{"name": name, "samples": 0, "correct": 0} for name in request["classes"]]
+    unreadable: list[str] = []
+    doubts = {"unreadable": unreadable, "assumed": not chosen.origin and not request["mean"]}
+    for batch, labels in images.batches(request["files"], chosen, request["batch_size"], unreadable):
+        scores = scorer.predict(batch)
+        if not scorer.samples:
+            outputs, doubts["class_order"] = _outputs(request["classes"], request["outputs"], scores.shape[1])
+        right = scorer.add(scores, [outputs[label] for label in labels])
+        for label, is_right in zip(labels, right.tolist()):
+            classes[label]["samples"] += 1
+            classes[label]["correct"] += is_right
+        send(progress=[scorer.samples, len(request["files"])])
+    if not scorer.samples:
+        raise ValueError("none of the images could be read")
+    for entry, output in zip(classes, outputs):
+        entry["output"] = output
+    return {"preprocessing": chosen.describe(), "classes": classes, "doubts": doubts}
+
+
+def _outputs(names: list[str], stated: list[int] | None, width: int) -> tuple[list[int], str]:
+    """The model's output for each subfolder, and any reason for doubt."""
+    if len(names) > width:
+        raise ValueError(f"there are {len(names)} subfolders, and the model has {width} classes")
+    if stated and all(0 <= output < width for output in stated):
+        return stated, ""
+    in_order = list(range(len(names)))
+    numbers = [int(name) for name in names] if all(name.isdecimal() for name in names) else None
+    if len(names) == width:
+        if numbers and numbers != sorted(numbers):
+            return in_order, "The subfolders are sorted as text, as ImageFolder does, so 10 comes before 2."
+        return in_order, ""
+    if numbers and max(numbers) < width:
+        return numbers, ""
+    return in_order, f"The model has {width} classes, and there are {len(names)} subfolders: name each by its number."
+
+
+def _run_on_arrays(scorer: _Scorer, request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
+    import numpy as np
+
+    largest = 0.0
+    all_bytes = True
     with zipfile.ZipFile(request["data"]) as archive:
         if not {"x.npy", "y.npy"} <= set(archive.namelist()):
             raise ValueError(f"the data needs arrays x and y, and has {[n[:-4] for n in archive.namelist()]}")
         labels = _labels(np.load(archive.open("y.npy")))
-        done, correct, loss = 0, 0, 0.0
         for batch in _batches(archive.open("x.npy"), request["batch_size"], len(labels)):
-            scores = predict(_normalized(batch, request["normalize"])).astype(np.float64)
-            truth = labels[done : done + len(batch)]
-            if scores.ndim != 2 or scores.shape[0] != len(batch) or scores.shape[1] < 2:
-                raise ValueError(f"the model's output has shape {scores.shape}, not (samples, classes)")
-            if truth.min() < 0 or truth.max() >= scores.shape[1]:
+            inputs = _normalized(batch, request["mean"], request["std"])
+            all_bytes = all_bytes and _holds_bytes(batch)
+            if all_bytes:
+                largest = max(largest, float(np.abs(inputs).max()))
+            scores = scorer.predict(inputs)
+            if labels.min() < 0 or labels.max() >= scores.shape[1]:
                 raise ValueError(f"y runs from {labels.min()} to {labels.max()}, for {scores.shape[1]} classes")
-            if not np.isfinite(scores.max(1)).all():
-                raise ValueError("the model's output holds NaN or infinity")
-            shifted = scores - scores.max(1, keepdims=True)
-            loss += float((np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(truth)), truth]).sum())
-            correct += int((scores.argmax(1) == truth).sum())
-            done += len(batch)
-            send(progress=[done, len(labels)])
-    return {"accuracy": correct / done, "loss": loss / done, "samples": done}
+            scorer.add(scores, labels[scorer.samples : scorer.samples + len(batch)])
+            send(progress=[scorer.samples, len(labels)])
+    normalization = images.describe_normalization(request["mean"], request["std"])
+    doubts = {"unscaled": largest} if all_bytes and largest > UNSCALED else {}
+    return {"preprocessing": f"{batch.dtype} as stored, {normalization}.", "classes": [], "doubts": doubts}
+
+
+def _holds_bytes(batch: Any) -> bool:
+    """Also pixels that were turned to floats and not scaled."""
+    if batch.dtype.kind == "f" and batch.ndim > 2:
+        return bool(((batch >= 0) & (batch <= 255) & (batch == batch.round())).all())
+    return bool(batch.dtype == "uint8")
 
 
 def _labels(y: Any) -> Any:
@@ -64,9 +150,17 @@ def _batches(file: Any, size: int, count: int) -> Iterator[Any]:
         yield batch.reshape((-1, *shape[1:])).astype(dtype.newbyteorder("="), order="C")
 
 
-def _normalized(batch: Any, normalize: list[float] | None) -> Any:
-    if normalize:
-        return (batch.astype("float32") - normalize[0]) / normalize[1]
+def _normalized(batch: Any, mean: list[float], std: list[float]) -> Any:
+    import numpy as np
+
+    if mean:
+        shape = [1] * batch.ndim
+        if len(mean) > 1:
+            channels = [axis for axis in (1, -1) if batch.ndim > 1 and batch.shape[axis] == len(mean)]
+            if not channels:
+                raise ValueError(f"there are {len(mean)} means, and a sample of x has shape {batch.shape[1:]}")
+            shape[channels[0]] = len(mean)
+        return (batch.astype("float32") - np.reshape(mean, shape).astype("f4")) / np.reshape(std, shape).astype("f4")
     # Bytes are pixels; wider integers are token ids.
     return batch.astype("float32" if batch.dtype.kind in "fb" or batch.dtype == "uint8" else "int64")
 
