@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..engine.base import findings
-from ..engine.base.wording import printable
+from ..engine.base.paths import extended
+from ..engine.base.wording import printable, short_list
 from ..engine.checks import diagnosis
 from ..engine.checks.context import Options
 from ..engine.edits.cast import FLOATS
@@ -19,8 +20,9 @@ from ..engine.probe.client import Probe
 from ..engine.targets.resolving import TargetRequest
 from ..engine.tasks import load
 from ..engine.tasks import repair as repairing
+from ..engine.tasks.batch import unusable_path
 from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
-from ..engine.tasks.request import Request, parse_size
+from ..engine.tasks.request import Request, everyday_edits, parse_size
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("checkpoint_doctor")
@@ -48,10 +50,14 @@ class Report:
     candidates: tuple[Mapping[str, Any], ...] = ()
     files: tuple[Path, ...] = ()
     proof: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)  # the reason, for each tensor or file
+    proof_checks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{'fixed' if f.code in self.applied else f.severity}: {f.message}" for f in self.findings]
         lines += [f"untrained: {name} ({what})" for name, what in self.untrained.items()]
+        if self.left_out:
+            lines.append(f"left out: {short_list(self.left_out, 6)}")
         return "\n".join(map(printable, [*lines, *filter(None, [self.proof])])) or "No problems found"
 
 
@@ -76,14 +82,18 @@ def diagnose(
     arch_config: PathLike | None = None,
     deep: bool = False,
     python: PathLike | None = None,
+    strength: float | None = None,
+    lora_alpha: float | None = None,
 ) -> Report:
     """Says what is wrong with a checkpoint. A bad file gives findings; only a bad path or target raises."""
     with _as_errors():
         if is_pipeline(Path(path)):
             found = examine_pipeline(Path(path), Options(deep=deep)).findings
             return Report(_public(found), not findings.errors_in(found))
-        request = _request(arch, arch_args, arch_config, python, Options(deep=deep))
-        revision = request.open(Path(path))
+        request = _request(
+            arch, arch_args, arch_config, python, Options(deep=deep, strength=strength, lora_alpha=lora_alpha)
+        )
+        revision = request.open(extended(Path(path)))
         return _diagnosed(diagnosis.diagnose(revision.replay(), revision.target, request.options))
 
 
@@ -111,6 +121,16 @@ def repair(
     force: bool = False,
     verify: bool = True,
     python: PathLike | None = None,
+    keep: Iterable[str] = (),
+    drop: Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+    metadata: Mapping[str, str] | None = None,
+    strength: float | None = None,
+    lora_alpha: float | None = None,
+    recipe_inputs: Mapping[str, PathLike] | None = None,
+    source_arch: PathLike | None = None,
+    source_arch_args: Mapping[str, Any] | None = None,
+    input: PathLike | None = None,
 ) -> Report:
     """Does what `checkpoint-doctor fix` does. If errors remain, raises CheckpointError and writes nothing."""
     with _as_errors():
@@ -125,18 +145,33 @@ def repair(
             extend_positions=extend_positions,
             new_positions=new_positions,
             dtype=dtype,
+            strength=strength,
+            lora_alpha=lora_alpha,
         )
         request = _request(arch, arch_args, arch_config, python, options)
-        request.weights, request.recipe = weights, _path(recipe)
+        request.weights = weights
+        request.recipe = _path(recipe)
+        request.edits = everyday_edits(_names(keep), _names(drop), (rename or {}).items(), metadata or {})
+        request.recipe_inputs = {name: Path(place) for name, place in (recipe_inputs or {}).items()}
+        if source_arch is not None:
+            request.source_model = TargetRequest(os.fspath(source_arch), source_arch_args or {})
+        request.model_input = None if input is None else os.fspath(input)
         size = None if shard_size is None else parse_size(str(shard_size))
-        where = Destination(Path(out), to, size, force, verify, request.files)
-        revision = request.open(Path(path))
+        where = Destination(extended(Path(out)), to, size, force, verify, request.files)
+        revision = request.open(extended(Path(path)))
         result = repairing.repair(revision, options, where, request.probe, recipe=_path(save_recipe), dry_run=dry_run)
         return _repaired(result)
 
 
 def load_into(
-    model: Any, path: PathLike, accept: Iterable[str] = (), *, weights: str | None = None, keep_tied: Iterable[str] = ()
+    model: Any,
+    path: PathLike,
+    accept: Iterable[str] = (),
+    *,
+    weights: str | None = None,
+    keep_tied: Iterable[str] = (),
+    strength: float | None = None,
+    lora_alpha: float | None = None,
 ) -> Report:
     """Repairs a checkpoint in memory against a live nn.Module or MindSpore Cell, and loads it.
 
@@ -144,8 +179,9 @@ def load_into(
     whose review fixes may be applied; the report lists the tensors that those leave untrained.
     """
     with _as_errors():
-        revision = Request(weights=weights).open(Path(path))
-        result = load.load_into(model, revision, Options(accept=_names(accept), keep_tied=_names(keep_tied)))
+        revision = Request(weights=weights).open(extended(Path(path)))
+        options = Options(accept=_names(accept), keep_tied=_names(keep_tied), strength=strength, lora_alpha=lora_alpha)
+        result = load.load_into(model, revision, options)
     report = _repaired(result)
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
@@ -158,6 +194,8 @@ def _as_errors() -> Iterator[None]:
         yield
     except findings.Refusal as refusal:
         raise CheckpointError(Report(_public(refusal.findings), ok=False)) from None
+    except OSError as error:
+        raise CheckpointError(Report(_public(unusable_path(error).findings), ok=False)) from error
 
 
 def _request(arch: Any, args: Any, config: Any, python: Any, options: Options) -> Request:
@@ -189,4 +227,6 @@ def _repaired(result: repairing.Repair) -> Report:
         untrained=result.fixed.untrained,
         files=tuple(result.export.files) if result.export else (),
         proof=result.export.proof.text if result.export else None,
+        left_out=dict(result.left_out),
+        proof_checks=result.export.proof.checks if result.export else (),
     )

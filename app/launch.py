@@ -4,10 +4,15 @@ import gc
 import os
 import sys
 
+from ..engine.base.interrupts import on_interrupt
 from .cli.arguments import parse
+
+INTERRUPTED = 130
 
 
 def main() -> None:
+    # There is nothing to clear up yet, and NumPy would turn an interrupted import into an error of its own.
+    on_interrupt(lambda *_: os._exit(INTERRUPTED))
     arguments = parse(sys.argv[1:])
     if not arguments.command:
         from .window.application import run_window
@@ -21,5 +26,6 @@ def main() -> None:
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
     status = run(arguments)
+    on_interrupt(lambda *_: os._exit(status))  # the work is done
     gc.freeze()  # or Python searches numba's objects for garbage on its way out, which takes as long as scanning 1 GiB
     sys.exit(status)

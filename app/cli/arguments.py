@@ -1,9 +1,12 @@
 """The commands and their options."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from ...engine.base.paths import expanded
 
 COMMANDS = {
     "inspect": "List every tensor anywhere in a file.",
@@ -31,7 +34,7 @@ class _Version(argparse.Action):
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     if words and words[0] in COMMANDS:
-        return command_parser(words[0]).parse_intermixed_args(words[1:])
+        return command_parser(words[0]).parse_intermixed_args(_without_separator(words[1:]))
     parser = argparse.ArgumentParser(
         "checkpoint-doctor",
         usage="%(prog)s [PATH ...]\n       %(prog)s COMMAND ...",
@@ -43,16 +46,37 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     parser.set_defaults(command=None)
     arguments = parser.parse_args(words)
+    arguments.paths = expanded(arguments.paths)
     for path in arguments.paths:
         if not path.exists():
             parser.error(f"{str(path)!r} is neither a command nor a path")
     return arguments
 
 
+def _without_separator(words: Sequence[str]) -> list[str]:
+    """argparse's intermixed parsing forgets `--`, after which a path may start with a dash."""
+    words = list(words)
+    end = words.index("--") if "--" in words else len(words)
+    return [*words[:end], *(f"./{word}" if word.startswith("-") else word for word in words[end + 1 :])]
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError
     return int(text)
+
+
+def finite(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError
+    return float(text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no =")
+    return name, value
 
 
 def command_parser(command: str) -> argparse.ArgumentParser:
@@ -88,12 +112,22 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     switch("fix", "--weights-only", "write the bare state dict")
     switch("diagnose fix", "--keep-objects", "change device tags alone: a pickled model stays a model")
     repeated(judge, "--keep-tied", "NAME", "which of two conflicting tied tensors to keep")
+    repeated("diagnose fix", "--keep", "PATTERN", "keep only the keys that match, as in 'backbone.*'")
+    repeated("diagnose fix", "--drop", "PATTERN", "drop the keys that match")
+    repeated("diagnose fix", "--rename", "OLD=NEW", "then replace the first segments of keys", type=assignment)
+    repeated("fix", "--metadata", "KEY=VALUE", "set safetensors metadata; an empty value removes", type=assignment)
+    option(judge, "--strength", type=finite, metavar="X", help="how strongly an adapter is merged (default 1)")
+    option(judge, "--lora-alpha", type=finite, metavar="N", help="an adapter's alpha, where no file states it")
+    option("fix", "--source-arch", metavar="SPEC", help="the model that the weights are from, to run beside the target")
+    repeated("fix", "--source-arch-arg", "NAME=VALUE", "an argument for that model")
+    option("fix", "--input", metavar="SHAPE|FILE", help="what to run on: a shape such as 2x6, or an .npz")
     option("fix", "--extend-positions", type=positive, metavar="N", help="grow the position table to N positions")
     option("fix", "--new-positions", choices=("random", "copy", "interpolate"), help="how to fill it (default random)")
     option(write, "--to", choices=FORMATS, help="the format (default: by OUT's suffix)")
     option(f"diagnose {write}", "--dtype", type=lambda t: _SHORT_DTYPES.get(t, t), choices=DTYPES, help="cast floats")
     option(write, "--shard-size", metavar="SIZE", help="write shards of at most this size, such as 2GB, and an index")
     option("diagnose fix", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
+    repeated("diagnose fix", "--recipe-input", "NAME=PATH", "another place for an input that the recipe names")
     option("fix", "--save-recipe", type=Path, metavar="FILE", help="save the edits that were applied")
     switch(write, "--dry-run", "say what would be done, and write no checkpoint")
     switch(f"{write} stats", "--force", "replace an output that exists")

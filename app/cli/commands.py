@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.base.findings import BadRequest, Finding, Refusal, errors_in, obstacles
+from ...engine.base.paths import expanded, extended
 from ...engine.base.progress import report
 from ...engine.base.wording import counted, figure, printable, shape_text
 from ...engine.checks.context import Options
@@ -31,8 +32,9 @@ from ...engine.tasks.compare import compare
 from ...engine.tasks.evaluate import Data, evaluate_all, parse_normalization
 from ...engine.tasks.pipeline import examine_pipeline, is_pipeline
 from ...engine.tasks.preparing import with_name
+from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.repair import Repair, repair
-from ...engine.tasks.request import Request, parse_size
+from ...engine.tasks.request import Request, everyday_edits, parse_size
 from ...engine.tasks.revision import Input
 from .. import desktop
 from . import text
@@ -45,18 +47,36 @@ def _request(arguments: Namespace, spec: str | None = None) -> Request:
     if len(specs) > 1 or (not specs and (given.get("arch_arg") or given.get("arch_config"))):
         raise BadRequest.of("bad-request", "Give --arch once")
     target = TargetRequest(specs[0], parse_args(arguments.arch_arg), arguments.arch_config) if specs else None
-    options = Options(**{field.name: given[field.name] for field in fields(Options) if given.get(field.name)})
-    probe = Probe(given.get("python"), given.get("timeout", 60))
-    return Request(target, options, probe, arguments.weights, given.get("recipe"))
+    names = [field.name for field in fields(Options)]
+    options = Options(**{name: given[name] for name in names if given.get(name) is not None})
+    keep, drop, rename, metadata = (given.get(name, []) for name in ("keep", "drop", "rename", "metadata"))
+    source_model = None
+    if given.get("source_arch"):
+        source_model = TargetRequest(arguments.source_arch, parse_args(arguments.source_arch_arg))
+    elif given.get("source_arch_arg"):
+        raise BadRequest.of("bad-request", "--source-arch-arg needs --source-arch")
+    return Request(
+        target,
+        options,
+        Probe(given.get("python"), given.get("timeout", 60)),
+        weights=given.get("weights"),
+        recipe=given.get("recipe"),
+        recipe_inputs=parse_inputs(given.get("recipe_input", [])),
+        edits=everyday_edits(keep, drop, rename, dict(metadata)),
+        source_model=source_model,
+        model_input=given.get("input"),
+    )
 
 
 def _destination(arguments: Namespace, request: Request) -> Destination:
     size = parse_size(arguments.shard_size) if arguments.shard_size else None
-    return Destination(arguments.output, arguments.to, size, arguments.force, not arguments.no_verify, request.files)
+    return Destination(
+        extended(arguments.output), arguments.to, size, arguments.force, not arguments.no_verify, request.files
+    )
 
 
 def _paths(arguments: Namespace) -> list[Path]:
-    return [path for given in arguments.paths for path in survey.checkpoints_in(given)]
+    return [path for given in expanded(arguments.paths) for path in survey.checkpoints_in(given)]
 
 
 def _described(name: str, tensor: Tensor) -> dict[str, Any]:
@@ -64,7 +84,7 @@ def _described(name: str, tensor: Tensor) -> dict[str, Any]:
 
 
 def _inspect(arguments: Namespace) -> Iterator[Reply]:
-    checkpoint = open_checkpoint(arguments.paths[0])
+    checkpoint = open_checkpoint(extended(arguments.paths[0]))
     rows: list[dict[str, Any]] = []
     for name, tensor in checkpoint.tensors.items():
         rows.append(_described(name, tensor) | {"lost": tensor.is_absent})
@@ -80,13 +100,14 @@ def _inspect(arguments: Namespace) -> Iterator[Reply]:
             [r["name"], r["dtype"], shape_text(r["shape"]), r["device"], "lost" if r["lost"] else r.get("sha256", "")]
             for r in rows
         )
-        yield from (
-            *text.table(["name", "dtype", "shape", "device", "sha256" if arguments.hash else ""], cells),
-            facts(checkpoint),
-        )
+        yield from text.table(["name", "dtype", "shape", "device", "sha256" if arguments.hash else ""], cells)
+        if checkpoint.modules:
+            yield from text.table(["module", "settings"], ([m.name, m.signature] for m in checkpoint.modules))
+        yield facts(checkpoint)
 
     found = [finding.to_json() for finding in checkpoint.findings]
-    yield Reply({"format": checkpoint.format, "tensors": rows, "findings": found}, lines)
+    modules = [module.to_json() for module in checkpoint.modules]
+    yield Reply({"format": checkpoint.format, "tensors": rows, "modules": modules, "findings": found}, lines)
 
 
 def _diagnose(arguments: Namespace) -> Iterator[Reply]:
@@ -145,7 +166,7 @@ def _repaired(path: Path, outcome: Repair | Refusal) -> Reply:
 
 
 def _stats(arguments: Namespace) -> Iterator[Reply]:
-    checkpoint = open_checkpoint(arguments.paths[0])
+    checkpoint = open_checkpoint(extended(arguments.paths[0]))
     if arguments.csv:
         require_writable(arguments.csv, checkpoint.files, arguments.force)
     tensors, summaries = checkpoint.tensors, summarise_all(checkpoint.tensors)
@@ -160,7 +181,7 @@ def _stats(arguments: Namespace) -> Iterator[Reply]:
 
 
 def _diff(arguments: Namespace) -> Iterator[Reply]:
-    before, after = map(_request(arguments).open, arguments.paths)
+    before, after = map(_request(arguments).open, map(extended, arguments.paths))
     result = compare(before, after, match_names=bool({"renamed-keys", "all"} & set(arguments.accept)))
     yield Reply(result.to_json(), partial(text.comparison, result))
 

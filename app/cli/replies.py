@@ -29,6 +29,4 @@ def attempt(work: Callable[[], Iterable[Reply]], path: Path | None = None) -> It
     except Refusal as refusal:
         yield refused(refusal, path)
     except OSError as error:
-        if isinstance(error, BrokenPipeError):
-            raise
         yield refused(unusable_path(error), path)

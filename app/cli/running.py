@@ -1,5 +1,6 @@
 """Runs a command: progress on standard error, results on standard output, and an exit status."""
 
+import errno
 import gc
 import io
 import json
@@ -8,12 +9,14 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from typing import Any
+from typing import Any, TextIO
 
+from ...engine.base.interrupts import on_interrupt
+from ...engine.base.paths import WINDOWS
 from ...engine.base.progress import Watcher, watched_by
 from ...engine.base.wording import printable
 from .commands import COMMANDS
-from .replies import attempt
+from .replies import Reply, attempt
 
 QUIET_START = 0.5  # seconds of work before a bar appears
 
@@ -27,7 +30,7 @@ class _Bar:
         if not sys.stderr.isatty():  # a log gets a line for each stage of long work
             if label != self.label and time.monotonic() - self.started > 4 * QUIET_START:
                 self.label = label
-                print(printable(label), file=sys.stderr)
+                _say(printable(label))
             return
         if label != self.label:
             from tqdm import tqdm
@@ -48,23 +51,49 @@ class _Bar:
 
 def run(arguments: Namespace) -> int:
     gc.set_threshold(200_000, 50, 50)  # an index is millions of objects, none of them garbage
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a kill clears up like Ctrl+C
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    on_interrupt(signal.default_int_handler)  # so that a kill or a closed terminal clears up like Ctrl+C
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows gives a redirected stream a code page that cannot hold every key or mark.
+            stream.reconfigure(encoding="utf-8" if WINDOWS else None, errors="backslashreplace")
     bar, status = _Bar(), 0
     try:
         with watched_by(Watcher(bar.show)):
             for reply in attempt(lambda: COMMANDS[arguments.command](arguments)):
                 bar.close()
                 status = max(status, reply.status)
-                if not arguments.json:
-                    print("\n".join(reply.lines()), file=sys.stderr if reply.status == 2 else sys.stdout, flush=True)
-                elif reply.data is not None:
-                    print(json.dumps(reply.data, allow_nan=False), flush=True)
+                _print(reply, arguments.json)
     except KeyboardInterrupt:
         bar.close()
-        print("Cancelled.", file=sys.stderr)
+        _say("Cancelled.")
         return 130
-    except BrokenPipeError:  # as in `inspect … | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # from printing; those of the work itself have become replies
+        _discard(sys.stdout)
+        if not _is_closed_pipe(error):  # as in `inspect … | head`
+            _say(f"The output cannot be written: {error.strerror}.")
+            return 2
     return status
+
+
+def _print(reply: Reply, as_json: bool) -> None:
+    if not as_json:
+        print("\n".join(reply.lines()), file=sys.stderr if reply.status == 2 else sys.stdout, flush=True)
+    elif reply.data is not None:
+        print(json.dumps(reply.data, allow_nan=False), flush=True)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    return isinstance(error, BrokenPipeError) or (WINDOWS and error.errno == errno.EINVAL)
+
+
+def _say(text: str) -> None:
+    """On standard error, which may have been closed. That must not stop the work."""
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would try again to write what is left, and complain, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...engine.base.findings import Finding
 from ...engine.base.verdict import MARKS, headline, worst
 from ...engine.base.wording import counted, figure, printable, shape_text, short_list
+from ...engine.core.lineage import LeftOut
 from ...engine.targets.identify import Candidate
 from ...engine.tasks.compare import Comparison
 from ...engine.tasks.repair import Repair
@@ -68,6 +69,7 @@ def _repair(result: Repair) -> Iterator[str]:
         if finding.is_caveat:
             yield from wrapped(f"{finding.detail} {finding.hint}".strip())
     yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])
+    yield from left_out(result.left_out)
     if not (export := result.export):
         yield "A dry run: no checkpoint was written."
         return
@@ -78,6 +80,16 @@ def _repair(result: Repair) -> Iterator[str]:
         yield f"  Untrained: {counted(len(export.untrained), 'tensor')}"
         yield from (printable(f"    {name}: {what}") for name, what in export.untrained.items())
     yield from ("", *(f"    {line}" for line in export.snippet.split("\n")))
+
+
+def left_out(entries: Sequence[LeftOut]) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in entries:
+        by_reason.setdefault(reason, []).append(name)
+    if entries:
+        yield f"Left out ({len(entries):,}; --json lists them all):"
+    for reason, names in by_reason.items():
+        yield from wrapped(f"{reason}: {short_list(names, 6)}")
 
 
 def comparison(result: Comparison) -> Iterator[str]:

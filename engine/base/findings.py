@@ -23,6 +23,8 @@ class Topic(Enum):
     CUT = auto()  # the file ends early
     CODE = auto()  # that a load would run
     OBJECTS = auto()  # that the default loader refuses
+    LOADER = auto()  # a library's own, which needs the objects that plain data would lose
+    PIECE = auto()  # the file holds one rank's part of each tensor
     DEVICE = auto()
     KEYS = auto()  # that the model and the file do not share
     VALUES = auto()

@@ -20,11 +20,14 @@ class Options:
     accept: Collection[str] = ()
     weights_only: bool = False  # a bare state dict is to be written
     framework: Framework | None = None  # that of the export, if its format has one
+    as_folder: bool | None = None  # whether a folder is to be written; None if nothing is, or it is not known yet
     keep_objects: bool = False
     keep_tied: Collection[str] = ()
     extend_positions: int | None = None
     new_positions: Growth = "random"
     dtype: str | None = None
+    strength: float | None = None  # of an adapter that is merged; None is 1
+    lora_alpha: float | None = None  # for the layers of an adapter whose files state none
     only_faithful: bool = False  # accept no review fix that loses or makes up a weight
 
 

@@ -20,6 +20,7 @@ from . import (
     device_storage,
     key_sets,
     neuron_settings,
+    optimizer_state,
     positions,
     reading,
     renamed_keys,
@@ -38,8 +39,9 @@ from .context import CheckContext, Options
 FILE_CHECKS = (reading, device_storage, neuron_settings)
 KEY_CHECKS = (
     weight_sets,
-    wrapper_prefix,
+    optimizer_state,
     adapter,
+    wrapper_prefix,
     renamed_keys,
     conversion,
     transposed,
@@ -101,14 +103,14 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
     report("Diagnosing")
     options = options or Options()
     candidates = identify(checkpoint.weights.shapes, (checkpoint.config or {}).get("model_type"))
-    context = CheckContext(checkpoint, target, options, candidates)
+    context = _without_spent_target(CheckContext(checkpoint, target, options, candidates))
     order: dict[Finding, int] = {}
     steps: list[Finding] = []
     share = None
     for check in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
-        if check is positions and target:
+        if check is positions and context.target:
             share = context.fit.share
-        found = list(check.check(context))
+        found = [_unless_declined(finding, checkpoint) for finding in check.check(context)]
         taken = len(steps)
         for finding in found:
             order[finding] = taken  # the findings of one check are independent
@@ -116,6 +118,7 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
                 steps.append(finding)
         if len(steps) > taken:
             context = replace(context, checkpoint=apply_edits(context.checkpoint, edits_of(steps[taken:])))
+            context = _without_spent_target(context)
             if check is weight_sets:
                 context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
         if any(finding.rejects_target for finding in found):
@@ -128,6 +131,20 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
         _worst_first(order), tuple(steps), context.checkpoint, context.candidates, share, options, order
     )
     return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
+
+
+def _without_spent_target(context: CheckContext) -> CheckContext:
+    """A base no longer describes the model once an adapter is merged into it, which may bring a head or more tokens."""
+    base = context.target.source if context.target else None
+    if base and base.path == context.checkpoint.merged_base and base.files:
+        return replace(context, target=None)
+    return context
+
+
+def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
+    if finding.fix and finding.code in checkpoint.declined:
+        return replace(finding, fix=replace(finding.fix, safety="review"))
+    return finding
 
 
 def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:

@@ -21,7 +21,7 @@ def left_out_of(edited: Checkpoint) -> tuple[LeftOut, ...]:
     names = list(source.tensors)  # in the order of the walk, and then those left behind
     lineage = trace(routes, edited.steps)
     written = {route for route, _ in walk(edited.tree)}
-    carried = set()
+    carried: set[Route] = set()
     for place, origin in lineage.origins.items():
         if place in written or _holds(edited.tree, place):
             carried.update(origin.sources)

@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..base.frameworks import FRAMEWORKS, TORCH, Framework
+from .package import Pretrained
+from .shape import Shape
 
-Shape = tuple[int, ...]
+if TYPE_CHECKING:
+    from .checkpoint import Checkpoint
+
+__all__ = ["Architecture", "Shape", "Slot"]
 
 
 class Slot(NamedTuple):
@@ -29,6 +34,8 @@ class Architecture:
     buffers: Mapping[str, str] = field(default_factory=dict)  # base64 of the values that the model gives them
     config: Mapping[str, Any] = field(default_factory=dict)
     build: Mapping[str, Any] | None = None  # how the probe builds the real model
+    pretrained: Pretrained | None = None  # how its library loads a folder into it
+    source: "Checkpoint | None" = None  # the checkpoint that it was read from, whose values a merge needs
 
     @classmethod
     def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":

@@ -11,6 +11,8 @@ from ..base.frameworks import TORCH, Framework
 from .blobs import Blob
 from .checksums import Checksum
 from .lineage import LeftOut, Step
+from .modules import Module
+from .package import Package
 from .tensor import Tensor
 from .tree import route_name, walk
 from .weights import WeightSet, find_weight_sets
@@ -29,11 +31,18 @@ class Checkpoint:
     pickled: Blob | None = None  # the bytes that --keep-objects copies
     config: Mapping[str, Any] | None = None  # the Hugging Face config.json beside it
     config_changes: Mapping[str, Any] = field(default_factory=dict)
+    metadata_changes: Mapping[str, str] = field(default_factory=dict)  # the user's own; empty text removes a key
+    package: Package | None = None  # the folder around the weights, if a folder was opened
+    adapter_config: Mapping[str, Any] | None = None  # PEFT's adapter_config.json beside it
+    adapter_config_changed: bool = False  # an export needs it, since the one on disk no longer fits
+    merged_base: Path | None = None  # the base that an adapter was merged into to make it
     focus: str | None = None  # the set of weights that edits act on
+    declined: frozenset[str] = frozenset()  # the codes whose safe fixes are not to be applied unasked
     path: Path = Path()
     files: tuple[Path, ...] = ()  # all that it was read from
     stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read
     left_out: tuple[LeftOut, ...] = ()  # what the source has beside its tensors, and no export carries
+    modules: tuple[Module, ...] = ()  # of the pickled models in it, each before its children
     steps: tuple[Step, ...] = ()  # where the edits have moved its tensors
     original: "Checkpoint | None" = None  # as it was before the first of those steps
 

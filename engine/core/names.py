@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ..base.progress import cancellable
-from .architecture import Shape
+from .shape import Shape
 
 # What torch.compile, FSDP, activation checkpointing and Lightning call the model that they wrap.
 PRIVATE_WRAPPERS = frozenset(

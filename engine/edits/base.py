@@ -73,6 +73,6 @@ def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
         state = at(tree, weights.route)
         state = like(state, state.items())
         for edit in cancellable(edits):
-            steps.append(Step(edit.change(state) or (), weights.route))
+            steps.append(Step(edit.change(state), weights.route))
         tree = replaced(tree, weights.route, state)
     return checkpoint.edited(tree, *steps)

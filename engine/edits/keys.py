@@ -88,6 +88,7 @@ class RenamePattern(KeyEdit):
     op = "rename-pattern"
     old: str
     new: str
+    anchored: bool = False  # the run must begin the key
 
     def names(self, keys: Iterable[str]) -> dict[str, str]:
         old, new = self.old.strip().strip("."), self.new.strip().strip(".")
@@ -96,9 +97,10 @@ class RenamePattern(KeyEdit):
         if not old:
             return {key: child(new, key) for key in keys} if new else {}
         finder = re.compile(r"(?<![^.])" + "([^.]+)".join(map(re.escape, old.split("*"))) + r"(?![^.])")
+        find = finder.match if self.anchored else finder.search
         names = {}
         for key in cancellable(keys):
-            if match := finder.search(key):
+            if match := find(key):
                 fills = [*match.groups()[: new.count("*")], ""]
                 middle = "".join(piece + fill for piece, fill in zip(new.split("*"), fills, strict=True))
                 renamed = child(child(key[: match.start()].rstrip("."), middle), key[match.end() + 1 :])
@@ -137,3 +139,17 @@ class Tie(KeyEdit):
         state[self.key] = self.existing(state, self.source)
         reason = f"Replaced by {self.source}, to which it is tied"
         return [Move((self.source,), (self.source, self.key), values_kept=True, reason=reason)]
+
+
+@dataclass(frozen=True)
+class Reorder(KeyEdit):
+    """Puts these keys first, in this order. An optimizer's state follows the order of the weights."""
+
+    op = "reorder"
+    keys: Sequence[str]
+
+    def change(self, state: State) -> list[Move]:
+        ordered = {key: self.existing(state, key) for key in self.keys} | state
+        state.clear()
+        state.update(ordered)
+        return []

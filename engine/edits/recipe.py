@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -11,19 +11,22 @@ from ..base.findings import BadRequest, Refusal
 from ..core.checkpoint import Checkpoint
 from .base import apply_edits
 from .cast import Cast
+from .everyday import Select, SetMetadata
 from .fill import Initialise, Resize, Supply
-from .keys import Drop, Rename, RenamePattern, Tie, Unwrap
+from .inputs import inputs_of, stored_path
+from .keys import Drop, Rename, RenamePattern, Reorder, Tie, Unwrap
 from .layout import Fuse, Regroup, Reshape, Split, Transpose
 from .resample import AdaptChannels, ResampleGrid
-from .whole import Configure, Extract, Focus, Resolve, Retag
+from .whole import Configure, Decline, Extract, Focus, Resolve, Retag
 
 FORMAT = "checkpoint-doctor-recipe"
-VERSION = 1
+VERSION = 2
 EDITS: dict[str, Any] = {
     kind.op: kind
     for kinds in (
-        (Retag, Resolve, Focus, Extract, Configure, Cast),
-        (Rename, Unwrap, RenamePattern, Drop, Tie),
+        (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
+        (Select, SetMetadata),
+        (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
         (Transpose, Reshape, Regroup, Fuse, Split),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),
     )
@@ -31,21 +34,48 @@ EDITS: dict[str, Any] = {
 }
 
 
-def recipe_text(edits: Iterable[Edit]) -> str:
-    steps = [{"op": edit.op, **vars(edit)} for edit in edits]
-    return json.dumps({"format": FORMAT, "version": VERSION, "steps": steps}, indent=1) + "\n"
+def recipe_text(edits: Sequence[Edit], folder: Path | None = None) -> str:
+    """`folder` is where it will be saved. Without it, the inputs' paths are absolute."""
+    inputs = inputs_of(edits)
+    names = {checkpoint: name for name, checkpoint in inputs.items()}
+    recipe = {
+        "format": FORMAT,
+        "version": VERSION,
+        "inputs": {name: stored_path(checkpoint.path, folder) for name, checkpoint in inputs.items()},
+        "steps": [{"op": edit.op, **vars(edit)} for edit in edits],
+    }
+    return json.dumps(recipe, indent=1, default=names.__getitem__) + "\n"
 
 
-def read_recipe(path: Path) -> list[Edit]:
+def read_recipe(
+    path: Path, open_input: Callable[[Path], Checkpoint] | None = None, paths: Mapping[str, Path] | None = None
+) -> list[Edit]:
+    """`paths` replace those that the recipe has for its inputs. Version 1 is version 2 with no inputs."""
     try:
         recipe = json.loads(path.read_bytes())
         if not isinstance(recipe, dict) or recipe.get("format") != FORMAT:
             raise ValueError("it is JSON of another kind")
-        if recipe["version"] != VERSION:
-            raise ValueError(f"it has version {recipe['version']}, and this release reads {VERSION}; upgrade")
-        return [_edit(number, step) for number, step in enumerate(recipe["steps"], 1)]
+        if recipe["version"] not in range(1, VERSION + 1):
+            raise ValueError(f"it has version {recipe['version']}, and this release reads up to {VERSION}; upgrade")
+        places = _input_paths(path, recipe.get("inputs", {}), paths or {})
+        inputs = {name: open_input(place) for name, place in places.items()} if open_input else {}
+        return [_edit(number, step, inputs) for number, step in enumerate(recipe["steps"], 1)]
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadRequest.of("bad-request", f"{path.name} is not a usable recipe", f"{error}.") from error
+
+
+def _input_paths(recipe: Path, stored: Any, given: Mapping[str, Path]) -> dict[str, Path]:
+    if not _is(stored, dict[str, str]):
+        raise ValueError('its "inputs" are not paths by name')
+    if unknown := sorted(given.keys() - stored.keys()):
+        raise ValueError(f'it has no input named "{unknown[0]}"')
+    places = {name: given.get(name) or recipe.parent / text for name, text in stored.items()}
+    for name, place in places.items():
+        if not place.exists():
+            title = f'The input "{name}" of {recipe.name} is missing'
+            hint = f"Give its place with --recipe-input {name}=PATH."
+            raise BadRequest.of("bad-request", title, f"There is no {place}.", hint=hint)
+    return places
 
 
 def replay(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Checkpoint:
@@ -56,12 +86,19 @@ def replay(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Checkpoint:
         raise Refusal.of("edit-misfit", "A step of the recipe does not fit this file", f"{error!r}.") from error
 
 
-def _edit(number: int, step: Any) -> Edit:
+def _edit(number: int, step: Any, inputs: Mapping[str, Checkpoint]) -> Edit:
     if not isinstance(step, dict) or step.get("op") not in EDITS:
         raise ValueError(f"step {number} is of no known kind")
     kind = EDITS[step["op"]]
-    edit: Edit = kind(**{key: value for key, value in step.items() if key != "op"})
     hints = get_type_hints(kind)
+    fields = {key: value for key, value in step.items() if key != "op"}
+    for key, value in fields.items():
+        hint = hints.get(key)
+        if isinstance(value, str) and Checkpoint in (hint, *get_args(hint)):
+            if value not in inputs:
+                raise ValueError(f'step {number} needs the input "{value}"')
+            fields[key] = inputs[value]
+    edit: Edit = kind(**fields)
     for field in dataclasses.fields(kind):
         if not _is(getattr(edit, field.name), hints[field.name]):
             raise ValueError(f'step {number} has a wrong "{field.name}"')

@@ -50,6 +50,17 @@ class Resolve(CheckedEdit):
 
 
 @dataclass(frozen=True)
+class Decline(CheckedEdit):
+    """The safe fix for this finding is not wanted, and so is applied only if it is accepted."""
+
+    op = "decline"
+    code: str
+
+    def apply(self, checkpoint: Checkpoint) -> Checkpoint:
+        return replace(checkpoint, declined=checkpoint.declined | {self.code})
+
+
+@dataclass(frozen=True)
 class Focus(CheckedEdit):
     """Points the following edits at one of several sets of weights."""
 

@@ -2,14 +2,17 @@
 
 import os
 import platform
+import secrets
 import shutil
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from ..base.findings import BadRequest
+from ..base.findings import BadRequest, Refusal
+from ..base.interrupts import uninterrupted
+from ..base.paths import WINDOWS, extended, is_reserved, is_same_path
 from ..base.progress import allow_cancel
 from ..core.checksums import crc32
 
@@ -26,6 +29,7 @@ class Stage:
     def __init__(self, folder: Path, protected: Collection[Path], overwrite: bool) -> None:
         self.folder, self.protected, self.overwrite = folder, protected, overwrite
         self.moves: dict[Path, Path] = {}
+        self.removals: list[Path] = []
 
     @contextmanager
     def open(self, out: Path, suffix: str) -> Iterator[BinaryIO]:
@@ -41,23 +45,55 @@ class Stage:
         with self.open(out, "") as file:
             file.write(content)
 
+    def remove(self, out: Path) -> None:
+        """A file of an earlier export, which goes as the new ones arrive."""
+        require_writable(out, self.protected, self.overwrite)
+        self.removals.append(out)
+
+    def commit(self) -> None:
+        """Old files step aside before any new one arrives, so that the two are never mixed. A failure undoes it."""
+        renames = [(written, out) for out, written in self.moves.items()]
+        if len(renames) > 1 or self.removals:  # one rename is atomic by itself
+            old = [out for out in dict.fromkeys([*self.moves, *self.removals]) if os.path.lexists(out)]
+            renames[:0] = [(out, self.folder / f"old-{number}") for number, out in enumerate(old)]
+        done = []
+        try:
+            for source, destination in renames:
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                os.replace(source, destination)
+                done.append((source, destination))
+        except OSError:
+            for source, destination in reversed(done):
+                os.replace(destination, source)
+            raise
+
 
 @contextmanager
 def staged(beside: Path, protected: Collection[Path] = (), overwrite: bool = False) -> Iterator[Stage]:
-    folder = beside.absolute().parent
+    folder = extended(beside).absolute().parent
+    hidden = folder / f"{PREFIX}{os.getpid()}-{secrets.token_hex(4)}"
     try:
         _sweep(folder)
-        with tempfile.TemporaryDirectory(prefix=f"{PREFIX}{os.getpid()}-", dir=folder) as name:
-            stage = Stage(Path(name), protected, overwrite)
-            yield stage
-            allow_cancel()
-            for out in stage.moves:
-                require_writable(out, protected, overwrite)
-            for out, written in stage.moves.items():
-                out.parent.mkdir(exist_ok=True)
-                os.replace(written, out)
+        hidden.mkdir()
+        stage = Stage(hidden, protected, overwrite)
+        yield stage
+        allow_cancel()
+        for out in stage.moves:
+            require_writable(out, protected, overwrite)
+        with uninterrupted():
+            stage.commit()
     except OSError as error:
-        raise BadRequest.of("cannot-write", f"{beside} cannot be written", f"{error.strerror or error}.") from error
+        raise cannot_write(beside, error) from error
+    finally:
+        with uninterrupted():
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+def cannot_write(out: Path, error: OSError) -> Refusal:
+    detail = f"{str(error.strerror or error).rstrip('.')}."
+    if WINDOWS and isinstance(error, PermissionError):
+        detail += " Another program may have it open: close that, or choose another name."
+    return BadRequest.of("cannot-write", f"{out} cannot be written", detail)
 
 
 def write_whole(out: Path, content: bytes, protected: Collection[Path] = (), overwrite: bool = True) -> None:
@@ -66,18 +102,27 @@ def write_whole(out: Path, content: bytes, protected: Collection[Path] = (), ove
 
 
 def require_writable(out: Path, protected: Collection[Path], overwrite: bool) -> None:
+    if WINDOWS and is_reserved(out.name):
+        raise BadRequest.of("cannot-write", f"Windows allows no file named {out.name}", "Choose another name.")
+    if _is_among(out, protected):
+        detail = "They are never changed; choose another name."
+        raise BadRequest.of("cannot-write", f"{out} is one of the inputs", detail)
     if not os.path.exists(out):
         return
-    if any(os.path.exists(path) and out.samefile(path) for path in protected):
-        raise BadRequest.of(
-            "cannot-write", f"{out} is one of the inputs", "They are never changed; choose another name."
-        )
     if not out.is_file():
         raise BadRequest.of("cannot-write", f"{out} is not a file", "Give the name of the file to write.")
     if not overwrite:
-        raise BadRequest.of("cannot-write", f"{out} exists", "Choose another name, or replace it with --force.")
+        hint = "--force replaces it."
+        raise BadRequest.of("cannot-write", f"{out} exists", "Choose another name, or have it replaced.", hint=hint)
 
 
+def _is_among(out: Path, paths: Collection[Path]) -> bool:
+    if os.path.exists(out):
+        return any(os.path.exists(path) and out.samefile(path) for path in paths)
+    return any(path.name == out.name and is_same_path(path, out) for path in paths)  # a recipe that is still staged
+
+
+@cache  # once for each folder, or a batch would list it again for every file
 def _sweep(folder: Path) -> None:
     """Removes what a killed export left."""
     for stale in folder.glob(f"{PREFIX}*-*"):

@@ -1,7 +1,6 @@
 """Finds the user's Python interpreters, and which frameworks each has."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.findings import BadRequest
+from ..base.paths import WINDOWS
 from ..base.progress import report
 from .runner import ProbeFailed, run_job
 
@@ -50,6 +50,27 @@ def _places(near: Path | None) -> Iterator[tuple[Path, str]]:
     yield from ((Path(root, name), origin) for root, origin in environments if root for name in IN_ENVIRONMENT)
     if not getattr(sys, "frozen", False):
         yield Path(sys.executable), "this app's own"
-    for folder_name in os.get_exec_path():
-        if found := shutil.which("python", path=folder_name) or shutil.which("python3", path=folder_name):
-            yield Path(found), "PATH"
+    for folder in _path_folders():
+        programs = filter(None, (_program(folder, name) for name in ("python", "python3")))
+        if program := next(programs, None):
+            yield program, "PATH"
+
+
+def on_path(python: str) -> str:
+    """A bare name is looked up here, since Windows would try the current folder first."""
+    if Path(python).name != python:
+        return python
+    for folder in _path_folders():
+        if program := _program(folder, python):
+            return str(program)
+    raise BadRequest.of("bad-request", f"{python} cannot be run", "It is not on PATH; give its full path.")
+
+
+def _path_folders() -> list[Path]:
+    """Never the current one, where a program may have come with a download."""
+    return [folder for folder in map(Path, os.get_exec_path()) if folder.is_absolute()]
+
+
+def _program(folder: Path, name: str) -> Path | None:
+    path = folder / (f"{name.removesuffix('.exe')}.exe" if WINDOWS else name)
+    return path if os.path.isfile(path) and os.access(path, os.X_OK) else None

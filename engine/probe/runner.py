@@ -1,5 +1,6 @@
 """Runs one job in a child process, where a framework or the user's code may crash or hang without harm to us."""
 
+import ctypes
 import json
 import os
 import queue
@@ -8,11 +9,13 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from ..base.findings import BadRequest
+from ..base.interrupts import uninterrupted
 from ..base.progress import allow_cancel, report
 
 START = Path(__file__).with_name("child") / "start.py"
@@ -27,37 +30,80 @@ class ProbeFailed(Exception):
         self.absent = absent  # the module that is not installed, if that is why
 
 
-def run_job(python: str, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
-    """`job` names a module of the child. Its progress is reported under `label`."""
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as log:
-        given.write(json.dumps({"job": job, **request}, default=list).encode())
-        given.seek(0)
-        process = _start(python, given, log)
-        try:
-            reply = _wait(process, timeout, label)
-        finally:
-            _kill(process)
+class Child:
+    """A process that takes one job. It ends when it is closed, and also if we die."""
+
+    def __init__(self, python: str, preload: str | None = None) -> None:
+        """It imports the module `preload` while it waits for its job."""
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
+        self.process = _start(python, self.log, preload)
+
+    def run(self, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
+        """`job` names a module of the child. Its progress is reported under `label`."""
+        line = json.dumps({"job": job, **request}, default=list).encode() + b"\n"
+        # A long request fills the pipe, and a child that hangs as it starts would never empty it.
+        threading.Thread(target=self._send, args=(line,), daemon=True).start()
+        reply = _wait(self.process, timeout, label)
         if reply is None:
-            log.seek(max(log.seek(0, os.SEEK_END) - 400, 0))
-            last_words = log.read().decode(errors="replace").strip()
-            raise ProbeFailed(f"The interpreter stopped with status {process.returncode}. {last_words}".strip())
-    if "error" in reply:
-        raise ProbeFailed(reply["error"], reply["absent"])
-    return reply["result"]
+            self.log.seek(max(self.log.seek(0, os.SEEK_END) - 400, 0))
+            last_words = self.log.read().decode(errors="replace").strip()
+            raise ProbeFailed(f"The interpreter stopped with status {self.process.returncode}. {last_words}".strip())
+        if "error" in reply:
+            raise ProbeFailed(reply["error"], reply["absent"])
+        return reply["result"]
+
+    def close(self) -> None:
+        assert self.process.stdin
+        with uninterrupted():
+            _kill(self.process)
+            self.log.close()
+            with suppress(OSError):
+                self.process.stdin.close()
+
+    def _send(self, line: bytes) -> None:
+        assert self.process.stdin
+        with suppress(OSError, ValueError):  # it has stopped, which `run` will notice
+            self.process.stdin.write(line)
+            self.process.stdin.flush()
 
 
-def _start(python: str, given: IO[bytes], log: IO[bytes]) -> subprocess.Popen[bytes]:
+def run_job(python: str, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
+    with closing(Child(python)) as child:
+        return child.run(job, request, timeout, label)
+
+
+def _start(python: str, log: IO[bytes], preload: str | None) -> subprocess.Popen[bytes]:
     environment = {**os.environ, **OFFLINE, **CONTAINED}
     if getattr(sys, "frozen", False):  # PyInstaller points this at its own libraries
         environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
-    command = [python, str(START)]
-    windowless = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     try:
-        return subprocess.Popen(
-            command, stdin=given, stdout=subprocess.PIPE, stderr=log, env=environment, creationflags=windowless
-        )
+        with _without_our_libraries():
+            return subprocess.Popen(
+                [python, str(START), preload or ""],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                start_new_session=True,  # so that it can end all that it started, and gets no Ctrl+C of ours
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
     except OSError as error:
         raise BadRequest.of("bad-request", f"{python} cannot be run", f"{error.strerror}.") from error
+
+
+@contextmanager
+def _without_our_libraries() -> Iterator[None]:
+    """On Windows a child inherits the standalone app's DLL directory, and would load our Python's libraries."""
+    bundle = getattr(sys, "_MEIPASS", None)
+    if sys.platform == "win32" and bundle:
+        set_directory = ctypes.windll.kernel32.SetDllDirectoryW
+        set_directory(None)
+        try:
+            yield
+        finally:
+            set_directory(bundle)
+    else:
+        yield
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float | None, label: str) -> dict[str, Any] | None:
@@ -89,8 +135,9 @@ def _wait(process: subprocess.Popen[bytes], timeout: float | None, label: str) -
 def _kill(process: subprocess.Popen[bytes]) -> None:
     import psutil
 
-    with suppress(psutil.Error):
-        for started in psutil.Process(process.pid).children(recursive=True) if process.returncode is None else ():
-            started.kill()
+    if process.returncode is None:
+        with suppress(psutil.Error):
+            for started in psutil.Process(process.pid).children(recursive=True):
+                started.kill()
     process.kill()
     process.wait()

@@ -1,6 +1,6 @@
 """The same task on each of several checkpoints. One bad file never stops the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,7 @@ def repair_all(
     """Each export goes into the folder, under its source's name."""
     paths = [given.path for given in inputs]
     names = output_names(paths, WRITERS[folder.to].suffix if folder.to else None)
-    protected = (*folder.protected, *paths)
+    protected = _within(folder.out, [*folder.protected, *_files_near(folder.out, inputs)])
     if not dry_run:
         make_folder(folder.out)
 
@@ -49,3 +49,27 @@ def repair_all(
     # A file that was given twice has one name, and is repaired once.
     for given in {given.path: given for given in inputs}.values():
         yield given.path, outcome_of(partial(repair_one, given))
+
+
+def _files_near(folder: Path, inputs: Sequence[Input]) -> Iterator[Path]:
+    """An input may be a folder, or have files beside it. Those that could reach into this folder are asked."""
+    inside = folder.resolve()
+    for given in inputs:
+        yield given.path
+        if given.path.is_dir():
+            yield from given.path.rglob("*")
+        elif given.path.parent.resolve() in (inside, inside.parent):
+            opened = outcome_of(given.open)
+            if not isinstance(opened, Refusal):
+                yield from opened.files
+
+
+def _within(folder: Path, paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Only these could be written over. Checking each export against every input would take quadratic time."""
+    inside = folder.resolve()
+
+    def lies_inside(path: Path) -> bool:
+        """The file does, or a link to it."""
+        return path.resolve().is_relative_to(inside) or path.parent.resolve().is_relative_to(inside)
+
+    return tuple(filter(lies_inside, paths))

@@ -1,60 +1,28 @@
-"""From a checkpoint with faults to one without, and on to a proved file."""
+"""From a revision to a proved file."""
 
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ..base.findings import BadRequest, Finding, Refusal
-from ..base.frameworks import MINDSPORE
+from ..base.findings import BadRequest, Refusal
+from ..base.frameworks import MINDSPORE, TORCH
+from ..base.paths import is_same_path
 from ..checks.context import Options
-from ..checks.diagnosis import Diagnosis, diagnose, edits_of
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
-from ..edits.base import apply_edits
 from ..edits.recipe import recipe_text
-from ..edits.whole import Extract, Resolve
-from ..export.exporting import Destination, Export, export, export_with_objects
-from ..export.staging import require_writable, write_whole
+from ..edits.whole import Resolve
+from ..export.exporting import Destination, export, export_with_objects
+from ..export.staging import require_writable, staged
 from ..export.writers.registry import Writer, choose_writer, require_fit
 from ..probe.client import Probe
+from .fixing import Repair, apply_fixes
 from .revision import Revision
 
 CODES = {
     "bad-request": "A path, a recipe or a combination of options cannot be used.",
 }
-ROUNDS = 4
-
-
-@dataclass(frozen=True)
-class Repair:
-    diagnosis: Diagnosis  # of the checkpoint as it was given
-    applied: list[Finding]
-    fixed: Checkpoint
-    export: Export | None = None
-    notices: tuple[Finding, ...] = ()  # what the task itself has to tell, beside the diagnosis
-
-    def to_json(self) -> dict[str, Any]:
-        written = self.export.to_json() if self.export else {"files": []}
-        return {**self.diagnosis.to_json(), "applied": [finding.code for finding in self.applied], **written}
-
-
-def apply_fixes(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Repair:
-    """Applies the safe and the accepted fixes. Only a fresh diagnosis with no errors counts as success."""
-    first = diagnosis = diagnose(checkpoint, target, options)
-    applied: list[Finding] = []
-    for _ in range(ROUNDS):
-        if diagnosis.blocking:
-            raise Refusal([*applied, *diagnosis.findings])
-        if not diagnosis.steps:
-            break
-        applied += diagnosis.steps
-        diagnosis = diagnose(diagnosis.fixed, target, replace(options, deep=False, dtype=None, extend_positions=None))
-    if diagnosis.errors:
-        raise Refusal(diagnosis.findings)
-    fixed = apply_edits(diagnosis.fixed, [Extract()]) if options.weights_only else diagnosis.fixed
-    if not fixed.tensors and (options.weights_only or fixed.tree is None or fixed.format == "neuron"):
-        raise Refusal([*first.findings, Finding("no-weights", "error", "There are no weights to write")])
-    return Repair(first, applied, fixed)
+__all__ = ["Repair", "apply_fixes", "only_device_tags", "plan_output", "repair"]
 
 
 def plan_output(
@@ -68,13 +36,18 @@ def plan_output(
         others = target or options.weights_only or options.dtype or options.extend_positions or where.shard_size
         changes_container = where.to == "torch-legacy" and checkpoint.format != "torch-legacy"
         if others or writer.flat or changes_container:
-            raise BadRequest.of(
-                "bad-request", "--keep-objects changes device tags alone", "Leave out the other options."
-            )
+            raise only_device_tags()
+    if checkpoint.metadata_changes and writer.name != "safetensors":
+        raise BadRequest.of("bad-request", f"A {writer.title} file has no metadata", "Export it as safetensors.")
     # MindSpore's own files are flat already, optimizer state and all.
     flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
     weights_only = options.weights_only or flattens or bool(where.shard_size)
     return writer, replace(options, weights_only=weights_only, framework=writer.framework)
+
+
+def only_device_tags() -> Refusal:
+    title = "Keeping the objects changes device tags alone"
+    return BadRequest.of("bad-request", title, hint="With --keep-objects, leave out the other options.")
 
 
 def repair(
@@ -101,24 +74,38 @@ def repair(
         require_writable(where.out, where.protected, where.overwrite)
     if recipe:
         require_writable(recipe, where.protected, where.overwrite)
-        if recipe.absolute() == where.out.absolute():
+        if is_same_path(recipe, where.out):
             raise BadRequest.of("bad-request", "The recipe and the export cannot have one name")
     result = apply_fixes(checkpoint, target, options)
-    try:
-        if dry_run:
-            if not options.keep_objects:
-                require_fit(writer, result.fixed.tree)
-        elif options.keep_objects:
-            result = replace(result, export=export_with_objects(checkpoint, where))
-        else:
-            result = replace(result, export=export(result.fixed, writer, where, target, probe))
-    except BadRequest:
-        raise
-    except Refusal as refusal:
-        raise Refusal([*refusal.findings, *result.diagnosis.findings]) from refusal
-    if recipe:
-        edits = [*revision.edits, *edits_of(result.applied)]
-        if options.weights_only:
-            edits.append(Extract())
-        write_whole(recipe, recipe_text(edits).encode(), where.protected, where.overwrite)
-    return result
+    with ExitStack() as stack:
+        if recipe:  # staged first, so that one which cannot be saved stops the export
+            stage = stack.enter_context(staged(recipe, where.protected, where.overwrite))
+            stage.write(recipe, recipe_text([*revision.edits, *result.edits], recipe.parent).encode())
+            where = replace(where, protected=(*where.protected, recipe))
+        try:
+            return _written(result, checkpoint, target, writer, where, probe, dry_run)
+        except BadRequest:
+            raise
+        except Refusal as refusal:
+            raise Refusal([*refusal.findings, *result.diagnosis.findings]) from refusal
+
+
+def _written(
+    result: Repair,
+    checkpoint: Checkpoint,
+    target: Architecture | None,
+    writer: Writer,
+    where: Destination,
+    probe: Probe,
+    dry_run: bool,
+) -> Repair:
+    if result.diagnosis.options.keep_objects:
+        return result if dry_run else replace(result, export=export_with_objects(checkpoint, where))
+    if dry_run:
+        require_fit(writer, result.fixed.tree)
+        return result
+    with ExitStack() as stack:
+        if where.verify:  # the framework is imported while the bytes are copied
+            framework = writer.framework or (target.framework if target else TORCH)
+            probe = stack.enter_context(probe.warmed_up("proving", framework.name))
+        return replace(result, export=export(result.fixed, writer, where, target, probe))

@@ -1,20 +1,24 @@
 """What a user asks for, by flags or by arguments, and the steps that every such request starts with."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from ..base.edit import Edit
 from ..base.findings import BadRequest
 from ..checks.context import Options
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
-from ..edits.recipe import read_recipe
+from ..edits.everyday import Select, SetMetadata
+from ..edits.keys import RenamePattern
 from ..edits.whole import Extract
 from ..formats.opening import open_or_explain
 from ..probe.client import Probe
 from ..targets.resolving import TargetRequest, resolve
+from .recipes import open_recipe
+from .repair import only_device_tags
 from .revision import Input, Revision
 
 
@@ -25,6 +29,10 @@ class Request:
     probe: Probe = field(default_factory=Probe)
     weights: str | None = None
     recipe: Path | None = None
+    edits: Sequence[Edit] = ()  # asked for outright; they follow the recipe and the choice of weights
+    recipe_inputs: dict[str, Path] = field(default_factory=dict)
+    source_model: TargetRequest | None = None
+    model_input: str | None = None
     _built: Architecture | None = None
 
     @property
@@ -37,17 +45,17 @@ class Request:
 
     def open(self, path: Path) -> Revision:
         """The checkpoint with its recipe, its choice of weights and its target."""
-        edits = read_recipe(self.recipe) if self.recipe else []
+        edits = open_recipe(self.recipe, self.recipe_inputs) if self.recipe else []
         if self.weights is not None:
             edits.append(Extract(self.weights))
+        edits += self.edits
         if edits and self.options.keep_objects:
-            raise BadRequest.of(
-                "bad-request", "--keep-objects changes device tags alone", "Leave out the other options."
-            )
+            raise only_device_tags()
         source = open_or_explain(path)
         if source.format == "unknown":
             return Revision(source)
-        return Revision(source, tuple(edits), self._architecture(source), self.target)
+        target = self._architecture(source)
+        return Revision(source, tuple(edits), target, self.target, self.source_model, self.model_input)
 
     def inputs(self, paths: Iterable[Path]) -> list[Input]:
         return [Input(path, partial(self.open, path)) for path in paths]
@@ -59,6 +67,19 @@ class Request:
         if target.build:  # a model is built once for many files
             self._built = target
         return target
+
+
+def everyday_edits(
+    keep: Sequence[str], drop: Sequence[str], rename: Iterable[tuple[str, str]], metadata: Mapping[str, str]
+) -> list[Edit]:
+    """Keys are chosen by the source's names, and renamed after that."""
+    edits: list[Edit] = []
+    if keep or drop:
+        edits.append(Select(keep, drop))
+    edits += [RenamePattern(old, new, anchored=True) for old, new in rename]
+    if metadata:
+        edits.append(SetMetadata(dict(metadata)))
+    return edits
 
 
 def parse_size(text: str) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..base.edit import Edit
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
+from ..edits.inputs import inputs_of
 from ..edits.recipe import replay
 from ..targets.resolving import TargetRequest
 
@@ -20,12 +21,21 @@ class Revision:
     edits: tuple[Edit, ...] = ()
     target: Architecture | None = None
     target_request: TargetRequest | None = None  # what the target was made from
+    source_model: TargetRequest | None = None  # the model that the weights were made for, to run beside the target
+    model_input: str | None = None  # what to run them on: a shape such as 2x6, or the path of an .npz
 
     @property
     def files(self) -> tuple[Path, ...]:
         """All that it was made from, which nothing may be written over."""
-        target_files = self.target_request.files if self.target_request else ()
-        return (*self.source.files, *target_files)
+        files = list(self.source.files)
+        for request in filter(None, (self.target_request, self.source_model)):
+            files += request.files
+        if self.model_input:
+            files.append(Path(self.model_input))
+        others = list(inputs_of(self.edits).values())
+        if self.target and self.target.source:
+            others.append(self.target.source)
+        return (*files, *(file for other in others for file in other.files))
 
     def replay(self) -> Checkpoint:
         """The source after the edits. A file that could not be read has only its findings to give."""

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from ...base.findings import BadRequest, Refusal
 from ...base.frameworks import MINDSPORE, TORCH, Framework
 from ...base.wording import short_list
+from ...core.dtypes import UNTYPED_IN_TORCH
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
 from .flat_files import write_mindspore, write_npz, write_safetensors
@@ -32,7 +33,7 @@ class Writer:
 
 def _in_torch(tensor: Tensor) -> bool:
     dtype = tensor.dtype
-    return dtype.kind != "packed" or bool(dtype.storage) or dtype.name in ("complex32", "float4_e2m1fn_x2")
+    return dtype.kind != "packed" or bool(dtype.storage) or dtype.name in UNTYPED_IN_TORCH
 
 
 WRITERS = {

@@ -1,14 +1,18 @@
-"""Entry point of the child: one JSON request on standard input, JSON lines on standard output."""
+"""Entry point of the child: one line of JSON on standard input, JSON lines on standard output."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
+import queue
+import signal
 import sys
+import threading
 import traceback
 import types
-from typing import Any
+from typing import Any, BinaryIO
 
 PACKAGE = "_checkpoint_doctor_probe"
 
@@ -26,8 +30,20 @@ def explain(error: BaseException) -> str:
     return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else text
 
 
+def listen(requests: BinaryIO, received: queue.SimpleQueue[bytes]) -> None:
+    """The parent keeps the pipe open for as long as it lives. We must not outlive it, nor must what we started."""
+    received.put(requests.readline())
+    requests.read()
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
 def main() -> None:
-    request = json.load(sys.stdin)
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=listen, args=(requests, received), daemon=True).start()
     # The user's code may print; replies keep the real standard output to themselves.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -42,6 +58,10 @@ def main() -> None:
     sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
     sys.modules[PACKAGE].__path__ = [here]
     try:
+        if sys.argv[1]:
+            with contextlib.suppress(ImportError):  # the job will say so, if it needs it
+                importlib.import_module(sys.argv[1])
+        request = json.loads(received.get())
         send(result=importlib.import_module(f"{PACKAGE}.{request['job']}").run(request, send))
     except BaseException as error:  # a model file may call sys.exit
         send(error=explain(error), absent=error.name if isinstance(error, ModuleNotFoundError) else None)

@@ -1,0 +1,3 @@
+"""The sizes of a tensor's axes."""
+
+Shape = tuple[int, ...]
