@@ -1,6 +1,7 @@
 """Where a checkpoint stands in its training run: the epoch, the step and the metrics that were saved with it."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,6 +35,10 @@ class Training:
     epoch: float | None = None
     step: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}
+        return {"epoch": self.epoch, "step": self.step, "metrics": metrics}
 
     def note(self, name: str, value: Any) -> None:
         """What is noted first stays."""
