@@ -2,38 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..base.findings import Refusal
 from ..core.architecture import Architecture
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES, DType
-from ..core.tensor import Tensor, can_decode, encode
+from ..core.tensor import Tensor
 from ..core.tree import at, like, replaced
+from ..core.weights import WeightSet
+from ..groups.discovery import groups_of
 from .base import CheckedEdit
-
-FLOATS = [name for name, dtype in DTYPES.items() if dtype.kind == "float" and name != "float8_e8m0fnu"]
-
-
-def overflowing(values: NDArray[Any], rounded: NDArray[Any]) -> int:
-    """Counts values that the cast lost: finite ones made infinite or NaN, and infinities that the type lacks."""
-    return int(np.count_nonzero((np.isfinite(values) & ~np.isfinite(rounded)) | (np.isinf(values) & np.isnan(rounded))))
-
-
-def is_castable(tensor: Tensor, dtype: DType) -> bool:
-    """GGUF's quantized blocks stand for floats, so a cast is how they are unpacked."""
-    is_float = tensor.dtype.kind == "float" or (tensor.dtype.kind == "packed" and can_decode(tensor.dtype))
-    return is_float and tensor.dtype != dtype and not tensor.is_absent
+from .groups import dequantize
+from .rounding import FLOATS as FLOATS
+from .rounding import rounded
 
 
 @dataclass(frozen=True)
 class Cast(CheckedEdit):
-    """Casts the floats among the weights; integers, optimizer state and other records stay as they are."""
+    """Casts the floats among the weights; integers, optimizer state and other records stay as they are.
+
+    A cast of everything dequantizes first. A cast of some `keys` passes over a quantized weight's pieces.
+    """
 
     op = "cast"
     dtype: str
@@ -42,30 +31,38 @@ class Cast(CheckedEdit):
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         if self.dtype not in FLOATS:
             raise self.misfit(f"{self.dtype} is not one of {', '.join(FLOATS)}")
-        dtype, tree = DTYPES[self.dtype], checkpoint.tree
+        if self.keys is None:
+            checkpoint = dequantize(checkpoint, checkpoint.weight_sets, self.dtype)
+        dtype = DTYPES[self.dtype]
+        wanted = set(self.keys or ())
+        tree = checkpoint.tree
         done: dict[Blob, Blob] = {}  # tied tensors stay tied
         for weights in checkpoint.weight_sets:
-            state = like(at(tree, weights.route), at(tree, weights.route).items())
-            for key in weights.tensors if self.keys is None else weights.tensors.keys() & set(self.keys):
-                if is_castable(state[key], dtype):
-                    cast = state[key].mapped(partial(_rounded, key, dtype), dtype)
-                    state[key] = replace(cast, data=done.setdefault(state[key].data, cast.data))
+            state = at(tree, weights.route)
+            state = like(state, state.items())
+            for key, tensor in castable(checkpoint, weights, dtype).items():
+                if self.keys is None or key in wanted:
+                    cast = rounded(key, tensor, dtype)
+                    state[key] = replace(cast, data=done.setdefault(tensor.data, cast.data))
             tree = replaced(tree, weights.route, state)
         return replace(checkpoint, tree=tree)
+
+
+def castable(checkpoint: Checkpoint, weights: WeightSet, dtype: DType | None = None) -> dict[str, Tensor]:
+    """The floats of another type than `dtype`. A quantization's scales and tables are not among them."""
+    pieces = {key for group in groups_of(checkpoint, weights) if group.is_quantized for key in group.pieces}
+    return {
+        key: tensor
+        for key, tensor in weights.tensors.items()
+        if tensor.dtype.kind == "float" and tensor.dtype != dtype and not tensor.is_absent and key not in pieces
+    }
 
 
 def casts_for(checkpoint: Checkpoint, target: Architecture) -> list[Cast]:
     """Those that give the weights' floats the widths that the model has."""
     keys: dict[str, list[str]] = {}
-    for key, tensor in checkpoint.weights.tensors.items():
+    for key, tensor in castable(checkpoint, checkpoint.weights).items():
         wanted = target.slots[key].dtype if key in target.slots else None
-        if wanted in FLOATS and tensor.dtype.kind == "float" and tensor.dtype.name != wanted:
+        if wanted in FLOATS and tensor.dtype.name != wanted:
             keys.setdefault(wanted, []).append(key)
     return [Cast(dtype, group) for dtype, group in keys.items()]
-
-
-def _rounded(key: str, dtype: DType, values: NDArray[Any]) -> NDArray[Any]:
-    rounded = encode(values, dtype)
-    if overflowing(values, rounded):
-        raise Refusal.of("cast-overflow", f"{key} holds values too large for {dtype.name}", keys=[key])
-    return rounded

@@ -1,16 +1,46 @@
 """Finds the weight groups of a state dict, and gives the state dict that a plain model would have."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from ..core.architecture import Architecture, Slot
+from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DTYPES
+from ..core.names import leaf, parent
+from ..core.tensor import Tensor, byte_count
 from ..core.tree import at
 from ..core.weights import WeightSet
-from . import bitsandbytes, gguf_blocks
+from . import (
+    awq,
+    bitsandbytes,
+    compressed_tensors,
+    fp4,
+    gguf_blocks,
+    gptq,
+    parametrizations,
+    pruning,
+    scaled,
+    spectral_norm,
+    torch_ao,
+    unknown,
+    weight_norm,
+)
 from .group import StateIndex, WeightGroup
+from .rows import transposed
 
 # To add a scheme, write its module and list it here. An earlier one has the first claim on a tensor.
-SCHEMES = (bitsandbytes, gguf_blocks)
+SCHEMES = (
+    *(bitsandbytes, gguf_blocks, torch_ao, awq, gptq, compressed_tensors, fp4, scaled, unknown),
+    *(weight_norm, spectral_norm, pruning, parametrizations),
+)
+# How a plain weight becomes the pieces of a scheme. Quantizing is not offered.
+REVERSIBLE = {module.SCHEME: module.pieces_for for module in (weight_norm, spectral_norm, pruning)}
+SETTINGS_KEYS = ("quantization_config", "compression_config")
+# transformers' Conv1D keeps (input, output), and its quantizers turn it into a Linear.
+CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 
 
 def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = None) -> list[WeightGroup]:
@@ -23,6 +53,8 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
             if claimed.isdisjoint(group.pieces):
                 claimed.update(group.pieces)
                 groups.append(group)
+    if config and config.get("model_type") in CONV1D_MODELS:
+        return [_as_conv1d(group) if is_turned_conv1d(group) else group for group in groups]
     return groups
 
 
@@ -32,13 +64,27 @@ def groups_of(checkpoint: Checkpoint, weights: WeightSet | None = None) -> list[
     return find_groups(at(checkpoint.tree, weights.route), checkpoint.config) if weights.entries else []
 
 
+def groups_in_slots(slots: Mapping[str, Slot]) -> list[WeightGroup]:
+    """Those that a model expects. They have names and shapes, and no values."""
+    state = {}
+    for key, slot in slots.items():
+        dtype, shape = DTYPES.get(slot.dtype or "", DTYPES["float32"]), slot.shape or ()
+        state[key] = Tensor(dtype, shape, Absent(byte_count(dtype, shape)))
+    return find_groups(state)
+
+
 def quantization_settings(config: Mapping[str, Any] | None) -> Mapping[str, Any]:
     for holder in (config, (config or {}).get("text_config")):
-        if isinstance(holder, Mapping):
-            settings = holder.get("quantization_config") or holder.get("compression_config")
+        for key in SETTINGS_KEYS:
+            settings = holder.get(key) if isinstance(holder, Mapping) else None
             if isinstance(settings, Mapping):
                 return settings
     return {}
+
+
+def loads_quantized(target: Architecture) -> bool:
+    """Whether the model comes from a config that tells its loader to expect quantized weights."""
+    return bool(target.build and quantization_settings(target.build.get("config")))
 
 
 def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dict[Any, Any]:
@@ -48,3 +94,15 @@ def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dic
     for key, value in state.items():
         plain.update(owners[key].weights if key in owners else {key: value})
     return plain
+
+
+def is_turned_conv1d(group: WeightGroup) -> bool:
+    """Whether the scheme would have transposed this layer, if it is a Conv1D."""
+    return group.scheme.startswith(("bitsandbytes", "GPTQ")) and leaf(parent(group.key)) in CONV1D_LAYERS
+
+
+def _as_conv1d(group: WeightGroup) -> WeightGroup:
+    def decode() -> dict[str, Tensor]:
+        return {key: transposed(w) if len(w.shape) == 2 else w for key, w in group.decode().items()}
+
+    return replace(group, decode=decode)

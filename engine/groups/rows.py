@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from ..base.progress import allow_cancel
 from ..core.architecture import Shape
 from ..core.blobs import CHUNK, Computed
 from ..core.dtypes import DTYPES, DType
-from ..core.strides import gather
-from ..core.tensor import Tensor, byte_count, decode, encode
+from ..core.strides import row_major, view
+from ..core.tensor import Tensor, byte_count, encode
 
 Array = NDArray[Any]
 FLOAT32 = DTYPES["float32"]
 RUN = 1 << 18  # values
+WIDE_CHUNK = 8 << 20  # bytes, where each chunk reads across the whole of a transposed piece
 
 
 def by_rows(shape: Shape, make: Callable[[int, int], Array], dtype: DType = FLOAT32, chunk_size: int = CHUNK) -> Tensor:
@@ -46,10 +48,25 @@ def pick_rows(tensor: Tensor, rows: Array) -> Array:
     return picked
 
 
-def read_columns(matrix: Tensor, start: int, stop: int) -> Array:
-    shape = (matrix.shape[0], stop - start)
-    stored = gather(matrix.data, matrix.dtype.size, start, shape, (matrix.shape[1], 1))
-    return decode(stored.tobytes(), matrix.dtype).reshape(shape)
+def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+    return replace(tensor, shape=shape)
+
+
+def transposed(tensor: Tensor) -> Tensor:
+    """With the last two axes swapped."""
+    *outer, rows, columns = tensor.shape
+    strides = (*row_major(tensor.shape)[:-2], 1, columns)
+    shape = (*outer, columns, rows)
+    return replace(tensor, shape=shape, data=view(tensor.data, tensor.dtype.size, 0, shape, strides))
+
+
+def unpacked(words: Tensor, bits: int, length: int, offset: int = 0) -> Tensor:
+    """Each row of words as `length` numbers of that width, less `offset`."""
+
+    def make(start: int, stop: int) -> Array:
+        return unpack_bits(read_rows(words, start, stop), bits)[:, :length].astype(np.int16) - offset
+
+    return by_rows((*words.shape[:-1], length), make, DTYPES["int16"], min(words.data.chunk_size, WIDE_CHUNK))
 
 
 def row_runs(tensor: Tensor) -> Iterator[tuple[int, int]]:

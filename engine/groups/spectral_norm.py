@@ -1,0 +1,98 @@
+"""Spectral norm: weight = original / (u · original v), which is what the layer computes in eval mode."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+
+import numpy as np
+
+from ..core.architecture import Shape
+from ..core.names import parent
+from ..core.strides import row_major, view
+from ..core.tensor import Tensor, computed
+from .group import StateIndex, WeightGroup, require
+from .parametrizations import parametrized, tensors_under
+from .rows import FLOAT32, Array, read_rows, row_runs
+
+SCHEME = "spectral norm"
+
+
+def find(index: StateIndex) -> Iterator[WeightGroup]:
+    for original in index.ending("_orig"):
+        key = original.removesuffix("_orig")
+        pieces = index.present([original, f"{key}_u", f"{key}_v"])
+        if len(pieces) == 3:
+            yield WeightGroup(key, SCHEME, pieces, partial(_decode, key, pieces), is_quantized=False)
+    for key, original in parametrized(index, "original"):
+        holder = parent(original)
+        pieces = index.present([original, f"{holder}.0._u", f"{holder}.0._v"])
+        if len(pieces) == 3 and len(tensors_under(index, holder)) == 3:
+            yield WeightGroup(key, SCHEME, pieces, partial(_decode, key, pieces), is_quantized=False)
+
+
+def _decode(key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    original, u, v = pieces.values()
+    require(all(piece.dtype.kind == "float" for piece in pieces.values()))
+    require(_axes(original.shape, u, v))
+    sigma = cache(lambda: float(_times_left(original, _axis(original, u, v), u.values()) @ v.values()))
+    dtype = original.dtype if original.dtype.size > 4 else FLOAT32
+    return {key: original.mapped(lambda values: values.astype(np.float64) / sigma(), dtype)}
+
+
+def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
+    """With u · weight v = 1, so that the layer computes this weight until it is trained again."""
+    (original_key, original), (u_key, u), (v_key, v) = like.pieces.items()
+    axes = _axes(weight.shape, u, v)
+    require(axes and (len(axes) == 1 or not original.is_absent), "nothing says which of its axes the outputs are")
+
+    @cache
+    def vectors() -> tuple[Array, Array]:
+        axis = axes[0] if len(axes) == 1 else _axis(original, u, v)
+        left = np.random.default_rng(0).standard_normal(u.count)
+        for _ in range(5):  # the power iteration, which training takes further
+            left = _times_right(weight, axis, _times_left(weight, axis, left))
+            left /= np.linalg.norm(left)
+        right = _times_left(weight, axis, left)
+        return left, right / (right @ right)
+
+    def vector(side: int, shape: Shape) -> Tensor:
+        return Tensor(weight.dtype, shape, computed(weight.dtype, shape, lambda a, b: vectors()[side][a:b]))
+
+    return {original_key: weight, u_key: vector(0, u.shape), v_key: vector(1, v.shape)}
+
+
+def _axes(shape: Shape, u: Tensor, v: Tensor) -> list[int]:
+    """The outputs are the first axis, or the second in a transposed convolution."""
+    if not u.count or u.count * v.count != math.prod(shape):
+        return []
+    axes = [axis for axis, size in enumerate(shape[:2]) if (size,) == u.shape]
+    return axes[:1] if len(shape) == 2 else axes
+
+
+def _axis(original: Tensor, u: Tensor, v: Tensor) -> int:
+    """Where both fit, it is the one whose singular vectors u and v are: the other gives next to nothing."""
+    axes = _axes(original.shape, u, v)
+    if len(axes) == 1:
+        return axes[0]
+    return max(axes, key=lambda axis: _times_left(original, axis, u.values()) @ v.values())
+
+
+def _matrix(tensor: Tensor, axis: int) -> Tensor:
+    order = [axis, *(other for other in range(len(tensor.shape)) if other != axis)]
+    shape = tuple(tensor.shape[index] for index in order)
+    strides = tuple(row_major(tensor.shape)[index] for index in order)
+    data = view(tensor.data, tensor.dtype.size, 0, shape, strides)
+    return Tensor(tensor.dtype, (shape[0], math.prod(shape[1:])), data)
+
+
+def _times_left(tensor: Tensor, axis: int, left: Array) -> Array:
+    matrix = _matrix(tensor, axis)
+    total = np.zeros(matrix.shape[1])
+    for start, stop in row_runs(matrix):
+        total += left[start:stop].astype(np.float64) @ read_rows(matrix, start, stop)
+    return total
+
+
+def _times_right(tensor: Tensor, axis: int, right: Array) -> Array:
+    matrix = _matrix(tensor, axis)
+    return np.concatenate([read_rows(matrix, *run) @ right for run in row_runs(matrix)])

@@ -1,0 +1,55 @@
+"""Weights that are plainly quantized, by no scheme that is known. They are kept together, and never decoded."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..core.names import child, leaf, parent
+from ..core.tensor import Tensor
+from .group import StateIndex, WeightGroup, require, undecodable
+
+# The names that give a scheme away, where no config names it.
+MARKERS = {"W_q": "HQQ", "codebooks": "AQLM", "q_weight": "EXL2", "trellis": "EXL3", "Qidxs": "QuIP#"}
+STORED = ("weight", "kernel", "qweight", "_weight_qdata", "_data", "codes", *MARKERS)
+
+
+def find(index: StateIndex) -> Iterator[WeightGroup]:
+    for stored in index.named(*STORED):
+        if _is_quantized(index, stored):
+            layer = parent(stored)
+            pieces = index.present(key for key in index.layers[layer] if leaf(key) != "bias")
+            named = [MARKERS[leaf(key)] for key in pieces if leaf(key) in MARKERS]
+            key = stored if leaf(stored) in ("weight", "kernel") else _plain_key(layer)
+            if index.method or named or len(pieces) > 1:
+                scheme, reason = index.method or next(iter(named), "an unknown scheme"), "its layout is not known"
+            else:
+                scheme, reason = index.tensors[stored].dtype.name, "it has no scale"
+            yield WeightGroup(key, scheme, pieces, undecodable(reason))
+    for scale in index.named("weight_scale", "weight_scale_inv", "scale_weight"):
+        key = child(parent(scale), "weight")
+        pieces = index.present([key, scale])
+        if len(pieces) == 2:
+            scheme = f"{pieces[key].dtype.name} beside a scale"
+            yield WeightGroup(key, scheme, pieces, partial(_beside_a_scale, key, pieces[key], pieces[scale]))
+
+
+def _is_quantized(index: StateIndex, key: str) -> bool:
+    tensor = index.tensors[key]
+    if len(tensor.shape) < 2:
+        return False
+    if tensor.dtype.kind == "float":  # fp8 needs no scale, unless the config says that it had one
+        return tensor.dtype.size == 1 and bool(index.method)
+    if leaf(key) == "codes":
+        return child(parent(key), "codebooks") in index.tensors
+    return tensor.dtype.kind in ("int", "packed") and tensor.dtype.size < 8
+
+
+def _plain_key(layer: str) -> str:
+    path, found, _ = f".{layer}.".partition(".weight.")  # optimum-quanto keeps its pieces under "weight"
+    return child(path.removeprefix(".") if found else layer, "weight")
+
+
+def _beside_a_scale(key: str, weight: Tensor, scale: Tensor) -> dict[str, Tensor]:
+    """Either it was cast from fp8 and still needs the scale, or it was dequantized and the scale is stale."""
+    is_neutral = scale.dtype.kind == "float" and all((values == 1).all() for values in scale.runs())
+    require(is_neutral and weight.dtype.kind == "float", "nothing says whether the scale has been applied already")
+    return {key: weight}
