@@ -1,16 +1,16 @@
-"""Reads and fills a model that lives in this process. Its framework is already imported by its owner."""
+"""A model that lives in this process. Its framework is already imported by its owner."""
 
 import os
 import sys
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..core.architecture import Architecture
-from ..core.names import leaf, parent
+from ..core.dtypes import DTYPES
+from ..core.scratch import spill
 from ..core.tensor import Tensor
 from .child.layout import describe
+from .child.raw import mindspore_bytes
 
 
 def architecture_of(model: Any) -> Architecture:
@@ -24,56 +24,27 @@ def is_first_rank() -> bool:
     return (os.environ.get("RANK") or os.environ.get("RANK_ID") or "0") == "0"
 
 
-def can_fill_in_place(model: Any) -> bool:
-    """Not where the state dict is made of copies or placeholders, as with lazy, meta or sharded parameters."""
-    import torch
-
-    own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
-    values = model.state_dict(keep_vars=True).values()
-    return all(id(v) in own and type(v) in (torch.Tensor, torch.nn.Parameter) and not v.is_meta for v in values)
-
-
-def fill_module(model: Any, tensors: dict[str, Tensor]) -> None:
-    """Copies tensor by tensor, so that no second copy of the weights is ever in memory."""
-    import torch
-
-    with torch.no_grad():
-        for key, place in model.state_dict().items():
-            if (tensor := tensors.get(key)) is None:
-                continue
-            raw = torch.from_numpy(_bytes(tensor)) if tensor.count else torch.empty(0, dtype=torch.uint8)
-            place.copy_(raw.view(getattr(torch, tensor.dtype.name)).reshape(tensor.shape))
+def cell_values(cell: Any) -> dict[str, Tensor]:
+    """A copy of a MindSpore Cell's parameters, in a temporary file."""
+    values = {}
+    for parameter in cell.get_parameters():
+        dtype = DTYPES[str(parameter.dtype).lower()]
+        data = mindspore_bytes(_retried(parameter.init_data))
+        values[parameter.name] = Tensor(dtype, tuple(parameter.shape), spill([data]))
+    return values
 
 
-def load_module(model: Any, file: Path, target: Architecture) -> None:
-    import torch
-
-    hollow = any(parameter.is_meta for parameter in model.parameters())
-    model.load_state_dict(torch.load(str(file), weights_only=True, mmap=not hollow), assign=hollow)
-    for first, *others in target.ties if hollow else ():  # assigning gave each name a parameter of its own
-        for key in others:
-            setattr(
-                model.get_submodule(parent(key)), leaf(key), getattr(model.get_submodule(parent(first)), leaf(first))
-            )
-
-
-def fill_cell(cell: Any, tensors: dict[str, Tensor]) -> None:
+def fill_cell(cell: Any, tensors: Mapping[str, Tensor]) -> None:
     import mindspore
 
     for parameter in cell.get_parameters():
-        if (tensor := tensors.get(parameter.name)) is None:
-            continue
-        values = tensor.values().reshape(tensor.shape).copy()
-        try:
-            value = mindspore.Tensor(values, parameter.dtype)
-        except SystemError:  # MindSpore 2.10's first call in a process fails under NumPy 2
-            value = mindspore.Tensor(values, parameter.dtype)
-        parameter.set_data(value)
+        if tensor := tensors.get(parameter.name):
+            values = tensor.values().reshape(tensor.shape).copy()
+            parameter.set_data(_retried(mindspore.Tensor, values, parameter.dtype))
 
 
-def _bytes(tensor: Tensor) -> Any:
-    buffer, position = np.empty(tensor.data.size, np.uint8), 0
-    for chunk in tensor.data.chunks():
-        buffer[position : position + len(chunk)] = np.frombuffer(chunk, np.uint8)
-        position += len(chunk)
-    return buffer
+def _retried(function: Any, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except SystemError:  # MindSpore 2.10's first call in a process fails under NumPy 2
+        return function(*arguments)

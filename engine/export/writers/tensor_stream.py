@@ -31,9 +31,10 @@ class TensorStream:
             self.done += len(chunk)
             report("Writing", self.done, self.total)
             if self.done - self.flushed > FLUSH_EVERY and hasattr(os, "posix_fadvise"):
-                # Starts writing to disk now, so that the final sync finds little left to do.
+                # Starts writing to disk now, so that the final sync finds little left to do. Linux drops only
+                # pages that are written already, so these stay in the cache for the proof.
                 recent = self.done - self.flushed
-                os.posix_fadvise(file.fileno(), max(file.tell() - 2 * recent, 0), 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(file.fileno(), max(file.tell() - recent, 0), 0, os.POSIX_FADV_DONTNEED)
                 self.flushed = self.done
         self.crcs[tensor.data] = crc
         for checksum in tensor.checksums:

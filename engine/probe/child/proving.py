@@ -2,36 +2,68 @@
 
 from __future__ import annotations
 
-import contextlib
-import zlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
 from .building import build_hollow, is_cell
+from .loaders import load_mindspore, load_torch
+from .mapped import MappedFiles
 from .raw import mindspore_bytes, torch_bytes
+
+try:  # several times faster, where the interpreter is our own
+    from zlib_ng.zlib_ng import crc32
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment]
+
+RUN = 8 << 20  # bytes
+LARGE = 1 << 16  # values; for fewer, a thread costs more than it saves
+THREADS = 4
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     target = request.get("target")
-    framework = request["framework"]
-    loader, loaded = (_load_mindspore if framework == "mindspore" else _load_torch)(request["format"], request["files"])
-    to_bytes = mindspore_bytes if framework == "mindspore" else torch_bytes
-    result = {
-        "loader": loader,
-        "tensors": [[name, zlib.crc32(to_bytes(tensor))] for name, tensor in _tensors(loaded, (), {})],
-        "strict": False,
-    }
+    is_mindspore = request["framework"] == "mindspore"
+    form, files = request["format"], request["files"]
+    if is_mindspore:
+        loader, loaded = load_mindspore(form, files)
+        crcs = [[name, crc32(mindspore_bytes(tensor))] for name, tensor in _tensors(loaded, (), {})]
+    else:
+        loader, loaded = load_torch(form, files)
+        crcs = _torch_crcs(loaded, files)
+    result = {"loader": loader, "tensors": crcs, "strict": False}
     if target:
         try:
             model = build_hollow(target)
         except ModuleNotFoundError as error:
             return {**result, "note": f"{error.name} is not installed"}
-        if is_cell(model) != (framework == "mindspore"):
+        if is_cell(model) != is_mindspore:
             return {**result, "note": "the model belongs to the other framework"}
         for key in request["weights"]:
             loaded = loaded[key]
         load_strictly(model, loaded)
         result["strict"] = True
     return result
+
+
+def _torch_crcs(loaded: Any, files: list[str]) -> list[Any]:
+    """The loaders map their files. Pages are given back as they are read, so memory does not grow with the file."""
+    mapped = MappedFiles(files)
+
+    def crc_of(tensor: Any) -> int:
+        data, crc = memoryview(torch_bytes(tensor)).cast("B"), 0
+        for start in range(0, len(data), RUN):
+            run = data[start : start + RUN]
+            crc = crc32(run, crc)
+            mapped.release(run)
+        return crc
+
+    names, tensors = [], []
+    for name, tensor in _tensors(loaded, (), {}):
+        names.append(name)
+        tensors.append(tensor)
+    with ThreadPoolExecutor(THREADS) as pool:
+        large = {id(tensor): pool.submit(crc_of, tensor) for tensor in tensors if tensor.numel() > LARGE}
+        return [[n, large[id(t)].result() if id(t) in large else crc_of(t)] for n, t in zip(names, tensors)]
 
 
 def load_strictly(model: Any, state: dict[str, Any]) -> None:
@@ -48,40 +80,8 @@ def load_strictly(model: Any, state: dict[str, Any]) -> None:
 
 def load_weights(model: Any, path: str) -> None:
     """Fills a real model from a bare state dict that we wrote."""
-    loaded = _load_mindspore("mindspore", [path]) if is_cell(model) else _load_torch("torch", [path])
+    loaded = load_mindspore("mindspore", [path]) if is_cell(model) else load_torch("torch", [path])
     load_strictly(model, loaded[1])
-
-
-def _load_torch(form: str, files: list[str]) -> tuple[str, Any]:
-    import torch
-
-    if form == "safetensors":
-        from safetensors.torch import load_file
-
-        loader, parts = "safetensors.torch.load_file", [load_file(file) for file in files]
-    elif form == "npz":
-        import numpy
-
-        loader, parts = "numpy.load", [{k: torch.from_numpy(v) for k, v in numpy.load(f).items()} for f in files]
-    else:
-        release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-        if release < (1, 13):
-            raise ModuleNotFoundError("this torch cannot load with restrictions", name="torch 1.13 or later")
-        mapped = {"mmap": True} if form == "torch" and release >= (2, 1) else {}
-        loader, parts = "torch.load", [torch.load(file, weights_only=True, **mapped) for file in files]
-    joined = parts[0] if len(parts) == 1 else {name: value for part in parts for name, value in part.items()}
-    return f"{loader} (torch {torch.__version__})", joined
-
-
-def _load_mindspore(form: str, files: list[str]) -> tuple[str, Any]:
-    import mindspore
-
-    # MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work.
-    with contextlib.suppress(SystemError):
-        mindspore.Tensor([1.0]).asnumpy()
-    options = {"format": "safetensors"} if form == "safetensors" else {"crc_check": True}
-    loaded = {name: value for file in files for name, value in mindspore.load_checkpoint(file, **options).items()}
-    return f"mindspore.load_checkpoint (MindSpore {mindspore.__version__})", loaded
 
 
 def _tensors(value: Any, route: tuple[Any, ...], seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
