@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,14 +15,17 @@ from ..engine.checks import diagnosis
 from ..engine.checks.context import Options
 from ..engine.edits.cast import FLOATS
 from ..engine.export.exporting import Destination
+from ..engine.formats.opening import open_checkpoint
 from ..engine.probe import live
 from ..engine.probe.client import Probe
 from ..engine.targets.resolving import TargetRequest
+from ..engine.tasks import evaluate as evaluating
 from ..engine.tasks import load
 from ..engine.tasks import repair as repairing
 from ..engine.tasks.batch import unusable_path
 from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
 from ..engine.tasks.request import Request, everyday_edits, parse_size
+from ..engine.tasks.values import look_up
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("checkpoint_doctor")
@@ -59,6 +62,17 @@ class Report:
         if self.left_out:
             lines.append(f"left out: {short_list(self.left_out, 6)}")
         return "\n".join(map(printable, [*lines, *filter(None, [self.proof])])) or "No problems found"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`preprocessing` says what the model was fed; `findings` are warnings that the score may mislead."""
+
+    accuracy: float
+    loss: float | None
+    samples: int
+    preprocessing: str
+    findings: tuple[Finding, ...]
 
 
 class CheckpointError(Exception):
@@ -186,6 +200,42 @@ def load_into(
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
     return report
+
+
+def values(path: PathLike, key: str, slice: str = "") -> Any:
+    """A NumPy array of a tensor's values. Only the slice, such as "1, 0:2, -2:", is read."""
+    with _as_errors():
+        return look_up(open_checkpoint(Path(path)), key, slice).values
+
+
+def evaluate(
+    path: PathLike,
+    data: PathLike,
+    arch: PathLike | None = None,
+    *,
+    arch_args: Mapping[str, Any] | None = None,
+    arch_config: PathLike | None = None,
+    accept: Iterable[str] = (),
+    weights: str | None = None,
+    normalize: str | Sequence[Any] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    batch_size: int = 128,
+    python: PathLike | None = None,
+) -> Evaluation:
+    """Scores a classifier on a folder with one subfolder of images for each class, or on an .npz with x and y.
+
+    `normalize` is (mean, std), each a number or one for each channel, or "imagenet".
+    """
+    with _as_errors():
+        if batch_size < 1:
+            raise findings.BadRequest.of("bad-request", "batch_size must be at least 1")
+        numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
+        size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
+        request = _request(arch, arch_args, arch_config, python, Options(accept=_names(accept)))
+        request.weights = weights
+        given = evaluating.Data(Path(data), numbers, batch_size, size)
+        score = evaluating.evaluate(request.open(Path(path)), given, request.options, request.probe)
+    return Evaluation(score.accuracy, score.loss, score.samples, score.preprocessing, _public(score.findings))
 
 
 @contextmanager

@@ -27,5 +27,5 @@ def main() -> None:
         del os.environ["OPENBLAS_NUM_THREADS"]
     status = run(arguments)
     on_interrupt(lambda *_: os._exit(status))  # the work is done
-    gc.freeze()  # or Python searches numba's objects for garbage on its way out, which takes as long as scanning 1 GiB
+    gc.freeze()  # or Python searches a large index for garbage on its way out
     sys.exit(status)

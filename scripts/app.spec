@@ -21,8 +21,8 @@ analysis = Analysis(
     hiddenimports=collect_submodules(PACKAGE),
     datas=[*collect_data_files(PACKAGE), *copy_metadata("checkpoint-doctor"), (f"{SPECPATH}/../LICENSE", ".")],
     excludes=["torch", "mindspore", "tkinter", "PIL", "setuptools", "PySide6.QtNetwork", "PySide6.QtQml"],
-    # The user's interpreter runs the probe from its source, and numba finds its cache by a source file.
-    module_collection_mode={f"{PACKAGE}.engine.probe.child": "pyz+py", f"{PACKAGE}.engine.stats.kernels": "py"},
+    # The user's interpreter runs the probe from its source.
+    module_collection_mode={f"{PACKAGE}.engine.probe.child": "pyz+py"},
 )
 # These plugins would bring in GTK, QML and a VNC server.
 unused = re.compile(r"qgtk3|libgtk|libgdk|virtualkeyboard|Qt6(Qml|Quick|Pdf)|qpdf|qvnc|tuiotouch", re.I)

@@ -13,9 +13,10 @@ COMMANDS = {
     "diagnose": "Say why checkpoints will not load. A training folder stands for the checkpoints in it.",
     "fix": "Apply the fixes, export, and prove the export. With several paths, OUT is a folder.",
     "stats": "Statistics for each tensor.",
+    "values": "The values of a tensor, or of any slice of it.",
     "diff": "Compare two checkpoints, after wrapper prefixes are removed.",
     "average": "Write the mean of several checkpoints' weights.",
-    "evaluate": "Accuracy and loss on the arrays x and y of an .npz.",
+    "evaluate": "Accuracy and loss on a folder of images, or on the arrays x and y of an .npz.",
     "interpreters": "List the Python interpreters found, with their frameworks.",
     "desktop": "Install or remove the Linux desktop entry and file associations.",
 }
@@ -34,7 +35,7 @@ class _Version(argparse.Action):
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     if words and words[0] in COMMANDS:
-        return command_parser(words[0]).parse_intermixed_args(_without_separator(words[1:]))
+        return command_parser(words[0]).parse_intermixed_args(_with_slice_attached(_without_separator(words[1:])))
     parser = argparse.ArgumentParser(
         "checkpoint-doctor",
         usage="%(prog)s [PATH ...]\n       %(prog)s COMMAND ...",
@@ -58,6 +59,15 @@ def _without_separator(words: Sequence[str]) -> list[str]:
     words = list(words)
     end = words.index("--") if "--" in words else len(words)
     return [*words[:end], *(f"./{word}" if word.startswith("-") else word for word in words[end + 1 :])]
+
+
+def _with_slice_attached(words: Sequence[str]) -> list[str]:
+    """argparse would take a slice such as -2: for an option."""
+    attached = list(words)
+    if "--slice" in attached[:-1]:
+        place = attached.index("--slice")
+        attached[place : place + 2] = [f"--slice={attached[place + 1]}"]
+    return attached
 
 
 def positive(text: str) -> int:
@@ -94,7 +104,9 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         option(commands, flag, action="append", default=[], metavar=name, help=f"{text} (repeatable)", **settings)
 
     judge, write = "diagnose fix average evaluate", "fix average"
-    option("inspect stats", "paths", nargs=1, type=Path, metavar="PATH")
+    option("inspect stats values", "paths", nargs=1, type=Path, metavar="PATH")
+    option("values", "key", metavar="KEY", help="the tensor's name")
+    option("values", "--slice", default="", help="as in Python, such as 1,0:2,-2: (default: all of it)")
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
     option(judge, "paths", nargs="+", type=Path, metavar="PATH")
     option("desktop", "action", choices=("install", "remove"))
@@ -133,8 +145,9 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     switch(f"{write} stats", "--force", "replace an output that exists")
     switch(write, "--no-verify", "skip the proof")
     repeated("average", "--share", "N", "a file's weight in the mean; one for each file", type=float)
-    option("evaluate", "--data", type=Path, required=True, metavar="FILE", help="an .npz with arrays x and y")
-    option("evaluate", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD")
+    option("evaluate", "--data", type=Path, required=True, metavar="PATH", help="a folder of classes, or an .npz")
+    option("evaluate", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD; or 3 of each, or imagenet")
+    option("evaluate", "--image-size", metavar="SIZE", help="224 or 32x128 (default: as the model states it)")
     option("evaluate", "--batch-size", type=positive, default=128, metavar="N", help="samples at a time (default 128)")
     modes = ("unet", "transformer", "all", "none")
     option(

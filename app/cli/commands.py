@@ -22,20 +22,21 @@ from ...engine.export.staging import require_writable, write_whole
 from ...engine.formats.opening import open_checkpoint
 from ...engine.probe.client import Probe
 from ...engine.probe.interpreters import find_interpreters
-from ...engine.stats.scan import summarise_all
-from ...engine.stats.table import FIGURES, as_csv
+from ...engine.stats.training import training_of
 from ...engine.targets.resolving import TargetRequest, parse_args
 from ...engine.tasks import survey
 from ...engine.tasks.average import average
 from ...engine.tasks.batch import outcome_of, repair_all
 from ...engine.tasks.compare import compare
-from ...engine.tasks.evaluate import Data, evaluate_all, parse_normalization
+from ...engine.tasks.evaluate import Data, evaluate_all, parse_image_size, parse_normalization
 from ...engine.tasks.pipeline import examine_pipeline, is_pipeline
 from ...engine.tasks.preparing import with_name
 from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.repair import Repair, repair
 from ...engine.tasks.request import Request, everyday_edits, parse_size
 from ...engine.tasks.revision import Input
+from ...engine.tasks.statistics import measure
+from ...engine.tasks.values import look_up
 from .. import desktop
 from . import text
 from .replies import Reply, attempt, refused
@@ -128,6 +129,7 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
             healthy[path] = checkpoint.modified
         lines = partial(text.diagnosis, path, facts(checkpoint, result.share), result.findings, result.candidates)
         data = {"path": str(path), "format": checkpoint.format, "healthy": path in healthy, **result.to_json()}
+        data["training"] = training_of(revision.source).to_json()
         yield Reply(data, lines, bool(result.errors))
 
     for path in paths:
@@ -169,15 +171,15 @@ def _stats(arguments: Namespace) -> Iterator[Reply]:
     checkpoint = open_checkpoint(extended(arguments.paths[0]))
     if arguments.csv:
         require_writable(arguments.csv, checkpoint.files, arguments.force)
-    tensors, summaries = checkpoint.tensors, summarise_all(checkpoint.tensors)
+    result = measure(checkpoint)
     if arguments.csv:
-        write_whole(arguments.csv, as_csv(tensors, summaries), checkpoint.files, arguments.force)
-    unread = dict.fromkeys(FIGURES)
-    rows: list[dict[str, Any]] = [
-        _described(n, t) | (summaries[n].to_json() if n in summaries else unread) for n, t in tensors.items()
-    ]
-    cells = ([row["name"], shape_text(row["shape"]), *(figure(row[name]) for name in FIGURES)] for row in rows)
-    yield Reply({"tensors": rows}, partial(text.table, ["name", "shape", *FIGURES], cells))
+        write_whole(arguments.csv, result.as_csv(), checkpoint.files, arguments.force)
+    yield Reply(result.to_json() if arguments.json else None, partial(text.table, result.header, result.cells()))
+
+
+def _values(arguments: Namespace) -> Iterator[Reply]:
+    found = look_up(open_checkpoint(arguments.paths[0]), arguments.key, arguments.slice)
+    yield Reply(found.to_json(), lambda: map(printable, found.lines()))
 
 
 def _diff(arguments: Namespace) -> Iterator[Reply]:
@@ -199,7 +201,8 @@ def _evaluate(arguments: Namespace) -> Iterator[Reply]:
     if len(arguments.arch) not in (1, len(paths)):
         raise BadRequest.of("bad-request", "Give --arch once, or once for each file")
     normalize = parse_normalization(arguments.normalize) if arguments.normalize else None
-    data = Data(arguments.data, normalize, arguments.batch_size)
+    size = parse_image_size(arguments.image_size) if arguments.image_size else None
+    data = Data(arguments.data, normalize, arguments.batch_size, size)
     requests = [_request(arguments, spec) for spec in arguments.arch]
     inputs = [Input(path, partial(request.open, path)) for path, request in zip(paths, cycle(requests))]
     results: list[dict[str, Any]] = []
@@ -211,10 +214,12 @@ def _evaluate(arguments: Namespace) -> Iterator[Reply]:
             results.append({"path": str(path), "accuracy": None, "loss": None, "samples": 0})
             faults += with_name(outcome, str(path)).findings
         else:
-            results.append({"path": str(path), **asdict(outcome)})
-    cells = [[result["path"], figure(result["accuracy"]), figure(result["loss"])] for result in results]
+            results.append({"path": str(path), **outcome.to_json()})
+            faults += with_name(Refusal(outcome.findings), str(path)).findings
+    cells = [[r["path"], figure(r["accuracy"]), figure(r["loss"]), r.get("preprocessing", "")] for r in results]
+    table = text.table(["file", "accuracy", "loss", "input"], cells)
     reply = {"results": results, "findings": [finding.to_json() for finding in faults]}
-    yield Reply(reply, lambda: [*text.table(["file", "accuracy", "loss"], cells), *text.findings(faults)], bool(faults))
+    yield Reply(reply, lambda: [*table, *text.findings(faults)], bool(errors_in(faults)))
 
 
 def _interpreters(_: Namespace) -> Iterator[Reply]:
@@ -234,6 +239,7 @@ COMMANDS: dict[str, Callable[[Namespace], Iterator[Reply]]] = {
     "diagnose": _diagnose,
     "fix": _fix,
     "stats": _stats,
+    "values": _values,
     "diff": _diff,
     "average": _average,
     "evaluate": _evaluate,

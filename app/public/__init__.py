@@ -6,10 +6,20 @@ The names in `__all__` are the API and keep working in later releases. Every sub
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["CheckpointError", "Finding", "Report", "diagnose", "load_into", "repair"]
+__all__ = [
+    "CheckpointError",
+    "Evaluation",
+    "Finding",
+    "Report",
+    "diagnose",
+    "evaluate",
+    "load_into",
+    "repair",
+    "values",
+]
 
 if TYPE_CHECKING:
-    from .app.api import CheckpointError, Finding, Report, diagnose, load_into, repair
+    from .app.api import CheckpointError, Evaluation, Finding, Report, diagnose, evaluate, load_into, repair, values
 else:
 
     def __getattr__(name: str) -> object:

@@ -11,7 +11,6 @@ from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.base import KeyEdit, apply_edits
 from ..edits.whole import Extract, Focus
-from ..stats.scan import summarise_all
 from ..targets.identify import Candidate, identify
 from . import (
     adapter,
@@ -150,7 +149,7 @@ def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
 def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
     """Keys are named as after the safe fixes."""
     safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
-    return [*values.broken_checksums(safe), *values.check_values(safe, summarise_all(safe.tensors))]
+    return [*values.broken_checksums(safe), *values.scan_values(safe)]
 
 
 def is_accepted(finding: Finding, options: Options) -> bool:

@@ -32,7 +32,7 @@ def test_what_was_released_stays():
 def test_importing_it_loads_neither_qt_nor_a_framework():
     code = "import sys; from checkpoint_doctor import *; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torch", "mindspore", "PySide6", "numba"} & set(modules)
+    assert not {"torch", "mindspore", "PySide6", "llvmlite"} & set(modules)
 
 
 def test_diagnose_and_repair(state):
