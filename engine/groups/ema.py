@@ -29,6 +29,15 @@ def nameless_averages(checkpoint: Checkpoint) -> list[NamelessAverage]:
     return [*lists, *_dotless(checkpoint)]
 
 
+def nameless_average(checkpoint: Checkpoint, name: str) -> NamelessAverage | None:
+    """The one that the user means by this name, which may start with that of the weights around it."""
+    names = (name, name.removeprefix(f"{checkpoint.weights.name}/"))
+    for average in nameless_averages(checkpoint):
+        if average.name in names or average.name.replace("/", ".") in names:
+            return average
+    return None
+
+
 def shadow_lists(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Route]]]:
     """The lists of tensors in the order of model.parameters(), each with its name."""
     level: list[tuple[Route, Any]] = [((), checkpoint.tree)]
