@@ -10,7 +10,7 @@ from ..core.architecture import Architecture
 from ..core.names import leaf
 from ..edits.groups import Fold, Reparametrize
 from ..edits.keys import Rename
-from ..groups import spectral_norm
+from ..groups import spectral_norm, weight_norm
 from ..groups.discovery import REVERSIBLE, groups_in_slots, groups_of
 from ..groups.group import Undecodable, WeightGroup
 from .context import CheckContext
@@ -41,9 +41,11 @@ def _against(context: CheckContext, target: Architecture, groups: list[WeightGro
     to_fold = []
     for group in groups:
         wanted = expected.get(group.key)
-        if group.pieces.keys() <= target.slots.keys() or is_surplus(context, target, group):
+        if wanted and _has_other_axis(group, wanted):
+            to_fold.append(group)
+        elif group.pieces.keys() <= target.slots.keys() or is_surplus(context, target, group):
             continue
-        if wanted and wanted.scheme == group.scheme and group.scheme in REVERSIBLE:
+        elif wanted and wanted.scheme == group.scheme and group.scheme in REVERSIBLE:
             if not leaf(next(iter(group.pieces))).endswith("_g"):  # torch itself converts those as it loads
                 names |= dict(zip(group.pieces, wanted.pieces, strict=True))
         elif wanted or group.key in target.slots or group.scheme not in schemes:  # or only the layer's name differs
@@ -58,6 +60,14 @@ def _against(context: CheckContext, target: Architecture, groups: list[WeightGro
     plain = [group for key, group in expected.items() if key in stored and stored.keys().isdisjoint(group.pieces)]
     if plain:
         yield _spelling_out(context, plain)
+
+
+def _has_other_axis(group: WeightGroup, wanted: WeightGroup) -> bool:
+    """Weight norm of one weight, along another axis."""
+    if group.scheme != weight_norm.SCHEME or wanted.scheme != weight_norm.SCHEME:
+        return False
+    (g, v), (wanted_g, wanted_v) = group.pieces.values(), wanted.pieces.values()
+    return bool(v.shape == wanted_v.shape and g.shape != wanted_g.shape)
 
 
 def _respelling(names: dict[str, str]) -> Finding:

@@ -26,6 +26,11 @@ def with_pieces(state: Mapping[Any, Any], keys: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for key in keys for name in (groups[key].pieces if key in groups else [key])))
 
 
+def with_siblings(state: Mapping[Any, Any], keys: set[str]) -> set[str]:
+    """The keys, and all the pieces of each weight that has a piece among them."""
+    return keys.union(*(group.pieces for group in find_groups(state) if not keys.isdisjoint(group.pieces)))
+
+
 def lost_with(checkpoint: Checkpoint, is_lost: Callable[[Tensor], bool]) -> set[Tensor]:
     """All the pieces of each weight that has a lost one."""
     lost: set[Tensor] = set()
@@ -57,7 +62,7 @@ def require_whole(before: Mapping[Any, Any], after: Mapping[Any, Any], steps: Se
                 raise _parted(group, f"Dropping {short_list(gone)} would change the weight. Drop all of its pieces")
         elif group.is_quantized and not changed.isdisjoint(needed):
             raise _parted(group, "Their values mean nothing apart. Leave them as they are")
-        elif not _are_together([names[key] for key in needed], owners):
+        elif not _are_together(group, [names[key] for key in needed], owners):
             raise _parted(group, "They would no longer lie together. Rename the whole layer")
 
 
@@ -73,10 +78,11 @@ def _follow(moves: Sequence[Move], places: dict[str, str], changed: set[str]) ->
                 changed.update(origins)
 
 
-def _are_together(names: list[list[str]], owners: Mapping[str, WeightGroup]) -> bool:
+def _are_together(group: WeightGroup, names: list[list[str]], owners: Mapping[str, WeightGroup]) -> bool:
     """`names` has, for each piece, the names that it now has: a tie gives it several."""
     homes = [{owners.get(name) for name in alike} for alike in names]
-    return all(home == homes[0] and None not in home for home in homes)
+    is_alike = all(owner and owner.scheme == group.scheme for owner in homes[0])
+    return is_alike and all(home == homes[0] for home in homes)
 
 
 def _parted(group: WeightGroup, advice: str) -> Parted:
