@@ -10,7 +10,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-22.04, windows-2022, macos-14]
+        os: [ubuntu-22.04, windows-2022, macos-15]
     runs-on: ${{ matrix.os }}
     defaults:
       run:
@@ -23,6 +23,9 @@ jobs:
       - if: runner.os == 'Linux'
         run: python scripts/bootstrap.py system
       - run: python scripts/build_app.py
+      - run: |
+          python -m pip install pytest dist/*.whl
+          python -m pytest --noconftest tests/portable
       - if: runner.os == 'Linux'
         run: |
           xvfb-run -a build/app/venv/bin/python scripts/smoke_test.py dist/CheckpointDoctor/checkpoint-doctor

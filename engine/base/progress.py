@@ -26,8 +26,8 @@ class Watcher:
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-_road_is_clear = Event()
-_road_is_clear.set()
+_not_painting = Event()
+_not_painting.set()
 
 
 @contextmanager
@@ -42,17 +42,17 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 @contextmanager
 def right_of_way() -> Iterator[None]:
     """Watched work pauses meanwhile. Painting calls Python thousands of times, and each call must win the GIL."""
-    _road_is_clear.clear()
+    _not_painting.clear()
     try:
         yield
     finally:
-        _road_is_clear.set()
+        _not_painting.set()
 
 
 def allow_cancel() -> None:
     if watcher := _watcher.get():
-        if not _road_is_clear.is_set():
-            _road_is_clear.wait(LONGEST_PAUSE)
+        if not _not_painting.is_set():
+            _not_painting.wait(LONGEST_PAUSE)
         if watcher.stop.is_set():
             raise Cancelled
 

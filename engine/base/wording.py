@@ -39,6 +39,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def is_unicode(text: str) -> bool:
+    """Bytes that were no UTF-8, in a path or an old pickle, become surrogates that cannot be written."""
+    return text.encode(errors="ignore").decode() == text
+
+
 def _scaled(value: float, units: Sequence[str]) -> str:
     step = 0
     while value >= 1000 and step < len(units) - 1:

@@ -33,7 +33,9 @@ def facts(checkpoint: Checkpoint, share: float | None = None) -> str:
         parts.append(counted(len(checkpoint.tensors), "tensor"))
     if checkpoint.parameter_count:
         parts.append(f"{in_parameters(checkpoint.parameter_count)} parameters")
-    return " · ".join(parts if share is None else [*parts, f"{in_percent(share)} would load"])
+    if share is not None:
+        parts.append(f"{in_percent(share)} would load")
+    return " · ".join(parts)
 
 
 def _paragraphs(finding: Finding) -> list[str]:

@@ -24,20 +24,28 @@ def check(context: CheckContext) -> Iterator[Finding]:
     held = {key: source for tie in context.target.ties for source in tie if source in shapes for key in tie}
     added: dict[str, Edit] = {}
     for key in context.fit.missing:
-        if edit := Tie(held[key], key) if key in held else regenerated(key, context.target, replaces=False):
+        if key in held:
+            added[key] = Tie(held[key], key)
+        elif edit := regenerated(key, context.target, replaces=False):
             added[key] = edit
     if not extra and not added:
         return
-    parts = [
-        f"{verb}: {short_list(summarise(keys))}." for verb, keys in (("Left over", extra), ("Left out", added)) if keys
-    ]
+    detail = "They hold nothing learned of their own."
+    edits: list[Edit] = []
+    if extra:
+        detail += f" Left over: {short_list(summarise(extra))}."
+        edits.append(Drop(extra))
+    if added:
+        detail += f" Left out: {short_list(summarise(added))}."
+        edits += added.values()
+    side, example = ("Unexpected", extra[0]) if extra else ("Missing", next(iter(added)))
     yield Finding(
         "stale-buffers",
         "error",
         "Buffers or tied copies differ from the model's",
-        f"They hold nothing learned of their own. {' '.join(parts)}",
+        detail,
         (*extra, *added),
-        Fix("Bring in line", (*([Drop(extra)] if extra else []), *added.values())),
-        symptom=f'{"Unexpected" if extra else "Missing"} key(s) in state_dict: "{(extra or [*added])[0]}"',
+        Fix("Bring in line", tuple(edits)),
+        symptom=f'{side} key(s) in state_dict: "{example}"',
         assumes_target=True,
     )

@@ -18,8 +18,10 @@ RUN = 1 << 18
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target:
+        return
     tensors = context.checkpoint.weights.tensors
-    for tie in context.target.ties if context.target else ():
+    for tie in context.target.ties:
         held = [key for key in tie if key in tensors and not tensors[key].is_absent]
         if all(_equal(tensors[held[0]], tensors[key]) for key in held[1:]):
             continue
@@ -32,10 +34,11 @@ def check(context: CheckContext) -> Iterator[Finding]:
             "error",
             f"The model ties {' and '.join(held)}, but they differ in the file",
             "A strict load would pass, and keep whichever comes last. If the file was trained untied, untie the model "
-            "(tie_word_embeddings=False); else choose one with --keep-tied NAME.",
+            "(tie_word_embeddings=False); else choose the one to keep.",
             tuple(held),
             next((choices[key] for key in context.options.keep_tied if key in choices), None),
             tuple(choices.values()),
+            hint="Name it with --keep-tied NAME.",
             is_requested=True,
         )
 
@@ -43,7 +46,9 @@ def check(context: CheckContext) -> Iterator[Finding]:
 def _equal(a: Tensor, b: Tensor) -> bool:
     if a.shape != b.shape or not (can_decode(a.dtype) and can_decode(b.dtype)):
         return a.shape == b.shape and a.data == b.data
-    for start in range(0, 0 if a.data == b.data else a.count, RUN):
+    if a.data == b.data:
+        return True
+    for start in range(0, a.count, RUN):
         allow_cancel()
         if not np.array_equal(a.values(start, start + RUN), b.values(start, start + RUN), equal_nan=True):
             return False

@@ -108,7 +108,9 @@ class Joined(Blob):
         index = bisect_right(self.starts, offset) - 1
         while size:
             pieces.append(self.parts[index].peek(offset - self.starts[index], size))
-            offset, size, index = offset + len(pieces[-1]), size - len(pieces[-1]), index + 1
+            offset += len(pieces[-1])
+            size -= len(pieces[-1])
+            index += 1
         return b"".join(pieces)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .architecture import Architecture, Shape
+from .architecture import Architecture
 from .names import is_regenerated, leaf
+from .shape import Shape
 from .tensor import Tensor
 from .tree import Route, children, route_name
 from .weights import WeightSet

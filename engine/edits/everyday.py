@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from ..base.progress import cancellable
+from ..base.wording import is_unicode
 from ..core.checkpoint import Checkpoint
 from ..core.weights import WeightSet
 from .base import CheckedEdit
@@ -59,7 +60,7 @@ class SetMetadata(CheckedEdit):
         for key, value in self.values.items():
             if key == FORMAT_KEY:
                 raise self.misfit(f'"{FORMAT_KEY}" names the framework, and is set by the export')
-            if not _is_unicode(key + value):
+            if not is_unicode(key + value):
                 raise self.misfit(f"{key} is not valid text")
             if value:
                 metadata[key] = value
@@ -67,7 +68,3 @@ class SetMetadata(CheckedEdit):
                 raise self.misfit(f"Its metadata has no {key}")
         changes = {**checkpoint.metadata_changes, **self.values}
         return replace(checkpoint, metadata=metadata, metadata_changes=changes)
-
-
-def _is_unicode(text: str) -> bool:
-    return text.encode(errors="ignore").decode() == text

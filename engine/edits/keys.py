@@ -37,16 +37,22 @@ class Rename(KeyEdit):
         return [Move((old,), (new,), values_kept=True) for old, new in names.items()]
 
 
+def _depth(path: str) -> int:
+    return path.count(".") + 1 if path else 0
+
+
 def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -> dict[str, object]:
     origin: dict[str, str] = {}
     for old, new in dict.fromkeys((parent(old), parent(new)) for old, new in names.items()):
         # Upwards from the layer. Of a wrapper and the module inside it, the inner one comes first and wins.
         while new not in origin:
             origin[new] = old
-            while leaf(old) != leaf(new) and old.count(".") + bool(old) > new.count(".") + bool(new):
+            while leaf(old) != leaf(new) and _depth(old) > _depth(new):
                 old = parent(old)
-            longer = leaf(old) != leaf(new) and new.count(".") + bool(new) > old.count(".") + bool(old)
-            old, new = old if longer else parent(old), parent(new)
+            longer = leaf(old) != leaf(new) and _depth(new) > _depth(old)
+            if not longer:
+                old = parent(old)
+            new = parent(new)
     renamed = {new: metadata[old] for new, old in origin.items() if old in metadata}
     moved = {old: new for new, old in reversed(origin.items())}
     for path, entry in metadata.items():  # modules without tensors go where their parent went

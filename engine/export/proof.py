@@ -1,6 +1,6 @@
 """Proves an export before it gets its name: by the stock loader where there is one, else by our own re-read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,8 @@ from ..base.wording import counted
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..core.checksums import crc32
+from ..core.shape import Shape
+from ..core.tensor import Tensor
 from ..core.tree import Route
 from ..formats.opening import open_checkpoint
 from ..probe.client import Probe
@@ -47,10 +49,7 @@ def prove(
     import psutil
 
     copies = [reopened(file) for file in files]
-    layout = sorted((name, t.dtype.name, t.shape) for copy in copies for name, t in copy.tensors.items())
-    if [entry[1:] for entry in layout] != [
-        e[1:] for e in sorted((n, t.dtype.name, t.shape) for n, t in stream.tensors)
-    ]:
+    if _layout(item for copy in copies for item in copy.tensors.items()) != _layout(stream.tensors):
         raise _disproved("Its tensors are not those that were written")
     if sum(copy.size for copy in copies) * _MEMORY_NEEDED.get(form, 0) > psutil.virtual_memory().available:
         return _reread(copies, stream, "Not proved by the framework: its loader would not fit in free memory.")
@@ -75,7 +74,7 @@ def prove_same_values(file: Path, source: Checkpoint) -> Proof:
     """For a file that keeps its objects, and so must not be unpickled."""
     copy = reopened(file, Topic.OBJECTS)
     if any(tensor.device != "cpu" for tensor in copy.tensors.values()) or copy.has_finding(Topic.DEVICE):
-        raise _disproved("Some device tags lie where they cannot be changed; export without --keep-objects")
+        raise _disproved("Some device tags lie where they cannot be changed; export it as plain data")
     if [crc for _, crc in _crcs(copy)] != [crc for _, crc in _crcs(source)]:
         raise _disproved("Its tensors differ from the source's")
     return Proof("re-read", "Only our own re-read was done: loading objects would run their code. No tag is left.")
@@ -89,6 +88,11 @@ def reopened(file: Path, *tolerated: Topic) -> Checkpoint:
     if faults := [finding for finding in errors_in(copy.findings) if finding.topic not in tolerated]:
         raise _disproved(faults[0].title)
     return copy
+
+
+def _layout(tensors: Iterable[tuple[str, Tensor]]) -> list[tuple[str, Shape]]:
+    named = sorted((name, tensor.dtype.name, tensor.shape) for name, tensor in tensors)
+    return [(dtype, shape) for _, dtype, shape in named]
 
 
 def _timeout(copies: list[Checkpoint], probe: Probe) -> float:
@@ -106,7 +110,8 @@ def _crcs(checkpoint: Checkpoint) -> list[tuple[str, int]]:
     for name, tensor in checkpoint.tensors.items():
         crc = 0
         for chunk in tensor.data.chunks():
-            report("Reading it back", done := done + len(chunk), checkpoint.size)
+            done += len(chunk)
+            report("Reading it back", done, checkpoint.size)
             crc = crc32(chunk, crc)
         crcs.append((name, crc))
     return crcs

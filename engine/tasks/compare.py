@@ -60,7 +60,8 @@ def compare(before: Revision, after: Revision, match_names: bool = False) -> Com
     every_set = min(len(first.weight_sets), len(second.weight_sets)) > 1
     a, b = _tensors(first, every_set), _tensors(second, every_set)
     result = Comparison(added=[name for name in b if name not in a], removed=[name for name in a if name not in b])
-    for done, name in enumerate(shared := [name for name in a if name in b]):
+    shared = [name for name in a if name in b]
+    for done, name in enumerate(shared):
         report("Comparing", done, len(shared))
         if a[name].dtype != b[name].dtype:
             result.retyped.append({"name": name, "from": a[name].dtype.name, "to": b[name].dtype.name})
@@ -84,7 +85,9 @@ def _tensors(checkpoint: Checkpoint, every_set: bool) -> dict[str, Tensor]:
 
 
 def _change(name: str, a: Tensor, b: Tensor) -> Change | None:
-    differs, odd, largest = _scale(a) != _scale(b), 0, 0.0
+    differs = _scale(a) != _scale(b)
+    odd = 0
+    largest = 0.0
     sums = np.zeros(4)  # of a², b², ab and (a - b)²
     for start in range(0, a.count, RUN):
         allow_cancel()

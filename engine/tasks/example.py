@@ -18,7 +18,8 @@ def make_example(folder: Path) -> Path:
     template = catalogue.find("torchvision:resnet18")
     layout = template and template.layout({"num_classes": 7})
     assert layout
-    model, state = Architecture.from_layout("resnet18", layout, None), StateDict()
+    model = Architecture.from_layout("resnet18", layout, None)
+    state = StateDict()
     for key in model.slots:
         edit = initialised(key, model, replaces=False)
         assert isinstance(edit, KeyEdit)

@@ -26,11 +26,9 @@ def write_safetensors(
     for name in names:
         dtype, shape = state[name].dtype.safetensors, state[name].shape
         shape = (*shape[:-1], shape[-1] * 2) if dtype == "F4" else shape
-        header[name] = {
-            "dtype": dtype,
-            "shape": shape,
-            "data_offsets": [offset, offset := offset + state[name].data.size],
-        }
+        end = offset + state[name].data.size
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, end]}
+        offset = end
     text = json.dumps(header, separators=(",", ":")).encode()
     # Data that starts on a page boundary is copied faster.
     text += b" " * (-(len(text) + 8) % (4096 if offset > 1 << 24 else 8))
@@ -64,7 +62,9 @@ def write_mindspore(file: BinaryIO, state: Mapping[str, Any], stream: TensorStre
                     room = min(left, MINDSPORE_SLICE)
                     file.write(_entry_header(name, value.shape, value.dtype.mindspore, room))
                 written = file.write(chunk[:room])
-                chunk, room, left = chunk[written:], room - written, left - written
+                chunk = chunk[written:]
+                room -= written
+                left -= written
 
 
 def _entry_header(name: str, shape: tuple[int, ...], dtype: str, size: int) -> bytes:

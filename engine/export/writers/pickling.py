@@ -106,7 +106,8 @@ class TorchPickler:
         dtype = tensor.dtype
         key, _ = self.storages.setdefault((tensor.data, dtype), (str(len(self.storages)), tensor))
         kind = _name(f"torch.{dtype.storage}Storage" if dtype.storage else "torch.storage.UntypedStorage")
-        pid = self._tuple("storage", kind, key, tensor.device, element_count(tensor), *[None] * self.legacy)
+        fields = ["storage", kind, key, tensor.device, element_count(tensor)]
+        pid = self._tuple(*fields, None) if self.legacy else self._tuple(*fields)  # None: it is no view
         place = _Code(pid + pickle.BINPERSID), 0, self._tuple(*tensor.shape), self._tuple(*row_major(tensor.shape))
         # Only floats can have a gradient; a flag on anything else would stop the file from loading.
         grad = tensor.requires_grad and dtype.kind in ("float", "complex")

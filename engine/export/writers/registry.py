@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from ...base.findings import BadRequest, Refusal
 from ...base.frameworks import MINDSPORE, TORCH, Framework
-from ...base.wording import short_list
+from ...base.wording import is_unicode, short_list
 from ...core.dtypes import UNTYPED_IN_TORCH
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
@@ -78,13 +78,26 @@ def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
 
 def require_fit(writer: Writer, tree: Any) -> None:
     unfit = {route_name(route): tensor.dtype.name for route, tensor in walk(tree) if not writer.holds(tensor)}
-    for key, value in tree.items() if writer.flat else ():
+    if writer.flat:
+        unfit |= _unfit_entries(writer, tree)
+    if unfit:
+        listed = short_list([f"{name} ({why})" for name, why in unfit.items()])
+        detail = f"{listed}. Choose another format, or cast the floats."
+        raise Refusal.of(
+            "unsupported-tensor",
+            f"A {writer.title} file cannot hold some tensors",
+            detail,
+            unfit,
+            hint="--dtype casts them.",
+        )
+
+
+def _unfit_entries(writer: Writer, state: Mapping[str, Any]) -> dict[str, str]:
+    unfit = {}
+    for key, value in state.items():
         is_text = isinstance(value, str) and writer.framework is MINDSPORE
         if not (isinstance(value, Tensor) or is_text):
             unfit[key] = "not a dense tensor"
-        elif not key or key == "__metadata__" or "\0" in key or key.encode(errors="ignore").decode() != key:
+        elif key in ("", "__metadata__") or "\0" in key or not is_unicode(key):
             unfit[key] = "a name that it does not allow"
-    if unfit:
-        listed = short_list([f"{name} ({why})" for name, why in unfit.items()])
-        detail = f"{listed}. Choose another format, or cast floats with --dtype."
-        raise Refusal.of("unsupported-tensor", f"A {writer.title} file cannot hold some tensors", detail, unfit)
+    return unfit

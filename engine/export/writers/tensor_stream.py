@@ -17,7 +17,9 @@ FLUSH_EVERY = 8 << 20
 class TensorStream:
     def __init__(self, tree: Any, checksums: tuple[Checksum, ...]) -> None:
         self.tensors = [(route_name(route), tensor) for route, tensor in walk(tree)]
-        self.total, self.done, self.flushed = sum(tensor.data.size for _, tensor in self.tensors), 0, 0
+        self.total = sum(tensor.data.size for _, tensor in self.tensors)
+        self.done = 0
+        self.flushed = 0
         self.crcs: dict[Blob, int] = {}
         self.verified: set[Checksum] = set()
         for checksum in checksums:
@@ -51,6 +53,7 @@ class TensorStream:
         if checksum in self.verified:
             return
         known = self.crcs.get(checksum.blob) if checksum.kind == "crc32" else None
-        if not (checksum.holds() if known is None else known == checksum.expected):
+        holds = checksum.holds() if known is None else known == checksum.expected
+        if not holds:
             raise Refusal([checksum_finding([name for name, t in self.tensors if checksum in t.checksums])])
         self.verified.add(checksum)

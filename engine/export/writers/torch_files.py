@@ -28,7 +28,9 @@ def add_record(archive: zipfile.ZipFile, file: BinaryIO, name: str, size: int, c
     """Stored and aligned, so that torch can map it."""
     entry = zipfile.ZipInfo(name)
     large = size > 1 << 30
-    header = 30 + len(name.encode()) + 4 + 20 * large
+    header = 30 + len(name.encode()) + 4  # the fixed part, the name, and the start of the padding's field
+    if large:
+        header += 20  # the zip64 field
     padding = -(file.tell() + header) % ALIGNMENT
     entry.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding
     with archive.open(entry, "w", force_zip64=large) as record:

@@ -13,7 +13,7 @@ from .raw import mindspore_bytes, torch_bytes
 try:  # several times faster, where the interpreter is our own
     from zlib_ng.zlib_ng import crc32
 except ImportError:
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32
 
 RUN = 8 << 20  # bytes
 LARGE = 1 << 16  # values; for fewer, a thread costs more than it saves
