@@ -28,6 +28,7 @@ class Options:
     dtype: str | None = None
     strength: float | None = None  # of an adapter that is merged; None is 1
     lora_alpha: float | None = None  # for the layers of an adapter whose files state none
+    dequantize: bool = False  # whatever the target; a dtype implies it
     only_faithful: bool = False  # accept no review fix that loses or makes up a weight
 
 

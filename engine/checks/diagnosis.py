@@ -10,19 +10,25 @@ from ..base.progress import report
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.base import KeyEdit, apply_edits
+from ..edits.groups import GroupEdit
 from ..edits.whole import Extract, Focus
+from ..groups.integrity import Parted
 from ..targets.identify import Candidate, identify
 from . import (
     adapter,
+    averaged,
     cast,
     conversion,
     device_storage,
+    folded_norms,
     key_sets,
     neuron_settings,
     optimizer_state,
     positions,
+    quantized,
     reading,
     renamed_keys,
+    reparametrized,
     shape_mismatch,
     stale_buffers,
     tied_weights,
@@ -37,10 +43,14 @@ from .context import CheckContext, Options
 # To add a check, write its module and list it here.
 FILE_CHECKS = (reading, device_storage, neuron_settings)
 KEY_CHECKS = (
+    averaged,
     weight_sets,
     optimizer_state,
     adapter,
     wrapper_prefix,
+    quantized,
+    reparametrized,
+    folded_norms,
     renamed_keys,
     conversion,
     transposed,
@@ -116,7 +126,14 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
             if finding.fix and (finding.severity == "error" or is_accepted(finding, options)):
                 steps.append(finding)
         if len(steps) > taken:
-            context = replace(context, checkpoint=apply_edits(context.checkpoint, edits_of(steps[taken:])))
+            try:
+                context = replace(context, checkpoint=apply_edits(context.checkpoint, edits_of(steps[taken:])))
+            except Parted as refusal:  # a fix that would part a weight's pieces is not offered
+                for finding in steps[taken:]:
+                    order[replace(finding, fix=None, choices=())] = order.pop(finding)
+                order.update(dict.fromkeys(refusal.findings, taken))
+                del steps[taken:]
+                break
             context = _without_spent_target(context)
             if check is weight_sets:
                 context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
@@ -173,7 +190,7 @@ def _is_dead_end(found: list[Finding]) -> bool:
 
 def _changes_keys(step: Finding, losses_too: bool) -> bool:
     lost = losses_too and step.loses_tensors
-    return lost or any(isinstance(edit, KeyEdit | Extract | Focus) for edit in edits_of([step]))
+    return lost or any(isinstance(edit, KeyEdit | GroupEdit | Extract | Focus) for edit in edits_of([step]))
 
 
 def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

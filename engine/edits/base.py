@@ -12,6 +12,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tensor import Tensor
 from ..core.tree import at, like, replaced
+from ..groups.integrity import require_whole
 
 CODES = {
     "edit-misfit": "A step of a recipe, or `--weights NAME`, does not fit this file.",
@@ -70,9 +71,10 @@ def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
     tree = checkpoint.tree
     steps = []
     for weights in checkpoint.twins:
-        state = at(tree, weights.route)
-        state = like(state, state.items())
-        for edit in cancellable(edits):
-            steps.append(Step(edit.change(state), weights.route))
+        before = at(tree, weights.route)
+        state = like(before, before.items())
+        taken = [Step(edit.change(state), weights.route) for edit in cancellable(edits)]
+        require_whole(before, state, taken)
+        steps += taken
         tree = replaced(tree, weights.route, state)
     return checkpoint.edited(tree, *steps)

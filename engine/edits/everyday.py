@@ -8,6 +8,8 @@ from ..base.progress import cancellable
 from ..base.wording import is_unicode
 from ..core.checkpoint import Checkpoint
 from ..core.weights import WeightSet
+from ..groups.discovery import find_groups
+from ..groups.integrity import with_pieces, with_siblings
 from .base import CheckedEdit
 from .keys import Drop
 
@@ -27,21 +29,22 @@ class Select(CheckedEdit):
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         weights = checkpoint.weights
-        kept = self._matching(weights, self.keep) if self.keep else set(weights.entries)
+        kept = with_siblings(weights.entries, self._matching(weights, self.keep)) if self.keep else set(weights.entries)
         kept -= self._matching(weights, self.drop)
         if not kept:
             raise self.misfit("No key would be left")
         return Drop([key for key in weights.entries if key not in kept]).apply(checkpoint)
 
     def _matching(self, weights: WeightSet, patterns: Sequence[str]) -> set[str]:
+        names = [*weights.entries, *(group.key for group in find_groups(weights.entries))]
         keys: set[str] = set()
         for given in patterns:
             pattern = given.removeprefix(f"{weights.name}/")  # as `inspect` lists it
-            matched = {key for key in cancellable(weights.entries) if _matches(key, pattern)}
+            matched = {key for key in cancellable(names) if _matches(key, pattern)}
             if not matched:
                 raise self.misfit(f"No key matches {given}")
             keys |= matched
-        return keys
+        return set(with_pieces(weights.entries, keys))
 
 
 def _matches(key: str, pattern: str) -> bool:

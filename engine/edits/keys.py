@@ -9,6 +9,7 @@ from ..core.lineage import Move
 from ..core.names import PRIVATE_WRAPPERS, child, leaf, parent, without
 from ..core.tree import StateDict
 from ..core.weights import moment_owner
+from ..groups.integrity import with_pieces
 from .base import KeyEdit, State
 
 
@@ -127,10 +128,11 @@ class Drop(KeyEdit):
     keys: Sequence[str]
 
     def change(self, state: State) -> list[Move]:
-        for key in self.keys:
+        keys = with_pieces(state, self.keys)
+        for key in keys:
             self.existing(state, key)
             del state[key]
-        return [Move(tuple(self.keys), (), reason="Dropped")]
+        return [Move(tuple(keys), (), reason="Dropped")]
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,13 @@ from .base import apply_edits
 from .cast import Cast
 from .everyday import Select, SetMetadata
 from .fill import Initialise, Resize, Supply
+from .groups import Dequantize, Fold, Reparametrize
 from .inputs import inputs_of, stored_path
 from .keys import Drop, Rename, RenamePattern, Reorder, Tie, Unwrap
 from .layout import Fuse, Regroup, Reshape, Split, Transpose
+from .norms import FoldNorm, UnfoldNorm
 from .resample import AdaptChannels, ResampleGrid
+from .shadows import NameShadows
 from .whole import Configure, Decline, Extract, Focus, Resolve, Retag
 
 FORMAT = "checkpoint-doctor-recipe"
@@ -26,6 +29,7 @@ EDITS: dict[str, Any] = {
     for kinds in (
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
         (Select, SetMetadata),
+        (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
         (Transpose, Reshape, Regroup, Fuse, Split),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),

@@ -10,6 +10,8 @@ from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tensor import Tensor
 from ..core.tree import Route, StateDict, at, map_tensors, route_name, walk
+from ..groups.ema import nameless_average
+from ..groups.integrity import lost_with
 from .base import CheckedEdit
 from .keys import Rename
 
@@ -42,7 +44,8 @@ class Resolve(CheckedEdit):
         resolved = replace(checkpoint, findings=findings)
         if all(unless_lost(tensor) for tensor in checkpoint.tensors.values()):
             return resolved
-        tree = map_tensors(checkpoint.tree, unless_lost)
+        broken = lost_with(checkpoint, lambda tensor: unless_lost(tensor) is None)
+        tree = map_tensors(checkpoint.tree, lambda tensor: None if tensor in broken else unless_lost(tensor))
         # A sparse or quantized tensor goes as a whole when one of its parts is lost.
         whole = {route for route, _ in walk(tree)}
         lost = tuple(route for route, _ in walk(checkpoint.tree) if route not in whole)
@@ -94,6 +97,10 @@ class Extract(CheckedEdit):
             routes = _outermost(checkpoint.tree)
             return self._named((_dotted(route) or "tensor", route) for route in routes), None
         name = checkpoint.weights.name if self.name is None else self.name.rstrip(".")
+        if self.name and (average := nameless_average(checkpoint, name)):
+            if average.problem:
+                raise self.misfit(average.problem)
+            return average.sources, None
         for weights in checkpoint.weight_sets:
             if name in (weights.name, weights.name.replace("/", ".")):
                 return {key: (*weights.route, key) for key in weights.entries}, _versions(checkpoint, weights.route)

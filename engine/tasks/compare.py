@@ -13,7 +13,9 @@ from ..checks.diagnosis import diagnose, edits_of
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor, can_decode
 from ..core.tree import flattened, route_name
+from ..core.weights import WeightSet
 from ..edits.base import apply_edits
+from ..groups.discovery import groups_of, with_weights
 from ..targets.resolving import from_checkpoint
 from .preparing import about
 from .revision import Revision
@@ -79,9 +81,14 @@ def compare(before: Revision, after: Revision, match_names: bool = False) -> Com
 def _tensors(checkpoint: Checkpoint, every_set: bool) -> dict[str, Tensor]:
     if every_set:
         return {
-            route_name((*s.route, k)): t for s in checkpoint.weight_sets for k, t in flattened(s.entries, "/").items()
+            route_name((*s.route, k)): t for s in checkpoint.weight_sets for k, t in _weights(checkpoint, s).items()
         }
-    return flattened(checkpoint.weights.entries, "/") or checkpoint.tensors
+    return _weights(checkpoint, checkpoint.weights) or checkpoint.tensors
+
+
+def _weights(checkpoint: Checkpoint, weights: WeightSet) -> dict[str, Tensor]:
+    """A quantized or reparametrized weight is compared as the weight, not piece by piece."""
+    return flattened(with_weights(weights.entries, groups_of(checkpoint, weights)), "/")
 
 
 def _change(name: str, a: Tensor, b: Tensor) -> Change | None:
