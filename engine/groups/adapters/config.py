@@ -1,0 +1,148 @@
+"""What an adapter's config says: PEFT's adapter_config.json, or the copy that diffusers keeps in the file."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...base.findings import Refusal
+from ...core.checkpoint import Checkpoint
+
+METADATA_KEY = "lora_adapter_metadata"
+# With these, the adapter is not the base plus the product of its factors.
+_NOT_MERGED = {
+    "alora_invocation_tokens",
+    "enable_lora",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+}
+# PEFT names each variant use_… or …_config, so one that is not known here is refused.
+_VARIANT = re.compile(r"use_\w+|\w+_config")
+_KNOWN_VARIANTS = {"use_dora", "use_rslora"} | {
+    f"{name}_config" for name in ("astra", "corda", "eva", "loftq", "lora_ga", "megatron", "runtime", "velora")
+}
+_INITS_THAT_KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica", "nora")
+
+
+@dataclass(frozen=True)
+class AdapterConfig:
+    """Empty if no file has one."""
+
+    values: Mapping[str, Any]
+
+    @property
+    def method(self) -> str:
+        return str(self.values.get("peft_type") or "LORA").upper()
+
+    @property
+    def unsupported_option(self) -> str:
+        for name, value in self.values.items():
+            is_variant = _VARIANT.fullmatch(name) and name not in _KNOWN_VARIANTS
+            if value and (is_variant or name in _NOT_MERGED):
+                return name
+        return ""
+
+    @property
+    def base_changing_init(self) -> str:
+        """PiSSA and its like take the factors' first values out of the base."""
+        init = self.values.get("init_lora_weights")
+        return init if isinstance(init, str) and init.lower() not in _INITS_THAT_KEEP_THE_BASE else ""
+
+    def rank(self, module: str) -> float | None:
+        return self._number(module, "r", "rank_pattern")
+
+    def alpha(self, module: str) -> float | None:
+        return self._number(module, "lora_alpha", "alpha_pattern")
+
+    def scale(self, alpha: float, rank: int) -> float:
+        return alpha / (math.sqrt(rank) if self.values.get("use_rslora") else rank)
+
+    def keeps_a_copy_of(self, key: str) -> bool:
+        """Whether PEFT trains a copy of this tensor's module, which unties it."""
+        path = f".{key}"
+        return not self.values or any(f"{name}." in path for name in self._names("modules_to_save"))
+
+    def targets(self, module: str) -> bool | None:
+        """Whether PEFT adapts this layer; None if the config does not tell."""
+        wanted = self.values.get("target_modules")
+        if not wanted or wanted == "all-linear":
+            return None
+        if self._lists("exclude_modules", module):
+            return False
+        if not self._lists("target_modules", module):
+            return None if self.values.get("ensure_weight_tying") else False
+        if isinstance(wanted, str) or module in self._names("target_modules"):
+            return True
+        return self._is_in_chosen_block(module)
+
+    def _is_in_chosen_block(self, module: str) -> bool:
+        chosen = self.values.get("layers_to_transform")
+        if chosen is None or chosen == []:
+            return True
+        containers = "|".join(self._names("layers_pattern")) or "[^.]*"
+        match = _match(rf"(?:^|.*?\.)(?:{containers})\.(?P<index>\d+)\..*", module)
+        return match is not None and int(match["index"]) in (chosen if isinstance(chosen, list) else [chosen])
+
+    def _lists(self, field: str, module: str) -> bool:
+        if isinstance(pattern := self.values.get(field), str):
+            return bool(_match(pattern, module))
+        return any(f".{module}".endswith(f".{name}") for name in self._names(field))
+
+    def _names(self, field: str) -> list[str]:
+        names = self.values.get(field) or []
+        return [str(name) for name in names] if isinstance(names, list | tuple | set) else [str(names)]
+
+    def _number(self, module: str, field: str, pattern_field: str) -> float | None:
+        patterns = self.values.get(pattern_field) or {}
+        if not isinstance(patterns, Mapping):
+            raise _unusable(f"Its {pattern_field} is not a mapping")
+        # The first pattern that matches counts. A plain name is tested as text, since a config may hold thousands.
+        matching = (value for pattern, value in patterns.items() if _ends_with(module, pattern))
+        value = next(matching, self.values.get(field))
+        if value is None:
+            return None
+        if type(value) not in (int, float) or not abs(value) < 1e30:
+            raise _unusable(f"Its {field} for {module} is not a number")
+        return float(value)
+
+
+def config_of(checkpoint: Checkpoint, component: str = "") -> AdapterConfig:
+    """PEFT reads the file beside an adapter_model; diffusers reads the copy inside."""
+    beside = checkpoint.adapter_config
+    if beside and (is_pefts_file(checkpoint) or METADATA_KEY not in checkpoint.metadata):
+        return AdapterConfig(beside)
+    try:
+        inside = json.loads(checkpoint.metadata.get(METADATA_KEY) or "{}")
+    except (ValueError, TypeError, RecursionError) as error:
+        raise _unusable(f"Its {METADATA_KEY} is not JSON") from error
+    if not isinstance(inside, dict):
+        raise _unusable(f"Its {METADATA_KEY} is not a mapping")
+    prefix = f"{component}."
+    own = {name.removeprefix(prefix): value for name, value in inside.items() if name.startswith(prefix)}
+    return AdapterConfig(own or {name: value for name, value in inside.items() if "." not in name})
+
+
+def is_pefts_file(checkpoint: Checkpoint) -> bool:
+    """Whether the weights were read from the file that PeftModel.from_pretrained reads."""
+    names = [file.name for file in checkpoint.files if file.suffix in (".safetensors", ".bin")]
+    return bool(checkpoint.adapter_config and names and all(name.startswith("adapter_model.") for name in names))
+
+
+def _ends_with(module: str, pattern: str) -> bool:
+    if pattern.replace(".", "_").isidentifier():
+        return f".{module}".endswith(f".{pattern}")
+    return bool(_match(rf"(.*\.)?({pattern})", module))
+
+
+def _match(pattern: str, module: str) -> re.Match[str] | None:
+    try:
+        return re.fullmatch(pattern, module)
+    except re.error as error:
+        raise _unusable(f"One of its patterns is no regular expression: {error}") from error
+
+
+def _unusable(reason: str) -> Refusal:
+    return Refusal.of("broken-adapter", "The adapter's config cannot be used", f"{reason}.")
