@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from ..base.edit import Edit
 from ..base.findings import BadRequest, Refusal
 from ..core.checkpoint import Checkpoint
+from .adapter import ConvertAdapter, MergeAdapter
 from .base import apply_edits
 from .cast import Cast
 from .everyday import Select, SetMetadata
@@ -30,6 +31,7 @@ EDITS: dict[str, Any] = {
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
         (Select, SetMetadata),
         (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
+        (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
         (Transpose, Reshape, Regroup, Fuse, Split),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),

@@ -20,9 +20,11 @@ from ..edits.base import apply_edits
 from ..edits.cast import casts_for
 from ..export.exporting import Destination, export
 from ..export.writers.registry import WRITERS
+from ..groups.adapters.keys import is_adapter
 from ..probe import live, live_module
 from ..probe.client import Probe
 from .fixing import Repair, apply_fixes
+from .load_adapter import load_adapter
 from .revision import Revision
 
 CODES = {
@@ -37,7 +39,10 @@ def load_into(model: Any, revision: Revision, options: Options) -> Repair:
     except Exception as error:
         title = f"This {type(model).__name__} gives no state dict"
         raise BadRequest.of("bad-target", title, f"It must be an nn.Module or a MindSpore Cell ({error}).") from error
-    result = apply_fixes(revision.replay(), target, replace(options, weights_only=True))
+    checkpoint = revision.replay()
+    if target.framework is not MINDSPORE and is_adapter(checkpoint.weights.entries):
+        return load_adapter(model, checkpoint, target, options)
+    result = apply_fixes(checkpoint, target, replace(options, weights_only=True))
     weights = apply_edits(result.fixed, casts_for(result.fixed, target))
     if damage := list(broken_checksums(weights)):
         raise Refusal(damage)
