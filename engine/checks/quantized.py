@@ -28,8 +28,8 @@ def check(context: CheckContext) -> Iterator[Finding]:
     checkpoint, target, options = context.checkpoint, context.target, context.options
     groups = [group for group in groups_of(checkpoint) if group.is_quantized]
     expected = [group for group in groups_in_slots(target.slots) if group.is_quantized] if target else []
-    is_requested = bool(options.dtype) or ("quantized" in options.accept and not target)
-    if target and (unmet := _unmet(context, expected, [] if is_requested else groups)):
+    is_requested = bool(options.dtype) or options.dequantize or ("quantized" in options.accept and not target)
+    if target and (unmet := _unmet(context, expected, groups, is_requested)):
         yield _wants_quantized(unmet)
     elif is_requested:
         yield from _all_sets(context)
@@ -81,23 +81,25 @@ def _has_slots(target: Architecture, group: WeightGroup) -> bool:
     return group.pieces.keys() <= target.slots.keys()
 
 
-def _unmet(context: CheckContext, expected: list[WeightGroup], groups: list[WeightGroup]) -> list[WeightGroup]:
-    """The model's quantized layers for which the file has floats, or another scheme."""
+def _unmet(
+    context: CheckContext, expected: list[WeightGroup], groups: list[WeightGroup], dequantizes: bool
+) -> list[WeightGroup]:
+    """The model's quantized layers for which the file has, or would have, floats or another scheme."""
     stored = {group.key: group for group in groups}
-    weights = context.checkpoint.weights.entries
     unmet = []
     for wanted in expected:
-        if wanted.scheme.startswith("GGUF") or context.target is None:  # such a target lends its names alone
+        if wanted.scheme.startswith("GGUF"):  # such a target lends its names alone
             continue
-        if wanted.key in stored:
-            if stored[wanted.key].scheme != wanted.scheme and wanted.pieces.keys() != stored[wanted.key].pieces.keys():
+        if held := stored.get(wanted.key):
+            is_alike = held.scheme == wanted.scheme or held.pieces.keys() == wanted.pieces.keys()
+            if dequantizes or not is_alike:
                 unmet.append(wanted)
-        elif wanted.key in weights and (context.options.dtype or not _is_alike(context, wanted)):
+        elif wanted.key in context.checkpoint.weights.tensors and not _has_pieces(context, wanted):
             unmet.append(wanted)
     return unmet
 
 
-def _is_alike(context: CheckContext, wanted: WeightGroup) -> bool:
+def _has_pieces(context: CheckContext, wanted: WeightGroup) -> bool:
     tensors = context.checkpoint.weights.tensors
     return all(key in tensors and tensors[key].dtype.kind == piece.dtype.kind for key, piece in wanted.pieces.items())
 

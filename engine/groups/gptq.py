@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-import numpy as np
-
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor
 from .affine import block_sizes, dequantized
 from .group import StateIndex, WeightGroup, require
 from .layer import require_known
-from .rows import Array, by_rows, read_rows, row_runs, transposed, unpack_bits, unpacked
+from .rows import transposed, unpacked
 
 
 def find(index: StateIndex) -> Iterator[WeightGroup]:
@@ -35,10 +33,9 @@ def _decode(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> dict[s
     require(bits in (2, 3, 4, 8) and not spare and words.shape[1] == outputs and zeros.shape[0] == groups)
     inputs = 32 * words.shape[0] // bits
     require(order or not index.settings.get("desc_act") or groups == 1, "it was reordered and has no g_idx")
+    zeros = unpacked(zeros, bits, outputs)
     if layout == "gptq" or (layout is None and not _is_centred(zeros, bits)):
-        zeros = _from_version_1(zeros, bits)
-    else:
-        zeros = unpacked(zeros, bits, outputs)
+        zeros = zeros.mapped(lambda stored: (stored + 1) % (1 << bits), zeros.dtype)  # version 1 stores one less
     blocks = block_sizes((outputs, inputs), (outputs, groups), (1, index.settings.get("group_size")))
     numbers = unpacked(transposed(words), bits, inputs)
     return {key: dequantized(numbers, transposed(scales), transposed(zeros), blocks, order)}
@@ -46,18 +43,4 @@ def _decode(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> dict[s
 
 def _is_centred(zeros: Tensor, bits: int) -> bool:
     """Symmetric weights have the middle value as every zero point, and only version 2 stores it so."""
-    middle = 1 << (bits - 1)
-    return all((unpack_bits(read_rows(zeros, *run), bits) == middle).all() for run in row_runs(zeros))
-
-
-def _from_version_1(zeros: Tensor, bits: int) -> Tensor:
-    """Version 1 stores each zero point less one, and a zero borrows from its neighbour in the word."""
-
-    def make(start: int, stop: int) -> Array:
-        words = read_rows(zeros, start, stop).view(np.uint32)
-        if bits == 3:
-            return unpack_bits(words, bits) + 1
-        ones = sum(1 << shift for shift in range(0, 32, bits))
-        return unpack_bits(words + np.uint32(ones), bits)
-
-    return by_rows((zeros.shape[0], 32 * zeros.shape[1] // bits), make)
+    return all((values == 1 << (bits - 1)).all() for values in zeros.runs())

@@ -116,6 +116,14 @@ class StateIndex:
         return layers
 
     @cached_property
+    def scales(self) -> dict[str, list[str]]:
+        """As `layers`, for the tensors whose names speak of a scale."""
+        scales: dict[str, list[str]] = {}
+        for key in self.named(*(name for name in self.by_leaf if "scale" in name or "absmax" in name)):
+            scales.setdefault(parent(key), []).append(key)
+        return scales
+
+    @cached_property
     def narrow(self) -> dict[str, Tensor]:
         """The tensors that cannot be an ordinary float weight."""
         return {key: t for key, t in self.tensors.items() if t.dtype.kind != "float" or t.dtype.size == 1}

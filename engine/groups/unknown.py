@@ -6,17 +6,27 @@ from functools import partial
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor
 from .group import StateIndex, WeightGroup, require, undecodable
+from .layer import ACTIVATION_SCALES
 
 # The names that give a scheme away, where no config names it.
-MARKERS = {"W_q": "HQQ", "codebooks": "AQLM", "q_weight": "EXL2", "trellis": "EXL3", "Qidxs": "QuIP#"}
-STORED = ("weight", "kernel", "qweight", "_weight_qdata", "_data", "codes", *MARKERS)
+MARKERS = {
+    "W_q": "HQQ",
+    "codebooks": "AQLM",
+    "q_weight": "EXL2",
+    "trellis": "EXL3",
+    "_weight_qdata": "torchao",
+    "_data": "quanto",
+}
+STORED = ("weight", "kernel", "qweight", "codes", *MARKERS)
 
 
 def find(index: StateIndex) -> Iterator[WeightGroup]:
     for stored in index.named(*STORED):
         if _is_quantized(index, stored):
             layer = parent(stored)
-            pieces = index.present(key for key in index.layers[layer] if leaf(key) != "bias")
+            pieces = index.present(
+                key for key in (*index.layers[layer], *index.layers.get(stored, ())) if leaf(key) != "bias"
+            )
             named = [MARKERS[leaf(key)] for key in pieces if leaf(key) in MARKERS]
             key = stored if leaf(stored) in ("weight", "kernel") else _plain_key(layer)
             if index.method or named or len(pieces) > 1:
@@ -24,6 +34,12 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
             else:
                 scheme, reason = index.tensors[stored].dtype.name, "it has no scale"
             yield WeightGroup(key, scheme, pieces, undecodable(reason))
+    for key, tensor in index.narrow.items():
+        if tensor.dtype.size == 1 and tensor.dtype.kind != "bool" and len(tensor.shape) > 1:
+            if scales := _possible_scales(index, key):
+                pieces = index.present([key, *scales])
+                reason = f"{leaf(scales[0])} is a scale of no known kind"
+                yield WeightGroup(key, "an unknown scheme", pieces, undecodable(reason))
     for scale in index.named("weight_scale", "weight_scale_inv", "scale_weight"):
         key = child(parent(scale), "weight")
         pieces = index.present([key, scale])
@@ -41,6 +57,13 @@ def _is_quantized(index: StateIndex, key: str) -> bool:
     if leaf(key) == "codes":
         return child(parent(key), "codebooks") in index.tensors
     return tensor.dtype.kind in ("int", "packed") and tensor.dtype.size < 8
+
+
+def _possible_scales(index: StateIndex, key: str) -> list[str]:
+    """The tensors beside or under this one whose names speak of a scale for it."""
+    near = [*index.scales.get(parent(key), ()), *index.scales.get(key, ())]
+    near = [name for name in near if name != key and leaf(name) not in ACTIVATION_SCALES]
+    return [name for name in near if (leaf(key) == "weight" or name.startswith((f"{key}_", f"{key}.")))]
 
 
 def _plain_key(layer: str) -> str:

@@ -8,7 +8,7 @@ from ..base.findings import Refusal
 from ..checks.context import Options
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
-from .repair import apply_fixes
+from .fixing import Repair, apply_fixes
 
 
 @contextmanager
@@ -24,7 +24,8 @@ def with_name(refusal: Refusal, name: str) -> Refusal:
     return type(refusal)(replace(finding, title=f"{name}: {finding.title}") for finding in refusal.findings)
 
 
-def bare_weights(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Checkpoint:
-    options = replace(options, only_faithful=True, weights_only=True, dtype=None)
+def bare_repair(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Repair:
+    """Quantized weights become floats, whatever else is accepted."""
+    options = replace(options, only_faithful=True, weights_only=True, dtype=None, dequantize=True)
     with about(str(checkpoint.path)):
-        return apply_fixes(checkpoint, target, options).fixed
+        return apply_fixes(checkpoint, target, options)
