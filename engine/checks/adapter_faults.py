@@ -78,10 +78,12 @@ def _misnamed(adapter: Adapter) -> Iterator[Finding]:
     is_guess = any(key.count(PEFT_PREFIX) > 1 for key in names)
     fix = Fix("Rename the keys", (Rename(names),), "review" if is_guess else "safe", evidence=(f"{old} → {new}",))
     has_clash = len(set(proper.values())) < len(proper)
+    # Recent releases also take the keys as the model itself spells them.
+    is_models_own = all(_is_default_spelling(key, proper[key]) for key in names)
     yield Finding(
         "ignored-adapter",
-        "error",
-        "PEFT would ignore this adapter",
+        "warning" if is_models_own else "error",
+        f"{'Older releases of PEFT' if is_models_own else 'PEFT'} would ignore this adapter",
         detail,
         tuple(names.values()),
         None if has_clash else fix,
@@ -89,6 +91,10 @@ def _misnamed(adapter: Adapter) -> Iterator[Finding]:
         is_faithful=True,
         moves_tensors=True,
     )
+
+
+def _is_default_spelling(key: str, proper: str) -> bool:
+    return ".lora_" in key and key.replace(".default", "").removesuffix(".weight") == proper.removesuffix(".weight")
 
 
 def _saved_key(key: str, part: Part) -> str:
