@@ -22,7 +22,15 @@ from .fixing import Repair, apply_fixes
 
 
 def load_adapter(model: Any, checkpoint: Checkpoint, target: Architecture, options: Options) -> Repair:
-    """Only the tensors that the adapter changes are written, and only once all of them have been computed."""
+    result, tensors = adapter_changes(model, checkpoint, target, options)
+    live_module.fill(model, tensors)
+    return result
+
+
+def adapter_changes(
+    model: Any, checkpoint: Checkpoint, target: Architecture, options: Options
+) -> tuple[Repair, dict[str, Tensor]]:
+    """With the model's tensors that change, all of them computed already."""
     own = live_values.plain_tensors(model)
     if spelling.has_factors(target.slots):
         target = _adapter_in(model, own, checkpoint, target)
@@ -41,8 +49,7 @@ def load_adapter(model: Any, checkpoint: Checkpoint, target: Architecture, optio
         raise Refusal(damage)
     tensors = weights.weights.tensors
     changed = {key: tensor for key, tensor in tensors.items() if tensor.data != own[key].data and not tensor.is_made_up}
-    live_module.fill(model, _computed(changed))
-    return result
+    return result, _computed(changed)
 
 
 def _adapter_in(model: Any, own: Mapping[str, Tensor], checkpoint: Checkpoint, target: Architecture) -> Architecture:
