@@ -1,0 +1,211 @@
+"""The changes that the search tries on the layers just before a difference, the likeliest first."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, Dict, Iterator, List, NamedTuple, Sequence
+
+from . import steps
+from .runnable import Arrays
+from .steps import Step
+
+Keys = Dict[str, str]  # of one layer, by role
+Steps = List[Step]
+LARGEST_HEAD = 512
+
+
+class Change(NamedTuple):
+    what: str  # in words
+    layers: Sequence[str]
+    steps: Steps
+    kind: Any = None  # the same for the same change in another block
+
+
+def moved(places: dict[str, str], layers: dict[str, Keys], arrays: Arrays) -> Steps:
+    """Gives each layer's tensors to the layer that it maps to, transposed if need be."""
+    names = {}
+    for old, new in places.items():
+        names.update({key: layers[new][role] for role, key in layers[old].items()})
+    turns = [steps.transpose(new) for old, new in names.items() if arrays[old].shape != arrays[new].shape]
+    return steps.rename(names) + turns
+
+
+def shapes_of(keys: Keys, arrays: Arrays) -> tuple[Any, ...]:
+    """The same for layers that can take each other's tensors."""
+    shapes = {role: arrays[key].shape for role, key in keys.items()}
+    return tuple(sorted((role, tuple(sorted(shape)) if len(shape) == 2 else shape) for role, shape in shapes.items()))
+
+
+class Changes:
+    def __init__(self, layers: dict[str, Keys], arrays: Arrays, widths: set[int]) -> None:
+        self.layers, self.arrays, self.widths = layers, arrays, widths
+
+    def shape(self, layer: str) -> tuple[int, ...]:
+        key = self.layers[layer].get("weight")
+        return tuple(self.arrays[key].shape) if key else ()
+
+    def are_alike(self, one: str, other: str) -> bool:
+        return shapes_of(self.layers[one], self.arrays) == shapes_of(self.layers[other], self.arrays)
+
+    def swaps(self, layer: str, others: Sequence[str]) -> Iterator[Change]:
+        for other in others:
+            if other != layer and self.are_alike(layer, other):
+                change = moved({layer: other, other: layer}, self.layers, self.arrays)
+                yield Change("swapped", (layer, other), change)
+
+    def simple(self, group: Sequence[str]) -> Iterator[Change]:
+        """`group` is the layers that read one input."""
+        for order, change in self._orders(group):
+            if change:
+                yield Change("reordered", group, change, ("order", order))
+        turned = [(layer, axes) for layer in group for axes in self._turns(layer)]
+        for layer, axes in turned:
+            step = steps.transpose(self.layers[layer]["weight"], axes)
+            yield Change("transposed", (layer,), [step], ("turn", group.index(layer), axes))
+        if len(turned) > 1:
+            for order, change in self._orders(group):
+                turns = [steps.transpose(self.layers[name]["weight"], self._turns(name)[0]) for name in dict(turned)]
+                yield Change("transposed and reordered" if change else "transposed", group, turns + change, order)
+
+    def _turns(self, layer: str) -> list[tuple[int, ...]]:
+        shape = self.shape(layer)
+        rest = tuple(range(2, len(shape)))
+        turns = []
+        if len(shape) > 1 and shape[0] == shape[1] > 1:
+            turns.append((1, 0, *rest))
+        if len(shape) == 4 and shape[2] == shape[3] > 1:
+            turns.append((0, 1, 3, 2))
+        return turns
+
+    def _orders(self, group: Sequence[str]) -> Iterator[tuple[tuple[int, ...], Steps]]:
+        for order in itertools.islice(itertools.permutations(range(len(group))), 24):
+            places = {group[place]: layer for layer, place in zip(group, order)}
+            if all(self.are_alike(old, new) for old, new in places.items()):
+                yield order, moved(places, self.layers, self.arrays)
+
+    def blocks(self, layers: Sequence[str]) -> Iterator[Change]:
+        """The same new order for the blocks of rows in each: gates, or the parts of a fused projection."""
+        if not all(len(self.shape(layer)) > 1 for layer in layers):
+            return
+        rows = self.shape(layers[0])[0]
+        for count in (2, 3, 4):
+            for order in list(itertools.permutations(range(count)))[1:] if rows % count == 0 else ():
+                change: Steps = []
+                for key in (key for layer in layers for key in self._row_keys(layer).values()):
+                    parts = [f"{key}:{number}" for number in range(count)]
+                    change.append(steps.split(key, parts, [rows // count] * count))
+                    change.append(steps.fuse([parts[number] for number in order], key))
+                yield Change("blocks of rows reordered", layers, change, ("blocks", order, len(layers)))
+
+    def columns(self, layer: str, channels: int) -> Iterator[Change]:
+        """A linear layer after a grid that one model flattens with its channels first, and the other last."""
+        shape = self.shape(layer)
+        if len(shape) == 2 and 1 < channels < shape[1] and shape[1] % channels == 0:
+            places = shape[1] // channels
+            for sizes in ((channels, places), (places, channels)):
+                step = steps.regroup(self.layers[layer]["weight"], sizes, (1, 0), axis=1)
+                yield Change("columns regrouped", (layer,), [step])
+
+    def heads(self, group: Sequence[str], reordered: bool) -> Iterator[Change]:
+        """Other orders for the rows of attention's projections. With `reordered`, after moving the projections too."""
+        if not all(len(self.shape(layer)) > 1 for layer in group):
+            return
+        for before, parts, after in self._as_parts(group):
+            for what, kind, change in _head_changes(parts, self.widths, reordered):
+                yield Change(what, group, [*before, *change, *after], (len(group), kind))
+
+    def _row_keys(self, layer: str) -> Keys:
+        rows = self.shape(layer)[:1]
+        return {role: key for role, key in self.layers[layer].items() if self.arrays[key].shape[:1] == rows}
+
+    def _as_parts(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
+        """Separate projections as they are. A fused one is split first, and fused again afterwards."""
+        if len(group) > 1:
+            if len(group) <= 3:
+                yield [], [_Part(self._row_keys(layer), self.shape(layer)) for layer in group], []
+            return
+        keys = self._row_keys(group[0])
+        rows, *rest = self.shape(group[0])
+        shared = (rows - rest[0]) // 2  # keys and values that several queries share
+        for sizes in dict.fromkeys(((rows // 3,) * 3, (rest[0], shared, shared), (rows // 2,) * 2)):
+            if sum(sizes) == rows and min(sizes) > 0:
+                parts = [_Part({r: f"{k}:{n}" for r, k in keys.items()}, (size, *rest)) for n, size in enumerate(sizes)]
+                before = [steps.split(key, [part.keys[role] for part in parts], sizes) for role, key in keys.items()]
+                after = [steps.fuse([part.keys[role] for part in parts], key) for role, key in keys.items()]
+                yield before, parts, after
+
+
+class _Part(NamedTuple):
+    keys: Keys
+    shape: tuple[int, ...]
+
+
+def _head_changes(parts: list[_Part], widths: set[int], reordered: bool) -> Iterator[tuple[str, Any, Steps]]:
+    if len({(tuple(sorted(part.keys)), part.shape[1:]) for part in parts}) > 1:
+        return
+    orders = list(itertools.permutations(range(len(parts))))
+    for size in _head_sizes(parts, widths):
+        for order in orders[1:] if reordered else orders[:1]:
+            movable = all(parts[old].shape == parts[new].shape for new, old in enumerate(order))
+            names = {key: parts[n].keys[role] for n, old in enumerate(order) for role, key in parts[old].keys.items()}
+            move = steps.rename(names) if movable else None
+            for way, rotary in _rotary_changes(parts, size):
+                if move is not None:
+                    yield "rotary rows reordered", (size, order, way), move + rotary
+            for stack in (True, False):
+                change = _interleaving([parts[number] for number in order], size, stack)
+                if change is None:
+                    continue
+                yield "heads regrouped", (size, order, stack), change
+                for way, rotary in _rotary_changes(parts, size) if reordered or len(parts) == 3 else ():
+                    yield "heads regrouped, rotary rows reordered", (size, order, stack, way), change + rotary
+                if move and len(parts) == 3:
+                    plain = _interleaving(parts, size, stack) or []
+                    yield "heads regrouped", (size, order, stack, "moved"), plain + move if stack else move + plain
+
+
+def _head_sizes(parts: list[_Part], widths: set[int]) -> list[int]:
+    """Size 1 is for two projections whose rows alternate."""
+    common = min(part.shape[0] for part in parts)
+    sizes = [size for size in range(2, LARGEST_HEAD + 1) if all(part.shape[0] % size == 0 for part in parts)]
+    seen = [size for size in sizes if size in widths]
+    likely = sorted(seen or sizes, key=lambda size: (size == common, abs(math.log(size / 64))))
+    return [*likely, 1] if len(parts) == 2 else likely
+
+
+def _rotary_changes(parts: list[_Part], size: int) -> Iterator[tuple[Any, Steps]]:
+    """The pairs that rotate are neighbours, or lie half a head apart. Of three projections, the values do not."""
+    if size % 2 or size < 4:
+        return
+    for pair in itertools.combinations(range(len(parts)), 2):
+        for inner in dict.fromkeys(((size // 2, 2), (2, size // 2))):
+            change = []
+            for part in (parts[number] for number in pair):
+                change += [steps.regroup(key, (part.shape[0] // size, *inner), (0, 2, 1)) for key in part.keys.values()]
+            yield (pair, inner), change
+
+
+def _interleaving(parts: list[_Part], size: int, stack: bool) -> Steps | None:
+    """Between head by head and one projection after another. The first may have several heads for each of the rest."""
+    groups = parts[-1].shape[0] // size
+    queries, remainder = divmod(parts[0].shape[0], parts[-1].shape[0])
+    if groups < 2 or remainder or any(part.shape != parts[-1].shape for part in parts[1:]):
+        return None
+    each = queries + len(parts) - 1
+    change = []
+    for role, first in parts[0].keys.items():
+        keys, whole = [part.keys[role] for part in parts], f"{first}:all"
+        sizes = (groups, each, size) if stack else (each, groups, size)
+        middle = [
+            steps.fuse(keys, whole),
+            steps.regroup(whole, sizes, (1, 0, 2)),
+            steps.split(whole, keys, [part.shape[0] for part in parts]),
+        ]
+        if queries == 1:
+            change += middle
+        elif stack:
+            change += [*middle, steps.regroup(first, (queries, groups, size), (1, 0, 2))]
+        else:
+            change += [steps.regroup(first, (groups, queries, size), (1, 0, 2)), *middle]
+    return change

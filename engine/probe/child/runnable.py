@@ -1,0 +1,277 @@
+"""A model of either framework behind one interface: NumPy arrays go in and come out, and floats are 32 bits wide."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, Callable, Dict, Iterator
+
+import numpy as np
+
+from .building import build, is_cell
+
+Arrays = Dict[str, Any]
+_ROLES = {
+    **dict.fromkeys(("weight", "gamma", "embedding_table"), "weight"),
+    **dict.fromkeys(("bias", "beta"), "bias"),
+    **dict.fromkeys(("running_mean", "moving_mean"), "mean"),
+    **dict.fromkeys(("running_var", "moving_variance"), "variance"),
+    "num_batches_tracked": "counter",
+}
+
+
+class CannotRun(Exception):
+    """Its message says why, as a clause."""
+
+
+def layer_and_role(key: str) -> tuple[str, str]:
+    """A parameter with a name of its own, such as in_proj_weight with its in_proj_bias, is a layer by itself."""
+    path, dot, leaf = key.rpartition(".")
+    if leaf in _ROLES:
+        return path, _ROLES[leaf]
+    if leaf.endswith("_bias") or leaf.startswith("bias_"):
+        return path + dot + leaf.replace("bias", "weight"), "bias"
+    return key, "weight"
+
+
+def layers_of(keys: Any) -> dict[str, dict[str, str]]:
+    """For each layer, its keys by role."""
+    layers: dict[str, dict[str, str]] = {}
+    for key in keys:
+        layer, role = layer_and_role(key)
+        if role in layers.get(layer, ()):
+            layer = key
+        layers.setdefault(layer, {})[role] = key
+    return layers
+
+
+def read_arrays(stored: dict[str, Any]) -> Arrays:
+    """Maps the file that the engine wrote. Tied tensors come as one array."""
+    if not stored["tensors"]:
+        return {}
+    data = np.memmap(stored["file"], np.uint8, "c")
+    made: dict[int, Any] = {}
+    for _, dtype, shape, offset in stored["tensors"]:
+        made.setdefault(offset, np.ndarray(shape, dtype, data, offset))
+    return {key: made[offset] for key, _, _, offset in stored["tensors"]}
+
+
+def runnable(target: dict[str, Any]) -> Runnable:
+    model = build(target)
+    return RunnableCell(model) if is_cell(model) else RunnableModule(model)
+
+
+@contextlib.contextmanager
+def own_imports(target: dict[str, Any]) -> Iterator[None]:
+    """Two model files may each import a `layers.py` of their own, so the first one's are forgotten afterwards."""
+    path, known = list(sys.path), set(sys.modules)
+    yield
+    if not target["library"].endswith(".py"):
+        return
+    folders = tuple(os.path.join(folder, "") for folder in sys.path if folder not in path and folder != os.getcwd())
+    folders += (os.path.join(os.path.dirname(target["library"]), ""),)
+    for name in set(sys.modules) - known:
+        file = vars(sys.modules[name]).get("__file__") if inspect.ismodule(sys.modules[name]) else None
+        if file and file.startswith(folders) and "site-packages" not in file:
+            del sys.modules[name]
+
+
+class Runnable(ABC):
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.slots: dict[str, Any] = {}  # the framework's own tensors
+        self.seed = 0
+
+    @property
+    def layers(self) -> dict[str, dict[str, str]]:
+        """A tied tensor belongs to the first of its layers."""
+        first = {id(tensor): key for key, tensor in reversed(list(self.slots.items()))}
+        return layers_of(key for key, tensor in self.slots.items() if first[id(tensor)] == key)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return tuple(self.slots[key].shape)
+
+    def fitting(self, arrays: Arrays) -> Arrays:
+        return {key: array for key, array in arrays.items() if key in self.slots and array.shape == self.shape(key)}
+
+    def unfilled(self, keys: Any) -> list[str]:
+        """The learned tensors that these keys do not fill under any of their names."""
+        filled = {id(self.slots[key]) for key in keys}
+        return [key for key, tensor in self.slots.items() if id(tensor) not in filled and self.is_learned(key)]
+
+    def load(self, arrays: Arrays) -> list[str]:
+        """Gives the keys that were left as they were."""
+        fitting = self.fitting(arrays)
+        self.assign(fitting)
+        return self.unfilled(fitting)
+
+    def load_as_published(self, arrays: Arrays) -> list[str]:
+        """As `load`, with the renames that the model's own library makes."""
+        return self.load(arrays)
+
+    @abstractmethod
+    def is_learned(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def assign(self, arrays: Arrays) -> None: ...
+
+    @abstractmethod
+    def modules(self) -> list[tuple[str, Any]]: ...
+
+    @abstractmethod
+    def signature(self) -> inspect.Signature: ...
+
+    @abstractmethod
+    def call(self, args: list[Any], kwargs: Arrays) -> Any:
+        """The arguments are the framework's tensors."""
+
+    @abstractmethod
+    def tensor(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def array(self, tensor: Any) -> Any:
+        """A float32 copy."""
+
+    @abstractmethod
+    def is_float(self, value: Any) -> bool:
+        """Whether it is a dense tensor of floats."""
+
+    def floats_in(self, value: Any) -> list[Any]:
+        """The float tensors of an output, however it is nested. A decoder's cache is no result."""
+        if isinstance(value, dict):
+            value = [inner for name, inner in value.items() if name != "past_key_values"]
+        elif hasattr(value, "__dataclass_fields__"):
+            value = list(vars(value).values())
+        if isinstance(value, (list, tuple)):
+            return [tensor for inner in value for tensor in self.floats_in(inner)]
+        return [value] if self.is_float(value) else []
+
+    @contextlib.contextmanager
+    def watching(self, watch: Callable[[str, Any, Any, Any], None]) -> Iterator[None]:
+        """Calls `watch` with each module's name, the module, its arguments and its output."""
+        with contextlib.ExitStack() as hooks:
+            for name, module in self.modules():
+
+                def hook(layer: Any, args: Any, output: Any, name: str = name) -> None:
+                    watch(name, layer, args, output)
+
+                hooks.callback(module.register_forward_hook(hook).remove)
+            yield
+
+
+class RunnableModule(Runnable):
+    def __init__(self, model: Any) -> None:
+        import torch
+
+        super().__init__(model)
+        self.torch = torch
+        if hasattr(torch.backends, "mha"):  # a fused layer would hide its parts
+            torch.backends.mha.set_fastpath_enabled(False)
+        self._take(model)
+
+    def _take(self, model: Any) -> None:
+        self.model = model.float()
+        self.model.eval()
+        state = model.state_dict(keep_vars=True)
+        self.slots = {key: value for key, value in state.items() if isinstance(value, self.torch.Tensor)}
+
+    def load(self, arrays: Arrays) -> list[str]:
+        lazy = [key for key, tensor in self.slots.items() if self.torch.nn.parameter.is_lazy(tensor) and key in arrays]
+        for key in lazy:
+            self.slots[key].materialize(arrays[key].shape)
+        fitting = self.fitting(arrays)
+        self.model.load_state_dict({key: self.tensor(array) for key, array in fitting.items()}, strict=False)
+        return self.unfilled(fitting)
+
+    def load_as_published(self, arrays: Arrays) -> list[str]:
+        is_transformers = any(cls.__name__ == "PreTrainedModel" for cls in type(self.model).__mro__)
+        if not is_transformers or not self.unfilled(self.fitting(arrays)):
+            return self.load(arrays)
+        model, report = type(self.model).from_pretrained(
+            None,
+            config=self.model.config,
+            state_dict={key: self.tensor(array) for key, array in arrays.items()},
+            torch_dtype=self.torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        self._take(model)
+        resized = [entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"]]
+        return [key for key in self.slots if key in (*report["missing_keys"], *resized) and self.is_learned(key)]
+
+    def is_learned(self, key: str) -> bool:
+        return isinstance(self.slots[key], self.torch.nn.Parameter) or layer_and_role(key)[1] in ("mean", "variance")
+
+    def assign(self, arrays: Arrays) -> None:
+        for key, array in arrays.items():
+            self.slots[key].data.copy_(self.tensor(array))
+
+    def modules(self) -> list[tuple[str, Any]]:
+        scripted = self.torch.jit.ScriptModule  # it takes no hooks
+        return [(name, module) for name, module in self.model.named_modules() if not isinstance(module, scripted)]
+
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.model.forward)
+
+    def call(self, args: list[Any], kwargs: Arrays) -> Any:
+        self.torch.manual_seed(self.seed)
+        with self.torch.no_grad():
+            return self.model(*args, **kwargs)
+
+    def tensor(self, array: Any) -> Any:
+        return self.torch.from_numpy(np.require(array, requirements="C"))
+
+    def array(self, tensor: Any) -> Any:
+        return np.array(tensor.detach().float().numpy())
+
+    def is_float(self, value: Any) -> bool:
+        return self.is_dense(value) and bool(value.is_floating_point())
+
+    def is_dense(self, value: Any) -> bool:
+        return isinstance(value, self.torch.Tensor) and value.layout == self.torch.strided and not value.is_nested
+
+
+class RunnableCell(Runnable):
+    def __init__(self, model: Any) -> None:
+        import mindspore
+
+        super().__init__(model)
+        self.mindspore = mindspore
+        mindspore.set_context(mode=mindspore.PYNATIVE_MODE)  # a compiled graph calls no hooks
+        # MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work.
+        with contextlib.suppress(SystemError):
+            mindspore.Tensor([1.0]).asnumpy()
+        model.set_train(False)
+        self.slots = {parameter.name: parameter for parameter in model.get_parameters()}
+
+    def is_learned(self, key: str) -> bool:
+        return True
+
+    def assign(self, arrays: Arrays) -> None:
+        for key, array in arrays.items():
+            self.slots[key].set_data(self.mindspore.Tensor(np.array(array, order="C"), self.slots[key].dtype))
+
+    def modules(self) -> list[tuple[str, Any]]:
+        return list(self.model.cells_and_names())
+
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.model.construct)
+
+    def call(self, args: list[Any], kwargs: Arrays) -> Any:
+        self.mindspore.set_seed(self.seed)
+        try:
+            return self.model(*args, **kwargs)
+        except SystemError:  # as above, for the first call in a process
+            return self.model(*args, **kwargs)
+
+    def tensor(self, array: Any) -> Any:
+        return self.mindspore.Tensor(array.astype("int32") if array.dtype == "int64" else array)
+
+    def array(self, tensor: Any) -> Any:
+        return np.array(tensor.astype(self.mindspore.float32).asnumpy())
+
+    def is_float(self, value: Any) -> bool:
+        return isinstance(value, self.mindspore.Tensor) and "float" in str(value.dtype).lower()

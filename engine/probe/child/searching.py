@@ -1,0 +1,212 @@
+"""Searches for the changes that make the target's outputs agree with the source's.
+
+At the first layer that is fed something else than in the source, changes to the layers just before it are tried, and
+one that removes the difference is kept. Fingerprints only guide: two right implementations may differ inside.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from functools import partial
+from typing import Any, Callable, Iterator, NamedTuple
+
+from . import steps
+from .changes import Change, Changes, moved, shapes_of
+from .judging import judge
+from .leftovers import is_same_input, source_layers
+from .runnable import Arrays, Runnable
+from .tracing import Activation, Call, Trace, trace, union_of
+
+NOISE = 2e-5  # what float32 alone can explain
+EXACT = 2e-6
+JUMP = 8  # how many times larger a difference must become to be a new one, or smaller to be gone
+SUSPECTS = 7
+BLIND_SWAPS = 12
+MOST_RUNS = 5000
+BY_ORDER = "paired by the order of their first use"
+
+
+class Difference(NamedTuple):
+    place: str | int  # the layer that is fed it, or the number of the output
+    size: float
+    upstream: int
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+def distances(source: Trace, target: Trace) -> dict[str, float | None]:
+    return {layer: source.nearest(fed) for layer, fed in target.fed.items() if not fed.upstream & target.made_up}
+
+
+def differences(source: Trace, target: Trace) -> Iterator[Difference]:
+    """Where the two runs part, in order. A difference that has left no trace further on is none."""
+    judgement = judge(source, target)
+    known = {layer: distance for layer, distance in distances(source, target).items() if distance is not None}
+    exact = [target.fed[layer] for layer, distance in known.items() if distance < EXACT]
+    exact += [result.ours for result in judgement.agreeing if result.error < EXACT]
+    harmless = union_of(activation.upstream for activation in exact)
+    level = 0.0
+    for layer, distance in known.items():
+        if not target.bits[layer] & harmless:
+            if distance > max(NOISE, JUMP * level):
+                yield Difference(layer, distance, target.fed[layer].upstream)
+        level = distance
+    for result in (*judgement.differing, *judgement.agreeing):
+        if result.error > NOISE and result.ours in target.outputs:
+            yield Difference(target.outputs.index(result.ours), result.error, result.ours.upstream)
+
+
+class Search:
+    def __init__(self, source: Runnable, theirs: Trace, target: Runnable, call: Call, arrays: Arrays) -> None:
+        self.source, self.theirs, self.target, self.call = source, theirs, target, call
+        self.arrays = self.loaded = arrays
+        self.kept: list[Change] = []
+        self.runs = 0
+        self.deadline = 0.0
+        self.made_up: list[str] = []
+
+    def run(self, ours: Trace, seconds: float, report: Callable[[int, int], None]) -> tuple[Trace, bool]:
+        """Gives the trace after the changes in `kept`, and whether the search came to its end."""
+        self.ours, self.deadline = ours, time.monotonic() + seconds
+        self.made_up = [layer for layer, bit in ours.bits.items() if bit & ours.made_up]
+        self.layers = self._movable()
+        given_up: set[str | int] = set()
+        try:
+            self._try_order_of_use()
+            while True:
+                difference = next((d for d in differences(self.theirs, self.ours) if d.place not in given_up), None)
+                if not difference or self._is_exact():
+                    return self.ours, True
+                order = list(self.ours.fed)
+                done = order.index(difference.place) if difference.place in order else len(order)
+                if not self._mend(difference, partial(report, done, len(order) + 1)):
+                    given_up.add(difference.place)
+        except OutOfBudget:
+            return self.ours, False
+        finally:
+            self._load(self.arrays)
+
+    def _is_exact(self) -> bool:
+        judgement = judge(self.theirs, self.ours)
+        reached = all(self.ours.bits[layer] & judgement.covered for layer in self.layers)
+        return reached and not judgement.differing and (judgement.error or 0) <= NOISE
+
+    def _movable(self) -> dict[str, dict[str, str]]:
+        """The layers that ran with the file's values. A tied one would have to move with its twin."""
+        own = {key for keys in self.target.layers.values() for key in keys.values()}
+        tied = {id(tensor) for key, tensor in self.target.slots.items() if key not in own}
+        fitting = self.target.fitting(self.arrays)
+        layers = {}
+        for layer, keys in self.target.layers.items():
+            learned = {role: key for role, key in keys.items() if role != "counter"}
+            is_free = all(key in fitting and id(self.target.slots[key]) not in tied for key in learned.values())
+            if is_free and layer in self.ours.fed and layer not in self.made_up:
+                layers[layer] = learned
+        return layers
+
+    def _try_order_of_use(self) -> None:
+        """Among layers of one shape, the one that runs first gets what the source ran first."""
+        self.origins = source_layers(self.source, self.arrays)
+        ranks = {layer: rank for rank, layer in enumerate(self.theirs.fed)}
+        alike: dict[Any, list[str]] = {}
+        for layer in self.ours.fed:
+            if layer in self.layers and self.origins.get(layer) in ranks:
+                alike.setdefault(shapes_of(self.layers[layer], self.arrays), []).append(layer)
+        places = {}
+        for layers in alike.values():
+            by_source = sorted(layers, key=lambda layer: ranks[self.origins[layer]])
+            places.update({old: new for old, new in zip(by_source, layers) if old != new})
+        if places:
+            change = Change(BY_ORDER, list(places), moved(places, self.layers, self.arrays))
+            if self._agreement(self._trace(steps.applied(self.arrays, change.steps))) > self._agreement(self.ours):
+                self._keep(change)
+
+    def _agreement(self, run: Trace) -> int:
+        close = sum(distance is not None and distance <= NOISE for distance in distances(self.theirs, run).values())
+        return close + sum(result.error <= NOISE for result in judge(self.theirs, run).agreeing)
+
+    def _mend(self, difference: Difference, report: Callable[[], None]) -> bool:
+        changes = list(self._changes(difference))
+        # What worked in one block is likely to work in the next.
+        worked = [change.kind for change in self.kept if change.kind]
+        for change in sorted(changes, key=lambda change: change.kind not in worked):
+            report()
+            arrays = steps.applied(self.arrays, change.steps)
+            if self._size(difference, arrays) * JUMP < difference.size and self._is_progress(difference, arrays):
+                self._keep(change)
+                return True
+        return False
+
+    def _size(self, difference: Difference, arrays: Arrays) -> float:
+        if isinstance(difference.place, str):
+            fed = self._trace(arrays, difference.place).fed.get(difference.place)
+            distance = self.theirs.nearest(fed) if fed else None
+            return difference.size if distance is None else distance
+        run = self._trace(arrays)
+        results = [result for result in judge(self.theirs, run).agreeing if result.ours in run.outputs]
+        return min((r.error for r in results if run.outputs.index(r.ours) == difference.place), default=difference.size)
+
+    def _is_progress(self, difference: Difference, arrays: Arrays) -> bool:
+        """A change must not buy one layer's agreement with that of an earlier one."""
+        before, after = distances(self.theirs, self.ours), distances(self.theirs, self._trace(arrays))
+        for layer in itertools.takewhile(lambda layer: layer != difference.place, before):
+            if (after.get(layer) or 0) > max(NOISE, JUMP * (before[layer] or 0)):
+                return False
+        return True
+
+    def _changes(self, difference: Difference) -> Iterator[Change]:
+        changes = Changes(self.layers, self.arrays, self.ours.widths | self.theirs.widths)
+        upstream = [layer for layer in self.ours.layers_in(difference.upstream) if layer in self.layers]
+        suspects = upstream[::-1][:SUSPECTS]
+        groups = [list(group) for group in dict.fromkeys(self._siblings(layer) for layer in suspects)]
+        for layer in suspects:
+            yield from changes.swaps(layer, self._holders(self.ours.fed[layer]))
+        for group in groups:
+            yield from changes.simple(group)
+        for group in groups:
+            yield from changes.heads(group, reordered=False)
+        for layer in suspects[:2]:
+            yield from changes.blocks([layer])
+            for earlier in suspects[1:4]:
+                yield from changes.columns(layer, (*changes.shape(earlier), 0)[0])
+        for count in range(2, len(suspects) + 1, 2):  # the matrices of a recurrent layer
+            if len({changes.shape(layer)[:1] for layer in suspects[:count]}) == 1:
+                yield from changes.blocks(suspects[:count])
+        for layer in suspects[:3]:
+            others = [other for other in (*suspects, *self.layers) if other in suspects or other not in upstream]
+            yield from itertools.islice(changes.swaps(layer, list(dict.fromkeys(others))), BLIND_SWAPS)
+        for group in groups[:2]:
+            yield from changes.heads(group, reordered=True)
+
+    def _siblings(self, layer: str) -> tuple[str, ...]:
+        fed = self.ours.fed
+        return tuple(other for other in fed if other in self.layers and is_same_input(fed[other], fed[layer]))
+
+    def _holders(self, fed: Activation) -> list[str]:
+        """The layers that now hold what the source applies to this input."""
+        readers = [name for name, one in self.theirs.fed.items() if one.size == fed.size and fed.distance(one) <= NOISE]
+        return [layer for layer, origin in self.origins.items() if origin in readers and layer in self.layers]
+
+    def _keep(self, change: Change) -> None:
+        self.arrays = steps.applied(self.arrays, change.steps)
+        self.kept.append(change)
+        self._load(self.arrays)
+        self.ours = trace(self.target, self.call, self.made_up)
+        weights = {keys.get("weight"): layer for layer, keys in self.layers.items()}
+        for step in change.steps:
+            places = {weights[old]: weights.get(new) for old, new in step.get("names", {}).items() if old in weights}
+            self.origins = {places.get(layer) or layer: origin for layer, origin in self.origins.items()}
+
+    def _trace(self, arrays: Arrays, only: str | None = None) -> Trace:
+        self.runs += 1
+        if self.runs > MOST_RUNS or time.monotonic() > self.deadline:
+            raise OutOfBudget
+        self._load(arrays)
+        return trace(self.target, self.call, self.made_up, only)
+
+    def _load(self, arrays: Arrays) -> None:
+        self.target.assign({key: array for key, array in arrays.items() if array is not self.loaded[key]})
+        self.loaded = arrays

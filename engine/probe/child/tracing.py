@@ -1,0 +1,189 @@
+"""Runs a model and records what each layer is fed, and which layers each value depends on."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Iterable, NamedTuple
+
+import numpy as np
+
+from .runnable import Arrays, Runnable, RunnableModule
+
+INPUT = 1  # in a set of dependencies, the bit for the model's input; each layer has one of the others
+QUANTILES = 256
+LARGEST_KEPT = 1 << 20
+RECENT = 8
+
+
+class Call(NamedTuple):
+    args: list[Any]
+    kwargs: Arrays
+
+
+class Activation:
+    """Its fingerprint is a sample of its sorted values, and so the same in any layout."""
+
+    def __init__(self, values: Any, upstream: int, keep: bool = True) -> None:
+        self.size, self.upstream = values.size, upstream
+        self.values = values
+        if not keep:
+            self.fingerprint  # noqa: B018
+            self.values = None
+
+    @cached_property
+    def fingerprint(self) -> Any:
+        places = np.linspace(0, self.size - 1, min(self.size, QUANTILES)).astype(int)
+        return np.nan_to_num(np.sort(self.values, axis=None)[places], nan=1e30, posinf=1e30, neginf=-1e30)
+
+    def distance(self, other: Activation) -> float:
+        scale = np.abs(other.fingerprint).mean(dtype=float) + 1e-30
+        return float(np.abs(self.fingerprint - other.fingerprint).mean(dtype=float) / scale)
+
+
+@dataclass
+class Trace:
+    bits: dict[str, int]  # of each layer
+    made_up: int = 0  # the layers whose values are not all the file's
+    fed: dict[str, Activation] = field(default_factory=dict)  # at each layer's first use, in the order of those
+    recent: dict[str, Activation] = field(default_factory=dict)  # outputs of the last layers that are the file's
+    outputs: list[Activation] = field(default_factory=list)
+    widths: set[int] = field(default_factory=set)  # last axes of activations, which include the size of a head
+
+    def layers_in(self, upstream: int) -> list[str]:
+        return [layer for layer in self.fed if self.bits[layer] & upstream]
+
+    def nearest(self, activation: Activation) -> float | None:
+        """How far it is from the closest thing that one of these layers was fed."""
+        return min(
+            (activation.distance(ours) for ours in self.fed.values() if ours.size == activation.size), default=None
+        )
+
+
+class _Reached(BaseException):
+    """Not an Exception, so that a model's own handlers let it pass."""
+
+
+def trace(model: Runnable, call: Call, made_up: Iterable[str] = (), only: str | None = None) -> Trace:
+    """`made_up` names layers. With `only`, nothing else is recorded, and the run may end at that layer."""
+    bits = {layer: 2 << number for number, layer in enumerate(model.layers)}
+    result = Trace(bits, sum(bits[layer] for layer in set(made_up) if layer in bits))
+    recorder = _Recorder(model, result, only)
+    args = [model.tensor(array.copy()) for array in call.args]
+    kwargs = {name: model.tensor(array.copy()) for name, array in call.kwargs.items()}
+    with contextlib.suppress(_Reached):
+        run = _run_module if isinstance(model, RunnableModule) else _run_cell
+        result.outputs = [Activation(model.array(t), upstream) for t, upstream in run(recorder, args, kwargs)]
+    return result
+
+
+class _Recorder:
+    def __init__(self, model: Any, result: Trace, only: str | None) -> None:
+        self.model, self.result, self.only = model, result, only
+        self.names = {bit: layer for layer, bit in result.bits.items()}
+
+    def _layers(self, bits: int) -> list[str]:
+        layers = []
+        while bits:
+            lowest = bits & -bits
+            layers.append(self.names[lowest])
+            bits ^= lowest
+        return layers
+
+    def before(self, bits: int, tensor: Any, upstream: int) -> bool:
+        """Whether the run has gone far enough."""
+        fed = self.result.fed
+        wanted = [layer for layer in self._layers(bits) if layer not in fed and self.only in (None, layer)]
+        if wanted and 0 not in tensor.shape:
+            values = self.model.array(tensor)
+            fed.update(dict.fromkeys(wanted, Activation(values, upstream, values.size <= LARGEST_KEPT)))
+        return self.only in fed
+
+    def after(self, bits: int, tensor: Any, upstream: int) -> None:
+        if self.only is not None or upstream & self.result.made_up or not 0 < np.prod(tensor.shape) <= LARGEST_KEPT:
+            return
+        recent = self.result.recent
+        recent[self._layers(bits)[-1]] = Activation(self.model.array(tensor), upstream)
+        if len(recent) > RECENT:
+            del recent[next(iter(recent))]
+
+
+def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tuple[Any, int]]:
+    """Watches torch's operations, since module hooks miss functional calls and bare parameters."""
+    from torch.multiprocessing.reductions import StorageWeakRef
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_flatten
+
+    model, result = recorder.model, recorder.result
+    depends: dict[Any, int] = {}  # by storage, so that views and changes in place count
+
+    def upstream_of(tensor: Any) -> int:
+        return depends.get(StorageWeakRef(tensor.untyped_storage()), 0)
+
+    def mark(tensor: Any, bits: int) -> None:
+        depends[StorageWeakRef(tensor.untyped_storage())] = upstream_of(tensor) | bits
+
+    def dispatch(_: Any, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensors = [value for value in tree_flatten((args, kwargs))[0] if model.is_dense(value)]
+        weights, upstream, data = 0, 0, []
+        for tensor in tensors:
+            bits = upstream_of(tensor)
+            upstream |= bits
+            if bits & INPUT:
+                data.append(tensor)
+            else:
+                weights |= bits
+        # What was computed from weights alone counts as those weights, until it has met the input.
+        own = weights & ~union_of(map(upstream_of, data)) if data else 0
+        if own:
+            largest = max(data, key=lambda tensor: tensor.numel())
+            if not largest.is_complex() and recorder.before(own, largest, upstream_of(largest)):
+                raise _Reached
+        output = operation(*args, **(kwargs or {}))
+        made = [value for value in tree_flatten(output)[0] if model.is_dense(value)]
+        for tensor in made:
+            mark(tensor, upstream)
+            if tensor.dim() > 2:
+                result.widths.add(tensor.shape[-1])
+        if own and made and model.is_float(made[0]):
+            recorder.after(own, made[0], upstream)
+        return output
+
+    for layer, keys in model.layers.items():
+        for key in keys.values():
+            if model.is_dense(model.slots[key]) and model.is_learned(key):
+                mark(model.slots[key], result.bits[layer])
+    for tensor in (*args, *kwargs.values()):
+        mark(tensor, INPUT)
+    with type("Watcher", (TorchDispatchMode,), {"__torch_dispatch__": dispatch})():
+        output = model.call(args, kwargs)
+    return [(tensor, upstream_of(tensor)) for tensor in model.floats_in(output) if tensor.numel()]
+
+
+def _run_cell(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tuple[Any, int]]:
+    """MindSpore shows only its cells, so a value is taken to depend on every layer that ran before it."""
+    model, result = recorder.model, recorder.result
+    bit_of = {key: result.bits[layer] for layer, keys in model.layers.items() for key in keys.values()}
+    upstream = INPUT
+
+    def watch(name: str, cell: Any, given: Any, output: Any) -> None:
+        nonlocal upstream
+        own = union_of(bit_of.get(parameter.name, 0) for parameter in cell.get_parameters(expand=False))
+        tensors = [value for value in given if isinstance(value, model.mindspore.Tensor)]
+        if own and tensors:
+            recorder.before(own, tensors[0], upstream)
+            upstream |= own
+            for tensor in model.floats_in(output)[:1]:
+                recorder.after(own, tensor, upstream)
+
+    with model.watching(watch):
+        output = model.call(args, kwargs)
+    return [(tensor, upstream) for tensor in model.floats_in(output) if tensor.size]
+
+
+def union_of(sets: Iterable[int]) -> int:
+    union = 0
+    for bits in sets:
+        union |= bits
+    return union
