@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ from ..engine.tasks import repair as repairing
 from ..engine.tasks.batch import unusable_path
 from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
 from ..engine.tasks.request import Request, everyday_edits, parse_size
+from ..engine.tasks.run import run_model
 from ..engine.tasks.values import look_up
 
 PathLike = str | os.PathLike[str]
@@ -73,6 +74,17 @@ class Evaluation:
     samples: int
     preprocessing: str
     findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`layers` has each layer's output statistics, under the names that `run --json` gives them."""
+
+    findings: tuple[Finding, ...]
+    layers: tuple[Mapping[str, Any], ...]
+    input: str
+    loss: float | None  # a language model's, on plain English
+    not_checked: tuple[str, ...]
 
 
 class CheckpointError(Exception):
@@ -236,6 +248,27 @@ def evaluate(
         given = evaluating.Data(Path(data), numbers, batch_size, size)
         score = evaluating.evaluate(request.open(Path(path)), given, request.options, request.probe)
     return Evaluation(score.accuracy, score.loss, score.samples, score.preprocessing, _public(score.findings))
+
+
+def run(
+    path: PathLike,
+    arch: PathLike | None = None,
+    *,
+    arch_args: Mapping[str, Any] | None = None,
+    arch_config: PathLike | None = None,
+    input: PathLike | None = None,
+    accept: Iterable[str] = (),
+    weights: str | None = None,
+    python: PathLike | None = None,
+) -> Run:
+    """Loads the weights into the model and runs it. `input` is a shape such as "2x6", or an .npz file."""
+    with _as_errors():
+        request = _request(arch, arch_args, arch_config, python, Options(accept=_names(accept)))
+        request.weights = weights
+        request.model_input = None if input is None else os.fspath(input)
+        result = run_model(request.open(extended(Path(path))), request.options, request.probe)
+    layers = tuple(asdict(layer) for layer in result.layers)
+    return Run(_public(result.findings), layers, result.input, result.loss, result.not_checked)
 
 
 @contextmanager

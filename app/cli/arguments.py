@@ -17,6 +17,7 @@ COMMANDS = {
     "diff": "Compare two checkpoints, after wrapper prefixes are removed.",
     "average": "Write the mean of several checkpoints' weights.",
     "evaluate": "Accuracy and loss on a folder of images, or on the arrays x and y of an .npz.",
+    "run": "Load the weights into the model, run it, and measure each layer's output.",
     "interpreters": "List the Python interpreters found, with their frameworks.",
     "desktop": "Install or remove the Linux desktop entry and file associations.",
 }
@@ -103,12 +104,12 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     def repeated(commands: str, flag: str, name: str, text: str, **settings: Any) -> None:
         option(commands, flag, action="append", default=[], metavar=name, help=f"{text} (repeatable)", **settings)
 
-    judge, write = "diagnose fix average evaluate", "fix average"
-    option("inspect stats values", "paths", nargs=1, type=Path, metavar="PATH")
+    judge, write = "diagnose fix average evaluate run", "fix average"
+    option("inspect stats values run", "paths", nargs=1, type=Path, metavar="PATH")
     option("values", "key", metavar="KEY", help="the tensor's name")
     option("values", "--slice", default="", help="as in Python, such as 1,0:2,-2: (default: all of it)")
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
-    option(judge, "paths", nargs="+", type=Path, metavar="PATH")
+    option("diagnose fix average evaluate", "paths", nargs="+", type=Path, metavar="PATH")
     option("desktop", "action", choices=("install", "remove"))
     option(write, "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write; never an input")
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
@@ -132,13 +133,13 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option(judge, "--lora-alpha", type=finite, metavar="N", help="an adapter's alpha, where no file states it")
     option("fix", "--source-arch", metavar="SPEC", help="the model that the weights are from, to run beside the target")
     repeated("fix", "--source-arch-arg", "NAME=VALUE", "an argument for that model")
-    option("fix", "--input", metavar="SHAPE|FILE", help="what to run on: a shape such as 2x6, or an .npz")
+    option("fix run", "--input", metavar="SHAPE|FILE", help="what to run on: a shape such as 2x6, or an .npz")
     option("fix", "--extend-positions", type=positive, metavar="N", help="grow the position table to N positions")
     option("fix", "--new-positions", choices=("random", "copy", "interpolate"), help="how to fill it (default random)")
     option(write, "--to", choices=FORMATS, help="the format (default: by OUT's suffix)")
     option(f"diagnose {write}", "--dtype", type=lambda t: _SHORT_DTYPES.get(t, t), choices=DTYPES, help="cast floats")
     option(write, "--shard-size", metavar="SIZE", help="write shards of at most this size, such as 2GB, and an index")
-    option("diagnose fix", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
+    option("diagnose fix run", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
     repeated("diagnose fix", "--recipe-input", "NAME=PATH", "another place for an input that the recipe names")
     option("fix", "--save-recipe", type=Path, metavar="FILE", help="save the edits that were applied")
     switch(write, "--dry-run", "say what would be done, and write no checkpoint")

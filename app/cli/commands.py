@@ -35,6 +35,7 @@ from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.repair import Repair, repair
 from ...engine.tasks.request import Request, everyday_edits, parse_size
 from ...engine.tasks.revision import Input
+from ...engine.tasks.run import run_model
 from ...engine.tasks.statistics import measure
 from ...engine.tasks.values import look_up
 from .. import desktop
@@ -222,6 +223,12 @@ def _evaluate(arguments: Namespace) -> Iterator[Reply]:
     yield Reply(reply, lambda: [*table, *text.findings(faults)], bool(errors_in(faults)))
 
 
+def _run(arguments: Namespace) -> Iterator[Reply]:
+    request = _request(arguments)
+    result = run_model(request.open(arguments.paths[0]), request.options, request.probe)
+    yield Reply(result.to_json(), partial(text.run, result))
+
+
 def _interpreters(_: Namespace) -> Iterator[Reply]:
     found = find_interpreters()
     rows = [[one.path, one.versions["python"], one.origin, one.frameworks] for one in found]
@@ -243,6 +250,7 @@ COMMANDS: dict[str, Callable[[Namespace], Iterator[Reply]]] = {
     "diff": _diff,
     "average": _average,
     "evaluate": _evaluate,
+    "run": _run,
     "interpreters": _interpreters,
     "desktop": _desktop,
 }

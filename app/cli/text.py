@@ -12,6 +12,7 @@ from ...engine.core.lineage import LeftOut
 from ...engine.targets.identify import Candidate
 from ...engine.tasks.compare import Comparison
 from ...engine.tasks.repair import Repair
+from ...engine.tasks.run_results import RunResult
 
 MOST_EVIDENCE = 12
 
@@ -71,10 +72,12 @@ def _repair(result: Repair) -> Iterator[str]:
     yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])
     yield from left_out(result.left_out)
     if not (export := result.export):
+        yield from wrapped(result.outputs.text if result.outputs else "")
         yield "A dry run: no checkpoint was written."
         return
     yield printable(f"Wrote {short_list([str(file) for file in export.files])}")
-    for paragraph in (export.proof.text, *export.notes):
+    hint = result.outputs.hint if result.outputs else ""
+    for paragraph in (f"{export.proof.text} {hint}", *export.notes):
         yield from wrapped(paragraph)
     if export.untrained:
         yield f"  Untrained: {counted(len(export.untrained), 'tensor')}"
@@ -90,6 +93,25 @@ def left_out(entries: Sequence[LeftOut]) -> Iterator[str]:
         yield f"Left out ({len(entries):,}; --json lists them all):"
     for reason, names in by_reason.items():
         yield from wrapped(f"{reason}: {short_list(names, 6)}")
+
+
+def run(result: RunResult) -> Iterator[str]:
+    rows = (
+        [
+            one.name,
+            shape_text(one.shape),
+            *map(figure, (one.min, one.max, one.mean, one.std, one.nan, one.statistics_fit)),
+        ]
+        for one in result.layers
+    )
+    yield from table(["layer", "shape", "min", "max", "mean", "std", "nan", "statistics fit"], rows)
+    yield ""
+    yield printable(f"{MARKS[worst(result.findings)]} {result.model} on {result.input}: {headline(result.findings)}")
+    if result.loss is not None:
+        yield f"  Loss on plain English: {result.loss:.2f} (a blind guess: {result.chance_loss:.2f})"
+    for sentence in result.not_checked:
+        yield from wrapped(sentence)
+    yield from findings(result.findings)
 
 
 def comparison(result: Comparison) -> Iterator[str]:

@@ -11,15 +11,29 @@ __all__ = [
     "Evaluation",
     "Finding",
     "Report",
+    "Run",
     "diagnose",
     "evaluate",
     "load_into",
     "repair",
+    "run",
     "values",
 ]
 
 if TYPE_CHECKING:
-    from .app.api import CheckpointError, Evaluation, Finding, Report, diagnose, evaluate, load_into, repair, values
+    from .app.api import (
+        CheckpointError,
+        Evaluation,
+        Finding,
+        Report,
+        Run,
+        diagnose,
+        evaluate,
+        load_into,
+        repair,
+        run,
+        values,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -16,6 +16,7 @@ from ..edits.base import apply_edits
 from ..edits.whole import Extract
 from ..export.exporting import Export
 from .optimizer import follow_parameters, order_for_optimizer
+from .run_results import OutputComparison
 
 ROUNDS = 4
 
@@ -29,6 +30,7 @@ class Repair:
     notices: tuple[Finding, ...] = ()  # what the task itself has to tell, beside the diagnosis
     edits: tuple[Edit, ...] = ()  # all that led from the checkpoint to `fixed`
     left_out: tuple[LeftOut, ...] = ()
+    outputs: OutputComparison | None = None  # for a conversion, how it compares with the source model
 
     @property
     def notes(self) -> list[str]:
@@ -43,6 +45,7 @@ class Repair:
             "applied": [finding.code for finding in self.applied],
             **(self.export.to_json() if self.export else {"files": []}),
             "notes": self.notes,
+            "outputs": self.outputs and self.outputs.to_json(),
             "left_out": [entry._asdict() for entry in self.left_out],
         }
 

@@ -24,7 +24,7 @@ from ..groups.adapters.keys import is_adapter
 from ..probe import live, live_module
 from ..probe.client import Probe
 from .fixing import Repair, apply_fixes
-from .load_adapter import load_adapter
+from .load_adapter import adapter_changes
 from .revision import Revision
 
 CODES = {
@@ -41,7 +41,11 @@ def load_into(model: Any, revision: Revision, options: Options) -> Repair:
         raise BadRequest.of("bad-target", title, f"It must be an nn.Module or a MindSpore Cell ({error}).") from error
     checkpoint = revision.replay()
     if target.framework is not MINDSPORE and is_adapter(checkpoint.weights.entries):
-        return load_adapter(model, checkpoint, target, options)
+        result, changed = adapter_changes(model, checkpoint, target, options)
+        with _undone_on_failure(is_backed_up=True) as undo:
+            live_module.back_up(model, undo, target.slots.keys() - changed.keys())
+            live_module.fill(model, changed)
+        return result
     result = apply_fixes(checkpoint, target, replace(options, weights_only=True))
     weights = apply_edits(result.fixed, casts_for(result.fixed, target))
     if damage := list(broken_checksums(weights)):

@@ -16,6 +16,7 @@ from ..export.exporting import Destination, export, export_with_objects
 from ..export.staging import require_writable, staged
 from ..export.writers.registry import Writer, choose_writer, require_fit
 from ..probe.client import Probe
+from .conversion import fix_and_compare, with_outputs
 from .fixing import Repair, apply_fixes
 from .revision import Revision
 
@@ -76,7 +77,7 @@ def repair(
         require_writable(recipe, where.protected, where.overwrite)
         if is_same_path(recipe, where.out):
             raise BadRequest.of("bad-request", "The recipe and the export cannot have one name")
-    result = apply_fixes(checkpoint, target, options)
+    result = fix_and_compare(revision, checkpoint, options, probe, where.verify)
     with ExitStack() as stack:
         if recipe:  # staged first, so that one which cannot be saved stops the export
             stage = stack.enter_context(staged(recipe, where.protected, where.overwrite))
@@ -108,4 +109,5 @@ def _written(
         if where.verify:  # the framework is imported while the bytes are copied
             framework = writer.framework or (target.framework if target else TORCH)
             probe = stack.enter_context(probe.warmed_up("proving", framework.name))
-        return replace(result, export=export(result.fixed, writer, where, target, probe))
+        written = export(result.fixed, writer, where, target, probe)
+    return replace(result, export=replace(written, proof=with_outputs(written.proof, result.outputs)))
