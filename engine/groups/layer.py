@@ -28,6 +28,8 @@ def require_known(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> 
     """A piece that is not understood, such as a smoothing factor, would be missing from the weight."""
     require(index.method in KNOWN_METHODS, f'its config names the unknown method "{index.method}"')
     require(not index.settings.get("transform_config"), "its config says that it was rotated first")
+    semantics = index.settings.get("weight_scale_semantics")  # GPTQModel's fp8 may divide by its scales
+    require(semantics in (None, "multiplier"), f'its config says that its scales are "{semantics}"')
     if leaf(key) == "weight":
         others = [leaf(name) for name in index.layers.get(parent(key), ()) if name not in pieces]
         unknown = [name for name in others if name != "bias"]
