@@ -18,7 +18,7 @@ from typing import Any
 
 from checkpoint_doctor.engine.probe.child.building import build_hollow
 from checkpoint_doctor.engine.probe.child.layout import describe
-from checkpoint_doctor.engine.targets.template import Args, Template
+from checkpoint_doctor.engine.targets.template import Args, Template, is_versioned_norm
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL_TYPES = """
@@ -46,6 +46,13 @@ num_key_value_heads head_dim image_size num_channels d_ff d_kv ffn_dim hidden_di
 max_source_positions max_target_positions num_mel_bins
 """
 DEPTHS = ("num_hidden_layers", "encoder_layers", "decoder_layers", "num_decoder_layers")
+# Settings that change what a model computes or generates, and never its keys or shapes.
+NO_LAYOUT = re.compile(
+    r"token_id|_tokens$|_index$|drop|_eps|^init|rope|rotary|_act$|activation|use_cache|sliding|window_layers|^summary_"
+    r"|^output_(attentions|hidden_states)|^return_|^mask_|^layer_types|^architectures|dtype|version|label|problem_type"
+    r"|pretraining_tp|_name_or_path|loss|model_type|^out_(features|indices)|^_out_|^stage_names|tie_word_embeddings"
+    r"|^scale_|^chunk_size|^apply_spec_augment"
+)
 Build = Callable[[Args], dict[str, Any]]
 
 
@@ -99,10 +106,16 @@ def derive(spec: str, build: Build, base: Args, defaults: Args, depths: list[str
     stacks = {arg: prefixes for arg, prefixes in stacks.items() if prefixes}
     used = [arg for arg in base if arg in stacks or any(arg in powers for _, _, powers in formulas)]
     known = {arg: base[arg] for arg in used}, {arg: defaults[arg] for arg in used}
-    template = Template(spec, slots, *known, formulas, stacks, plain["ties"], plain["config"])
+    template = Template(spec, slots, *known, formulas, stacks, plain["ties"], plain["config"], versions=versions(plain))
     if set(used) - {"num_classes", "in_chans"}:
         confirm(template, build, base)
     return template
+
+
+def versions(layout: dict[str, Any]) -> dict[str, int]:
+    """Those that do not follow from a layer's type."""
+    norms = {name.rpartition(".")[0] for name, _, _, layer, _ in layout["slots"] if is_versioned_norm(layer)}
+    return {path: version for path, version in layout["versions"].items() if path not in norms}
 
 
 def confirm(template: Template, build: Build, base: Args) -> None:
@@ -197,8 +210,10 @@ def model_specs() -> list[tuple[str, str]]:
 
     classes: dict[str, None] = {}
     for model_type in MODEL_TYPES.split():
-        heads = ["MODEL_FOR_TOKEN_CLASSIFICATION", "MODEL_FOR_QUESTION_ANSWERING"] * (model_type in WITH_EVERY_HEAD)
-        for task in TASKS.split() + heads:
+        tasks = TASKS.split()
+        if model_type in WITH_EVERY_HEAD:
+            tasks += ["MODEL_FOR_TOKEN_CLASSIFICATION", "MODEL_FOR_QUESTION_ANSWERING"]
+        for task in tasks:
             names = getattr(modeling_auto, f"{task}_MAPPING_NAMES").get(model_type, ())
             classes |= dict.fromkeys([names] if isinstance(names, str) else names)
     return [
@@ -206,6 +221,31 @@ def model_specs() -> list[tuple[str, str]]:
         *(("transformers", name) for name in classes),
         *(("timm", name) for name in timm.list_models()),
     ]
+
+
+def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """What a folder's config and keys can be judged by without transformers."""
+    import transformers
+
+    classes, defaults = {}, {}
+    for entry in entries:
+        library, _, name = entry["spec"].partition(":")
+        if library != "transformers" or entry["stored"]:
+            continue
+        model = getattr(transformers, name)
+        config = model.config_class()
+        classes[name] = {
+            "model_type": config.model_type,
+            "prefix": model.base_model_prefix,
+            "ignored": sorted(model._keys_to_ignore_on_load_unexpected or ()),
+            "optional": sorted(model._keys_to_ignore_on_load_missing or ()),
+            "tied": dict(model._tied_weights_keys or {}),
+            # These were varied, so each is either among a template's arguments or of no effect.
+            "varied": sorted({config.attribute_map.get(arg, arg) for arg in SIZES.split()} & vars(config).keys()),
+        }
+        settings = json.loads(config.to_json_string(use_diff=False))
+        defaults[config.model_type] = {key: value for key, value in settings.items() if not NO_LAYOUT.search(key)}
+    return {"classes": classes, "defaults": defaults}
 
 
 def pack(entries: list[dict[str, Any]]) -> None:
@@ -225,7 +265,7 @@ def pack(entries: list[dict[str, Any]]) -> None:
             for members in families.values()
         ],
     }
-    files = {"index.json": json.dumps(index)}
+    files = {"index.json": json.dumps(index), "pretrained.json": json.dumps(loading_rules(entries))}
     files |= {f"{n}.jsonl": "\n".join(map(json.dumps, members)) for n, members in enumerate(families.values())}
     with zipfile.ZipFile(ROOT / "resources/catalogue.zip", "w") as archive:
         for name, text in files.items():

@@ -1,6 +1,7 @@
 """A model's folder as its library sees it, and a target as that library's `from_pretrained` loads it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -8,6 +9,10 @@ from typing import Any, NamedTuple
 from ..base.findings import Finding
 from .blobs import Blob
 from .checksums import Checksum
+
+# Published models often lack these, which only pre-training and `pooler_output` use.
+SPARE_KEY = re.compile(r"(^|\.)(masked_spec_embed|mask_token|pooler\.dense\.(weight|bias))$")
+_HEAD = re.compile(r"^(lm_head|cls|classifier|score|decoder|vocab_projector)\.")
 
 
 @dataclass(frozen=True)
@@ -85,12 +90,30 @@ class Package:
     def named(self, *roles: Role) -> list[str]:
         return [name for name, companion in self.companions.items() if companion.role in roles]
 
+    @property
+    def is_sentence_transformer(self) -> bool:
+        return "modules.json" in self.companions
+
+    def loading_class(self, keys: Iterable[str]) -> str | None:
+        """sentence-transformers loads the bare model, though the config often names the class it was trained as."""
+        name = class_named(self.config)
+        if name and self.is_sentence_transformer and not any(map(_HEAD.search, keys)):
+            return re.sub(r"For[A-Z]\w+$", "Model", name)
+        return name
+
 
 class Conversion(NamedTuple):
     """Tensors that a library stores in one form and joins, splits or renames as it loads them."""
 
     stored: Mapping[str, tuple[int, ...]]
     loaded: tuple[str, ...]
+
+
+class LoadOutcome(NamedTuple):
+    """What the library would warn of, though the model works."""
+
+    unused: tuple[str, ...]  # keys of another task's head
+    made_anew: tuple[str, ...]  # spare keys that the file lacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +128,7 @@ class Pretrained:
     conversions: tuple[Conversion, ...] = ()
     ignored: tuple[str, ...] = ()  # regular expressions of keys that a file may hold in vain
     optional: tuple[str, ...] = ()  # and of those that it may lack
+    outcome: LoadOutcome | None = None  # once the target has been put into one file's spelling
 
     @property
     def library(self) -> Library:

@@ -1,21 +1,23 @@
 """From a path on disk to a Checkpoint."""
 
-import json
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from ..base.findings import BadRequest, Finding, Refusal
 from ..base.limits import TENSORS, enforce
 from ..base.progress import report
 from ..core.blobs import File, stamp
 from ..core.checkpoint import Checkpoint
+from ..core.package import PEFT, Package
+from . import shards
 from .archives import open_folder
+from .companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
 from .damage import lost_names, with_finding, with_loss
-from .registry import read_archive, read_source
-from .shards import INDEX, SHARD
-from .source import Source
+from .registry import damage_as_findings, read_archive, read_source
+from .source import Archive, Member, Source
+from .weight_files import INDEX, SHARD, is_weights_file
 
 # What each suffix leads a user, or a loader, to expect.
 _EXPECTED = {".safetensors": ("safetensors",), ".pt": ("torch", "pickle"), ".pth": ("torch", "pickle")}
@@ -28,18 +30,20 @@ def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
     if not path.is_file() and not path.is_dir():
         raise BadRequest.of("bad-request", f"There is no file or folder {path}")
     files: list[Path] = []
-    folder = path if path.is_dir() else path.parent
-    if path.is_dir() or INDEX.fullmatch(path.name) or path.name == ".metadata":
-        checkpoint = read_archive(open_folder(folder, files))
+    if path.is_dir():
+        checkpoint = _read_folder(open_folder(path, files), files, path)
+    elif path.name.endswith(".metadata"):
+        checkpoint = _read_folder(open_folder(path.parent, files), files, path.parent)
+    elif INDEX.fullmatch(path.name):
+        with damage_as_findings():
+            checkpoint = shards.read(open_folder(path.parent, files), read_source, path.name)
     else:
-        files.append(path)
-        source = Source(File(path), path.name, cache(lambda: open_folder(folder, files, recursive=False)))
-        checkpoint = _with_name_checked(read_source(source), path)
+        checkpoint = _read_file(path, files)
     enforce(len(checkpoint.tensors), TENSORS, "tensors")
     if lost_names(checkpoint, "no-values"):
         detail = "They were saved from the meta device, so only their shapes were ever written."
         checkpoint = with_loss(checkpoint, "no-values", "Some tensors have no values", detail)
-    return replace(_located(checkpoint, path, files), config=_config(folder / "config.json"))
+    return _located(checkpoint, path, files)
 
 
 def open_or_explain(path: Path) -> Checkpoint:
@@ -52,31 +56,59 @@ def open_or_explain(path: Path) -> Checkpoint:
         return _located(Checkpoint("unknown", {}, refusal.findings), path, [path])
 
 
+def open_loose_files(path: Path, parts: Collection[str]) -> Checkpoint:
+    """A pipeline's files outside the subfolders in `parts`, as a package without weights."""
+    files: list[Path] = []
+    folder = open_folder(path, files)
+    members = {name: member for name, member in folder.members.items() if name.partition("/")[0] not in parts}
+    with damage_as_findings():
+        loose = with_package(Checkpoint("pipeline", {}), replace(folder, members=members), read_source, Package(), ())
+    return _located(loose, path, files)
+
+
+def _read_folder(folder: Archive, files: list[Path], path: Path) -> Checkpoint:
+    checkpoint = read_archive(folder)
+    if checkpoint.package or not model_config(folder):
+        return checkpoint
+    # Such as DeepSpeed's or torch's distributed files, which Trainer saves beside a config and a tokenizer.
+    read = {file.relative_to(path).as_posix() for file in files} - {CONFIG}
+    package = Package(library_in(folder, ()), weights=tuple(sorted(read)))
+    with damage_as_findings():
+        return with_package(checkpoint, folder, read_source, package, set(filter(is_weights_file, folder)))
+
+
+def _read_file(path: Path, files: list[Path]) -> Checkpoint:
+    def load(file: Path) -> File:
+        files.append(file)
+        return File(file)
+
+    source = Source(load(path), path.name, cache(lambda: open_folder(path.parent, files, recursive=False)))
+    checkpoint = _with_name_checked(read_source(source), path)
+    if checkpoint.package:  # a packed folder has its own config
+        return checkpoint
+    beside = (path.with_name(name) for name in (CONFIG, PEFT.config_file, *QUANTIZER_FILES))
+    configs = {file.name: Member(partial(load, file)) for file in beside if file.is_file()}
+    return with_configs(checkpoint, Archive("folder", configs))
+
+
 def _located(checkpoint: Checkpoint, path: Path, files: list[Path]) -> Checkpoint:
     unique = tuple(dict.fromkeys(files))
     return replace(checkpoint, path=path, files=unique, stamps=tuple(stamp(file.stat()) for file in unique))
 
 
 def _with_name_checked(checkpoint: Checkpoint, path: Path) -> Checkpoint:
-    if ((shard := SHARD.fullmatch(path.name)) and int(shard[3]) > 1) or path.suffix == ".distcp":
+    shard = SHARD.fullmatch(path.name)
+    if (shard and int(shard[3]) > 1) or path.suffix == ".distcp":
         detail = f"It holds only a part of the model. Open its folder, {path.absolute().parent}, for all of it."
         checkpoint = with_finding(
             checkpoint,
             Finding("lone-shard", "warning", "One shard of several", detail, open_instead=path.absolute().parent),
         )
     expected = _EXPECTED.get(path.suffix.lower(), ("",))
-    if not checkpoint.format.startswith(expected) and (checkpoint.format in _LOADERS or expected == ("safetensors",)):
+    misleads_a_loader = checkpoint.format in _LOADERS or expected == ("safetensors",)
+    if misleads_a_loader and not checkpoint.format.startswith(expected):
         loader = _LOADERS.get(checkpoint.format, "its own loader")
         title = f"Named {path.suffix}, but it is a {checkpoint.format} file"
         detail = f"Rename it and use {loader}, or export it in the format that you expected."
         checkpoint = with_finding(checkpoint, Finding("wrong-extension", "warning", title, detail))
     return checkpoint
-
-
-def _config(path: Path) -> dict[str, Any] | None:
-    """The config of a Hugging Face model; a file of that name that is anything else is not ours to judge."""
-    try:
-        config = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return None
-    return config if isinstance(config, dict) and config.keys() & {"model_type", "_class_name", "neuron"} else None

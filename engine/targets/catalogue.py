@@ -36,14 +36,32 @@ def _template(family: int, member: int) -> Template:
     return Template(**json.loads(_family(family)[member]))
 
 
+@cache
+def _pretrained() -> Any:
+    return json.loads(_archive().read("pretrained.json"))
+
+
+def loading_rules(name: str) -> dict[str, Any] | None:
+    """Of a transformers class: its model type, its base model's prefix, and the keys that it ties or ignores."""
+    rules: dict[str, Any] | None = _pretrained()["classes"].get(name)
+    return rules
+
+
+def config_defaults(model_type: str) -> dict[str, Any]:
+    """Those of the model type's settings that may change its layout."""
+    defaults: dict[str, Any] = _pretrained()["defaults"].get(model_type, {})
+    return defaults
+
+
 def specs() -> list[str]:
     return sorted({spec for members in _index()["models"] for spec, _, _ in members})
 
 
-def find(spec: str) -> Template | None:
+def find(spec: str, as_stored: bool = False) -> Template | None:
+    """`as_stored` asks for the names that save_pretrained writes; only some models have others than their own."""
     for family, members in enumerate(_index()["models"]):
         for member, (name, stored, _) in enumerate(members):
-            if name == spec and not stored:
+            if name == spec and stored == as_stored:
                 return _template(family, member)
     return None
 

@@ -6,19 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.progress import allow_cancel
-from ..core.architecture import Shape
+from ..core.architecture import Architecture, Shape
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
+from ..core.package import TRANSFORMERS, class_named, library_of
+from ..matching.fit import compare
 from . import catalogue
+from .as_loaded import bare_shapes, modern, spelled_as
+from .from_config import Configured, from_catalogue, settings_of
 from .template import Args, Template
 
 MOST_KEYS = 20_000  # no model in the catalogue comes near
 MOST_ODD = 8  # keys of a replaced head, or tied copies left out
-_OLD_SPELLINGS = {
-    "LayerNorm.gamma": "LayerNorm.weight",
-    "LayerNorm.beta": "LayerNorm.bias",
-    "conv.weight_g": "conv.parametrizations.weight.original0",
-    "conv.weight_v": "conv.parametrizations.weight.original1",
-}
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,47 @@ class Candidate:
         return {"arch": self.arch, "args": self.args, "rank": self.rank}
 
 
+def candidates_for(shapes: Mapping[str, Shape | None], config: Mapping[str, Any] | None) -> list[Candidate]:
+    """Many models share one layout, so the class that a config names leads wherever the weights fit it."""
+    name = class_named(config or {})
+    if not config or not name:
+        return identify(shapes, (config or {}).get("model_type"))
+    model = Configured(name, config, {})
+    template = catalogue.find(model.spec)
+    if not template:  # whichever model of the catalogue it resembles, it is another
+        return []
+    found = identify(shapes, config.get("model_type"))
+    others = [candidate for candidate in found if candidate.arch != model.spec]
+    target, unknown_settings = from_catalogue(model)
+    own = _configured(model, template, target, shapes) if target else None
+    own = own or next((candidate for candidate in found if candidate.arch == model.spec), None)
+    if own:
+        return [replace(own, rank=1), *(replace(candidate, rank=candidate.rank + 1) for candidate in others)]
+    return [] if unknown_settings else found  # which may well be what makes it look like another
+
+
+def _configured(
+    model: Configured, template: Template, target: Architecture, shapes: Mapping[str, Shape | None]
+) -> Candidate | None:
+    """With the config's sizes, some of which no shape shows, if the weights have just those."""
+    if library_of(model.config) is not TRANSFORMERS:
+        return None
+    fit = compare(bare_shapes(shapes, target), spelled_as(target, shapes))
+    if fit.missing or fit.unexpected or fit.mismatched:
+        return None
+    args = settings_of(model.config, template)
+    changed = {name: value for name, value in args.items() if value != template.defaults[name]}
+    if bool(target.ties) != bool(template.ties):
+        args["tie_word_embeddings"] = changed["tie_word_embeddings"] = bool(target.ties)
+    return Candidate(model.spec, args, changed)
+
+
 def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list[Candidate]:
     """The best first. Equal layouts share a rank; among them, a config's `model_type` and the defaults lead."""
     if not 0 < len(shapes) <= MOST_KEYS:
         return []
     learned = {
-        _modern(key): shape for key, shape in shapes.items() if shape is not None and not is_regenerated(key, shape)
+        modern(key): shape for key, shape in shapes.items() if shape is not None and not is_regenerated(key, shape)
     }
     plain = {without(key, WRAPPERS): shape for key, shape in learned.items()}
     if found := _ranked(plain, model_type):
@@ -77,13 +110,6 @@ def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:
     return [replace(found, rank=ranks.index(score[0]) + 1) for score, found in ordered if score[0] in ranks]
 
 
-def _modern(key: str) -> str:
-    for old, new in _OLD_SPELLINGS.items():
-        if key.endswith(old):
-            return key.removesuffix(old) + new
-    return key
-
-
 def _nestings(shapes: dict[str, Shape]) -> Iterator[dict[str, Shape]]:
     """The keys, then those under the prefix that most of them share, and so on inwards."""
     whole = len(shapes)
@@ -117,7 +143,8 @@ def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candida
             return None
         if (shape := shapes.get(name)) is None:
             if not is_regenerated(name, tuple(sizes)):
-                (heads if classes.intersection(sizes) else missing).append(name)
+                absent = heads if classes.intersection(sizes) else missing
+                absent.append(name)
             continue
         present.add(name)
         if len(shape) != len(sizes):
@@ -133,10 +160,12 @@ def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candida
     # More or fewer blocks make another model, not this one with a flaw.
     if odd and not {pattern(name) for name in odd if name not in heads}.isdisjoint(map(pattern, present)):
         return None
-    if not (solved := template.solve(seen)):
+    solved = template.solve(seen)
+    if not solved:
         return None
     args = solved[0] | depths | ({"num_classes": 0} if headless else {})
     changed = {name: value for name, value in (args | solved[1]).items() if value != template.defaults[name]}
     # A size that no formula explains shows an argument that cannot be named: such a fit comes second.
-    vague = any(None in (f := template.formulas[n])[2].values() and f[1] != size for n, size in seen.items())
+    formulas = [(template.formulas[number], size) for number, size in seen.items()]
+    vague = any(None in powers.values() and scale != size for (_, scale, powers), size in formulas)
     return len(odd) + vague, Candidate(template.spec, args, changed)

@@ -4,6 +4,7 @@ import ast
 import codecs
 import difflib
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,17 +16,19 @@ from ..base.progress import report
 from ..base.wording import short_list
 from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
+from ..core.package import DIFFUSERS, PEFT, TRANSFORMERS, Pretrained, class_named, library_of
 from ..formats.opening import open_checkpoint
 from ..matching.plan import has_real_order
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
 from . import catalogue
 from .error_text import parse_error
+from .from_config import Configured, from_catalogue, from_library
 
 CODES = {
     "bad-target": "The target is unknown, or its code raised, hung or needs arguments. The message has its own error.",
 }
-LIBRARIES = ("torchvision", "timm", "transformers")
+LIBRARIES = ("torchvision", "timm", "transformers", "diffusers")
 LONGEST_TEXT = 32 << 20
 
 
@@ -37,7 +40,12 @@ class TargetRequest:
 
     @property
     def files(self) -> list[Path]:
-        return [Path(self.spec), Path(self.spec.rpartition(":")[0]), *([self.config] if self.config else [])]
+        files = [Path(self.spec), Path(self.spec.rpartition(":")[0])]
+        if self.config:
+            files.append(self.config)
+        if os.path.isdir(self.spec):
+            files += Path(self.spec).iterdir()
+        return files
 
 
 def parse_args(pairs: Iterable[str]) -> dict[str, Any]:
@@ -55,12 +63,12 @@ def parse_args(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def resolve(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> Architecture:
-    """`checkpoint` is needed only by an error text, which describes the model by its difference from that file."""
+    """An error text describes the model by its difference from `checkpoint`, and a folder may lend its config."""
     spec = request.spec
     owner, _, name = spec.rpartition(":")
     if owner in LIBRARIES:
         config = _json(request.config) if request.config else {}
-        return _from_library(owner, name, dict(request.args), config, probe)
+        return _from_library(owner, name, dict(request.args), config, probe, checkpoint)
     if error := parse_error(spec):
         return error.against(checkpoint)
     if owner.endswith(".py"):
@@ -81,12 +89,18 @@ def _from_path(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> 
         raise _bad(f"Name the class or function too, as in {path.name}:Net")
     if path.suffix.lower() == ".json" and ".index." not in path.name:
         config = _json(path)
-        name = next(iter(config.get("architectures") or ["AutoModel"]))
-        return _from_library("transformers", str(name), dict(request.args), config, probe)
+        if library_of(config) is PEFT:
+            raise _bad(
+                f"{path.name} describes an adapter, not a model", "Give the adapter's folder, or its base model."
+            )
+        model = Configured(class_named(config) or "AutoModel", config, dict(request.args))
+        return _from_config(model, probe, checkpoint)
     try:
         return from_checkpoint(open_checkpoint(path))
     except Refusal as refusal:
-        if path.is_file() and path.stat().st_size < LONGEST_TEXT and (error := parse_error(_text(path))):
+        is_short = path.is_file() and path.stat().st_size < LONGEST_TEXT
+        error = parse_error(_text(path)) if is_short else None
+        if error:
             return error.against(checkpoint)
         raise _bad(f"{path.name} is neither a checkpoint nor a load_state_dict error", str(refusal)) from refusal
 
@@ -94,7 +108,7 @@ def _from_path(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> 
 def from_checkpoint(checkpoint: Checkpoint) -> Architecture:
     if not checkpoint.weight_sets:
         raise Refusal.of("not-a-checkpoint", "It holds no weights")
-    weights = checkpoint.weights
+    weights, package = checkpoint.weights, checkpoint.package
     dtypes = {key: tensor.dtype.name for key, tensor in weights.tensors.items()}
     shared: dict[object, list[str]] = {}
     for key, tensor in weights.tensors.items():
@@ -107,32 +121,65 @@ def from_checkpoint(checkpoint: Checkpoint) -> Architecture:
         ties=tuple(tuple(keys) for keys in shared.values() if len(keys) > 1),
         ordered=checkpoint.ordered and has_real_order(weights.shapes, dtypes),
         config=checkpoint.config or {},
+        source=checkpoint,
+        pretrained=Pretrained(package.config, package) if package and package.config else None,
     )
 
 
-def _from_library(library: str, name: str, args: dict[str, Any], config: dict[str, Any], probe: Probe) -> Architecture:
+def _from_library(
+    library: str, name: str, args: dict[str, Any], config: dict[str, Any], probe: Probe, checkpoint: Checkpoint
+) -> Architecture:
+    config = config or _config_of_source(library, name, checkpoint)
+    if library == DIFFUSERS.name:
+        return _from_config(Configured(name, {**config, "_class_name": name}, args), probe, checkpoint)
+    if config and library == library_of(config).name:
+        return _from_config(Configured(name, config, args), probe, checkpoint)
+    if library == TRANSFORMERS.name:
+        model = Configured(name, {}, args)
+        known, unknown_settings = from_catalogue(model)
+        return known if known and not unknown_settings else _from_config(model, probe, checkpoint)
     spec = f"{library}:{name}"
-    build = {"library": library, "name": name, "args": args, "config": config}
-    template = catalogue.find(spec if library != "timm" else spec.partition(".")[0])
-    # A timm tag, as in resnet50.a1_in1k, and a config can each change the layout in ways that only the library knows.
-    sure = not config and "." not in name
-    settings = {key: value for key, value in config.items() if template and key in template.base and value is not None}
-    if template and "id2label" in config and "num_labels" in template.base:
-        settings["num_labels"] = len(config["id2label"])
-    layout = template.layout(settings | args) if template else None
-    if layout and sure:
+    build = {"library": library, "name": name, "args": args, "config": {}}
+    template = catalogue.find(spec.partition(".")[0])
+    layout = template.layout(args) if template else None
+    # A timm tag, as in resnet50.a1_in1k, can change the layout in ways that only the library knows.
+    if layout and "." not in name:
         return Architecture.from_layout(spec, layout, build)
+    report(f"Building {spec}")
     try:
-        return _built(spec, build, probe)
-    except BadRequest as refusal:
-        if layout and isinstance(cause := refusal.__cause__, ProbeFailed) and cause.absent in ("torch", library):
-            ties = layout["ties"] if config.get("tie_word_embeddings", True) else []
-            return Architecture.from_layout(spec, layout | {"config": layout["config"] | config, "ties": ties}, build)
-        if not template and (close := difflib.get_close_matches(spec, catalogue.specs(), 3, 0.8)):
-            raise _bad(
-                refusal.findings[0].title, f"{refusal.findings[0].detail} Did you mean {short_list(close)}?"
-            ) from None
-        raise
+        return Architecture.from_layout(spec, probe.run("layout", {"target": build}, probe.timeout), build)
+    except ProbeFailed as failure:
+        if layout and failure.absent in ("torch", library):
+            return Architecture.from_layout(spec, layout, build)
+        raise _unbuilt(spec, failure) from failure
+
+
+def _config_of_source(library: str, name: str, checkpoint: Checkpoint) -> dict[str, Any]:
+    """As with `from_pretrained`, a class of the folder's own family takes its sizes from the folder's config."""
+    config = dict(checkpoint.package.config) if checkpoint.package else {}
+    if library != library_of(config).name:
+        return {}
+    if library == TRANSFORMERS.name:
+        rules = catalogue.loading_rules(name)
+        is_of_family = name.startswith("AutoModel") or (rules and rules["model_type"] == config.get("model_type"))
+        if is_of_family:
+            return config
+    return config if class_named(config) == name else {}
+
+
+def _from_config(model: Configured, probe: Probe, checkpoint: Checkpoint) -> Architecture:
+    """A config can change the layout in ways that only the library knows, so the catalogue comes second."""
+    try:
+        (answer,) = from_library([(model, checkpoint)], probe)
+        if "layout" in answer:
+            return model.architecture(answer["layout"], answer["rules"])
+        failure = ProbeFailed(answer.get("unknown") or answer["refused"], answer.get("absent"))
+    except ProbeFailed as error:
+        failure = error
+    known, _ = from_catalogue(model)
+    if known and failure.absent:
+        return known
+    raise _unbuilt(model.spec, failure) from failure
 
 
 def _built(name: str, build: dict[str, Any], probe: Probe) -> Architecture:
@@ -140,12 +187,23 @@ def _built(name: str, build: dict[str, Any], probe: Probe) -> Architecture:
     try:
         return Architecture.from_layout(name, probe.run("layout", {"target": build}, probe.timeout), build)
     except ProbeFailed as failure:
-        advice = ""
-        if failure.absent:
-            advice = " Choose an interpreter that has it (--python)."
-        elif "required" in str(failure) and "argument" in str(failure):
-            advice = " Pass each as name=value (--arch-arg)."
-        raise _bad(f"{name} could not be built", f"{str(failure).rstrip('.')}.{advice}") from failure
+        raise _unbuilt(name, failure) from failure
+
+
+def _unbuilt(spec: str, failure: ProbeFailed) -> Refusal:
+    detail = f"{str(failure).rstrip('.')}."
+    hint = ""
+    if failure.absent:
+        detail += " Choose an interpreter that has it."
+        hint = "Name it with --python."
+    elif "required" in detail and "argument" in detail:
+        detail += " Pass each as name=value."
+        hint = "Use --arch-arg."
+    if spec.partition(":")[0] in LIBRARIES and not catalogue.find(spec.partition(".")[0]):
+        close = difflib.get_close_matches(spec, catalogue.specs(), 3, 0.8)
+        if close:
+            detail += f" Did you mean {short_list(close)}?"
+    return BadRequest.of("bad-target", f"{spec} could not be built", detail, hint=hint)
 
 
 def _json(path: Path) -> dict[str, Any]:

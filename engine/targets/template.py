@@ -6,8 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.architecture import Shape
+from ..core.names import parent
 
 Args = dict[str, int]
+NORM_VERSION = 2
+
+
+def is_versioned_norm(layer: str) -> bool:
+    return "BatchNorm" in layer or "InstanceNorm" in layer
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Template:
     ties: list[list[str]] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)
     stored: bool = False  # the names that save_pretrained writes, where they differ from the model's own
+    versions: dict[str, int] = field(default_factory=dict)  # of modules, beside those of norm layers
 
     def layout(self, args: Mapping[str, int]) -> dict[str, Any] | None:
         """The layout that the probe would report, or None if these arguments are beyond the template."""
@@ -44,7 +51,8 @@ class Template:
         slots = [slot for slot in slots if 0 not in slot[1] or values.get("num_classes") != 0]
         names = {slot[0] for slot in slots}
         ties = [[name for name in tie if name in names] for tie in self.ties]
-        return {"framework": "torch", "slots": slots, "ties": ties, "config": self.config}
+        versions = {parent(slot[0]): NORM_VERSION for slot in slots if is_versioned_norm(slot[3])} | self.versions
+        return {"framework": "torch", "slots": slots, "ties": ties, "config": self.config, "versions": versions}
 
     def rows(self, values: Mapping[str, int]) -> Iterator[list[Any]]:
         """The slots, with each stack of blocks cut or grown (by repeating its last block) to the depth wanted."""
@@ -52,7 +60,9 @@ class Template:
         last_block: list[tuple[str, str, list[Any]]] = []
 
         def grown() -> Iterator[list[Any]]:
-            for index in range(*depths[last_block[0][0]]) if last_block else ():
+            if not last_block:
+                return
+            for index in range(*depths[last_block[0][0]]):
                 yield from ([f"{prefix}{index}.{tail}", *rest] for prefix, tail, rest in last_block)
             last_block.clear()
 
@@ -99,7 +109,11 @@ class Template:
                 if size <= offset or not at_base:
                     return None
                 value = round(self.base[arg] * ((size - offset) / at_base) ** (1 / powers[arg]))
-                (assumed if assumed.keys() & powers.keys() else certain)[arg] = known[arg] = max(value, 1)
+                known[arg] = max(value, 1)
+                if assumed.keys() & powers.keys():
+                    assumed[arg] = known[arg]
+                else:
+                    certain[arg] = known[arg]
             if self._size(formula, known) != size and not assumed.keys() & powers.keys():
                 return None
         return certain, assumed

@@ -2,17 +2,23 @@
 
 import json
 import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..base.findings import Finding, Refusal
-from ..checks import neuron_plan
-from ..checks.context import Options
+from ..checks import companions, neuron_plan
+from ..checks.context import CheckContext, Options
 from ..checks.diagnosis import diagnose
+from ..core.checkpoint import Checkpoint
 from ..core.names import natural_order
-from ..formats import shards
-from ..formats.opening import open_or_explain
+from ..formats.opening import open_loose_files, open_or_explain
+from ..formats.weight_files import is_weights_file
+from ..probe.client import Probe
+from .folders import with_own_targets
+from .revision import Revision
 
 CODES = {
     "missing-submodel": "A part of a pipeline has no weights file.",
@@ -52,38 +58,121 @@ class Pipeline:
 
 
 def is_pipeline(path: Path) -> bool:
-    return (path / INDEX).is_file()
+    return (path / INDEX).is_file() or bool(_numbered_modules(path))
 
 
-def examine_pipeline(folder: Path, options: Options, mode: str | None = None) -> Pipeline:
-    index = _json(folder / INDEX)
-    configs = {path.parent.name: _json(path) for path in folder.glob("*/config.json")}
-    compiled = any("neuron" in config for config in configs.values()) or any(folder.glob("*/model.neuron"))
-    names = {name for name, entry in index.items() if isinstance(entry, list) and len(entry) == 2 and entry[1]}
-    names = {name for name in names if name.isidentifier()} | configs.keys()
-    names |= {path.name for path in folder.glob("controlnet*") if path.is_dir()}
-    if compiled:  # the index is the source pipeline's, with one VAE and one entry for all ControlNets
-        names |= {"vae_decoder"} if "vae" in names else set()
-        names -= {"controlnet"} if any(name.startswith("controlnet_") for name in names) else set()
-        names = set(filter(_NEURON_PARTS.fullmatch, names))
-    parts, findings = [], []
-    for name in sorted((name for name in names if not _WEIGHTLESS.search(name)), key=natural_order):
-        path = folder / name
-        files = [file.name for file in path.glob("*") if file.is_file()]
-        present = "model.neuron" in files if compiled else any(map(shards.is_weights_file, files))
-        section = configs.get(name, {}).get("neuron")
-        parts.append(Part(name, path, present, (section if isinstance(section, dict) else {}) if compiled else None))
-        found = diagnose(open_or_explain(path), None, options).findings if present else [_absent(name, compiled)]
-        findings += [replace(finding, title=f"{name}: {finding.title}") for finding in found]
-    if not parts:
-        raise Refusal.of("not-a-checkpoint", f"{INDEX} names no part with weights")
-    if compiled:
-        mode = mode or neuron_plan.automatic_mode(configs)
+def is_compiled(folder: Path) -> bool:
+    """Whether it is a pipeline that optimum-neuron has compiled."""
+    if not (folder / INDEX).is_file():
+        return False
+    return any(folder.glob("*/model.neuron")) or any("neuron" in config for config in _configs(folder).values())
+
+
+def examine_pipeline(folder: Path, options: Options, mode: str | None = None, probe: Probe | None = None) -> Pipeline:
+    """Each part is diagnosed against its own config. `mode` is a compiled pipeline's data parallel mode."""
+    parts = parts_of(folder)
+    findings = absences(folder, parts)
+    for name, revision in open_parts(parts, probe or Probe()).items():
+        findings += in_part(name, diagnose(revision.source, revision.target, options).findings)
+    loose = open_loose_files(folder, [part.name for part in parts])
+    findings += loose_findings(loose, options)
+    if is_compiled(folder):
+        mode = mode or neuron_plan.automatic_mode(_configs(folder))
         places = {part.name: neuron_plan.placement(part.name, part.neuron or {}, mode) for part in parts}
         parts = [replace(part, cores=places[part.name][0], batch_size=places[part.name][1]) for part in parts]
         findings += neuron_plan.findings({part.name: part.neuron or {} for part in parts}, mode)
+    else:
+        mode = None
     findings.sort(key=lambda finding: finding.severity != "error")
-    return Pipeline(folder, parts, findings, mode if compiled else None)
+    return Pipeline(folder, parts, findings, mode)
+
+
+def parts_of(folder: Path) -> list[Part]:
+    """Those that have weights, or should have."""
+    if not (folder / INDEX).is_file():
+        return [Part(path.name, path, True, None) for path in _numbered_modules(folder)]
+    configs, compiled = _configs(folder), is_compiled(folder)
+    names = {name for name in _components(folder) | configs.keys() if not name.startswith("checkpoint")}
+    names |= {path.name for path in folder.glob("controlnet*") if path.is_dir()}
+    if compiled:  # the index is the source pipeline's, with one VAE and one entry for all ControlNets
+        if "vae" in names:
+            names.add("vae_decoder")
+        if any(name.startswith("controlnet_") for name in names):
+            names.discard("controlnet")
+        names = set(filter(_NEURON_PARTS.fullmatch, names))
+    parts = []
+    for name in sorted(names, key=natural_order):
+        if _WEIGHTLESS.search(name):
+            continue
+        path = folder / name
+        if compiled:
+            section = configs.get(name, {}).get("neuron")
+            parts.append(
+                Part(name, path, (path / "model.neuron").is_file(), section if isinstance(section, dict) else {})
+            )
+        else:
+            parts.append(Part(name, path, _has_weights(path), None))
+    if not parts:
+        raise Refusal.of("not-a-checkpoint", f"{INDEX} names no part with weights")
+    return parts
+
+
+def open_parts(parts: Iterable[Part], probe: Probe) -> dict[str, Revision]:
+    """Those that are there, each with its own target."""
+    revisions = {part.name: Revision(open_or_explain(part.path)) for part in parts if part.present}
+    return dict(zip(revisions, with_own_targets(list(revisions.values()), probe), strict=True))
+
+
+def loose_findings(loose: Checkpoint, options: Options) -> list[Finding]:
+    """Of the files that belong to no part with weights."""
+    return list(companions.check(CheckContext(loose, None, options, [])))
+
+
+def in_part(name: str, findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(finding, title=f"{name}: {finding.title}") for finding in findings]
+
+
+def absences(folder: Path, parts: Sequence[Part]) -> list[Finding]:
+    findings = []
+    for part in parts:
+        if not part.present:
+            findings += in_part(part.name, [_absent(part.name, compiled=part.neuron is not None)])
+    if (folder / INDEX).is_file() and all(part.neuron is None for part in parts):
+        for name in sorted(filter(_WEIGHTLESS.search, _components(folder))):
+            if not (folder / name).is_dir():
+                detail = f"{INDEX} names it, and the pipeline cannot load without it. Fetch it again."
+                findings.append(Finding("missing-submodel", "error", f"{name}: Its folder is missing", detail, (name,)))
+    return findings
+
+
+def _components(folder: Path) -> set[str]:
+    """The index gives each as a library and a class, or as two nulls if the pipeline goes without it."""
+    entries = _json(folder / INDEX).items()
+    pairs = {name: entry for name, entry in entries if isinstance(entry, list) and len(entry) == 2}
+    return {
+        name for name, (_, kind) in pairs.items() if isinstance(kind, str) and name.isidentifier() and name[0] != "_"
+    }
+
+
+def _configs(folder: Path) -> dict[str, dict[str, Any]]:
+    """One that is not JSON is its part's fault, and is reported with that."""
+    configs: dict[str, dict[str, Any]] = {}
+    for path in folder.glob("*/config.json"):
+        configs[path.parent.name] = {}
+        with suppress(Refusal):
+            configs[path.parent.name] = _json(path)
+    return configs
+
+
+def _numbered_modules(folder: Path) -> list[Path]:
+    """Older sentence-transformers folders keep even their main model in a subfolder, such as 0_Transformer."""
+    if not (folder / "modules.json").is_file() or _has_weights(folder):
+        return []
+    return sorted(path for path in folder.glob("[0-9]*_*") if _has_weights(path))
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(is_weights_file(file.name) and file.is_file() for file in folder.glob("*"))
 
 
 def _absent(name: str, compiled: bool) -> Finding:

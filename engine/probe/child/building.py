@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
 from typing import Any, Callable, Iterator
+
+# With these, a config could have a library fetch kernels or open other files.
+UNTRUSTED_SETTINGS = (
+    "attn_implementation",
+    "attn_implementation_internal",
+    "experts_implementation",
+    "checkpoint_path",
+    "pretrained_cfg_overlay",
+)
+
+
+class UnknownModel(Exception):
+    """The library has no such model."""
 
 
 def build(target: dict[str, Any]) -> Any:
@@ -22,10 +36,12 @@ def build_hollow(target: dict[str, Any]) -> Any:
     if "torch" in sys.modules:
         import torch
 
-        ways = [_hollow_parameters(), torch.device("meta")]
-        # transformers allocates tensors larger than memory before it registers them.
-        for way in reversed(ways) if target["library"] == "transformers" else ways:
-            with contextlib.suppress(Exception), way:
+        # Old releases of torch lack one or both of these, and then the model is built in full.
+        ways: list[Callable[[], Any]] = [_hollow_parameters, lambda: torch.device("meta")]
+        if target["library"] in ("transformers", "diffusers"):
+            ways.reverse()  # they allocate tensors larger than memory before they register them
+        for way in ways:
+            with contextlib.suppress(Exception), way():
                 return _checked(construct())
     return _checked(construct())
 
@@ -48,7 +64,7 @@ def _hollow_parameters() -> Iterator[None]:
     moved: dict[int, Any] = {}
 
     def to_meta(module: Any, name: str, parameter: Any) -> Any:
-        if type(parameter) is not torch.nn.Parameter or parameter.is_meta:
+        if type(parameter) is not torch.nn.Parameter or parameter.device.type == "meta":
             return None
         # The original is kept so that its id stays unique and a shared parameter stays shared.
         hollow = torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
@@ -65,7 +81,13 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
     if library == "timm":
         import timm
 
-        return lambda: timm.create_model(name, **{**args, "pretrained": False})
+        if target.get("config") and not timm.is_model(name):
+            raise UnknownModel(f"timm {timm.__version__} has no model {name}")
+        settings = {**_timm_settings(target.get("config") or {}), **args, "pretrained": False}
+        return lambda: timm.create_model(name, **settings)
+    if library == "diffusers":
+        diffusers_class = model_class("diffusers", name)
+        return lambda: diffusers_class.from_config({**target.get("config", {}), **args})
     if library == "torchvision":
         import torchvision
 
@@ -73,8 +95,40 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
         quiet = {key: None for key in ("weights", "weights_backbone") if key in inspect.signature(builder).parameters}
         return lambda: builder(**{**args, **quiet})
     if library == "transformers":
-        return _transformers_constructor(name, {**target.get("config", {}), **args})
+        return _transformers_constructor(name, {**trusted(target.get("config", {})), **args})
     return _file_constructor(library, name, args)
+
+
+def model_class(library: str, name: str) -> Any:
+    """The name may come from a folder, so nothing but one of the library's own models will do."""
+    module = importlib.import_module(library)
+    base = module.PreTrainedModel if library == "transformers" else module.ModelMixin
+    found = getattr(module, name, None)
+    if not inspect.isclass(found) or not issubclass(found, base):
+        raise UnknownModel(f"{library} {module.__version__} has no model {name}")
+    return found
+
+
+def trusted(config: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in config.items() if _is_harmless(str(key), value)}
+    return {key: trusted(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def _is_harmless(key: str, value: Any) -> bool:
+    return not key.endswith(UNTRUSTED_SETTINGS) or value in (None, "eager", "sdpa")
+
+
+def _timm_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that timm takes from the config of a hub folder."""
+    if not config:
+        return {}
+    described = config.get("pretrained_cfg", config)
+    settings = {"num_classes": config.get("num_classes", described.get("num_classes"))}
+    if described.get("input_size"):
+        settings["in_chans"] = described["input_size"][0]
+        if described.get("fixed_input_size"):
+            settings["img_size"] = tuple(described["input_size"][1:])
+    return {**settings, **trusted(config.get("model_args") or {})}
 
 
 def _transformers_constructor(name: str, settings: dict[str, Any]) -> Callable[[], Any]:
@@ -86,8 +140,8 @@ def _transformers_constructor(name: str, settings: dict[str, Any]) -> Callable[[
         automatic = getattr(transformers, name)
         config = transformers.AutoConfig.for_model(**settings)
         return lambda: automatic.from_config(config, trust_remote_code=False)
-    model_class = getattr(transformers, name)
-    return lambda: model_class(model_class.config_class(**settings))
+    model = model_class("transformers", name)
+    return lambda: model(model.config_class(**copy.deepcopy(settings)))
 
 
 def _file_constructor(path: str, name: str, args: dict[str, Any]) -> Callable[[], Any]:

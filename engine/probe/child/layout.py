@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import base64
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from .building import build_hollow, is_cell
+from .hints import attention_settings, order_of_use
 from .raw import torch_bytes
 
 LARGEST_BUFFER = 1 << 20
@@ -13,7 +14,12 @@ STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
-    return describe(build_hollow(request["target"]))
+    model = build_hollow(request["target"])
+    layout = describe(model)
+    # The libraries' models name their layers well. People's own often tell only by their forward.
+    if request["target"]["library"].endswith(".py") and not is_cell(model):
+        layout["order_of_use"] = order_of_use(model)
+    return layout
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -29,24 +35,33 @@ def _layer_type(layer: Any) -> str:
     return type(layer).__name__
 
 
+def _named_modules(module: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """A shared module under each of its names, which `named_modules` gives only from torch 1.9 on."""
+    yield path, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _named_modules(child, f"{path}.{name}" if path else name)
+
+
 def _describe_module(model: Any) -> dict[str, Any]:
     import torch
 
-    layers = dict(model.named_modules(remove_duplicate=False))
+    layers = dict(_named_modules(model, ""))
     state = model.state_dict(keep_vars=True)
     slots, buffers = [], {}
     shared: dict[int, list[str]] = {}
     for name, value in state.items():
         path, _, leaf = name.rpartition(".")
         layer = _layer_type(layers[path]) if path in layers else ""
-        if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+        if not isinstance(value, torch.Tensor) or type(value).__name__.startswith("Uninitialized"):
             slots.append([name, None, None, layer, False])
             continue
         is_buffer = path in layers and leaf in layers[path]._buffers
         slots.append([name, list(value.shape), str(value.dtype).split(".")[1], layer, is_buffer])
         shared.setdefault(id(value), []).append(name)
         small = value.numel() * value.element_size() <= LARGEST_BUFFER
-        if is_buffer and small and leaf not in STATISTICS and value.is_cpu and not value.is_sparse:
+        is_plain = value.device.type == "cpu" and not value.is_sparse
+        if is_buffer and small and is_plain and leaf not in STATISTICS:
             buffers[name] = base64.b64encode(torch_bytes(value)).decode()
     config = getattr(model, "config", None)
     versions = {path: entry.get("version", 1) for path, entry in getattr(state, "_metadata", {}).items()}
@@ -56,6 +71,7 @@ def _describe_module(model: Any) -> dict[str, Any]:
         "ties": [names for names in shared.values() if len(names) > 1],
         "buffers": buffers,
         "versions": {path: version for path, version in versions.items() if version != 1},
+        "attention": attention_settings(model),
         "config": {
             key: getattr(config, key)
             for key in ("model_type", "initializer_range", "init_std", "pad_token_id")

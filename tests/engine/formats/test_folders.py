@@ -72,9 +72,11 @@ def test_json_as_windows_saves_it(sharded, encoding):
 
 
 def test_a_stale_single_file_and_a_lone_shard(sharded):
-    save({"old.weight": torch.ones(1)}, "model/model.safetensors")
+    old = save({key: value + 1 for key, value in sharded.items()}, "model/model.safetensors")
     assert doctor("diagnose", "model").codes() == {"stale-file"}
-    assert_same(fixed("model"), sharded)
+    assert_same(fixed("model"), transformers.BertModel.from_pretrained("model").state_dict())
+    assert_same(fixed("model"), load(old))
+    assert_same(fixed(INDEX), sharded)
     assert doctor("diagnose", shards()[0]).codes() == {"lone-shard"}
 
 

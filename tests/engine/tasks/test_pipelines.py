@@ -14,7 +14,7 @@ def test_a_diffusers_pipeline_is_its_parts():
     result = doctor("diagnose", "pipe", "--deep")
     assert result.status == 0 and [part["name"] for part in result["parts"]] == ["unet", "vqvae"]
     assert doctor("fix", "pipe", "-o", "parts", "--no-verify").status == 0
-    assert_same(load("parts/unet.safetensors"), pipeline.unet.state_dict())
+    assert_same(load("parts/unet/diffusion_pytorch_model.safetensors"), pipeline.unet.state_dict())
     next(Path("pipe/vqvae").glob("*.safetensors")).unlink()
     assert doctor("diagnose", "pipe").finding("missing-submodel")["keys"] == ["vqvae"]
 

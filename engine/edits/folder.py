@@ -1,0 +1,23 @@
+"""Edits of the files beside the weights."""
+
+from dataclasses import dataclass, replace
+
+from ..core.checkpoint import Checkpoint
+from ..core.lineage import LeftOut
+from .base import CheckedEdit
+
+
+@dataclass(frozen=True)
+class LeaveOut(CheckedEdit):
+    """Keeps a damaged file of the folder out of the export."""
+
+    op = "leave-out"
+    name: str
+
+    def apply(self, checkpoint: Checkpoint) -> Checkpoint:
+        package = checkpoint.package
+        if not package or self.name not in package.companions:
+            raise self.misfit(f"It has no {self.name}")
+        kept = {name: companion for name, companion in package.companions.items() if name != self.name}
+        left_out = (*checkpoint.left_out, LeftOut(self.name, "It is damaged"))
+        return replace(checkpoint, package=replace(package, companions=kept), left_out=left_out)

@@ -1,0 +1,81 @@
+"""A folder appears under its name whole, or not at all. In one that exists, the user's other files stay."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ..base.findings import BadRequest
+from ..base.progress import allow_cancel, report
+from ..core.blobs import Blob
+from ..formats.weight_files import form_of
+from .hub_cache import require_outside_cache
+from .staging import Stage, require_writable, staged
+
+
+class FolderStage:
+    """The folder as it will be, under a hidden name, so that its library can load it before it is in place."""
+
+    def __init__(self, stage: Stage, out: Path) -> None:
+        self.stage, self.out = stage, out
+        self.root = stage.folder / "model"
+        self.names: list[str] = []
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.out / name for name in self.names]
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        path = self.root / name
+        if not path.resolve().is_relative_to(self.root.resolve()):  # a name from an archive may be anything
+            raise BadRequest.of("cannot-write", f"{name} would lie outside {self.out}")
+        self.require_free([name])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        self.names.append(name)
+
+    def copy(self, name: str, blob: Blob) -> None:
+        """The bytes, and never a link to them."""
+        with self.open(name) as file:
+            for chunk in blob.chunks():
+                report(f"Copying {name}", file.tell(), blob.size)
+                file.write(chunk)
+
+    def require_free(self, names: Collection[str]) -> None:
+        for name in names:
+            require_writable(self.out / name, self.stage.protected, self.stage.overwrite)
+
+
+@contextmanager
+def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> Iterator[FolderStage]:
+    require_outside_cache(out)
+    exists = os.path.isdir(out)
+    if os.path.lexists(out) and not exists:
+        raise BadRequest.of("cannot-write", f"{out} is not a folder", "Choose another name.")
+    # One that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
+    with staged(out / "model" if exists else out, protected, overwrite) as stage:
+        folder = FolderStage(stage, out)
+        yield folder
+        if exists:
+            for name in folder.names:
+                stage.moves[out / name] = folder.root / name
+        else:
+            allow_cancel()
+            os.rename(folder.root, out)
+
+
+def remove_stale(stage: Stage, folder: Path, stems: Collection[str], new: Collection[str], suffix: str = "") -> None:
+    """Weights of an earlier export would shadow the new ones, or lie among them. They go when the new ones come."""
+    for path in sorted(folder.glob("*")):
+        form = form_of(path.name)
+        if form:
+            is_earlier = form.stem in stems and not form.variant and suffix in ("", f".{form.suffix}")
+        else:
+            is_earlier = path.stem in stems and path.suffix == suffix
+        if is_earlier and path.name not in new:
+            stage.remove(path)

@@ -1,0 +1,113 @@
+"""Writes a model's folder: the weights under its library's names, a true index, the config and every companion."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..base.findings import Refusal
+from ..base.frameworks import TORCH
+from ..core.architecture import Architecture
+from ..core.blobs import Memory
+from ..core.checkpoint import Checkpoint
+from ..core.checksums import checksum_finding
+from ..core.configs import config_text
+from ..core.package import PEFT, TIMM, Package, Role, class_named
+from ..core.tensor import Tensor
+from ..probe.client import Probe
+from .destination import STALE_OPTIMIZER, Destination, Export
+from .folder_proof import prove_pretrained
+from .folder_staging import FolderStage, remove_stale, staged_folder
+from .payload import Payload
+from .proof import UNPROVED
+from .sharding import index_and_shards, index_name, index_of, shards
+from .snippet import load_snippet
+from .writers.registry import Writer
+
+USUAL_SHARD_SIZE = 5_000_000_000
+
+
+def export_folder(
+    checkpoint: Checkpoint, payload: Payload, where: Destination, target: Architecture | None, probe: Probe
+) -> Export:
+    package = checkpoint.package or Package()
+    with staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder:
+        names = write_model(folder, "", package, payload, where.shard_size)
+        proof = UNPROVED
+        if where.verify:
+            # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
+            is_pretrained = bool(target and target.pretrained and package.config)
+            proof = payload.prove([folder.root / name for name in names], None if is_pretrained else target, probe)
+            if is_for_library(payload):
+                proof = prove_pretrained(proof, folder.root, {"": checkpoint}, probe)
+            is_chosen = target and target.build and target.pretrained and not target.pretrained.is_own
+            if is_chosen and "from-pretrained" in proof.checks:
+                proof = replace(proof, level="strict-load")
+    snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
+    files = [where.out / name for name in names]
+    snippet = snippet or load_snippet(files, payload.writer, payload.framework, payload.route)
+    notes = notes_on(checkpoint, where.shard_size)
+    return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, notes)
+
+
+def write_model(folder: FolderStage, prefix: str, package: Package, payload: Payload, most: int | None) -> list[str]:
+    """Gives the names of the weight files. `prefix` is the subfolder of a pipeline's part, with its slash."""
+    library = package.library
+    name = _weights_name(package, payload.writer)
+    if not most and all(isinstance(value, Tensor) for value in payload.tree.values()):
+        most = USUAL_SHARD_SIZE
+    parts = shards(payload.tree, name, most if library.reads_shards else None)
+    own = index_and_shards(name, parts)
+    remove_stale(folder.stage, folder.out / prefix, (library.safetensors_stem, library.torch_stem), own)
+    folder.require_free([prefix + file for file in (*own, *package.companions)])
+    for file_name, part in parts.items():
+        with folder.open(prefix + file_name) as file:
+            payload.write(file, part)
+    if len(parts) > 1:
+        folder.copy(prefix + index_name(name), Memory(index_of(parts)))
+    if package.config and library.config_file not in package.companions:
+        folder.copy(prefix + library.config_file, Memory(config_text(package.config)))
+    write_companions(folder, prefix, package)
+    return [prefix + file_name for file_name in parts]
+
+
+def write_companions(folder: FolderStage, prefix: str, package: Package) -> None:
+    for name, companion in package.companions.items():
+        if not all(checksum.holds() for checksum in companion.checksums):
+            raise Refusal([checksum_finding([prefix + name])])
+        folder.copy(prefix + name, companion.blob)
+
+
+def is_for_library(payload: Payload) -> bool:
+    return payload.framework is TORCH and payload.writer.name != "npz"
+
+
+def notes_on(checkpoint: Checkpoint, shard_size: int | None) -> tuple[str, ...]:
+    package = checkpoint.package or Package()
+    notes = []
+    if package.variant:
+        notes.append(f"The source was the {package.variant} variant. The export loads with no variant named.")
+    if shard_size and not package.library.reads_shards:
+        notes.append(f"{package.library.name} reads no shards, so the weights are in one file.")
+    if checkpoint.untrained and package.named(Role.TRAINING):
+        notes.append(STALE_OPTIMIZER)
+    return tuple(notes)
+
+
+def _weights_name(package: Package, writer: Writer) -> str:
+    if writer.framework is TORCH:
+        return f"{package.library.torch_stem}.bin"
+    return package.library.safetensors_stem + writer.suffix
+
+
+def pretrained_snippet(out: Path, package: Package) -> str:
+    """Empty if the folder names no model. Names come from the user and the config, so none goes in unchecked."""
+    path = str(out.absolute())
+    if package.library is PEFT:
+        return f"from peft import PeftModel\nmodel = PeftModel.from_pretrained(base_model, {path!r})"
+    if package.is_sentence_transformer:
+        return f"from sentence_transformers import SentenceTransformer\nmodel = SentenceTransformer({path!r})"
+    name = class_named(package.config)
+    if name and package.library is TIMM:
+        return f"import timm\nmodel = timm.create_model({'local-dir:' + path!r}, pretrained=True)"
+    if name and name.isidentifier() and "auto_map" not in package.config:
+        return f"from {package.library.name} import {name}\nmodel = {name}.from_pretrained({path!r})"
+    return ""

@@ -1,0 +1,21 @@
+"""The Hugging Face cache names its files by their hashes and shares them by links, so nothing is written there."""
+
+import os
+from pathlib import Path
+
+from ..base.findings import BadRequest
+
+
+def hub_repository(path: Path) -> Path | None:
+    """The cache's folder for one repository, if the path lies in one."""
+    resolved = Path(os.path.realpath(path.parent), path.name)
+    for folder in (resolved, *resolved.parents, *Path(os.path.realpath(path)).parents):
+        if folder.name.startswith("models--") and os.path.isdir(folder / "snapshots"):
+            return folder
+    return None
+
+
+def require_outside_cache(out: Path) -> None:
+    if hub_repository(out):
+        detail = "Its files are shared, and a download may replace them. Choose a place outside it."
+        raise BadRequest.of("cannot-write", f"{out} lies in the Hugging Face cache", detail)
