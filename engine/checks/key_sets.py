@@ -38,7 +38,7 @@ def _missing(fit: Fit, target: Architecture, by_hand: bool) -> Finding:
     edits += [Tie(first[key], key) for key in fit.missing if key in first]
     unknown = [key for key, edit in made.items() if edit is None]
     lines = summarise(fit.missing)
-    detail = f"{short_list(lines)}. {in_percent(fit.share)} of the parameters would load."
+    detail = f"{short_list(lines)}. The file holds {in_percent(fit.share)} of the model's parameters."
     fix = None
     if by_hand:
         detail += " The file has layers of just these shapes, but nothing says which is which."

@@ -34,7 +34,8 @@ def facts(checkpoint: Checkpoint, share: float | None = None) -> str:
     if checkpoint.parameter_count:
         parts.append(f"{in_parameters(checkpoint.parameter_count)} parameters")
     if share is not None:
-        parts.append(f"{in_percent(share)} would load")
+        # A load is all or nothing, and other keys can fail it too. This says only what the file holds.
+        parts.append("holds the whole model" if share >= 1 else f"holds only {in_percent(share)} of the model")
     return " · ".join(parts)
 
 

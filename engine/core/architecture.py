@@ -36,6 +36,7 @@ class Architecture:
     build: Mapping[str, Any] | None = None  # how the probe builds the real model
     pretrained: Pretrained | None = None  # how its library loads a folder into it
     source: "Checkpoint | None" = None  # the checkpoint that it was read from, whose values a merge needs
+    order_of_use: tuple[str, ...] = ()  # its layers, as its forward calls them, if that is known
 
     @classmethod
     def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":
@@ -51,6 +52,7 @@ class Architecture:
             ties=tuple(map(tuple, layout.get("ties", ()))),
             versions=layout.get("versions", {}),
             buffers=layout.get("buffers", {}),
-            config=layout.get("config", {}),
+            config={**layout.get("attention", {}), **layout.get("config", {})},
             build=build,
+            order_of_use=tuple(layout.get("order_of_use", ())),
         )

@@ -12,6 +12,7 @@ from .blobs import Blob
 from .checksums import Checksum
 from .lineage import LeftOut, Step
 from .modules import Module
+from .operands import Operand
 from .package import Package
 from .tensor import Tensor
 from .tree import route_name, walk
@@ -41,6 +42,7 @@ class Checkpoint:
     path: Path = Path()
     files: tuple[Path, ...] = ()  # all that it was read from
     stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read
+    operands: Mapping[str, Operand] = field(default_factory=dict)  # what the file's graph does with each tensor
     left_out: tuple[LeftOut, ...] = ()  # what the source has beside its tensors, and no export carries
     modules: tuple[Module, ...] = ()  # of the pickled models in it, each before its children
     steps: tuple[Step, ...] = ()  # where the edits have moved its tensors

@@ -32,6 +32,7 @@ _REGENERATED = {
     "relative_coords_table",
     "_float_tensor",
 }
+_ROTARY_TABLES = ("rope.freqs", "rope_freqs.weight")  # Meta's and GGUF's; both follow from the config
 _NUMBER = re.compile(r"\d+")
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -87,4 +88,4 @@ def is_regenerated(key: str, shape: Shape | None) -> bool:
     """Whether it is a buffer that holds nothing learned, and that library releases add and remove."""
     if leaf(key) in ("bias", "mask"):  # GPT's causal mask
         return shape is not None and len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] > 1
-    return leaf(key) in _REGENERATED
+    return leaf(key) in _REGENERATED or key in _ROTARY_TABLES

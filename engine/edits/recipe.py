@@ -12,6 +12,7 @@ from ..core.checkpoint import Checkpoint
 from .adapter import ConvertAdapter, MergeAdapter
 from .base import apply_edits
 from .cast import Cast
+from .conventions import AdoptTorchLayout, Offset
 from .everyday import Select, SetMetadata
 from .fill import Initialise, Resize, Supply
 from .groups import Dequantize, Fold, Reparametrize
@@ -33,7 +34,7 @@ EDITS: dict[str, Any] = {
         (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
-        (Transpose, Reshape, Regroup, Fuse, Split),
+        (Transpose, Reshape, Regroup, Fuse, Split, AdoptTorchLayout, Offset),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),
     )
     for kind in kinds
