@@ -55,7 +55,13 @@ def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None)
         yield checksum_finding([name for checksum in failed for name in owners[checksum]])
 
 
+class Judgement(NamedTuple):
+    finding: Finding
+    names: list[str]  # the full names of its tensors
+
+
 class Measured(NamedTuple):
+    name: str
     key: str  # in its set of weights; for any other tensor, its full name
     tensor: Tensor
     summary: Summary
@@ -64,20 +70,21 @@ class Measured(NamedTuple):
 
 def scan_values(checkpoint: Checkpoint) -> Iterator[Finding]:
     listing = list_weights(checkpoint)
-    return judge_values(listing, summarise_all(listing.tensors))
+    return (finding for finding, _ in judge_values(listing, summarise_all(listing.tensors)))
 
 
 def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
     """From summaries of the tensors as they are stored."""
-    return judge_values(replace(list_weights(checkpoint), tensors=checkpoint.tensors), summaries)
+    listing = replace(list_weights(checkpoint), tensors=checkpoint.tensors)
+    return (finding for finding, _ in judge_values(listing, summaries))
 
 
-def judge_values(listing: Listing, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
+def judge_values(listing: Listing, summaries: Mapping[str, Summary]) -> Iterator[Judgement]:
     measured = []
     weights = []
     for name, tensor in cancellable(listing.tensors.items()):
         if name in summaries:
-            one = Measured(listing.keys.get(name, name), tensor, summaries[name], name in listing.keys)
+            one = Measured(name, listing.keys.get(name, name), tensor, summaries[name], name in listing.keys)
             measured.append(one)
             is_piece = name in listing.groups and listing.groups[name].problem
             if one.is_weight and not is_piece:
@@ -90,13 +97,14 @@ def judge_values(listing: Listing, summaries: Mapping[str, Summary]) -> Iterator
         yield _finding("outlier", "warning", "A value far beyond the rest in {}", found, _outlier_detail(found[0]))
 
 
-def _finding(code: str, severity: Severity, title: str, found: list[Measured], detail: str) -> Finding:
+def _finding(code: str, severity: Severity, title: str, found: list[Measured], detail: str) -> Judgement:
     keys = tuple(one.key for one in found)
     title = title.format(counted(len(keys), "tensor"))
-    return Finding(code, severity, title, f"{short_list(keys)}. {detail}", keys, topic=Topic.VALUES)
+    finding = Finding(code, severity, title, f"{short_list(keys)}. {detail}", keys, topic=Topic.VALUES)
+    return Judgement(finding, [one.name for one in found])
 
 
-def _non_finite(found: list[Measured]) -> Iterator[Finding]:
+def _non_finite(found: list[Measured]) -> Iterator[Judgement]:
     faulty = [one for one in found if not _is_infinite_by_design(one)]
     if weights := [one for one in faulty if one.is_weight]:
         yield _finding("non-finite", "error", "NaN or infinity in {}", weights, _non_finite_detail(weights[0]))
@@ -149,7 +157,7 @@ def _has_negative_variance(one: Measured) -> bool:
 
 
 def _is_zeroed_matrix(one: Measured) -> bool:
-    key, tensor, summary, _ = one
+    _, key, tensor, summary, _ = one
     if summary.zeros < tensor.count or tensor.dtype.kind != "float":
         return False
     is_matrix = leaf(key) in ("weight", "kernel") and len(tensor.shape) > 1 and tensor.count > 1
@@ -158,7 +166,7 @@ def _is_zeroed_matrix(one: Measured) -> bool:
 
 def _has_hole(one: Measured) -> bool:
     """Padding rows and pruned channels are whole rows; damage starts or ends inside one, in a dense tensor."""
-    key, tensor, summary, _ = one
+    _, key, tensor, summary, _ = one
     start, stop = summary.zero_run
     length = stop - start
     if tensor.dtype.kind != "float" or length * tensor.dtype.size < LONG_STRETCH:

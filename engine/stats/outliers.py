@@ -6,6 +6,7 @@ import numpy as np
 
 from ..base.progress import report
 from ..core.tensor import Tensor
+from .scan import summarise_one
 from .slices import index_of
 from .summary import Summary
 from .tally import real
@@ -44,3 +45,12 @@ def find_largest(tensor: Tensor) -> Extreme | None:
             best = Extreme(index_of(position + place, tensor.shape), float(values[place]))
         position += len(values)
     return best
+
+
+def find_trouble(tensor: Tensor, summary: Summary | None = None) -> tuple[int, ...] | None:
+    """Where its first NaN or infinity is, or else its worst outlier."""
+    summary = summary or summarise_one(tensor)
+    if summary.first_non_finite is not None:
+        return index_of(summary.first_non_finite, tensor.shape)
+    largest = find_largest(tensor) if outlier_bound(tensor, summary) else None
+    return largest.position if largest else None

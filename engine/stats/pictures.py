@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.progress import report
-from ..core.dtypes import DTYPES
 from ..core.strides import boxed, row_major, view
 from ..core.tensor import Tensor
+from .outliers import FEWEST_VALUES, find_largest, find_trouble
+from .slices import unpacked
 from .summary import bin_edges
 from .tally import real
 
@@ -26,12 +27,17 @@ class Picture:
     cells: NDArray[Any]
     rows: range  # the step is how many rows a cell covers
     columns: range
+    scale: float  # the magnitude that all but the largest cells stay within
+
+    def cell_at(self, row: float, column: float) -> tuple[int, int] | None:
+        if self.rows.start <= row < self.rows.stop and self.columns.start <= column < self.columns.stop:
+            return int(row - self.rows.start) // self.rows.step, int(column - self.columns.start) // self.columns.step
+        return None
 
 
 def plane(tensor: Tensor, axes: tuple[int, int], index: Sequence[int]) -> Tensor:
     """The matrix along two axes, with the others held at `index`. A vector is one row."""
-    if tensor.dtype.kind == "packed":
-        tensor = tensor.mapped(lambda values: values, DTYPES["float32"])
+    tensor = unpacked(tensor)
     if len(tensor.shape) < 2:
         return replace(tensor, shape=(1, tensor.count))
     strides = row_major(tensor.shape)
@@ -62,7 +68,27 @@ def picture(matrix: Tensor, rows: range, columns: range, pixels: tuple[int, int]
                 with np.errstate(invalid="ignore"):
                     bands = np.stack([extreme.reduce(band) for band in np.split(block, row_cuts[1:])])
                     extreme(cells[down, across], extreme.reduceat(bands, column_cuts, 1), out=cells[down, across])
-    return Picture(np.where(-low > high, low, high), rows, columns)
+    cells = np.where(-low > high, low, high)
+    return Picture(cells, rows, columns, _scale(cells))
+
+
+def _scale(cells: NDArray[Any]) -> float:
+    """Were it the largest magnitude, one outlier would leave every other cell white."""
+    magnitudes = np.abs(cells[np.isfinite(cells) & (cells != 0)])
+    if len(magnitudes) < FEWEST_VALUES:
+        return float(magnitudes.max(initial=0)) or 1.0
+    return float(np.quantile(magnitudes, 0.99, method="lower"))
+
+
+def shown_by_cell(matrix: Tensor, made: Picture, cell: tuple[int, int]) -> tuple[int, int]:
+    """The row and the column of the value that a cell shows."""
+    top = made.rows[cell[0]]
+    left = made.columns[cell[1]]
+    shape = min(made.rows.step, made.rows.stop - top), min(made.columns.step, made.columns.stop - left)
+    block = boxed(matrix, (top, left), shape)
+    largest = find_largest(block) if np.isfinite(made.cells[cell]) else None
+    row, column = largest.position if largest else find_trouble(block) or (0, 0)
+    return top + row, left + column
 
 
 def _cuts(grid: range, start: int, length: int) -> tuple[slice, NDArray[Any]]:

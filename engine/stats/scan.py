@@ -34,6 +34,10 @@ def summarise_all(tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
     return dict(summarise(tensors))
 
 
+def summarise_one(tensor: Tensor) -> Summary:
+    return summarise_all({"": tensor})[""]
+
+
 def summarise(
     tensors: Mapping[str, Tensor], urgent: Callable[[], Iterable[str]] = tuple
 ) -> Iterator[tuple[str, Summary]]:

@@ -53,10 +53,14 @@ def shape_of_slice(selection: Selection) -> Shape:
     return tuple(len(axis) for axis in selection if isinstance(axis, range))
 
 
+def unpacked(tensor: Tensor) -> Tensor:
+    """The values of a packed type have no bytes of their own to pick."""
+    return tensor.mapped(lambda values: values, DTYPES["float32"]) if tensor.dtype.kind == "packed" else tensor
+
+
 def sliced(tensor: Tensor, selection: Selection) -> Tensor:
     """Every range must ascend."""
-    if tensor.dtype.kind == "packed":  # its values have no bytes of their own
-        tensor = tensor.mapped(lambda values: values, DTYPES["float32"])
+    tensor = unpacked(tensor)
     offset = 0
     steps = []
     for axis, stride in zip(selection, row_major(tensor.shape), strict=True):

@@ -15,32 +15,27 @@ from ..views.profile_panel import ProfilePanel
 from ..views.tensor_rows import rows_to
 
 FIGURES = {"relative norm": "relative", "largest difference": "max_abs", "cosine": "cosine"}
-
-
-class _Row(str):
-    """A tensor's name, with the cells that go with it."""
-
-    cells: Sequence[str] = ()
+COLUMNS = ("Tensor", "Difference", "Largest", "Relative norm", "Cosine")
 
 
 def comparison_nodes(result: Comparison) -> Sequence[Node]:
-    rows = [
-        *((name, [state]) for state in ("added", "removed", "unreadable") for name in getattr(result, state)),
-        *((e["name"], [f"{shape_text(e['from'])} → {shape_text(e['to'])}"]) for e in result.reshaped),
-        *((e["name"], [f"{e['from']} → {e['to']}"]) for e in result.retyped),
-        *(
-            (
-                c.name,
-                ["NaN or infinity" if c.non_finite else "changed", *map(figure, (c.max_abs, c.relative, c.cosine))],
-            )
-            for c in result.changed
-        ),
-    ]
+    """A node's label is the tensor's name, and its value the other cells."""
     nodes = []
-    for name, cells in rows:
-        nodes.append(Node(name, value := _Row(name)))
-        value.cells = [name, *cells, "", "", ""]
+    for state, names in (("added", result.added), ("removed", result.removed), ("unreadable", result.unreadable)):
+        nodes += [Node(name, [state]) for name in names]
+    for entry in result.reshaped:
+        nodes.append(Node(entry["name"], [f"{shape_text(entry['from'])} → {shape_text(entry['to'])}"]))
+    for entry in result.retyped:
+        nodes.append(Node(entry["name"], [f"{entry['from']} → {entry['to']}"]))
+    for change in result.changed:
+        state = "NaN or infinity" if change.non_finite else "changed"
+        nodes.append(Node(change.name, [state, *map(figure, (change.max_abs, change.relative, change.cosine))]))
     return folded(nodes)
+
+
+def _cell(node: Node, place: int) -> str:
+    cells = [node.label, *node.value]
+    return cells[place] if place < len(cells) else ""
 
 
 class ComparisonDialog(Dialog):
@@ -49,26 +44,20 @@ class ComparisonDialog(Dialog):
     def __init__(self, parent: QWidget, title: str, result: Comparison, nodes: Sequence[Node]) -> None:
         super().__init__(parent, "Compare", width=820)
         self.comparison = result
-        columns = ["Tensor", "Difference", "Largest", "Relative norm", "Cosine"]
-        self.tree = Tree(
-            "Differences", TreeModel(columns, lambda node, place: str(node.value.cells[place])), [44, 24, 12, 14]
-        )
+        self.tree = Tree("Differences", TreeModel(COLUMNS, _cell), [44, 18, 12, 15])
         self.tree.show_nodes(nodes)
         self.profile = ProfilePanel(tuple(FIGURES))
         self.profile.figure_changed.connect(self._plot)
-        self.profile.chosen.connect(lambda name: self.tree.go_to(rows_to(nodes, name)))
+        self.profile.chosen.connect(lambda name: self.tree.go_to(rows_to(nodes, name, by_label=True)))
         splitter = QSplitter(Qt.Orientation.Vertical)
         splitter.addWidget(self.tree)
         splitter.addWidget(self.profile)
         splitter.setSizes([500, 500])
-        counts = (
-            f"{len(getattr(result, kind)):,} {kind}"
-            for kind in ("changed", "unchanged", "added", "removed", "reshaped")
-        )
+        kinds = ("changed", "unchanged", "added", "removed", "reshaped")
+        counts = " · ".join(f"{len(getattr(result, kind)):,} {kind}" for kind in kinds)
         self.add_button("Save plot…", lambda: self.png_made.emit(self.profile.plot.png()))
-        self.lay_out(label(printable(title), scale=1.2, bold=True), label(" · ".join(counts)), splitter).setStretch(
-            2, 1
-        )
+        layout = self.lay_out(label(printable(title), scale=1.2, bold=True), label(counts, muted=True), splitter)
+        layout.setStretch(2, 1)
         size_within_screen(self, 900, 600)
         self._plot()
 

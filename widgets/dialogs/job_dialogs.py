@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QScrollArea, QSpinBox, QWidget
+from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QScrollArea, QWidget
 
 from ...engine.base.wording import counted, printable
 from ...engine.export.writers.registry import WRITERS
@@ -43,24 +43,9 @@ class RepairAllDialog(Dialog):
         self.lay_out(form, label("A file that cannot be repaired is left out, and the rest go on."))
 
 
-class EvaluateDialog(Dialog):
-    def __init__(self, parent: QWidget, count: int) -> None:
-        super().__init__(parent, f"Evaluate {counted(count, 'checkpoint')}", "Evaluate")
-        self.data, self.normalize = (
-            field("Data", "An .npz with arrays x and y"),
-            field("Normalize", "None; or MEAN,STD"),
-        )
-        self.batch = QSpinBox(minimum=1, maximum=1 << 20, value=128)
-        form = QFormLayout()
-        form.addRow("Data", path_row(self.data, "The data"))
-        form.addRow("&Normalize", self.normalize)
-        form.addRow("&Batch size", self.batch)
-        self.lay_out(form, label("Each file uses its own architecture, or else that of the file in view."))
-
-
-class ResultsDialog(Dialog):
-    def __init__(self, parent: QWidget, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        super().__init__(parent, title, width=820)
-        self.table = Table(title, columns)
+class RepairedDialog(Dialog):
+    def __init__(self, parent: QWidget, rows: Sequence[Sequence[str]]) -> None:
+        super().__init__(parent, "Repaired", width=820)
+        self.table = Table("Repaired", ["File", "Result", "Details"])
         self.table.set_rows(rows)
         self.lay_out(self.table)

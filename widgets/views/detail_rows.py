@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...engine.base.progress import allow_cancel
+from ...engine.base.progress import allow_cancel, cancellable
 from ...engine.base.wording import counted, shape_text
 from ...engine.core.checkpoint import Checkpoint
+from ...engine.core.modules import Module
+from ...engine.core.names import leaf, parent
 from ...engine.core.tensor import Tensor
 from ...engine.core.tree import Compound, Device, children
 from ...engine.stats.scan import is_measurable
@@ -22,10 +24,28 @@ Series = dict[str, list[float]]
 def detail_nodes(checkpoint: Checkpoint) -> tuple[Sequence[Node], Series]:
     builder = _Builder()
     nodes = list(builder.node("", "", checkpoint.tree).children)
-    for name, value in (("metadata", checkpoint.metadata), ("config.json", checkpoint.config)):
+    # The rest of the metadata is text, and has a table of its own.
+    records = {key: value for key, value in checkpoint.metadata.items() if isinstance(value, dict | list | tuple)}
+    for name, value in (("metadata", records), ("config.json", checkpoint.config)):
         if value:
             nodes.append(builder.node(f"({name})", name, dict(value), 100))
     return nodes, dict(sorted(builder.series.items(), key=lambda item: "loss" not in item[0].lower()))
+
+
+def module_nodes(modules: Sequence[Module]) -> Sequence[Node]:
+    """A node's value is its class and its settings."""
+    top: list[Node] = []
+    nodes: list[tuple[Node, list[Node]]] = []
+    inner: dict[tuple[str, str], list[Node]] = {}
+    for module in cancellable(modules):
+        settings = ", ".join(f"{name}={value!r}" for name, value in module.settings.items())
+        node = Node(leaf(module.path) or module.model or "(the model)", (leaf(module.kind), settings))
+        inner.get((module.model, parent(module.path)), top).append(node)
+        inner[module.model, module.path] = []
+        nodes.append((node, inner[module.model, module.path]))
+    for node, own in nodes:
+        node.children = folded(own)
+    return folded(top)
 
 
 class _Builder:
@@ -39,9 +59,7 @@ class _Builder:
         if isinstance(value, Tensor):
             return Node(label, self._tensor(path, value))
         if not isinstance(value, dict | list | tuple):
-            return Node(
-                label, value.name if isinstance(value, Device) else value if isinstance(value, str) else _text(value)
-            )
+            return Node(label, _text(value))
         self._note_series(path, value)
         # Weights are in the Tensors view; a lone number or a stored history belongs here.
         shown = [(key, inner) for key, inner in children(value) if not _is_weight(str(key), inner)]
@@ -50,9 +68,12 @@ class _Builder:
             return Node(label, str(list(value)))
         listed = shown[: MOST_ITEMS if self.rows < MOST_ROWS and depth < 140 else 0]
         inner_nodes = [self.node(str(key), f"{path}/{key}".lstrip("/"), inner, depth + 1) for key, inner in listed]
-        rest = [Node("…", f"{len(shown) - len(listed):,} more")] if len(listed) < len(shown) else []
-        summary = ", ".join(filter(None, [counted(len(shown), "item") if shown or not hidden else "", hidden]))
-        return Node(label, summary, folded(inner_nodes + rest))
+        if len(listed) < len(shown):
+            inner_nodes.append(Node("…", f"{len(shown) - len(listed):,} more"))
+        counts = [counted(len(shown), "item")] if shown or not hidden else []
+        if hidden:
+            counts.append(hidden)
+        return Node(label, ", ".join(counts), folded(inner_nodes))
 
     def _tensor(self, path: str, tensor: Tensor) -> str:
         if tensor.count == 1:
@@ -67,7 +88,8 @@ class _Builder:
             self.series[path] = list(value)
         elif all(isinstance(record, dict) for record in value) and "param_groups" not in path:  # one for each epoch
             for key in list(dict.fromkeys(key for record in value[:50] for key in record))[:MOST_SERIES]:
-                if len(numbers := [record[key] for record in value if _is_number(record.get(key))]) > 1:
+                numbers = [record[key] for record in value if _is_number(record.get(key))]
+                if len(numbers) > 1:
                     self.series[f"{path}/{key}"] = numbers
 
 
@@ -83,5 +105,10 @@ def _is_number(value: Any) -> bool:
 
 
 def _text(value: Any) -> str:
-    huge = isinstance(value, int) and value.bit_length() > 4000
-    return "a very large integer" if huge else repr(value[:200] if isinstance(value, bytes) else value)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Device):
+        return value.name
+    if isinstance(value, int) and value.bit_length() > 4000:
+        return "a very large integer"
+    return repr(value[:200] if isinstance(value, bytes) else value)

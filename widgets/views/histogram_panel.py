@@ -1,5 +1,6 @@
 """One tensor's histogram, counted again exactly for whatever range is zoomed to."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from PySide6.QtWidgets import QCheckBox, QWidget
 
 from ...engine.base.wording import figure
 from ...engine.core.tensor import Tensor
+from ...engine.stats.outliers import outlier_bound
 from ...engine.stats.pictures import histogram
-from ...engine.stats.scan import is_measurable, summarise_all
+from ...engine.stats.scan import is_measurable, summarise_one
 from ...engine.stats.summary import Summary
 from ..common.controls import Background, column, label, row
 from ..common.plot import Plot
@@ -24,49 +26,73 @@ class HistogramPanel(QWidget):
         self.background = background
         self.tensors: list[Tensor] = []  # as it is, and perhaps as it was
         self.bars: list[Bars] = []
-        self.plot, self.log, self.caption = Plot("Histogram"), QCheckBox("&Log scale"), label()
+        self._whole: list[Bars] = []
+        self.plot = Plot("Histogram")
+        self.log = QCheckBox("Log scale")
+        self.caption = label(muted=True)
         controls = row(self.caption, self.log)
         controls.setStretch(0, 1)
-        column(self.plot, controls, on=self, margin=4).setStretch(0, 1)
-        self.log.toggled.connect(lambda: self._draw(True))
+        column(self.plot, controls, on=self, margin=0).setStretch(0, 1)
+        self.log.toggled.connect(lambda: self._draw(self.bars, fit=True))
         self.plot.zoomed.connect(self._zoom)
+        self.plot.zoom_reset.connect(lambda: self._draw(self._whole, fit=True))
+        self.plot.restyled.connect(lambda: self._draw(self.bars))
 
-    def show_tensor(self, tensor: Tensor, before: Tensor | None, known: Summary | None) -> None:
-        self.tensors = tensors = [t for t in (tensor, before) if t and is_measurable(t)]
+    def show_tensor(self, tensor: Tensor | None, before: Tensor | None = None, known: Summary | None = None) -> None:
+        self.tensors = []
+        self.bars = []
+        self._whole = []
         self.plot.clear()
+        self.caption.setText("")
+        if not tensor:
+            return
         if not is_measurable(tensor):
             self.caption.setText("Its values are lost." if tensor.is_absent else "Its values cannot be decoded.")
             return
+        self.tensors = [tensor, before] if before and is_measurable(before) else [tensor]
+        self.background("histogram", partial(_count, self.tensors, known), partial(self._show, self.tensors))
 
-        def work() -> tuple[list[Summary], list[Bars]]:
-            summaries = [known if known and t is tensor else summarise_all({"": t})[""] for t in tensors]
-            ends = [end for summary in summaries for end in (summary.min, summary.max) if end is not None]
-            pad = 0.5 if len(set(ends)) == 1 else 0
-            return summaries, [histogram(t, min(ends) - pad, max(ends) + pad) for t in tensors] if ends else []
-
-        self.background("picture", work, self._show)
-
-    def _show(self, result: tuple[list[Summary], list[Bars]]) -> None:
-        (summary, *earlier), self.bars = result
-        about = "≈" if summary.approximate else "="
-        quantiles = (
-            f"{n} {about} {figure(q)}" for n, q in zip(("1 %", "median", "99 %"), summary.quantiles[::2], strict=False)
-        )
-        was = f"    Outline: before the fix (std {figure(earlier[0].std)} → {figure(summary.std)})" if earlier else ""
-        self.caption.setText(("    ".join(quantiles) or "It has no finite values.") + was)
-        self._draw(True)
+    def _show(self, tensors: list[Tensor], result: tuple[list[Summary], list[Bars]]) -> None:
+        if tensors is not self.tensors:
+            return
+        summaries, self._whole = result
+        summary = summaries[0]
+        sign = "≈" if summary.approximate else "="
+        quantiles = zip(("1 %", "median", "99 %"), summary.quantiles[::2], strict=False)
+        parts = [f"{name} {sign} {figure(value)}" for name, value in quantiles] or ["It has no finite values"]
+        for earlier in summaries[1:]:
+            parts.append(f"outline: before the change (std {figure(earlier.std)} → {figure(summary.std)})")
+        self.caption.setText(" · ".join(parts))
+        if outlier_bound(tensors[0], summary):  # whose bar would be too low to see
+            self.log.setChecked(True)
+        self._draw(self._whole, fit=True)
 
     def _zoom(self, area: QRectF) -> None:
-        def show(bars: list[Bars]) -> None:
-            self.bars = bars
-            self._draw(False)
-
         tensors = self.tensors
-        if np.isfinite(area.width()) and area.width() > 0:
-            self.background("picture", lambda: [histogram(t, area.left(), area.right()) for t in tensors], show)
 
-    def _draw(self, fit: bool) -> None:
+        def show(bars: list[Bars]) -> None:
+            if tensors is self.tensors:
+                self._draw(bars)
+
+        if self._whole and np.isfinite(area.width()) and area.width() > 0:
+            self.background("histogram", lambda: [histogram(t, area.left(), area.right()) for t in tensors], show)
+
+    def _draw(self, bars: list[Bars], fit: bool = False) -> None:
+        self.bars = bars
+        if not bars:
+            return
         self.plot.start("value", "count", self.log.isChecked(), fit)
-        for number, (edges, counts) in enumerate(self.bars):
-            self.plot.bars(edges, counts, "warning" if number else "accent", filled=not number)
+        self.plot.bars(*bars[0])
+        for earlier in bars[1:]:
+            self.plot.bars(*earlier, "warning", filled=False)
         self.plot.view.enableAutoRange(y=True)
+
+
+def _count(tensors: list[Tensor], known: Summary | None) -> tuple[list[Summary], list[Bars]]:
+    """Over one range, so that the tensors can be compared. `known` is the first one's summary."""
+    summaries = [known or summarise_one(tensors[0]), *map(summarise_one, tensors[1:])]
+    ends = [end for summary in summaries for end in (summary.min, summary.max) if end is not None]
+    if not ends:
+        return summaries, []
+    margin = 0.5 if min(ends) == max(ends) else 0
+    return summaries, [histogram(tensor, min(ends) - margin, max(ends) + margin) for tensor in tensors]

@@ -1,57 +1,96 @@
 """The tree of tensors with their statistics and inline histograms."""
 
-from PySide6.QtCore import QPointF, Qt
-from PySide6.QtGui import QPainter, QPolygonF
-from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
+import numpy as np
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QAbstractItemView, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...engine.base.wording import counted, figure, in_bytes, in_percent, shape_text
+from ...engine.base.wording import counted, figure, in_bytes, in_percent
+from ...engine.stats.summary import Summary
+from ..common.marks import paint_pill
 from ..common.theme import tone
 from ..common.tree import Index, Node, Tree, TreeModel
-from .tensor_rows import COLUMNS, Tensors, Total
+from .tensor_rows import COLUMNS, FIGURE_COLUMNS, Tensors, Total
+
+WIDTHS = {"Name": 27, "Shape": 15, "Values": 10, "NaN": 6, "Inf": 6, "Zeros": 8}  # in characters
+BARS = 16
 
 
 class TensorTable(Tree):
     def __init__(self) -> None:
         self.source = Tensors()
-        widths = [25, 16, 8, 8, 10, 5, 4, 7, 10, 10, 10, 10, 9]
-        super().__init__("Tensors", TreeModel(COLUMNS, self._cell, self._tone), widths)
-        self.setItemDelegateForColumn(COLUMNS.index("Histogram"), _Sparkline(self))
+        model = TreeModel(COLUMNS, self._cell, self._tone)
+        super().__init__("Tensors", model, [WIDTHS.get(title, 10) for title in COLUMNS])
+        self.setItemDelegateForColumn(COLUMNS.index("Values"), _Sparkline(self))
+        self.setItemDelegateForColumn(COLUMNS.index("Max |x|"), _Alarm(self))
+        self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.header().setStretchLastSection(False)
-        self.header().setSectionsClickable(True)
-        self.header().setSortIndicatorShown(True)
-        self.header().setSortIndicatorClearable(True)
-        self.header().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
 
     def visible_names(self) -> list[str]:
-        names, index = [], self.indexAt(self.viewport().rect().topLeft())
+        values = []
+        index = self.indexAt(self.viewport().rect().topLeft())
         for _ in range(self.viewport().height() // max(self.fontMetrics().height(), 1) + 1):
             if index.isValid():
-                names.append(self.rows.node(index).value)
+                values.append(self.rows.node(index).value)
                 index = self.indexBelow(index)
-        return [name for name in names if isinstance(name, str)]
+        return [value for value in values if isinstance(value, str)]
 
     def _cell(self, node: Node, place: int) -> str:
         column = COLUMNS[place]
         if column == "Name":
-            return f"✖ {node.label}" if self._tone(node) == "error" else node.label
+            return node.label
         if isinstance(node.value, Total):
             return {"Shape": counted(node.value.tensors, "tensor"), "Size": in_bytes(node.value.size)}.get(column, "")
-        tensor, summary = self.source.tensors[node.value], self.source.summaries.get(node.value)
-        if place < 4:
-            return (shape_text(tensor.shape), tensor.dtype.name, in_bytes(tensor.data.size))[place - 1]
-        if column == "Histogram" or not summary:
-            return "lost" if tensor.is_absent and column == "Histogram" else ""
+        tensor = self.source.tensors[node.value]
+        summary = self.source.summaries.get(node.value)
+        if column == "Shape":
+            return "×".join(map(str, tensor.shape)) or "scalar"
+        if column == "Type":
+            return self.source.type_of(node.value)
+        if column == "Size":
+            return in_bytes(self.source.size_of(node.value))
+        if column == "Max |x|" and (alarm := _alarm(tensor.is_absent, summary)):
+            return alarm
+        if column == "Values" or not summary:
+            return ""
         if column == "Zeros":
             return in_percent(summary.zeros / tensor.count) if summary.zeros else "0"
-        return figure(getattr(summary, column.lower()))
+        return figure(getattr(summary, FIGURE_COLUMNS[column]))
 
     def _tone(self, node: Node) -> str:
-        if not isinstance(name := node.value, str):
+        if not isinstance(node.value, str):
             return ""
-        summary = self.source.summaries.get(name)
-        if name in self.source.flagged or self.source.tensors[name].is_absent or (summary and summary.nan):
-            return "error"
-        return "info" if name in self.source.before else ""
+        return self.source.problem_of(node.value) or ("info" if node.value in self.source.before else "")
+
+
+def _alarm(is_absent: bool, summary: Summary | None) -> str:
+    if is_absent:
+        return "lost"
+    if summary and summary.nan:
+        return "NaN"
+    return "inf" if summary and summary.inf else ""
+
+
+class _Alarm(QStyledItemDelegate):
+    """The figure of a tensor with a problem stands in a pill."""
+
+    def __init__(self, table: TensorTable) -> None:
+        super().__init__(table)
+        self.table = table
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        if self._problem(index):
+            option.text = ""
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        super().paint(painter, option, index)
+        if problem := self._problem(index):
+            paint_pill(painter, option.rect, index.data(), problem)
+
+    def _problem(self, index: Index) -> str:
+        name = self.table.rows.node(index).value
+        return self.table.source.problem_of(name) if isinstance(name, str) else ""
 
 
 class _Sparkline(QStyledItemDelegate):
@@ -65,20 +104,13 @@ class _Sparkline(QStyledItemDelegate):
         summary = self.table.source.summaries.get(name) if isinstance(name, str) else None
         if not summary or summary.min is None:
             return
-        counts = summary.histogram.reshape(-1, 2).sum(1)
-        if summary.min == summary.max:
-            counts = counts[[*range(16), 31, *range(15)]]
-        box = option.rect.adjusted(3, 2, -3, -2)
-        step, heights = box.width() / len(counts), (counts / max(counts.max(), 1) * (box.height() - 1) + 1).tolist()
-        tops = [
-            QPointF(box.left() + (n + side) * step, box.bottom() + 1 - h)
-            for n, h in enumerate(heights)
-            for side in (0, 1)
-        ]
-        ends = [QPointF(box.left() + box.width(), box.bottom() + 1), QPointF(box.left(), box.bottom() + 1)]
-        painter.save()
-        painter.setPen(Qt.PenStyle.NoPen)
-        selected = option.state & QStyle.StateFlag.State_Selected
-        painter.setBrush(option.palette.highlightedText() if selected else tone("accent"))
-        painter.drawPolygon(QPolygonF([*tops, *ends]))
-        painter.restore()
+        counts = summary.histogram.reshape(BARS, -1).sum(1)
+        if summary.min == summary.max:  # one value, which belongs in the middle
+            counts = np.arange(BARS) == BARS // 2
+        box = option.rect.adjusted(4, 4, -6, -4)
+        step = box.width() // BARS or 1
+        heights = np.ceil(counts / max(counts.max(), 1) * box.height())  # so that a lone value keeps its pixel
+        colour = tone("accent")
+        for number, height in enumerate(heights.tolist()):
+            if height:
+                painter.fillRect(QRectF(box.left() + number * step, box.bottom() - height, step - 1, height), colour)

@@ -1,19 +1,19 @@
-"""The Tensors tab: the table above, and plots of the selected tensor or of all layers below."""
+"""The Tensors page: the tree of tensors, and an inspector for the selected one."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QComboBox, QSplitter, QTabWidget, QWidget
+from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
+from PySide6.QtWidgets import QComboBox, QSplitter, QWidget
 
-from ...engine.stats.profile import FIGURES, profile
-from ..common.controls import Background, button, column, field, free_elsewhere, named, row
+from ...engine.stats.profile import profile
+from ..common.controls import Background, button, column, field, free_elsewhere, named, panel, row
 from ..common.plot import load_plotting
 from ..common.tree import Node
-from .heatmap_panel import HeatmapPanel
-from .histogram_panel import HistogramPanel
-from .profile_panel import ProfilePanel
-from .tensor_rows import COLUMNS, FILTERS, Query, Tensors, rows_to, tensor_nodes
+from .inspector import Inspector
+from .sort_box import ASCENDING, DESCENDING, SortBox
+from .tensor_rows import COLUMNS, FILTERS, WITH_A_PROBLEM, Query, Tensors, first_to_show, rows_to, tensor_nodes
 from .tensor_table import TensorTable
 
 
@@ -24,52 +24,73 @@ class TensorsView(QWidget):
 
     def __init__(self, background: Background) -> None:
         super().__init__()
-        self.background, self.source, self.can_plot = background, Tensors(), False
-        self.names: list[str] = []
+        self.background = background
+        self.source = Tensors()
+        self.can_plot = False
+        self.names: list[str] = []  # those that the filters let through
         self.name: str | None = None
-        self.filter = field("Filter tensors", "Filter by text, or by a pattern such as layer*.weight")
+        self._plotted: dict[QWidget, str | None] = {}  # the tensor that each plot shows
+
+        self.filter = field("Filter tensors", "Filter by text or a pattern such as layer*.weight (Ctrl+F)")
+        self.table = TensorTable()
         self.only = named(QComboBox(), "Which tensors to show")
         self.only.addItems(FILTERS)
-        self.table, self.plots = TensorTable(), named(QTabWidget(documentMode=True), "Plots")
-        self.histogram, self.heatmap = HistogramPanel(background), HeatmapPanel(background)
-        self.profile = ProfilePanel(FIGURES)
-        for page, title in ((self.histogram, "Histogram"), (self.heatmap, "Heatmap"), (self.profile, "Across layers")):
-            self.plots.addTab(page, title)
-        self.splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
-        self.splitter.addWidget(self.table)
-        self.splitter.addWidget(self.plots)
-        self.splitter.setSizes([500, 500])
-        saving = button("Save table…", self.csv_wanted.emit, "As CSV"), button("Save plot…", self._save, "As PNG")
-        column(row(self.filter, self.only, *saving), self.splitter, on=self)
-        for changed in (
-            self.filter.textChanged,
-            self.only.currentIndexChanged,
-            self.table.header().sortIndicatorChanged,
-        ):
-            changed.connect(self._refresh)
-        for moved in (self.table.verticalScrollBar().valueChanged, self.table.expanded):
-            moved.connect(self._announce)
+        self.sort = SortBox(self.table.header(), "In the file's order")
+        self.sort.set_columns({title: ASCENDING if title in ("Name", "Min") else DESCENDING for title in COLUMNS})
+        save = button("Save table…", self.csv_wanted.emit, "As CSV", kind="link")
+        self.inspector = Inspector(background)
+        self.plots = self.inspector.plots
+        self.splitter = QSplitter(childrenCollapsible=False, handleWidth=12)
+        self.splitter.addWidget(panel(self.filter, self.table, row(self.only, self.sort, save)))
+        self.splitter.addWidget(self.inspector)
+        self.splitter.setSizes([4700, 5300])
+        column(self.splitter, on=self, margin=0)
+        self._connect()
+
+    def _connect(self) -> None:
+        self.filter.textChanged.connect(self._refresh)
+        self.filter.returnPressed.connect(self.table.setFocus)
+        self.only.currentIndexChanged.connect(self._refresh)
+        self.table.header().sortIndicatorChanged.connect(self._resort)
+        self.table.verticalScrollBar().valueChanged.connect(self._announce)
+        self.table.expanded.connect(self._announce)
         self.table.selectionModel().currentRowChanged.connect(lambda index: self._select(self.table.rows.node(index)))
         self.plots.currentChanged.connect(self._plot)
-        self.profile.figure_changed.connect(self._plot)
-        self.profile.chosen.connect(self.go_to)
+        self.inspector.png_made.connect(self.png_made)
+        self.inspector.profile.figure_changed.connect(self._plot)
+        self.inspector.profile.chosen.connect(self.go_to)
+        QShortcut(QKeySequence.StandardKey.Find, self, self._focus_filter)
+        QShortcut(QKeySequence("Ctrl+G"), self, self.inspector.focus_index)
 
     def show_tensors(self, source: Tensors) -> None:
         self.table.show_nodes(())
         free_elsewhere(self.source, self.names)
-        self.source = self.table.source = source
+        self.source = source
+        self.table.source = source
         self.names = []
-        for page in (self.histogram, self.heatmap, self.profile):
-            page.plot.clear()
+        self._plotted.clear()
+        self.inspector.heatmap.show_tensor(None)
+        self.inspector.histogram.show_tensor(None)
+        self.inspector.profile.plot.clear()
         self._refresh()
 
     def show_progress(self, finished: bool) -> None:
         """More summaries have arrived."""
         self.table.viewport().update()
-        if finished and (self.only.currentIndex() or self.table.header().sortIndicatorSection() >= 0):
+        self.inspector.describe(self.source, self.name)
+        if not finished:
+            return
+        if self.only.currentIndex() or self.sort.currentIndex():
             self._refresh()
-        elif finished and self.plots.currentWidget() is self.profile:
+        else:
             self._plot()
+
+    def show_problems(self) -> None:
+        self.name = None
+        self.filter.clear()
+        self.only.setCurrentText(WITH_A_PROBLEM)
+        self.plots.setCurrentWidget(self.inspector.heatmap)
+        self._refresh()
 
     def go_to(self, name: str) -> None:
         nodes = self.table.rows.root.children
@@ -88,25 +109,38 @@ class TensorsView(QWidget):
         if not self.can_plot:
             self.background("import", load_plotting, ready)
 
+    def _focus_filter(self) -> None:
+        self.filter.setFocus()
+        self.filter.selectAll()
+
+    def _resort(self) -> None:
+        if self.table.header().sortIndicatorSection() >= 0:
+            self.name = None  # whoever sorts wants to see the top of the list
+        self._refresh()
+
     def _refresh(self) -> None:
-        header, source = self.table.header(), self.source
-        sort = COLUMNS[header.sortIndicatorSection()] if header.sortIndicatorSection() >= 0 else None
+        header = self.table.header()
+        section = header.sortIndicatorSection()
+        descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
         query = Query(
-            self.filter.text(),
-            self.only.currentText(),
-            sort,
-            header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder,
+            self.filter.text(), self.only.currentText(), COLUMNS[section] if section >= 0 else None, descending
         )
-        self.background("tensors", lambda: tensor_nodes(source, query), self._show)
+        self.background("tensors", partial(tensor_nodes, self.source, query), self._show)
 
     def _show(self, result: tuple[Sequence[Node], list[str]]) -> None:
         nodes, self.names = result
         self.table.show_nodes(nodes)
         self._announce()
-        if self.names:
-            first = next((name for name in self.names[:200] if len(self.source.tensors[name].shape) > 1), self.names[0])
-            self.go_to(self.name if self.name is not None and self.name in self.names else first)
-        if self.plots.currentWidget() is self.profile:
+        if not self.names:
+            self.name = None
+            self.inspector.describe(self.source, None)
+        elif self.name is not None and self.name in self.names:
+            self.go_to(self.name)
+        elif self.sort.currentIndex():
+            self.go_to(next(nodes[0].leaves()).value)
+        else:
+            self.go_to(first_to_show(self.source, self.names))
+        if not self.names or self.plots.currentWidget() is self.inspector.profile:
             self._plot()
 
     def _announce(self) -> None:
@@ -115,20 +149,26 @@ class TensorsView(QWidget):
     def _select(self, node: Node) -> None:
         if isinstance(node.value, str):
             self.name = node.value
-            if self.plots.currentWidget() is not self.profile:
+            self.inspector.describe(self.source, self.name)
+            if self.plots.currentWidget() is not self.inspector.profile:
                 self._plot()
 
     def _plot(self) -> None:
-        page, source, names = self.plots.currentWidget(), self.source, self.names
         if not self.can_plot:
             return
-        if isinstance(page, ProfilePanel):
-            figure = page.figure.currentText()
-            self.background(
-                "picture", lambda: profile(names, source.tensors, source.summaries, figure), page.show_profile
-            )
-        elif isinstance(page, HistogramPanel | HeatmapPanel) and self.name is not None and self.name in source.tensors:
-            page.show_tensor(source.tensors[self.name], source.before.get(self.name), source.summaries.get(self.name))
-
-    def _save(self) -> None:
-        self.png_made.emit((self.histogram, self.heatmap, self.profile)[self.plots.currentIndex()].plot.png())
+        source = self.source
+        inspector = self.inspector
+        if self.plots.currentWidget() is inspector.profile:
+            figure = inspector.profile.figure.currentText()
+            work = partial(profile, self.names, source.tensors, source.summaries, figure)
+            self.background("profile", work, inspector.profile.show_profile)
+            return
+        page = inspector.heatmap if self.plots.currentWidget() is inspector.heatmap else inspector.histogram
+        name = self.name
+        if self._plotted.get(page) == name:
+            return
+        self._plotted[page] = name
+        if name is not None and name in source.tensors:
+            page.show_tensor(source.tensors[name], source.before.get(name), source.summaries.get(name))
+        else:
+            page.show_tensor(None)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 from checkpoint_doctor.widgets.dialogs.comparison_dialog import ComparisonDialog
-from checkpoint_doctor.widgets.dialogs.job_dialogs import AverageDialog, EvaluateDialog, RepairAllDialog, ResultsDialog
+from checkpoint_doctor.widgets.dialogs.evaluation_dialogs import EvaluateDialog, ScoresDialog
+from checkpoint_doctor.widgets.dialogs.job_dialogs import AverageDialog, RepairAllDialog, RepairedDialog
 from helpers import TESTS, assert_same, load, prefixed, save
 from models import trained
 from pipelines import write_diffusers, write_neuron
@@ -36,7 +37,7 @@ def test_a_training_folder_is_judged_and_repaired(app, state):
     assert cells(app.view.files.table, 2) == ["", "★ last healthy", "", ""]
     app.menu("Repair all…")
     app.click(app.dialog(RepairAllDialog).confirm)
-    assert [text[0] for text in cells(app.dialog(ResultsDialog).table, 1)] == [*"✔✔✖✖"]
+    assert [text[0] for text in cells(app.dialog(RepairedDialog).table, 1)] == [*"✔✔✖✖"]
     assert_same(load("run/repaired/epoch10.pt"), state)
 
 
@@ -61,7 +62,7 @@ def test_evaluate(app, pair):
     (dialog := app.dialog(EvaluateDialog)).data.setText("data.npz")
     app.click(dialog.confirm)
     expected = [f"{(model(x).argmax(1) == y).sum() * 5:.2f} %" for model in pair]
-    assert cells(app.dialog(ResultsDialog).table, 1) == expected
+    assert cells(app.dialog(ScoresDialog).table, 1) == expected
 
 
 def test_a_lone_shard_offers_its_folder(app):

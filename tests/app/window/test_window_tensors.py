@@ -3,15 +3,17 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
+from checkpoint_doctor.engine.edits.cast import Cast
+from checkpoint_doctor.widgets.views.colour_bar import OUTLIER
 from checkpoint_doctor.widgets.views.tensor_rows import COLUMNS
 from helpers import save
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtTest import QAbstractItemModelTester
-from PySide6.QtWidgets import QInputDialog
+from PySide6.QtTest import QAbstractItemModelTester, QTest
+from PySide6.QtWidgets import QApplication
 
 
 @pytest.fixture
@@ -37,45 +39,89 @@ def test_filter_and_sort(app, tensors):
     assert tensors.names == ["model/layers.7.weight"]
 
 
+def test_the_keyboard_sorts_too(app, tensors):
+    tensors.sort.setCurrentText("Sort by Max |x|")
+    app.wait()
+    assert tensors.table.visible_names()[:2] == ["model/layers.2.weight", "model/layers.5.weight"]
+
+
 def test_a_zoomed_histogram_is_counted_exactly(app, tensors):
-    tensors.histogram.log.setChecked(True)
-    tensors.histogram.plot.zoomed.emit(QRectF(0, 0, 0.5, 1))
+    histogram = tensors.inspector.histogram
+    tensors.go_to("model/layers.0.weight")
+    tensors.plots.setCurrentWidget(histogram)
+    app.wait()
+    histogram.log.setChecked(True)
+    histogram.plot.zoomed.emit(QRectF(0, 0, 0.5, 1))
     app.wait()
     values = torch.load("in.pt")["model"]["layers.0.weight"]
-    assert tensors.histogram.bars[0][1].sum() == ((values >= 0) & (values <= 0.5)).sum()
+    assert histogram.bars[0][1].sum() == ((values >= 0) & (values <= 0.5)).sum()
 
 
-def test_the_heatmap_opens_on_the_nan_and_reads_under_the_cursor(app, tensors):
-    tensors.go_to("model/layers.2.weight")
-    tensors.plots.setCurrentWidget(heatmap := tensors.heatmap)
+def test_the_heatmap_opens_on_the_nan_and_any_plane_can_be_read(app, tensors):
+    heatmap = tensors.inspector.heatmap
+    weight = torch.load("in.pt")["model"]["layers.2.weight"]
+    app.until(lambda: heatmap.caption.text() == "[3, 11, 7] = nan")
+    heatmap.picker.indices[0].setValue(1)
     app.wait()
-    heatmap.plot.hovered.emit(7.5, 11.5)
-    assert heatmap.caption.text() == "[11, 7] = nan"
-    heatmap.indices[0].setValue(1)
+    assert heatmap.picture.cells[11, 7] == heatmap.grid.cells.value(11, 7) == weight[1, 11, 7]
+    heatmap.picker.boxes[0].setCurrentIndex(0)
     app.wait()
-    assert heatmap.picture.cells[11, 7] == torch.load("in.pt")["model"]["layers.2.weight"][1, 11, 7]
+    np.testing.assert_array_equal(heatmap.picture.cells, weight[:, 11])
+    app.type(heatmap.index, "2, -1, 4\r")
+    app.wait()
+    assert heatmap.caption.text() == f"[2, 29, 4] = {weight.numpy()[2, 29, 4]!s}"
+    QTest.keyClick(heatmap.grid, Qt.Key_Right, Qt.ShiftModifier)
+    QTest.keyClick(heatmap.grid, Qt.Key_C, Qt.ControlModifier)
+    app.wait()
+    assert np.float32(QApplication.clipboard().text().split("\t")).tolist() == weight[2, 29, 4:6].tolist()
+
+
+def test_a_lone_outlier_is_ringed_and_leaves_the_rest_its_colours(app):
+    weight = torch.randn(3000, 700) / 10
+    weight[1234, 567] = 900
+    app.drop(save({"w.weight": weight}))
+    app.menu("Tensors")
+    heatmap = app.view.tensors.inspector.heatmap
+    app.until(lambda: heatmap.picture and heatmap.caption.text() == "[1234, 567] = 900.0")
+    assert heatmap.picture.rows.step > 1 and heatmap.bar.limit < 1
+    image = QImage.fromData(heatmap.png()).convertToFormat(QImage.Format_RGBX8888)
+    assert (np.frombuffer(image.bits(), "u1").reshape(-1, 4)[:, :3] == OUTLIER).all(1).any()
+    heatmap.grid.go_to(0, 0)
+    heatmap.plot.clicked.emit(567.2, 1234.9)
+    app.wait()
+    assert heatmap.grid.position == (1234, 567)
+
+
+def test_the_grid_reaches_the_far_end_of_a_long_vector(app):
+    app.drop(save({"ids": torch.arange(1_000_000, dtype=torch.int32)}))
+    app.menu("Tensors")
+    inspector = app.view.tensors.inspector
+    app.until(lambda: inspector.heatmap.picture)
+    app.click(inspector.to_largest)
+    app.until(lambda: inspector.heatmap.caption.text() == "[999999] = 999999")
+    assert inspector.heatmap.grid.cells.block.values.size < 200
 
 
 def test_a_click_on_the_profile_goes_to_the_tensor(app, tensors):
-    tensors.plots.setCurrentWidget(tensors.profile)
+    profile = tensors.inspector.profile
+    tensors.plots.setCurrentWidget(profile)
     app.wait()
-    assert "layers.5.weight" in tensors.profile.caption.text()
-    tensors.profile.plot.picked.emit(5)
+    assert "layers.5.weight" in profile.caption.text()
+    profile.plot.picked.emit(5)
     app.wait()
     assert tensors.name == "model/layers.5.weight"
 
 
 def test_before_and_after_a_fix(app, tensors):
-    app.menu("Cast floats…")
-    (question := app.dialog(QInputDialog)).setTextValue("bfloat16")
-    question.accept()
+    histogram = tensors.inspector.histogram
+    tensors.plots.setCurrentWidget(histogram)
+    app.document.apply([("Cast", [Cast("bfloat16")])])
     app.wait()
-    app.click(app.dialog(ReviewDialog).confirm)
-    assert len(tensors.histogram.bars) == 2 and "before the fix" in tensors.histogram.caption.text()
+    assert len(histogram.bars) == 2 and "before the change" in histogram.caption.text()
 
 
 def test_the_plot_and_the_table_are_saved(app, tensors):
-    tensors._save()
+    app.click(tensors.inspector.save)
     app.choose_file("plot.png")
     tensors.csv_wanted.emit()
     app.choose_file("table.csv")

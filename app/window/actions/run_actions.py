@@ -1,0 +1,82 @@
+"""Runs the model for the Test run page. A result is shown only beside the weights and the model that gave it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ....engine.base.findings import Refusal
+from ....engine.checks.context import Options
+from ....engine.tasks.revision import Revision
+from ....engine.tasks.run import run_model
+from ....engine.tasks.run_results import RunResult
+from ....widgets.views.run_view import RunView
+from ..state.document import Document
+from ..state.workspace import Workspace
+from .evaluate_actions import computes_the_same
+
+
+@dataclass(eq=False)
+class Run:
+    revision: Revision
+    outcome: RunResult | Refusal | None = None  # None while it runs
+
+
+class RunActions:
+    def __init__(self, workspace: Workspace, view: RunView) -> None:
+        self.workspace = workspace
+        self.view = view
+        self._runs: dict[Document, Run] = {}
+        self._shown: object = None
+        view.run_wanted.connect(self.start)
+        workspace.changed.connect(self.refresh)
+        self.refresh()
+
+    def start(self, model_input: str = "") -> None:
+        document = self.workspace.current
+        if not document or not document.source:
+            return
+        run = Run(replace(document.revision, model_input=model_input or None))
+        self._runs[document] = run
+
+        def ended(outcome: RunResult | Refusal | None) -> None:
+            run.outcome = outcome
+            if outcome is None and self._runs.get(document) is run:  # it was cancelled
+                del self._runs[document]
+            self.workspace.changed.emit()
+
+        self.workspace.jobs.start(
+            "run", partial(run_model, run.revision, Options(), self.workspace.probe), ended, ended
+        )
+        self.refresh()
+
+    def result_of(self, document: Document) -> RunResult | None:
+        """None unless it was run as it is now."""
+        run = self._current_run(document)
+        return run.outcome if run and isinstance(run.outcome, RunResult) else None
+
+    def refresh(self) -> None:
+        self._runs = {document: run for document, run in self._runs.items() if document in self.workspace.documents}
+        document = self.workspace.current
+        if not document:
+            return
+        run = self._current_run(document)
+        is_running = run is not None and run.outcome is None
+        self.view.set_available(document.target is not None, document.source is not None and not is_running)
+        if run:
+            content = run.outcome or "Running…"
+        elif document in self._runs:
+            content = "The weights or the model have changed since the last run"
+        else:
+            content = "Not run yet"
+        if content is self._shown:
+            return
+        self._shown = content
+        if isinstance(content, RunResult):
+            self.view.show_result(content)
+        elif isinstance(content, Refusal):
+            self.view.show_failure(content.findings)
+        else:
+            self.view.show_waiting(content)
+
+    def _current_run(self, document: Document) -> Run | None:
+        run = self._runs.get(document)
+        return run if run and document.source and computes_the_same(run.revision, document.revision) else None

@@ -1,0 +1,85 @@
+"""The tensors that the Tensors page lists, and the reading of their values. All of it runs on a worker."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from ....engine.base.edit import Edit
+from ....engine.base.findings import Finding, Refusal
+from ....engine.base.progress import cancellable
+from ....engine.checks.values import broken_checksums, judge_values
+from ....engine.core.checkpoint import Checkpoint
+from ....engine.core.checksums import Checksum
+from ....engine.core.names import in_natural_order, leaf
+from ....engine.core.tensor import Tensor
+from ....engine.core.tree import walk
+from ....engine.edits.base import apply_edits
+from ....engine.edits.keys import Rename, RenamePattern, Unwrap
+from ....engine.edits.whole import Extract, Focus
+from ....engine.stats.listing import Listing, list_weights
+from ....engine.stats.scan import summarise
+from ....engine.stats.summary import Summary
+from ....widgets.views.tensor_rows import Tensors
+
+
+@dataclass
+class Measured:
+    """Kept for as long as the file is open, so that a rename or an undo reads nothing twice."""
+
+    summaries: dict[Hashable, Summary] = field(default_factory=dict)
+    sound: set[Checksum] = field(default_factory=set)
+    urgent: Sequence[str] = ()
+
+
+def list_tensors(source: Checkpoint, checkpoint: Checkpoint, edits: Sequence[Edit]) -> Tensors:
+    """`checkpoint` is the source after the edits."""
+    listing = list_weights(checkpoint)
+    tensors = listing.tensors
+    if not checkpoint.ordered:  # such a file lists layer10 before layer2
+        tensors = {name: tensors[name] for name in in_natural_order(tensors)}
+    before = _before(source, listing, edits) if edits else {}
+    return Tensors(tensors, before=before, listing=listing)
+
+
+def measure(checkpoint: Checkpoint, tensors: Tensors, measured: Measured) -> list[Finding]:
+    """Fills in the summaries as they come, and gives the findings about values."""
+    listing = tensors.listing
+    waiting = {}
+    for name, tensor in cancellable(listing.tensors.items()):
+        if known := measured.summaries.get(_identity(listing, name)):
+            tensors.summaries[name] = known
+        else:
+            waiting[name] = tensor
+    for name, summary in summarise(waiting, lambda: measured.urgent):
+        tensors.summaries[name] = summary
+        measured.summaries[_identity(listing, name)] = summary
+    found = list(broken_checksums(checkpoint, measured.sound))
+    tensors.flagged.update(name for finding in found for name in finding.keys)
+    for finding, names in judge_values(listing, tensors.summaries):
+        found.append(finding)
+        if finding.severity == "error":
+            tensors.flagged.update(names)
+        elif finding.severity == "warning":
+            tensors.warned.update(names)
+    return found
+
+
+def _identity(listing: Listing, name: str) -> Hashable:
+    """Equal for tensors that have the same values, because they come from the same bytes."""
+    tensor = listing.tensors[name]
+    group = listing.groups.get(name)
+    if group and not group.problem:
+        return leaf(name), *(piece.data for _, piece in walk(dict(group.pieces)))
+    return tensor.data, tensor.dtype.name
+
+
+def _before(source: Checkpoint, listing: Listing, edits: Sequence[Edit]) -> dict[str, Tensor]:
+    """The file's own tensors under their present names, where an edit has changed them."""
+    naming = [edit for edit in edits if isinstance(edit, Rename | Unwrap | RenamePattern | Extract | Focus)]
+    if len(naming) == len(edits):
+        return {}
+    try:
+        old = list_weights(apply_edits(source, naming))
+    except Refusal:  # a name may stem from a fused or a new tensor, which has no earlier self
+        return {}
+    shared = (name for name in cancellable(listing.tensors) if name in old.tensors)
+    return {name: old.tensors[name] for name in shared if _identity(old, name) != _identity(listing, name)}
