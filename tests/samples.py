@@ -72,10 +72,13 @@ def write_tensorflow(path):
         body = b"".join(b"\0" + varint(len(key)) + varint(len(value)) + key + value for key, value in entries)
         return body + struct.pack("<II", 0, 1)
 
+    def masked_crc(data):
+        crc = google_crc32c.value(data)
+        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
     entries, data = [(b"", field(1, 1))], b""
     for name, array in sorted(ARRAYS.items()):
-        crc = google_crc32c.value(array.tobytes())
-        masked = struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+        masked = masked_crc(array.tobytes())
         shape = b"".join(field(2, field(1, size)) for size in array.shape)
         entry = field(1, 1) + field(2, shape) + field(4, len(data)) + field(5, array.nbytes) + b"\x35" + masked
         entries.append((name.encode(), entry))
@@ -83,7 +86,8 @@ def write_tensorflow(path):
     table = block(entries)
     index = block([(b"~", varint(0) + varint(len(table)))])
     footer = (b"\0\0" + varint(len(table) + 5) + varint(len(index))).ljust(40, b"\0")
-    Path(path).write_bytes(table + bytes(5) + index + bytes(5) + footer + struct.pack("<Q", 0xDB4775248B80FB57))
+    blocks = b"".join(part + b"\0" + masked_crc(part + b"\0") for part in (table, index))
+    Path(path).write_bytes(blocks + footer + struct.pack("<Q", 0xDB4775248B80FB57))
     Path(path).with_suffix(".data-00000-of-00001").write_bytes(data)
 
 

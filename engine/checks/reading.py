@@ -11,6 +11,12 @@ CODES = {
     "protocol. The safe fix makes plain data; `--keep-objects` keeps the objects.",
     "executes-code": "The pickle names something that runs code or reaches the system. The fix drops it. The list of "
     "such names cannot be complete, so no pickle is ever called harmless.",
+    "own-loader": "A library's loader, such as `YOLO(path)` or Lightning's, needs the pickled objects. Use "
+    "`--keep-objects` or `--weights-only`; the fix makes plain data all the same.",
+    "opaque-weights": "Weights are tensor subclasses or packed objects that only their own code can use. The fix keeps "
+    "the plain tensors inside them, which the model cannot load.",
+    "custom-operators": "A saved program calls operators that another package must register first.",
+    "unknown-dtype": "Tensors are of a type that is not known here. The file may be sound. The fix keeps the others.",
     "device-in-code": "Tracing wrote a device into TorchScript's code. With `--keep-objects`, the fix rewrites it.",
     "truncated": "The file is cut short or has a gap. The fix keeps the whole tensors; `keys` lists the lost ones.",
     "missing-shard": "A file of a sharded checkpoint is absent or unreadable. The fix keeps the other tensors.",
@@ -35,15 +41,22 @@ CODES = {
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    if not context.options.keep_objects:
-        yield from context.checkpoint.findings
-        return
+    """Whoever asks for bare weights does not mean them for the library's own loader."""
     for finding in context.checkpoint.findings:
-        if finding.topic is Topic.OBJECTS:
-            continue
-        if finding.topic is Topic.DEVICE:  # one in the objects' own code, which plain data would leave behind
-            yield replace(finding, severity="error")
-        elif finding.severity == "error" and finding.topic is not Topic.PACKING:
-            yield replace(finding, fix=None, detail=f"{finding.detail} --keep-objects would copy this fault.")
-        else:
+        if context.options.keep_objects:
+            yield from _with_objects_kept(finding)
+        elif not (finding.topic is Topic.LOADER and context.options.weights_only):
             yield finding
+
+
+def _with_objects_kept(finding: Finding) -> Iterator[Finding]:
+    if finding.topic in (Topic.OBJECTS, Topic.LOADER):
+        return
+    if finding.topic is Topic.DEVICE:  # one in the objects' own code, which plain data would leave behind
+        yield replace(finding, severity="error")
+    elif finding.topic is Topic.PIECE:  # the copy is as good a piece as the source
+        yield replace(finding, severity="warning")
+    elif finding.severity == "error" and finding.topic is not Topic.PACKING:
+        yield replace(finding, fix=None, detail=f"{finding.detail} Keeping the objects would copy this fault.")
+    else:
+        yield finding

@@ -1,14 +1,16 @@
 """Where in the file the weights are, and which of several sets is meant."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
-from ..base.findings import Finding, Fix
+from ..base.findings import Finding, Fix, Severity
 from ..base.wording import counted, short_list
 from ..core.architecture import Architecture
-from ..core.names import leaf
+from ..core.names import in_natural_order, leaf
 from ..core.tree import at, route_name
 from ..core.weights import WeightSet, is_average
+from ..edits.join import JoinParts
 from ..edits.whole import Extract, Focus
 from ..matching.layers import Shapes
 from .context import CheckContext
@@ -18,38 +20,85 @@ CODES = {
     "them alone.",
     "several-weight-sets": "The file holds several sets of weights, such as raw and EMA. An error when one must be "
     "written: choose with `--weights NAME`.",
+    "split-model": "Several files each hold a part of one model, and nothing records how many there should be. The fix "
+    "joins those of an archive.",
     "no-weights": "The file holds no state dict; it may be optimizer state alone.",
 }
+_FILE_NAME = re.compile(r"\.(pth?|bin|ckpt|safetensors|pkl|npz|h5|msgpack|pdparams|tar)$", re.I)
 
 
 def choice_of_sets(names: list[str], needed: bool) -> Finding:
-    averaged = " A set named EMA is a running average of the raw weights, and is usually the one to evaluate."
-    listed = short_list([name or "the top level" for name in names], 8)
+    detail = f"They are: {short_list([name or 'the top level' for name in names], 8)}."
+    if any(map(is_average, names)):
+        detail += " A set named EMA is a running average of the raw weights, and is usually the one to evaluate."
     return Finding(
         "several-weight-sets",
         "error" if needed else "info",
         f"Holds {len(names)} sets of weights",
-        f"They are: {listed}. Choose one with --weights NAME.{averaged * any(map(is_average, names))}",
+        detail,
         tuple(names),
         choices=tuple(Fix(f"Keep {name or 'the top level'}", (Extract(name),), "review", "lossy") for name in names),
+        hint="Choose one with --weights NAME.",
         stops_checks=True,
     )
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    checkpoint, sets = context.checkpoint, context.checkpoint.weight_sets
+    checkpoint = context.checkpoint
+    sets = checkpoint.weight_sets
     if not sets:
         if checkpoint.format != "unknown" and not checkpoint.findings:
-            needed = context.target or (context.options.weights_only and not isinstance(checkpoint.tree, list | tuple))
-            needed = needed and (context.target or isinstance(checkpoint.tree, dict) or not checkpoint.tensors)
+            severity: Severity = "error" if _needs_weights(context) else "info"
             detail = "It may be optimizer state or other data, saved apart from the model."
-            yield Finding(
-                "no-weights", "error" if needed else "info", "Holds no model weights", detail, stops_checks=True
-            )
-    elif len(sets) > 1:
-        yield from _among(context, sets)
-    else:
+            yield Finding("no-weights", severity, "Holds no model weights", detail, stops_checks=True)
+    elif len(sets) == 1:
         yield from _nesting(context, sets[0])
+    elif _are_parts(sets) and not _one_fits(context, sets):
+        yield _split_model(context, sets)
+    else:
+        yield from _among(context, sets)
+
+
+def _needs_weights(context: CheckContext) -> bool:
+    """A lone tensor, or a list of them, can be written without being a state dict."""
+    tree = context.checkpoint.tree
+    if context.target:
+        return True
+    if not context.options.weights_only or isinstance(tree, list | tuple):
+        return False
+    return isinstance(tree, dict) or not context.checkpoint.tensors
+
+
+def _are_parts(sets: list[WeightSet]) -> bool:
+    """Files of one archive that share no key are not versions of one model."""
+    files = {str(weights.route[0]) for weights in sets if weights.route}
+    if len(files) < len(sets) or not all(map(_FILE_NAME.search, files)):
+        return False
+    return len({key for weights in sets for key in weights.entries}) == sum(len(weights.entries) for weights in sets)
+
+
+def _one_fits(context: CheckContext, sets: list[WeightSet]) -> bool:
+    """Whether the target is just one of the parts."""
+    if not context.target:
+        return False
+    size = sum(bool(slot.shape) for slot in context.target.slots.values())
+    return any(_likeness(weights.shapes, context.target) >= size for weights in sets)
+
+
+def _split_model(context: CheckContext, sets: list[WeightSet]) -> Finding:
+    names = in_natural_order(weights.name for weights in sets)
+    must_join = context.target or (context.options.weights_only and context.checkpoint.focus is None)
+    return Finding(
+        "split-model",
+        "error" if must_join else "warning",
+        f"A model in {len(sets)} parts",
+        f"{short_list(names, 8)} share no key, so none of them is the whole model. Joined, they are one state dict; "
+        "nothing records whether a part is missing.",
+        tuple(names),
+        Fix("Join the parts", (JoinParts(names),), "review", evidence=tuple(names)),
+        is_faithful=True,
+        moves_tensors=True,
+    )
 
 
 def _among(context: CheckContext, sets: list[WeightSet]) -> Iterator[Finding]:
@@ -100,7 +149,8 @@ def _likeness(shapes: Shapes, target: Architecture) -> int:
 def _nesting(context: CheckContext, weights: WeightSet) -> Iterator[Finding]:
     tops = Counter(key.partition(".")[0] for key in weights.entries)
     averaged = [top for top, count in tops.items() if is_average(top) and 3 * count > len(weights.entries)]
-    if averaged and len(averaged) < len(tops) <= 4 and not context.target:
+    has_raw_too = len(averaged) < len(tops) and len(tops) <= 4
+    if averaged and has_raw_too and not context.target:
         yield choice_of_sets([top for top, count in tops.items() if 4 * count > len(weights.entries)], False)
     others = [str(key) for key in at(context.checkpoint.tree, weights.route) if key not in weights.entries]
     fix = Fix("Keep only the weights", (Extract(),), "review", "lossy")
@@ -113,5 +163,7 @@ def _nesting(context: CheckContext, weights: WeightSet) -> Iterator[Finding]:
         # MindSpore passes over what it has no place for; torch's strict load does not.
         stops = context.target is not None and not context.target.framework.ignores_extra_keys
         title = f"Training state lies among the weights ({counted(len(others), 'item')})"
-        detail = f"These are no weights: {short_list(others)}. --weights-only leaves them out."
-        yield Finding("nested-weights", "error" if stops else "info", title, detail, (*others,), choices=(fix,))
+        detail = f"These are no weights: {short_list(others)}."
+        hint = "--weights-only leaves them out."
+        severity: Severity = "error" if stops else "info"
+        yield Finding("nested-weights", severity, title, detail, tuple(others), choices=(fix,), hint=hint)

@@ -10,7 +10,7 @@ from ..base.wording import counted, short_list
 from ..core.architecture import Architecture
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, without
 from ..core.weights import WeightSet
-from ..edits.keys import Rename, Unwrap
+from ..edits.keys import Drop, Rename, Unwrap
 from ..edits.whole import Focus
 from ..matching.layers import Shapes
 from ..matching.prefixes import best_prefixes, by_wrappers
@@ -21,6 +21,7 @@ CODES = {
     "wrapper-prefix": "DataParallel, `torch.compile`, FSDP or a parent model added its name to the keys, or the target "
     "wants one added. Without a target, a `module` that only some keys have may be a real layer, and needs review."
 }
+AVERAGED_COUNT = "n_averaged"
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
@@ -48,17 +49,32 @@ def _by_rule(weights: WeightSet) -> Iterator[Finding]:
     if all(WRAPPERS.isdisjoint(key.split(".")) for key in keys if "_" in key or "module" in key):
         return
     # A wrapper around the whole model is in every key. AveragedModel adds one buffer of its own.
-    bare = [without(key, PRIVATE_WRAPPERS) for key in keys if key != "n_averaged"]
+    bare = [without(key, PRIVATE_WRAPPERS) for key in keys if key != AVERAGED_COUNT]
     depth = 0
     while bare and all(key.startswith("module." * (depth + 1)) for key in bare):
         depth += 1
-    if names := Unwrap(depth).names(keys):
+    if depth and AVERAGED_COUNT in keys:
+        yield _averaged(weights, Unwrap(depth))
+    elif names := Unwrap(depth).names(keys):
         yield _finding(names, weights.shapes, Unwrap(depth), "warning")
     elif names := Unwrap(0, inner=True).names(keys):
         finding = _finding(names, weights.shapes, Unwrap(0, inner=True), "warning")
         doubt = "It may also be a layer that is really called module; choose an architecture to be sure."
         fix = finding.fix and replace(finding.fix, safety="review")
         yield replace(finding, detail=f"{finding.detail} {doubt}", fix=fix)
+
+
+def _averaged(weights: WeightSet, unwrap: Unwrap) -> Finding:
+    """As it is, it fits AveragedModel; without the prefix and the counter, the model itself. The user must say."""
+    finding = _finding(unwrap.names(weights.entries), weights.shapes, unwrap, "warning")
+    if not finding.fix:
+        return finding
+    detail = (
+        "It is the state of an AveragedModel (SWA or EMA), and loads into one as it is. For the model itself, the "
+        f"prefix and the counter {AVERAGED_COUNT} must both go."
+    )
+    fix = Fix("Make it fit the model itself", (Drop([AVERAGED_COUNT]), unwrap), "review")
+    return replace(finding, detail=detail, fix=fix)
 
 
 def _for_target(shapes: Shapes, target: Architecture) -> Iterator[Finding]:
@@ -83,8 +99,14 @@ def _for_target(shapes: Shapes, target: Architecture) -> Iterator[Finding]:
             name = names.get(key, key)
             if name not in wanted and name.startswith(old) and new + name[len(old) :] not in moved:
                 names[key] = new + name[len(old) :]
-    if names:
-        yield _finding(names, shapes, Rename(names), "error")
+    if not names:
+        return
+    finding = _finding(names, shapes, Rename(names), "error")
+    counters = [key for key in shapes if without(key, WRAPPERS) == AVERAGED_COUNT and names.get(key, key) not in wanted]
+    if counters and finding.fix:  # AveragedModel's, which goes with its prefix
+        edits = (*finding.fix.edits, Drop([names.get(key, key) for key in counters]))
+        finding = replace(finding, fix=replace(finding.fix, edits=edits))
+    yield finding
 
 
 def _in_step(names: Mapping[str, str], shapes: Shapes, wanted: Shapes) -> dict[str, str]:
@@ -111,10 +133,11 @@ def _finding(names: Mapping[str, str], shapes: Shapes, edit: Edit, severity: Sev
     symptom = f'Missing key(s) in state_dict: "{new}", … Unexpected key(s) in state_dict: "{old}", …'
     results = Counter(names.get(key, key) for key in shapes)
     if clashes := [name for name, count in results.items() if count > 1]:
-        detail = (
-            f"Changing that would give two tensors one name ({short_list(clashes)}). Keep one set with --weights NAME."
+        detail = f"Changing that would give two tensors one name ({short_list(clashes)}). Keep only one of the sets."
+        hint = "Name it with --weights NAME."
+        return Finding(
+            "wrapper-prefix", severity, title, detail, tuple(clashes), symptom=symptom, hint=hint, stops_checks=True
         )
-        return Finding("wrapper-prefix", severity, title, detail, tuple(clashes), symptom=symptom, stops_checks=True)
     detail = (
         "The model was saved inside a wrapper, such as DataParallel or a parent module, that the other side lacks. "
         f"{counted(len(names), 'key')} would change, as in {old} → {new}."

@@ -16,13 +16,20 @@ __all__ = ["Checksum", "checksum_finding", "crc32"]
 class Checksum:
     blob: Blob
     expected: int
-    kind: Literal["crc32", "crc32c"] = "crc32"
+    kind: Literal["crc32", "crc32c", "sha1"] = "crc32"
 
     def holds(self) -> bool:
         value = 0
         if self.kind == "crc32":
             for chunk in self.blob.chunks():
                 value = crc32(chunk, value)
+        elif self.kind == "sha1":
+            import hashlib
+
+            digest = hashlib.sha1(usedforsecurity=False)
+            for chunk in self.blob.chunks():
+                digest.update(chunk)
+            value = int.from_bytes(digest.digest())
         else:
             import google_crc32c
 

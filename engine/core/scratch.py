@@ -15,20 +15,35 @@ SHARED_UNTIL = 1 << 30  # many small members share a file, so that handles do no
 KEEP_FREE = 512 << 20
 
 
+def _no_room(cause: str) -> Refusal:
+    advice = "The file may well be sound. Free some space in the temporary folder, or point TMPDIR at a larger disk."
+    return Refusal.of("over-limit", "There is no room to unpack this file", f"{cause}. {advice}")
+
+
 class _Scratch(Blob):
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by the finalizer
+        # Unbuffered, so that a full disk shows at the write and not at some later read.
+        try:
+            self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - closed by the finalizer
+        except OSError as error:
+            raise _no_room(f"No temporary file can be made ({error.strerror})") from error
         self.lock = threading.Lock()
         self.size = 0
         weakref.finalize(self, self.file.close)
 
     def append(self, data: bytes) -> Span:
-        if len(data) > shutil.disk_usage(tempfile.gettempdir()).free - KEEP_FREE:
-            advice = f"Free some space in {tempfile.gettempdir()}, or point TMPDIR at a larger disk."
-            raise Refusal.of("over-limit", "There is no room to unpack this file", advice)
+        folder = tempfile.gettempdir()
+        if len(data) > shutil.disk_usage(folder).free - KEEP_FREE:
+            raise _no_room(f"{folder} is nearly full")
         with self.lock:
-            self.file.seek(self.size)
-            self.size += self.file.write(data)
+            rest = memoryview(data)
+            try:
+                self.file.seek(self.size)
+                while rest:
+                    rest = rest[self.file.write(rest) :]
+            except OSError as error:
+                raise _no_room(f"Writing in {folder} failed ({error.strerror})") from error
+            self.size += len(data)
             return Span(self, self.size - len(data), len(data))
 
     def read(self, offset: int, size: int) -> bytes:
@@ -51,4 +66,6 @@ def spill(chunks: Iterable[bytes]) -> Blob:
         limits.enforce(total, limits.UNPACKED_BYTES, "bytes once unpacked")
         report("Unpacking", total)
         parts.append(scratch.append(chunk))
-    return parts[0] if len(parts) == 1 else Joined(parts) if parts else Memory(b"")
+    if not parts:
+        return Memory(b"")
+    return parts[0] if len(parts) == 1 else Joined(parts)

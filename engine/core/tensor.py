@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..base import limits
-from .architecture import Shape
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
+from .shape import Shape
 
 MADE_UP = "all values"
 
@@ -54,9 +55,11 @@ class Tensor:
 
     def values(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """A run of its values, flat, in a type that NumPy can compute with."""
-        block, size = self.dtype.block, self.dtype.size
+        block = self.dtype.block
+        size = self.dtype.size
         stop = self.count if stop is None else min(stop, self.count)
-        first, last = start // block, -(-stop // block)
+        first = start // block
+        last = -(-stop // block)
         values = decode(self.data.read(first * size, (last - first) * size), self.dtype)
         return values[start - first * block : stop - first * block]
 
@@ -81,7 +84,9 @@ def byte_count(dtype: DType, shape: Shape) -> int:
 def stored(dtype: DType, shape: Shape, file: Blob, offset: int, checksums: tuple[Checksum, ...] = ()) -> Tensor:
     """A row-major tensor in a file, absent if the file ends too early."""
     size = byte_count(dtype, shape)
-    data = Memory(b"") if not size else file.part(offset, size) if offset + size <= file.size else Absent(size)
+    data: Blob = Memory(b"")
+    if size:
+        data = file.part(offset, size) if offset + size <= file.size else Absent(size)
     return Tensor(dtype, shape, data, checksums=checksums)
 
 
@@ -102,7 +107,19 @@ def byte_swapped(tensor: Tensor) -> Tensor:
 
 
 def can_decode(dtype: DType) -> bool:
-    return dtype.kind != "packed" or dtype.name.isupper()  # GGUF's block types are named in capitals
+    if dtype.kind != "packed":
+        return True
+    return dtype.name.isupper() and _has_dequantizer(dtype)  # GGUF's block types are named in capitals
+
+
+@cache
+def _has_dequantizer(dtype: DType) -> bool:
+    """The gguf library lists more types than it can unpack."""
+    try:
+        decode(bytes(dtype.size), dtype)
+    except NotImplementedError:
+        return False
+    return True
 
 
 def decode(data: bytes, dtype: DType) -> NDArray[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.progress import allow_cancel
-from .architecture import Shape
+from .shape import Shape
 from .tensor import Tensor
 
 Route = tuple[Any, ...]
@@ -48,6 +48,9 @@ class Compound:
     coalesced: bool | None = None
 
 
+_CONTAINERS = (dict, list, tuple, Compound, Tensor)
+
+
 def children(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, dict):
         return value.items()
@@ -79,6 +82,24 @@ def walk(tree: Any) -> Iterator[tuple[Route, Tensor]]:
         if id(value) not in seen and (inner := list(children(value))):
             seen.add(id(value))
             stack += [((*route, key), child) for key, child in reversed(inner)]
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    """Those that `walk` gives, in no order and without their routes, which is several times as fast."""
+    tensors: list[Tensor] = []
+    seen = set()
+    stack = [tree]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            if not value.quantization:
+                continue
+        if isinstance(value, _CONTAINERS) and id(value) not in seen:
+            allow_cancel()
+            seen.add(id(value))
+            stack += value.values() if isinstance(value, dict) else [inner for _, inner in children(value)]
+    return tensors
 
 
 def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:

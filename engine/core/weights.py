@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from ..base.progress import cancellable
-from .architecture import Shape
-from .names import leaf
+from .names import child, leaf, parent
+from .shape import Shape
 from .tensor import Tensor
 from .tree import Compound, Route, children, route_name, shape_of
 
@@ -23,9 +23,10 @@ _WEIGHT_LEAVES = {"weight", "bias", "gamma", "beta", "kernel", "embedding_table"
 _PREFERRED = ("state_dict", "model", "model_state_dict", "module", "net", "params")
 # MindSpore keeps optimizer state in the same list as the weights.
 _MOMENT = re.compile(
-    r"((?:optimizer\.)?)(?:moment[12]?|moments|adam_[mv]|lamb_[mv]|accum|stat|mean_square|mean_grad|vhat|linear"
-    r"|accum_update|exp_avg(?:_sq)?|accu_grads)\.(.+)"
+    r"(?P<scope>(?:optimizer\.)?)(?P<kind>moment[12]?|moments|adam_[mv]|lamb_[mv]|accum|stat|mean_square"
+    r"|mean_grad|vhat|linear|accum_update|exp_avg(?:_sq)?|accu_grads)\.(?P<owner>.+)"
 )
+_LAYER_NAMES = {"linear", "stat"}
 _LOOSE = re.compile(
     r"(optimizer\.)?(global_step|learning_rate(_group_\d+)?|momentum|beta[12]_power|(cur_)?(epoch|step)_num|epoch|step"
     r"|loss_scale|scale_sense|current_iterator_step|last_overflow_iterator_step|__batch_size__|random_op)"
@@ -78,30 +79,56 @@ def is_average(name: str) -> bool:
     return bool(re.search(r"(^|[_./])(ema|swa|averaged?)($|[_./])", name, re.IGNORECASE))
 
 
+def is_moment(key: str) -> bool:
+    """Whether it is named like MindSpore's optimizer state for some weight."""
+    return bool(_MOMENT.fullmatch(key))
+
+
 def moment_owner(key: str, keys: Any) -> str | None:
     """The weight whose MindSpore optimizer state this is."""
     match = _MOMENT.fullmatch(key)
-    return next((name for name in (match[1] + match[2], match[2]) if name in keys), None) if match else None
+    if not match:
+        return None
+    return next((name for name in (match["scope"] + match["owner"], match["owner"]) if name in keys), None)
 
 
 def _entries(record: dict[Any, Any], mixed: bool) -> dict[str, Any]:
     entries = {
         key: value
         for key, value in cancellable(record.items())
-        if isinstance(key, str) and (isinstance(value, Tensor | Compound) or _is_module_state(key))
+        if isinstance(key, str) and (isinstance(value, Tensor | Compound) or _is_module_state(key, record))
     }
-    if mixed:
-        moments = {
-            key
-            for key, value in entries.items()
-            if (owner := moment_owner(key, entries)) and shape_of(entries[owner]) == shape_of(value)
-        }
-        # A layer may really be called "linear" or "stat"; true moments cover the trainable weights.
-        if len(moments) * 3 < len(entries) - len(moments) - 8 or all(k.startswith("linear.") for k in moments):
-            moments = {key for key in moments if not key.startswith(("linear.", "stat."))}
-        entries = {key: value for key, value in entries.items() if key not in moments and not _LOOSE.fullmatch(key)}
-    return entries
+    if not mixed:
+        return entries
+    moments = _moments(entries)
+    return {key: value for key, value in entries.items() if key not in moments and not _LOOSE.fullmatch(key)}
 
 
-def _is_module_state(key: str) -> bool:
+def _moments(entries: dict[str, Any]) -> set[str]:
+    """Once a prefix is seen to mark optimizer state, it does so for weights that have since been removed as well."""
+    kinds = {key: match["kind"] for key in entries if (match := _MOMENT.fullmatch(key))}
+    paired = {key for key in kinds if _fits_its_owner(key, entries)}
+    confirmed = {kinds[key] for key in paired}
+    # A layer may really be called "linear" or "stat"; true moments cover the trainable weights.
+    are_few = len(paired) * 3 < len(entries) - len(paired) - 8
+    if are_few or confirmed == {"linear"}:
+        confirmed -= _LAYER_NAMES
+    possible = {key: kind for key, kind in kinds.items() if key in paired or _cannot_be_a_weight(key, kind)}
+    return {key for key, kind in possible.items() if kind in confirmed}
+
+
+def _fits_its_owner(key: str, entries: dict[str, Any]) -> bool:
+    owner = moment_owner(key, entries)
+    return owner is not None and shape_of(entries[owner]) == shape_of(entries[key])
+
+
+def _cannot_be_a_weight(key: str, kind: str) -> bool:
+    """stat.head.weight is the state of head.weight, but stat.weight may be a layer's own."""
+    return kind not in _LAYER_NAMES or leaf(parent(key)) != kind
+
+
+def _is_module_state(key: str, record: dict[Any, Any]) -> bool:
+    if leaf(key) == "bias" and record[key] is None:  # a quantized convolution needs the key, even without a bias
+        weight = record.get(child(parent(key), "weight"))
+        return isinstance(weight, Tensor) and bool(weight.quantization)
     return leaf(key) == "_extra_state" or "_packed_params" in key

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..base import limits
-from ..core.architecture import Shape
 from ..core.blobs import Absent, Blob
 from ..core.dtypes import DTYPES
+from ..core.shape import Shape
 from ..core.strides import column_major, row_major, view
 from ..core.tensor import Tensor, byte_count, byte_swapped
+from .unknown_types import of_unknown_type
 
 TRAINING_STATE = ("optimizer", "optimizer_weights", "opt_state")
 
@@ -21,7 +22,14 @@ def array_value(code: Any, shape: Shape, data: Blob, fortran: bool = False, axes
 
     With `axes`, the bytes are row-major in `shape`, and the array is their transpose by those axes.
     """
-    native = None if isinstance(code, str) and code in DTYPES else np.dtype(code)
+    native = None
+    if not (isinstance(code, str) and code in DTYPES):
+        try:
+            native = np.dtype(code)
+        except TypeError:
+            return of_unknown_type(str(code), shape)
+    if native is not None and native.kind == "V" and not native.names:  # how NumPy saves bfloat16 and its like
+        return of_unknown_type(f"{native.itemsize} bytes of no stated type", shape)
     dtype = DTYPES.get(code if native is None else native.name)
     if dtype is None:
         if native is None or native.hasobject:  # NumPy would take the file's bytes for pointers
@@ -32,9 +40,11 @@ def array_value(code: Any, shape: Shape, data: Blob, fortran: bool = False, axes
         whole = data.part(0, math.prod(shape) * native.itemsize)
         values = np.ndarray(shape, native, whole.peek(0, whole.size), order="F" if fortran else "C")
         return (values.astype(str) if native.kind in "Mmfc" else values).tolist()
-    size, strides = byte_count(dtype, shape), column_major(shape) if fortran else row_major(shape)
+    size = byte_count(dtype, shape)
+    strides = column_major(shape) if fortran else row_major(shape)
     if axes is not None:
-        shape, strides = tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes)
+        shape = tuple(shape[axis] for axis in axes)
+        strides = tuple(strides[axis] for axis in axes)
     tensor = Tensor(dtype, shape, view(data, dtype.size, 0, shape, strides) if data.size >= size else Absent(size))
     return byte_swapped(tensor) if native is not None and native.byteorder == ">" else tensor
 

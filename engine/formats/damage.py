@@ -6,6 +6,7 @@ from ..base.findings import Finding, Fix, Refusal, Topic
 from ..base.wording import counted, short_list
 from ..core.blobs import Absent, Blob
 from ..core.checkpoint import Checkpoint
+from ..core.tree import tensors_in
 from ..edits.whole import Resolve
 
 FETCH_AGAIN = "Only a complete copy can restore them: fetch or save the file again."
@@ -17,17 +18,25 @@ def ends_in_zeros(blob: Blob) -> bool:
 
 
 def lost_names(checkpoint: Checkpoint, code: str) -> tuple[str, ...]:
+    if not any(isinstance(t.data, Absent) for t in tensors_in([checkpoint.tree, checkpoint.left_behind])):
+        return ()  # as nearly always, and without the cost of naming each tensor
     tensors = checkpoint.tensors.items()
     return tuple(name for name, tensor in tensors if isinstance(tensor.data, Absent) and tensor.data.code == code)
 
 
 def with_loss(
-    checkpoint: Checkpoint, code: str, title: str, detail: str = "", symptom: str = "", topic: Topic = Topic.OTHER
+    checkpoint: Checkpoint,
+    code: str,
+    title: str,
+    detail: str = "",
+    symptom: str = "",
+    topic: Topic = Topic.OTHER,
+    advice: str = FETCH_AGAIN,
 ) -> Checkpoint:
     """Adds a finding that lists the tensors lost for the reason `code`, and offers to keep the others."""
     lost = lost_names(checkpoint, code)
     whole = sum(not tensor.is_absent for tensor in checkpoint.tensors.values())
-    loss = f"Lost: {counted(len(lost), 'tensor')} ({short_list(lost)}). {FETCH_AGAIN}" if lost else ""
+    loss = f"Lost: {counted(len(lost), 'tensor')} ({short_list(lost)}). {advice}" if lost else ""
     detail = " ".join(filter(None, [detail, loss, f"Whole: {counted(whole, 'tensor')}."]))
     fix = Fix("Keep the whole tensors", (Resolve(code),), "review", "lossy" if lost else "lossless", lost)
     finding = Finding(
@@ -53,6 +62,11 @@ def fixed_by_export(
     return Finding(
         code, "error", title, detail, fix=Fix(action, (Resolve(code),)), symptom=symptom, topic=topic, is_faithful=True
     )
+
+
+def untrusted_index(index: str) -> Refusal:
+    detail = "Its names and shapes cannot be trusted. Fetch or save the file again."
+    return Refusal.of("checksum", f"{index} fails its checksum", detail, topic=Topic.VALUES)
 
 
 def not_a_checkpoint(title: str, detail: str = "", code: str = "not-a-checkpoint") -> Refusal:

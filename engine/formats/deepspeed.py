@@ -11,6 +11,7 @@ from ..core.names import natural_order
 from ..core.tensor import Tensor
 from ..core.tree import StateDict
 from .damage import not_a_checkpoint
+from .members import with_left_out
 from .merging import merged_findings
 from .source import Archive, Open, member_source, small
 
@@ -45,10 +46,12 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     if ranks or any("zero_pp_rank" in name for name in names):
         state |= _gathered(models, ranks)
     for name, source in dict(models[0].get("shared_params") or {}).items():
-        state[name] = state[source]
+        if source in state:  # ties are listed even between frozen parameters that the save left out
+            state[name] = state[source]
     findings = merged_findings(f for file in files.values() for f in file.findings if f.topic is Topic.CODE)
     metadata = {key: models[0].get(key) for key in ("ds_version", "global_steps", "dp_world_size")}
-    return Checkpoint("deepspeed-zero", state, findings, metadata=metadata, ordered=True)
+    checkpoint = Checkpoint("deepspeed-zero", state, findings, metadata=metadata, ordered=True)
+    return with_left_out(checkpoint, names, "Only the weights are taken from it, and none of its training state")
 
 
 def _gathered(models: list[Any], ranks: list[Any]) -> Iterator[tuple[str, Tensor]]:
@@ -62,14 +65,16 @@ def _gathered(models: list[Any], ranks: list[Any]) -> Iterator[tuple[str, Tensor
         parts = [model["frozen_param_fragments"][name] for model in (models if stage == 3 else models[:1])]
         yield name, _cut(parts, 0, shape)
     if stage == 3:  # each rank has a slice of every parameter in turn
-        flat, offset = [_joined(rank["fp32_flat_groups"]) for rank in ranks], 0
+        flat = [_joined(rank["fp32_flat_groups"]) for rank in ranks]
+        offset = 0
         for name, shape in (item for group in models[0]["param_shapes"] for item in group.items()):
             share = -(-math.prod(shape) // count)
             yield name, _cut([_cut([whole], offset, (share,)) for whole in flat], 0, shape)
             offset += share
         return
     for index, group in enumerate(models[0]["param_shapes"]):  # each rank has one run of each group
-        whole, offset = _joined([rank["single_partition_of_fp32_groups"][index] for rank in ranks]), 0
+        whole = _joined([rank["single_partition_of_fp32_groups"][index] for rank in ranks])
+        offset = 0
         for name, shape in group.items():
             yield name, _cut([whole], offset, shape)
             offset += math.prod(shape)

@@ -11,6 +11,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from .arrays import array_value, with_training_state_apart
 from .damage import not_a_checkpoint, with_cut
+from .members import with_left_out
 from .source import Source
 
 _START = re.compile(rb"([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[ -~]", re.S)
@@ -25,21 +26,24 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Checkpoint:
-    reader, cut = _Reader(source.blob), False
+    reader = _Reader(source.blob)
     try:
-        reader.read((), 0)
+        cut = reader.read((), 0) > source.blob.size
     except EOFError:
         cut = True
     values = _with_chunks_joined(reader.values)
     if not any(isinstance(value, Tensor) for value in values.values()):
         raise not_a_checkpoint("Not a checkpoint", "It starts like msgpack, but holds no arrays.")
-    return with_cut(Checkpoint("flax", with_training_state_apart(values), framework=FLAX), cut)
+    checkpoint = Checkpoint("flax", with_training_state_apart(values), framework=FLAX)
+    return with_cut(with_left_out(checkpoint, reader.others, "It is a msgpack extension that is no array"), cut)
 
 
 class _Reader:
     def __init__(self, blob: Blob) -> None:
-        self.blob, self.file = blob, blob.open()
+        self.blob = blob
+        self.file = blob.open()
         self.values: dict[str, Any] = {}
+        self.others: list[str] = []
 
     def read(self, path: tuple[str, ...], position: int) -> int:
         allow_cancel()
@@ -54,7 +58,10 @@ class _Reader:
             return position
         if 0xC7 <= code <= 0xC9 or code in _FIXED_EXTENSIONS:
             size, start = self._length(position)
-            if (kind := self._byte(start)) in (ARRAY, SCALAR):
+            kind = self._byte(start)
+            if kind not in (ARRAY, SCALAR):
+                self.others.append("/".join(path))
+            else:
                 shape, after = self._unpack(self._unpack(start + 1, "read_array_header")[1])
                 dtype, after = self._unpack(after)
                 length, after = self._length(after)
@@ -62,6 +69,11 @@ class _Reader:
                 array = array_value(dtype, tuple(shape), data)
                 self.values["/".join(path)] = array if kind == ARRAY or array.is_absent else array.values()[0].item()
             return start + 1 + size
+        if 0x90 <= code <= 0x9F or code in (0xDC, 0xDD):
+            count, position = self._unpack(position, "read_array_header")
+            for index in range(count):
+                position = self.read((*path, str(index)), position)
+            return position
         self.values["/".join(path)], position = self._unpack(position)
         return position
 
@@ -94,7 +106,8 @@ def _with_chunks_joined(values: dict[str, Any]) -> dict[str, Any]:
     """Flax stores an array over 1 GiB as a map of its shape and its chunks."""
     for name in [key.removesuffix(f"/{CHUNKED}") for key in values if key.endswith(f"/{CHUNKED}")]:
         parts = {key[len(name) + 1 :]: values.pop(key) for key in list(values) if key.startswith(f"{name}/")}
-        shape, chunks = ([v for k, v in parts.items() if k.startswith(kind)] for kind in ("shape/", "chunks/"))
+        shape = [value for key, value in parts.items() if key.startswith("shape/")]
+        chunks = [value for key, value in parts.items() if key.startswith("chunks/")]
         if any(chunk.is_absent for chunk in chunks):
             raise EOFError
         values[name] = array_value(chunks[0].dtype.name, tuple(shape), Joined([chunk.data for chunk in chunks]))

@@ -3,14 +3,23 @@
 import html
 import re
 from itertools import islice
+from typing import NoReturn
 
 from ..base.findings import Refusal
 from ..base.wording import in_bytes
 from .damage import not_a_checkpoint
-from .source import Source
+from .source import Archive, Source
 from .wire import Wire
 
 _DOWNLOAD = "Download the file again, from its direct link."
+_ORBAX = (
+    "An orbax checkpoint, which is not read here",
+    "Restore it with orbax.checkpoint, and save the tree with flax.serialization.msgpack_serialize.",
+)
+_ORBAX_FILES = ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")
+# An object or a table, numbered 1, and then a version or a count. Lua Torch can also write those as text.
+_LUA_TORCH = re.compile(b"\4\0{3}\1\0{3}\3\0{3}V [0-9]|\3\0{3}\1\0{3}...\0[\1\2]\0{3}|4\n1\n3\nV [0-9]\n", re.S)
+_DARKNET = re.compile(b"\0{4}[\1\2]\0{3}[\0-\x20]\0{3}.{4}", re.S)  # its version: major, minor and revision
 _SIGNATURES = {
     **dict.fromkeys(
         (b"\xd8\x5e\x3a\x7f", b"\xd9\x5e\x3a\x7f", b"\xda\x5e\x3a\x7f"),
@@ -19,6 +28,9 @@ _SIGNATURES = {
     b"7z\xbc\xaf": ("A 7-Zip archive", "Unpack it, then open what is inside."),
     b"Rar!": ("A RAR archive", "Unpack it, then open what is inside."),
     b"\x28\xb5\x2f\xfd": ("A Zstandard archive", "Unpack it, then open what is inside."),
+    b"\x04\x22\x4d\x18": ("An LZ4 archive", "Unpack it with `lz4 -d`, then open what is inside."),
+    b"\x12\x01" + bytes(14): ("An MXNet parameter file", "Load it with mxnet.nd.load, and save its arrays as .npz."),
+    b"\x0c\xdb\x3a\x2a": _ORBAX,
     b"\x89PNG": ("A PNG image, not a checkpoint", ""),
     b"\xff\xd8\xff": ("A JPEG image, not a checkpoint", ""),
     b"%PDF": ("A PDF document, not a checkpoint", ""),
@@ -44,6 +56,13 @@ def explain(source: Source) -> Refusal:
     if _is_strategy(source):
         detail = "It says how a model is split across devices, and holds no weights. Open the rank's own .ckpt."
         return not_a_checkpoint("A MindSpore parallel-strategy file", detail)
+    if _LUA_TORCH.match(head):
+        return not_a_checkpoint("A Lua Torch file, from before PyTorch", "The torchfile package reads its arrays.")
+    if _DARKNET.match(head) and not source.blob.size % 4:
+        detail = "It is bare numbers; only its .cfg gives them names and shapes. Convert the two together."
+        return not_a_checkpoint("Darknet weights", detail)
+    if _is_caffe(source):
+        return not_a_checkpoint("A Caffe model", "Convert it to ONNX together with its .prototxt, and open that.")
     if head[4:8] == b"TFL3":
         return not_a_checkpoint("A TensorFlow Lite model", "Open the checkpoint it was converted from.")
     # Dropping NULs and what is not ASCII reads a BOM and UTF-16 as well as plain text.
@@ -71,6 +90,27 @@ def _explain_text(text: str, size: int) -> Refusal:
             "A server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}', code="web-page"
         )
     return not_a_checkpoint("Not a checkpoint", "Its content is of no format that is known here.")
+
+
+def is_orbax(archive: Archive) -> bool:
+    return any(name in archive for name in _ORBAX_FILES)
+
+
+def refuse_orbax(*_: object) -> NoReturn:
+    raise not_a_checkpoint(*_ORBAX)
+
+
+def _is_caffe(source: Source) -> bool:
+    """A name and some inputs, then layers: field 100 with a name and a type, or in old files field 2."""
+    wire = Wire(source.blob)
+    try:
+        number, layer = next(field for field in islice(wire.fields(), 32) if field[0] not in (1, 3, 4, 5, 6, 8))
+        fields = dict(islice(wire.fields(layer), 2 if number == 100 else 4))
+        if number == 100:
+            return wire.text(fields[2]).isidentifier()
+        return number == 2 and wire.text(fields[4]).isprintable() and isinstance(fields[5], int)
+    except (EOFError, ValueError, KeyError, TypeError, AttributeError, StopIteration):
+        return False
 
 
 def _is_strategy(source: Source) -> bool:

@@ -14,6 +14,7 @@ from ..core.dtypes import BY_MINDSPORE, DTYPES
 from ..core.tensor import Tensor, byte_count
 from .damage import ends_in_zeros, fixed_by_export, lost_names, with_cut, with_finding, with_loss
 from .source import Source, small
+from .unknown_types import of_unknown_type
 from .wire import Wire, read_varint
 
 TRAILER, TRAILER_SIZE = b"crc_num", 17
@@ -33,35 +34,44 @@ class _Entry:
 def matches(source: Source) -> bool:
     head = io.BytesIO(source.head)
     try:
-        if head.read(1) != b"\n" or not (size := read_varint(head)) or head.read(1) != b"\n":
+        if head.read(1) != b"\n":
+            return False
+        size = read_varint(head)
+        if head.read(1) != b"\n":
             return False
         length = read_varint(head)
-        return (
-            length < min(size, 2000) and head.read(length).decode().isprintable() and head.read(1) in (b"\x12", b"\x1a")
-        )
+        is_name = length < min(size, 2000) and head.read(length).decode().isprintable()
+        return is_name and head.read(1) in (b"\x12", b"\x1a")
     except (EOFError, ValueError):
         return False
 
 
 def read(source: Source) -> Checkpoint:
-    blob, checksums = source.blob, []
+    blob = source.blob
+    checksums = []
     trailer = blob.peek(blob.size - TRAILER_SIZE, TRAILER_SIZE)
     if trailer.startswith(TRAILER):
         blob = blob.part(0, blob.size - TRAILER_SIZE)
         checksums = [Checksum(blob, int.from_bytes(trailer[len(TRAILER) :]))]
     entries, cut = _entries(Wire(blob))
-    tree = {entry.name: _value(entry, cut and entry is entries[-1]) for entry in entries if entry.dtype}
-    checkpoint = Checkpoint("mindspore", tree, checksums=(*checksums,), ordered=True, framework=MINDSPORE)
+    tree: dict[str, Any] = {}
+    replaced = {}  # when a name returns, MindSpore takes the later tensor
+    for entry in entries:
+        if entry.name in tree and entry.dtype:
+            replaced[f"{entry.name} (earlier {len(replaced)})"] = tree[entry.name]
+        if entry.dtype:
+            tree[entry.name] = _value(entry, cut and entry is entries[-1])
+    checkpoint = Checkpoint(
+        "mindspore", tree, left_behind=replaced, checksums=tuple(checksums), ordered=True, framework=MINDSPORE
+    )
     unknown = "The format has no index, so whatever came after the damage cannot be named."
     checkpoint = with_cut(checkpoint, cut, unknown, UNPARSED)
     if lost_names(checkpoint, "damaged"):
         silent = "MindSpore would pad or cut them without an error."
         checkpoint = with_loss(checkpoint, "damaged", "Some tensors have the wrong number of bytes", silent)
     if odd := [e.name for e in entries if e.dtype in BY_MINDSPORE and not BY_MINDSPORE[e.dtype].mindspore]:
-        title, detail = (
-            "MindSpore cannot load a dtype that it saved",
-            f"Only another format can hold {short_list(odd)}.",
-        )
+        title = "MindSpore cannot load a dtype that it saved"
+        detail = f"Only another format can hold {short_list(odd)}."
         checkpoint = with_finding(checkpoint, fixed_by_export("unloadable-dtype", title, detail, "Convert"))
     return checkpoint
 
@@ -96,7 +106,8 @@ def _read_tensor(wire: Wire, message: range, entry: _Entry) -> None:
         if number == 1:
             dims += wire.numbers([value])
         elif number == 2:
-            entry.shape, entry.dtype = () if dims == [0] else tuple(dims), wire.text(value)
+            entry.shape = () if dims == [0] else tuple(dims)
+            entry.dtype = wire.text(value)
         elif number == 3:
             entry.slices.append(wire.part(value))
 
@@ -105,8 +116,10 @@ def _read_map(wire: Wire, message: range, name: str, entries: list[_Entry]) -> N
     """A MapParameter is three tensors; repeated entries add rows to each."""
     earlier = {entry.name: entry for entry in entries[-3:]}
     for role, (_, tensor) in zip(("keys", "values", "status"), wire.fields(message), strict=False):
-        _read_tensor(wire, tensor, entry := _Entry(f"{name}.{role}"))
-        if (first := earlier.get(entry.name)) and first.shape and entry.shape:
+        entry = _Entry(f"{name}.{role}")
+        _read_tensor(wire, tensor, entry)
+        first = earlier.get(entry.name)
+        if first and first.shape and entry.shape:
             first.shape = (first.shape[0] + entry.shape[0], *first.shape[1:])
             first.slices += entry.slices
         else:
@@ -119,7 +132,9 @@ def _value(entry: _Entry, at_the_cut: bool) -> Any:
         return small(data).decode("utf-32-le").rstrip("\0")
     if at_the_cut and entry.dtype not in BY_MINDSPORE:
         return None
-    dtype = BY_MINDSPORE.get(entry.dtype) or DTYPES[entry.dtype]
+    dtype = BY_MINDSPORE.get(entry.dtype) or DTYPES.get(entry.dtype)
+    if dtype is None:
+        return of_unknown_type(entry.dtype, entry.shape)
     size = byte_count(dtype, entry.shape)
     return Tensor(
         dtype, entry.shape, data if data.size == size else Absent(size, "truncated" if at_the_cut else "damaged")

@@ -7,7 +7,7 @@ from ..base.findings import Finding, Topic
 from ..base.wording import counted
 from ..core.checkpoint import Checkpoint
 from ..core.tree import StateDict, walk
-from .pickles.plain import Notes
+from .pickles.notes import Notes
 
 
 def is_compiled(notes: Notes) -> bool:
@@ -34,4 +34,6 @@ def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
         symptom="Unknown type name '__torch__.torch.classes.neuron.Model'",
     )
     findings = (*checkpoint.findings_except(Topic.OBJECTS), finding)
-    return replace(checkpoint, format="neuron", tree=weights, findings=findings, pickled=None)
+    extracted = {tensor.data for tensor in weights.values()}
+    rest = {name: tensor for name, tensor in checkpoint.tensors.items() if tensor.data not in extracted}
+    return replace(checkpoint, format="neuron", tree=weights, left_behind=rest, findings=findings, pickled=None)

@@ -11,7 +11,7 @@ from ..core.tensor import Tensor
 from .arrays import array_value
 from .damage import with_cut
 from .pickles.machine import unpickle
-from .pickles.plain import Notes
+from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open, Source
 from .torch_pickles import converter, no_storages
@@ -31,12 +31,17 @@ def read_npy(source: Source) -> Checkpoint:
 
 
 def read_npz(archive: Archive, _: Open) -> Checkpoint:
-    notes, tree = Notes(), {}
+    notes = Notes()
+    tree = {}
     for name, member in archive.members.items():
         if archive.cut and not member.crc and member.blob.size < 128:  # cut inside its header
             break
         value = _array(member.blob, notes)
-        tree[name[:-4]] = replace(value, checksums=member.checksums) if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            value = replace(value, checksums=member.checksums)
+        else:
+            member.is_fetched = True
+        tree[name.removesuffix(".npy")] = value
     return _checkpoint("npz", tree, notes, archive.cut)
 
 

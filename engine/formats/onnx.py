@@ -1,29 +1,29 @@
 """ONNX initializers. onnx.load would hold the whole model in memory, so its protobuf is walked instead."""
 
+import re
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from ..base import limits
 from ..base.frameworks import ONNX
-from ..core.blobs import Absent, Blob, Joined
+from ..base.wording import short_list
 from ..core.checkpoint import Checkpoint
-from ..core.dtypes import DTYPES, DType
-from ..core.scratch import spill
-from ..core.tensor import Tensor, byte_count, stored
+from ..core.lineage import LeftOut
+from ..core.tensor import Tensor
 from .damage import lost_names, with_cut, with_loss
-from .source import Archive, Source
+from .onnx_operands import OperandFinder
+from .onnx_tensors import TensorReader
+from .source import Source
 from .wire import Wire
 
-_NAMES = """float32 uint8 int8 uint16 int16 int32 int64 text bool float16 float64 uint32 uint64 complex64 complex128
-bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4x2 int4x2 float4_e2m1x2 float8_e8m0fnu"""
-DATA_TYPES = {
-    code: DTYPES.get(name) or DType(name, 1, "packed", block=2) for code, name in enumerate(_NAMES.split(), 1)
-}
-TEXT = 8
-GRAPH = 7
-NODE, INITIALIZER = 1, 5
+# The numbers of fields in onnx.proto.
+IR_VERSION, GRAPH, OPSET, TRAINING_INFO, FUNCTION = 1, 7, 8, 20, 25
+TRAINING_GRAPHS = (1, 2)
+FUNCTION_NODE = 7
+NODE, INITIALIZER, SPARSE_INITIALIZER = 1, 5, 15
+NODE_OUTPUT, NODE_ATTRIBUTE = 2, 5
+TENSORS, SPARSE_TENSORS, SUBGRAPHS = (5, 10), (22, 23), (6, 11)  # in an attribute: one, or a list
+_WEIGHT_NAME = re.compile(r"[^/]*(weight|bias|kernel|running_(mean|var))\w*")
 
 
 def matches(source: Source) -> bool:
@@ -36,70 +36,93 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Checkpoint:
-    graph, cut = _Graph(source), False
+    model = _Model(source)
     try:
-        for number, value in graph.wire.fields():
-            if number == GRAPH:
-                graph.read(value, 0)
-            cut = isinstance(value, range) and value.stop > source.blob.size
+        cut = not model.read()
     except EOFError:
         cut = True
-    # Some exporters keep every weight in a Constant node.
-    tree, left = (graph.initializers, graph.constants) if graph.initializers else (graph.constants, None)
-    checkpoint = with_cut(Checkpoint("onnx", tree, left_behind=left, framework=ONNX), cut)
+    tree = model.initializers
+    # Some exporters keep weights in Constant nodes, among the numbers that belong to the computation.
+    weights = [name for name in model.constants if not tree or _WEIGHT_NAME.fullmatch(name)]
+    tree = tree | {name: model.constants[name] for name in weights if name not in tree}
+    checkpoint = Checkpoint(
+        "onnx",
+        tree,
+        left_behind={name: tensor for name, tensor in model.constants.items() if tree.get(name) is not tensor},
+        left_out=tuple(model.left_out),
+        checksums=tuple(model.tensors.checksums),
+        framework=ONNX,
+    )
+    checkpoint = with_cut(checkpoint, cut)
     if lost_names(checkpoint, "missing-shard"):
-        title = f"External data is not in the model's folder: {', '.join(sorted(graph.absent))}"
+        title = f"External data is not in the model's folder: {short_list(sorted(model.tensors.absent))}"
         checkpoint = with_loss(checkpoint, "missing-shard", title)
     return checkpoint
 
 
-class _Graph:
+class _Model:
     def __init__(self, source: Source) -> None:
-        self.source, self.wire = source, Wire(source.blob)
+        self.wire = Wire(source.blob)
+        self.tensors = TensorReader(self.wire, source)
+        self.operands = OperandFinder(self.wire)
         self.initializers: dict[str, Tensor] = {}
         self.constants: dict[str, Tensor] = {}
-        self.absent: set[str] = set()
-        self.folder: Archive | None = None
+        self.left_out: list[LeftOut] = []
+        self.has_nodes = False
 
-    def read(self, graph: range, depth: int) -> None:
+    def read(self) -> bool:
+        """Whether the file is whole."""
+        seen: dict[int, Any] = {}
+        for number, value in self.wire.fields():
+            seen[number] = value
+            if number == GRAPH:
+                self._graph(value, 0)
+            elif number == FUNCTION:
+                for node in self.wire.grouped(value).get(FUNCTION_NODE, ()):
+                    self._node(node, 0)
+            elif number == TRAINING_INFO:
+                for graph in _values(self.wire.grouped(value), TRAINING_GRAPHS):
+                    self._graph(graph, 0)
+            if isinstance(value, range) and value.stop > self.wire.blob.size:
+                return False
+        if self.has_nodes:
+            self.left_out.append(LeftOut("(graph)", "An export holds the weights, and not the computation"))
+        # Since version 3 the operator sets must be there, and they come after the graph.
+        return OPSET in seen or seen[IR_VERSION] < 3
+
+    def _graph(self, graph: range, depth: int) -> None:
         limits.enforce(depth, limits.NESTING, "levels of nesting")
         for number, value in self.wire.fields(graph):
-            limits.enforce(len(self.initializers) + len(self.constants), limits.TENSORS, "tensors")
             if number == INITIALIZER:
-                self._add(self.initializers, value, None)
+                self._add(self.initializers, *self.tensors.dense(value))
+            elif number == SPARSE_INITIALIZER:
+                self._add(self.initializers, *self.tensors.sparse(value))
             elif number == NODE:
-                node = self.wire.grouped(value)
-                for attribute in map(self.wire.grouped, node.get(5, ())):
-                    for tensor in attribute.get(5, ()):
-                        self._add(self.constants, tensor, self.wire.text(node[2][0]))
-                    for subgraph in attribute.get(6, ()):
-                        self.read(subgraph, depth + 1)
+                self._node(value, depth)
 
-    def _add(self, tensors: dict[str, Tensor], message: range, name: str | None) -> None:
-        fields = self.wire.grouped(message)
-        if fields[2][-1] == TEXT:
-            return
-        dtype, shape = DATA_TYPES[fields[2][-1]], tuple(islice(self.wire.numbers(fields.get(1, [])), 100))
-        name = name or self.wire.text(fields[8][-1])
-        name = f"{name} ({len(tensors)})" if name in tensors else name  # branches of an If may reuse a name
-        if 13 in fields:
-            tensors[name] = self._external(fields[13], dtype, shape)
+    def _node(self, message: range, depth: int) -> None:
+        node = self.wire.grouped(message)
+        if any(isinstance(value, int) for value in _values(node, tuple(range(1, 10)))):
+            raise ValueError("a node has a number in place of a name")
+        self.has_nodes = True
+        self.operands.add_node(node)
+        for attribute in map(self.wire.grouped, node.get(NODE_ATTRIBUTE, ())):
+            found = [self.tensors.dense(value) for value in _values(attribute, TENSORS)]
+            found += [self.tensors.sparse(value) for value in _values(attribute, SPARSE_TENSORS)]
+            for _, tensor in found:
+                self._add(self.constants, self.wire.text(node[NODE_OUTPUT][0]), tensor)
+            for subgraph in _values(attribute, SUBGRAPHS):
+                self._graph(subgraph, depth + 1)
+
+    def _add(self, tensors: dict[str, Tensor], name: str, tensor: Tensor | None) -> None:
+        limits.enforce(len(self.initializers) + len(self.constants) + len(self.left_out), limits.TENSORS, "tensors")
+        if tensor is None:
+            self.left_out.append(LeftOut(name, "It is an array of text"))
+        elif name in tensors:  # branches of an If may reuse a name
+            tensors[f"{name} ({len(tensors)})"] = tensor
         else:
-            tensors[name] = stored(dtype, shape, self._data(fields, dtype), 0)
+            tensors[name] = tensor
 
-    def _data(self, fields: dict[int, list[Any]], dtype: DType) -> Blob:
-        if ranges := fields.get(9) or fields.get(4) or fields.get(10):  # raw bytes, floats, doubles
-            whole = [self.wire.part(where) for where in ranges if where.stop <= self.source.blob.size]
-            return whole[0] if len(whole) == 1 else Joined(whole)
-        numbers = self.wire.numbers(fields.get(5) or fields.get(7) or fields.get(11) or [])
-        runs = iter(lambda: np.fromiter(islice(numbers, 1 << 16), np.uint64).astype(f"u{dtype.size}").tobytes(), b"")
-        return spill(runs)
 
-    def _external(self, entries: list[range], dtype: DType, shape: tuple[int, ...]) -> Tensor:
-        pairs = map(self.wire.grouped, entries)
-        place = {self.wire.text(pair[1][0]): self.wire.text(pair[2][0]) for pair in pairs if 2 in pair}
-        self.folder = self.folder or self.source.siblings()
-        if (file := place["location"].removeprefix("./")) in self.folder:
-            return stored(dtype, shape, self.folder[file], int(place.get("offset", 0)))
-        self.absent.add(file)
-        return Tensor(dtype, shape, Absent(byte_count(dtype, shape), "missing-shard"))
+def _values(message: dict[int, list[Any]], numbers: tuple[int, ...]) -> list[Any]:
+    return [value for number in numbers for value in message.get(number, ())]

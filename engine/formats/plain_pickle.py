@@ -1,4 +1,4 @@
-"""pickle.dump of tensors or arrays, which is also how Paddle saves."""
+"""pickle.dump of tensors or arrays, which is also how Paddle and joblib save."""
 
 import re
 from dataclasses import replace
@@ -10,8 +10,8 @@ from ..core.blobs import Joined
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from .damage import not_a_checkpoint, with_cut
-from .pickles.machine import unpickle
-from .pickles.plain import Notes
+from .pickles.machine import JOBLIB_ARRAY, unpickle
+from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
 from .source import Source
 from .torch_pickles import converter, no_storages
@@ -26,15 +26,20 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Checkpoint:
-    notes, position = Notes(), 0
+    notes = Notes()
+    position = 0
     values: list[Any] = []
     while not values or source.blob.peek(position, 1) == b"\x80":  # dump may have been called several times
         loaded = unpickle(source.blob, position)
         values.append(converter(notes, no_storages).plain(loaded))
         position = loaded.end
     tree = values[0] if len(values) == 1 else values
-    refused = "It was written by pickle.dump, not torch.save."
-    checkpoint = with_cut(pickled_checkpoint("pickle", tree, notes, refused, pickled=source.blob))
+    if JOBLIB_ARRAY in notes.names:
+        checkpoint = pickled_checkpoint("joblib", tree, notes, "It was written by joblib.dump, not torch.save.")
+    else:
+        refused = "It was written by pickle.dump, not torch.save."
+        checkpoint = pickled_checkpoint("pickle", tree, notes, refused, pickled=source.blob)
+    checkpoint = with_cut(checkpoint)
     if isinstance(tree, dict) and (PADDLE_NAMES in tree or source.name.endswith((".pdparams", ".pdopt"))):
         findings = checkpoint.findings_except(Topic.OBJECTS)
         return replace(checkpoint, format="paddle", framework=PADDLE, tree=_paddle(tree), findings=findings)

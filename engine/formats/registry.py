@@ -28,6 +28,7 @@ from . import (
     numpy_files,
     onnx,
     plain_pickle,
+    rank_shards,
     safetensors,
     shards,
     tensorflow,
@@ -36,9 +37,12 @@ from . import (
     torch_tar,
     torch_zip,
     torchscript,
+    zips,
 )
 from .damage import fixed_by_export, with_cut, with_finding
+from .members import unread_members, with_left_out, with_member_checksums
 from .source import Archive, Open, Source
+from .unknown_types import with_unknown_types
 
 # Long signatures come before short ones: a safetensors file may start with any byte.
 FILE_FORMATS: tuple[tuple[Callable[[Source], bool], Open], ...] = (
@@ -62,10 +66,12 @@ ARCHIVE_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open]
     (torch_tar.matches, torch_tar.read),
     (numpy_files.is_npz, numpy_files.read_npz),
     (keras.is_keras, keras.read_keras),
-    (bundle.is_stable_baselines, bundle.read),
+    (bundle.is_stable_baselines, bundle.read_stable_baselines),
 )
 # Formats that are a folder, which someone may have packed.
 FOLDER_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
+    (impostors.is_orbax, impostors.refuse_orbax),
+    (rank_shards.matches, rank_shards.read),
     (distributed.matches, distributed.read),
     (deepspeed.matches, deepspeed.read),
     (shards.matches, shards.read),
@@ -97,45 +103,69 @@ def damage_as_findings() -> Iterator[None]:
 def read_source(source: Source, depth: int = 0) -> Checkpoint:
     limits.enforce(depth, limits.WRAPPINGS, "archives inside one another")
     with damage_as_findings():
-        if source.head.startswith(archives.SIGNATURE):
-            return read_archive(archives.open_zip(source.blob), depth)
+        if distributed.is_ranks_file(source):
+            raise Refusal([rank_shards.one_ranks_file()])
+        if source.head.startswith(zips.SIGNATURE):
+            return read_archive(zips.open_zip(source.blob), depth)
         if source.head[257:263] in (b"ustar\0", b"ustar "):
             return read_archive(archives.open_tar(source.blob), depth)
         for matches, read in FILE_FORMATS:
             if matches(source):
-                return read(source)
-        for signature, (kind, opener) in archives.COMPRESSORS.items():
-            if source.head.startswith(signature):
-                blob, cut = archives.decompressed(source.blob, opener)
-                if cut and not blob.size:
-                    raise EOFError
-                inner = read_source(replace(source, blob=blob), depth + 1)
-                if not inner.has_finding(Topic.CUT):
-                    inner = with_cut(inner, cut)
-                return _wrapped(inner, kind)
+                return with_unknown_types(read(source))
+        if compression := archives.compression_of(source.head):
+            return _read_compressed(source, *compression, depth)
         raise impostors.explain(source)
+
+
+def _read_compressed(source: Source, kind: str, unpack: archives.Unpack, depth: int) -> Checkpoint:
+    blob, cut = archives.decompressed(source.blob, unpack)
+    if cut and not blob.size:
+        raise EOFError
+    inner = read_source(replace(source, blob=blob), depth + 1)
+    return _wrapped(_with_cut_noted(inner, cut), kind)
 
 
 def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
     open_inner = partial(read_source, depth=depth + 1)
-    # macOS adds these to whatever it packs.
-    real = {n: m for n, m in archive.members.items() if not ("__MACOSX/" in n or "/._" in f"/{n}" or ".DS_Store" in n)}
+    real = {name: member for name, member in archive.members.items() if not _is_macos_litter(name)}
     with damage_as_findings():
-        archive = replace(archive, members=real) if len(real) < len(archive) else archive
+        archive = replace(archive, members=real)
         for matches, read in ARCHIVE_FORMATS:
             if matches(archive):
-                return read(archive, open_inner)
+                return _completed(read(archive, open_inner), archive)
         while top := _lone_folder(archive):
             archive = archive.under(top)
         read = next((read for matches, read in FOLDER_FORMATS if matches(archive)), bundle.read)
-        checkpoint = read(archive, open_inner)
-        return checkpoint if archive.kind == "folder" else _wrapped(checkpoint, archive.kind)
+        checkpoint = _completed(read(archive, open_inner), archive)
+        if archive.kind == "folder":
+            return checkpoint
+        named = {entry.name for entry in checkpoint.left_out}
+        unread = [name for name in unread_members(archive) if name not in named]
+        checkpoint = with_left_out(checkpoint, unread, "Another file of the archive")
+        return _wrapped(checkpoint, archive.kind)
+
+
+def _completed(checkpoint: Checkpoint, archive: Archive) -> Checkpoint:
+    checkpoint = with_member_checksums(with_unknown_types(checkpoint), archive)
+    return _with_cut_noted(checkpoint, archive.cut)
+
+
+def _with_cut_noted(checkpoint: Checkpoint, cut: bool) -> Checkpoint:
+    """Even if all that is in it is whole, more may have followed."""
+    return with_cut(checkpoint, cut) if cut and not checkpoint.has_finding(Topic.CUT) else checkpoint
+
+
+def _is_macos_litter(name: str) -> bool:
+    return "__MACOSX/" in name or "/._" in name or name.startswith("._") or ".DS_Store" in name
 
 
 def _lone_folder(archive: Archive) -> str:
     """The folder that holds everything in the archive; empty if there is none."""
     tops = {name.partition("/")[0] for name in archive}
-    return top if len(tops) == 1 and (top := tops.pop()) not in archive else ""
+    if len(tops) != 1:
+        return ""
+    (top,) = tops
+    return "" if top in archive else top
 
 
 def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:

@@ -9,13 +9,16 @@ from ..base.findings import Finding, Fix
 from ..base.frameworks import MINDSPORE, TORCH
 from ..base.progress import cancellable
 from ..base.wording import short_list
-from ..core.blobs import Absent, Blob
+from ..core.blobs import Absent, Blob, Joined, Memory
 from ..core.checkpoint import Checkpoint
+from ..core.checksums import Checksum
 from ..core.dtypes import BY_SAFETENSORS
 from ..core.tensor import Tensor, stored
 from ..edits.keys import Tie
 from .damage import fixed_by_export, lost_names, with_cut, with_finding, with_loss
+from .rank_shards import with_rank_checked
 from .source import Source
+from .unknown_types import of_unknown_type
 
 LIBRARY_HEADER_LIMIT = 100_000_000
 _ERROR = "SafetensorError: Error while deserializing header"
@@ -40,7 +43,9 @@ def read(source: Source) -> Checkpoint:
     flaws = _flaws(text, metadata, data, sorted(tuple(entry["data_offsets"]) for entry in header.values()))
     metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
     framework = MINDSPORE if metadata.get("format") == MINDSPORE.safetensors_tag else TORCH
-    checkpoint = Checkpoint("safetensors", tensors, metadata=metadata, framework=framework)
+    checksums = _mindspore_checksums(tensors, metadata) if framework is MINDSPORE else ()
+    checkpoint = Checkpoint("safetensors", tensors, metadata=metadata, checksums=checksums, framework=framework)
+    checkpoint = with_rank_checked(checkpoint, source)
     checkpoint = with_cut(checkpoint, symptom=f"{_ERROR}: incomplete metadata, file not fully covered")
     if lost_names(checkpoint, "damaged"):
         checkpoint = with_loss(checkpoint, "damaged", "The header gives some tensors the wrong number of bytes")
@@ -58,12 +63,23 @@ def read(source: Source) -> Checkpoint:
     return checkpoint
 
 
+def _mindspore_checksums(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> tuple[Checksum, ...]:
+    """One CRC over each name and then its bytes, in the order of the names."""
+    if "crc_num" not in metadata or any(tensor.is_absent for tensor in tensors.values()):
+        return ()
+    parts = [part for name in sorted(tensors) for part in (Memory(name.encode()), tensors[name].data)]
+    return (Checksum(Joined(parts), int(metadata["crc_num"])),)
+
+
 def _without(metadata: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key not in names}
 
 
 def _tensor(entry: dict[str, Any], data: Blob) -> Tensor:
-    dtype, shape = BY_SAFETENSORS[entry["dtype"]], tuple(entry["shape"])
+    shape = tuple(entry["shape"])
+    dtype = BY_SAFETENSORS.get(entry["dtype"])
+    if dtype is None:
+        return of_unknown_type(entry["dtype"], shape)
     if entry["dtype"] == "F4":  # counted here in values, and by torch in pairs
         shape = (*shape[:-1], shape[-1] // 2)
     start, stop = entry["data_offsets"]
@@ -75,7 +91,9 @@ def _tensor(entry: dict[str, Any], data: Blob) -> Tensor:
 
 def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]) -> dict[str, bool]:
     """What the library would refuse, and whether the values are beyond doubt all the same."""
-    flaws, reached, previous = {}, 0, None
+    flaws = {}
+    reached = 0
+    previous = None
     for start, stop in ranges:
         if start > reached:
             flaws["unused bytes between tensors"] = True
@@ -83,13 +101,13 @@ def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]
             flaws["two names for the same bytes"] = True
         elif start < reached:
             flaws["tensors that overlap in part"] = False
-        reached, previous = max(reached, stop), (start, stop)
+        reached = max(reached, stop)
+        previous = (start, stop)
     if reached < data.size:
         # Bytes added inside the data, as by a transfer in text mode, look just like bytes added after it.
         tail = data.peek(reached, 4096)
-        flaws[f"{data.size - reached:,} stray bytes after the last tensor"] = len(tail) < 8 or not tail.strip(
-            b"\0 \r\n"
-        )
+        is_padding = len(tail) < 8 or not tail.strip(b"\0 \r\n")
+        flaws[f"{data.size - reached:,} stray bytes after the last tensor"] = is_padding
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         flaws["metadata that is not text"] = True
     if text.endswith(b"\0") or text.startswith(b"\xef"):
@@ -100,7 +118,8 @@ def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]
 
 
 def _header_finding(flaws: dict[str, bool]) -> Finding:
-    title, detail = "The safetensors library refuses its header", f"It has {short_list(flaws, 6)}."
+    title = "The safetensors library refuses its header"
+    detail = f"It has {short_list(flaws, 6)}."
     finding = fixed_by_export("bad-header", title, detail, "Rewrite the header", _ERROR)
     if all(flaws.values()) or not finding.fix:
         return finding

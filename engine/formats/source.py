@@ -12,14 +12,26 @@ from ..core.checkpoint import Checkpoint
 from ..core.checksums import Checksum
 
 
-@dataclass(frozen=True)
 class Member:
-    load: Callable[[], Blob]
-    crc: int = 0  # 0: none was stored
+    """A reader that takes its `blob` directly also gives its `checksums` to the tensors that lie in it."""
 
-    @cached_property
+    __slots__ = ("_blob", "crc", "is_fetched", "load")
+
+    def __init__(self, load: Callable[[], Blob], crc: int = 0) -> None:
+        self.load = load
+        self.crc = crc  # 0: none was stored
+        self.is_fetched = False  # by its name, so that its checksum is verified as a whole
+        self._blob: Blob | None = None
+
+    @property
     def blob(self) -> Blob:
-        return self.load()
+        if self._blob is None:
+            self._blob = self.load()
+        return self._blob
+
+    @property
+    def is_read(self) -> bool:
+        return self._blob is not None
 
     @property
     def checksums(self) -> tuple[Checksum, ...]:
@@ -35,9 +47,12 @@ class Archive(Mapping[str, Blob]):
     cut: bool = False
     compressed: frozenset[str] = field(default_factory=frozenset)
     blob: Blob | None = None
+    unlisted: Callable[[str], Member | None] | None = None  # finds a file in a subfolder that was not searched
 
     def __getitem__(self, name: str) -> Blob:
-        return self.members[name].blob
+        member = self.members[name]
+        member.is_fetched = True
+        return member.blob
 
     def __contains__(self, name: object) -> bool:
         return name in self.members
@@ -48,9 +63,20 @@ class Archive(Mapping[str, Blob]):
     def __len__(self) -> int:
         return len(self.members)
 
+    def find(self, path: str) -> Blob | None:
+        """The file at a relative path that another file names."""
+        name = path.replace("\\", "/").removeprefix("./")
+        if name in self:
+            return self[name]
+        member = self.unlisted(name) if self.unlisted else None
+        return member.blob if member else None
+
     def under(self, folder: str) -> "Archive":
-        prefix = f"{folder}/" if folder else ""
-        return replace(self, members={n[len(prefix) :]: m for n, m in self.members.items() if n.startswith(prefix)})
+        if not folder:
+            return self
+        prefix = f"{folder}/"
+        members = {name[len(prefix) :]: member for name, member in self.members.items() if name.startswith(prefix)}
+        return replace(self, members=members, unlisted=None)
 
     def json(self, name: str) -> Any:
         return json.loads(small(self[name]))
@@ -74,6 +100,10 @@ def small(blob: Blob) -> bytes:
     """All of a header or an index."""
     limits.enforce(blob.size, limits.HEADER_BYTES, "bytes in a header")
     return blob.peek(0, blob.size)
+
+
+def member_name(stored: str) -> str:
+    return stored.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
 def member_source(archive: Archive, name: str) -> Source:

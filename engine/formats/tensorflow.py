@@ -16,8 +16,10 @@ from ..core.checksums import Checksum
 from ..core.dtypes import DTYPES
 from ..core.tensor import Tensor, byte_count, stored
 from .arrays import with_training_state_apart
-from .damage import lost_names, not_a_checkpoint, with_cut, with_loss
+from .damage import lost_names, not_a_checkpoint, untrusted_index, with_cut, with_loss
+from .members import with_left_out
 from .source import Source, member_source, small
+from .unknown_types import of_unknown_type
 from .wire import Wire, read_varint
 
 TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -37,6 +39,7 @@ DATA_TYPES = {
     24: "float8_e5m2",
     25: "float8_e4m3fn",
 }
+NO_NUMBERS = (7, 20, 21)  # string, resource and variant
 
 
 def is_index(source: Source) -> bool:
@@ -49,14 +52,18 @@ def is_data(source: Source) -> bool:
 
 
 def read_data(source: Source) -> Checkpoint:
-    index, folder = DATA_FILE.sub(r"\1.index", source.name), source.siblings()
+    index = DATA_FILE.sub(r"\1.index", source.name)
+    folder = source.siblings()
     if index not in folder:
         raise Refusal.of("missing-shard", f"TensorFlow data without its {index}", "Only that has the names and shapes.")
     return read_index(member_source(folder, index))
 
 
 def read_index(source: Source) -> Checkpoint:
-    folder, shards, absent = source.siblings(), 1, set()
+    folder = source.siblings()
+    shards = 1
+    absent = set()
+    texts = []
     tensors: dict[str, Tensor] = {}
     for key, value in _table(source.blob):
         limits.enforce(len(tensors), limits.TENSORS, "tensors")
@@ -66,13 +73,17 @@ def read_index(source: Source) -> Checkpoint:
             shards = fields.get(1, [1])[0]
         elif 7 in fields:
             raise not_a_checkpoint("A TensorFlow checkpoint of partitioned variables, which is not read")
-        elif fields[1][0] in DATA_TYPES:  # the others are text, such as the object graph
+        elif fields[1][0] in NO_NUMBERS:
+            texts.append(key.decode())
+        else:
             file = f"{source.name.removesuffix('.index')}.data-{fields.get(3, [0])[0]:05}-of-{shards:05}"
-            absent |= {file} - folder.members.keys()
+            if file not in folder:
+                absent.add(file)
             tensors[key.decode()] = _tensor(wire, fields, folder.get(file))
     slots = {name: tensors.pop(name) for name in list(tensors) if "/.OPTIMIZER_SLOT/" in name}
     tree = with_training_state_apart(tensors | {f"optimizer/{name}": slot for name, slot in slots.items()})
     checkpoint = with_cut(Checkpoint("tensorflow", tree, framework=KERAS))
+    checkpoint = with_left_out(checkpoint, texts, "It is text or an object, such as the graph of the model's objects")
     if lost_names(checkpoint, "missing-shard"):
         checkpoint = with_loss(checkpoint, "missing-shard", f"A data file is missing: {short_list(sorted(absent))}")
     return checkpoint
@@ -80,14 +91,22 @@ def read_index(source: Source) -> Checkpoint:
 
 def _tensor(wire: Wire, fields: dict[int, list[Any]], data: Blob | None) -> Tensor:
     axes = wire.grouped(fields[2][0]).get(2, ()) if 2 in fields else ()
-    dtype, shape = DTYPES[DATA_TYPES[fields[1][0]]], tuple(wire.grouped(axis).get(1, [0])[0] for axis in axes)
+    shape = tuple(wire.grouped(axis).get(1, [0])[0] for axis in axes)
+    if fields[1][0] not in DATA_TYPES:
+        return of_unknown_type(f"TensorFlow type {int(fields[1][0])}", shape)
+    dtype = DTYPES[DATA_TYPES[fields[1][0]]]
     if data is None:
         return Tensor(dtype, shape, Absent(byte_count(dtype, shape), "missing-shard"))
     tensor = stored(dtype, shape, data, fields.get(4, [0])[0])
     if 6 not in fields or tensor.is_absent:
         return tensor
-    rotated = (int.from_bytes(wire.raw(fields[6][0]), "little") - 0xA282EAD8) & 0xFFFFFFFF  # LevelDB's masking
-    return replace(tensor, checksums=(Checksum(tensor.data, (rotated >> 17 | rotated << 15) & 0xFFFFFFFF, "crc32c"),))
+    return replace(tensor, checksums=(_checksum(tensor.data, wire.raw(fields[6][0])),))
+
+
+def _checksum(data: Blob, masked: bytes) -> Checksum:
+    """LevelDB stores a CRC rotated, and with a constant added."""
+    rotated = (int.from_bytes(masked, "little") - 0xA282EAD8) & 0xFFFFFFFF
+    return Checksum(data, (rotated >> 17 | rotated << 15) & 0xFFFFFFFF, "crc32c")
 
 
 def _table(blob: Blob) -> Iterator[tuple[bytes, bytes]]:
@@ -96,7 +115,8 @@ def _table(blob: Blob) -> Iterator[tuple[bytes, bytes]]:
     reached = 0
     for _, value in _block(blob, offset, size):
         handle = io.BytesIO(value)
-        start, length = read_varint(handle), read_varint(handle)
+        start = read_varint(handle)
+        length = read_varint(handle)
         if start < reached:
             raise ValueError("the table's blocks overlap")
         reached = start + length
@@ -106,10 +126,13 @@ def _table(blob: Blob) -> Iterator[tuple[bytes, bytes]]:
 def _block(blob: Blob, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     """Each key shares a prefix with the one before; a list of restart points ends the block."""
     data = small(blob.part(offset, size + 1))
+    if not _checksum(Memory(data), blob.part(offset + size + 1, 4).peek(0, 4)).holds():
+        raise untrusted_index("The file's index")
     if data[-1]:
         raise ValueError("the index is compressed")
     end = size - 4 * (int.from_bytes(data[-5:-1], "little") + 1)
-    file, key = io.BytesIO(data), b""
+    file = io.BytesIO(data)
+    key = b""
     while file.tell() < end:
         shared, fresh, length = (read_varint(file) for _ in range(3))
         key = key[:shared] + file.read(fresh)

@@ -1,5 +1,6 @@
 """torch.export.save (.pt2): raw records, described by JSON."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,15 @@ from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES
 from ..core.tree import StateDict
+from .custom_operators import with_custom_operators
 from .damage import with_cut
-from .pickles.plain import Notes
+from .members import unread_members, with_left_out
+from .pickles.notes import Notes
 from .pickles.torch_values import Storage, tensor_in
 from .pickles.verdict import pickled_checkpoint
-from .source import Archive, Open
+from .source import Archive, Open, small
 from .torch_pickles import nested
+from .unknown_types import of_unknown_type
 
 # torch._export.serde.schema.ScalarType
 SCALAR_TYPES = {
@@ -22,11 +26,17 @@ SCALAR_TYPES = {
     **dict(enumerate(["uint16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"], 28)),
     **dict(enumerate(["float8_e8m0fnu", "uint32", "uint64"], 33)),
 }
+_MARKS = ("archive_format", "serialized_state_dict.pt", "data/weights/model_weights_config.json")
+_OPERATOR = re.compile(rb'"target": ?"torch\.ops\.(\w+)\.(\w+)')
 
 
 def _root(archive: Archive) -> str | None:
-    marks = ("/archive_format", "/serialized_state_dict.pt", "/data/weights/model_weights_config.json")
-    return next((f"/{n}".removesuffix(mark)[1:] for mark in marks for n in archive if f"/{n}".endswith(mark)), None)
+    marked = [f"/{name}" for name in archive if name.endswith(_MARKS)]
+    for mark in _MARKS:
+        for name in marked:
+            if name.endswith(f"/{mark}"):
+                return name.removesuffix(f"/{mark}")[1:]
+    return None
 
 
 def matches(archive: Archive) -> bool:
@@ -34,7 +44,8 @@ def matches(archive: Archive) -> bool:
 
 
 def read(archive: Archive, _: Open) -> Checkpoint:
-    inner, notes = archive.under(_root(archive) or ""), Notes()
+    inner = archive.under(_root(archive) or "")
+    notes = Notes()
     programs = _programs(inner.under("data/weights"), notes)
     if "serialized_state_dict.pt" in inner:  # before torch 2.8
         programs["model"] = nested(inner["serialized_state_dict.pt"], notes)
@@ -44,8 +55,13 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     tree = next(iter(programs.values())) if len(programs) == 1 else programs
     checkpoint = pickled_checkpoint("torch-export", tree, notes)
     # torch.export.load is its loader, so what torch.load would refuse is beside the point.
-    findings = checkpoint.findings_except(Topic.OBJECTS)
-    return with_cut(replace(checkpoint, findings=findings), archive.cut)
+    findings = tuple(f for f in checkpoint.findings if f.topic is not Topic.OBJECTS or not f.is_safe_to_fix)
+    graphs = [name for name in inner if name.startswith("models/") or name == "serialized_exported_program.json"]
+    operators = [b"::".join(found).decode() for name in graphs for found in _OPERATOR.findall(small(inner[name]))]
+    checkpoint = with_custom_operators(replace(checkpoint, findings=findings), operators)
+    others = [name for name in unread_members(inner) if name.startswith(("data/", "extra/"))]
+    checkpoint = with_left_out(checkpoint, [*graphs, *others], "An export holds the weights, and not the program")
+    return with_cut(checkpoint, archive.cut)
 
 
 def _programs(folder: Archive, notes: Notes) -> dict[str, Any]:
@@ -66,5 +82,7 @@ def _value(folder: Archive, entry: dict[str, Any], notes: Notes) -> Any:
     device = ":".join(str(part) for part in (meta["device"]["type"], meta["device"].get("index")) if part is not None)
     data, checksums = (member.blob, member.checksums) if member else (Absent(0), ())
     sizes, strides = ([size["as_int"] for size in meta[field]] for field in ("sizes", "strides"))
+    if meta["dtype"] not in SCALAR_TYPES:
+        return of_unknown_type(f"torch.export type {meta['dtype']}", tuple(sizes))
     storage = Storage(DTYPES[SCALAR_TYPES[meta["dtype"]]], data, device, checksums)
     return tensor_in(storage, meta["storage_offset"]["as_int"], sizes, strides)

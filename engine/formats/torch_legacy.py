@@ -2,7 +2,7 @@
 
 from ..core.checkpoint import Checkpoint
 from .damage import with_cut
-from .pickles.plain import Notes
+from .pickles.notes import Notes
 from .pickles.torch_values import Storage
 from .pickles.verdict import pickled_checkpoint
 from .source import Source

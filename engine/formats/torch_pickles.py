@@ -9,13 +9,14 @@ from typing import Any
 
 from ..core.blobs import Absent, Blob
 from ..core.dtypes import DType
-from .archives import SIGNATURE, open_zip
-from .damage import ends_in_zeros
+from .damage import ends_in_zeros, untrusted_index
 from .pickles.machine import Name, Pickle, unpickle
-from .pickles.plain import Converter, Notes
+from .pickles.notes import Notes
+from .pickles.plain import Converter
 from .pickles.torch_values import Storage, storage_dtype
 from .pickles.vetting import is_dangerous
 from .source import Archive
+from .zips import SIGNATURE, open_zip
 
 MAGIC = 0x1950A86A20F9469CFC6C
 _BINARY_MAGIC = re.escape(MAGIC.to_bytes(10, "little"))
@@ -24,7 +25,7 @@ _PROTOCOL_0_ID = re.compile(r"\('storage', <class '([\w.]+)\.(\w+)'>, '(\w+)', '
 LONGEST_DESCRIPTOR = 24
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StorageId:
     dtype: DType
     key: str
@@ -66,16 +67,21 @@ def no_storages(stored: StorageId) -> Storage:
 
 
 def read_zipped(archive: Archive, notes: Notes, name: str = "data") -> Any:
+    index = archive.members[f"{name}.pkl"]
+    if not all(checksum.holds() for checksum in index.checksums):  # a flipped bit there can change a name
+        raise untrusted_index(f"The file's index ({name}.pkl)")
     big_endian = "byteorder" in archive and archive["byteorder"].peek(0, 3) == b"big"
 
     def find(stored: StorageId) -> Storage:
         member = archive.members.get(f"{name}/{stored.key}")
+        if not member:
+            return no_storages(stored)
         # A partial record that runs on past its own length has been overwritten, not cut.
-        if not member or (archive.cut and not member.crc and member.blob.size > stored.size + LONGEST_DESCRIPTOR):
+        if archive.cut and not member.crc and member.blob.size > stored.size + LONGEST_DESCRIPTOR:
             return no_storages(stored)
         return Storage(stored.dtype, member.blob, stored.device, member.checksums, big_endian)
 
-    return converter(notes, find).plain(unpickle(archive[f"{name}.pkl"]))
+    return converter(notes, find).plain(unpickle(index.blob))
 
 
 def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
@@ -89,7 +95,7 @@ def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
 def read_legacy(blob: Blob, notes: Notes) -> Any:
     """The contents; a Storage, if that is all there is."""
     *preamble, main = legacy_pickles(blob)
-    ids = {stored.key: stored for call in main.references if (stored := storage_id(call.args[0]))}
+    ids = {stored.key: stored for stored in map(storage_id, main.references) if stored}
     try:
         keys = unpickle(blob, main.end)
     except EOFError:
@@ -108,7 +114,8 @@ def read_legacy(blob: Blob, notes: Notes) -> Any:
     for other in (*preamble, keys):  # torch unpickles these too, so they can carry code as well
         reader.note(other)
     tree = reader.plain(main)
-    return storage if isinstance(storage := reader.convert(main.value), Storage) else tree
+    storage = reader.convert(main.value)
+    return storage if isinstance(storage, Storage) else tree
 
 
 def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[str, Blob]:
@@ -117,8 +124,8 @@ def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[st
         if len(count := blob.peek(position, 8)) < 8:
             break
         if struct.unpack("<q", count)[0] * stored.dtype.size != stored.size:
-            if places and ends_in_zeros(places[last := next(reversed(places))]):
-                del places[last]
+            if places and ends_in_zeros(next(reversed(places.values()))):
+                places.popitem()
             break
         places[stored.key] = blob.part(position + 8, min(stored.size, blob.size - position - 8))
         position += 8 + stored.size
@@ -127,8 +134,8 @@ def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[st
 
 def torch_root(archive: Archive) -> str | None:
     """The folder of a torch archive that holds data.pkl, if there is just one."""
-    roots = [name.removesuffix("data.pkl").rstrip("/") for name in archive if f"/{name}".endswith("/data.pkl")]
-    return roots[0] if len(roots) == 1 else None
+    indexes = [name for name in archive if name.endswith("/data.pkl") or name == "data.pkl"]
+    return indexes[0].removesuffix("data.pkl").rstrip("/") if len(indexes) == 1 else None
 
 
 def nested(blob: Blob, notes: Notes) -> Any:
@@ -136,9 +143,13 @@ def nested(blob: Blob, notes: Notes) -> Any:
     head = blob.peek(0, 32)
     if is_legacy(head):
         return read_legacy(blob, notes)
-    if head.startswith(SIGNATURE) and (root := torch_root(archive := open_zip(blob))) is not None:
-        return read_zipped(archive.under(root), notes)
-    return converter(notes, no_storages).plain(inner) if (inner := nested_pickle(blob)) else None
+    if head.startswith(SIGNATURE):
+        archive = open_zip(blob)
+        root = torch_root(archive)
+        if root is not None:
+            return read_zipped(archive.under(root), notes)
+    inner = nested_pickle(blob)
+    return converter(notes, no_storages).plain(inner) if inner else None
 
 
 def nested_pickle(blob: Blob) -> Pickle | None:

@@ -8,7 +8,8 @@ from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
 from .damage import with_cut
 from .pickles.machine import Name, unpickle
-from .pickles.plain import Converter, Notes
+from .pickles.notes import Notes
+from .pickles.plain import Converter
 from .pickles.torch_values import Storage, storage_dtype, tensor_in
 from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open
@@ -41,7 +42,8 @@ def read(archive: Archive, _: Open) -> Checkpoint:
         key, storage, _kind = tensors.value()
         rank = tensors.numbers(1)[0] & 0xFFFFFFFF  # four spare bytes follow it
         limits.enforce(rank, limits.RANK, "axes in one tensor")
-        shape, strides = tensors.numbers(rank), tensors.numbers(rank)
+        shape = tensors.numbers(rank)
+        strides = tensors.numbers(rank)
         objects[int(key)] = tensor_in(objects[int(storage)], tensors.numbers(1)[0], shape, strides)
     tree = reader.plain(unpickle(archive["pickle"]))
     return with_cut(pickled_checkpoint("torch-tar", tree, notes, "It is in torch's earliest format, a tar."))
@@ -51,7 +53,9 @@ class _Records:
     """Pickles and raw numbers, one after another."""
 
     def __init__(self, blob: Blob, reader: Converter) -> None:
-        self.blob, self.reader, self.position = blob, reader, 0
+        self.blob = blob
+        self.reader = reader
+        self.position = 0
 
     def value(self) -> Any:
         loaded = unpickle(self.blob, self.position)
@@ -60,7 +64,8 @@ class _Records:
         return loaded.value
 
     def count(self) -> int:
-        limits.enforce(count := int(self.value()), limits.TENSORS, "tensors")
+        count = int(self.value())
+        limits.enforce(count, limits.TENSORS, "tensors")
         return count
 
     def take(self, size: int) -> Blob:

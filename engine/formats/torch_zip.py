@@ -1,47 +1,56 @@
 """torch.save since torch 1.6: a zip that holds data.pkl and one record for each storage."""
 
+import re
 from dataclasses import replace
 
-from ..base.findings import Finding, Refusal, Topic
+from ..base.findings import Finding, Topic
 from ..core.checkpoint import Checkpoint
 from .damage import fixed_by_export, with_cut, with_finding
-from .pickles.plain import Notes
+from .members import unread_members, with_left_out
+from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open
 from .torch_pickles import read_zipped, torch_root
 
 NO_DIRECTORY = "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"
+# Records about the container or its code, which mean nothing without them.
+BOOKKEEPING = re.compile(
+    r"(.*/)?(version|byteorder|\.format_version|\.storage_alignment|serialization_id|.*\.debug_pkl|traced_inputs.*)"
+)
 
 
 def matches(archive: Archive) -> bool:
     root = torch_root(archive)
     if root is None:
         return False
-    inner = archive.under(root)
-    return archive.cut or "version" in inner or ".data/version" in inner or any(n.startswith("data/") for n in inner)
+    if archive.cut or _is_versioned(archive, root):
+        return True
+    return any(name.startswith("data/") for name in archive.under(root))
+
+
+def _is_versioned(archive: Archive, root: str) -> bool:
+    return any(f"{root}/{name}".lstrip("/") in archive for name in ("version", ".data/version"))
 
 
 def read(archive: Archive, _: Open) -> Checkpoint:
-    notes, inner = Notes(), records(archive)
-    return finished(archive, pickled_checkpoint("torch-zip", read_zipped(inner, notes), notes))
+    notes = Notes()
+    return finished(archive, pickled_checkpoint("torch-zip", read_zipped(records(archive), notes), notes))
 
 
 def records(archive: Archive) -> Archive:
-    """The archive from its root folder, once its pickle has been found sound: a flipped bit there can change a name."""
-    inner = archive.under(torch_root(archive) or "")
-    if not all(checksum.holds() for checksum in inner.members["data.pkl"].checksums):
-        detail = "Its names and shapes cannot be trusted. Fetch or save the file again."
-        raise Refusal.of("checksum", "The file's index (data.pkl) fails its checksum", detail, topic=Topic.VALUES)
-    return inner
+    return archive.under(torch_root(archive) or "")
 
 
 def finished(archive: Archive, checkpoint: Checkpoint) -> Checkpoint:
-    """Adds what is wrong with the container itself."""
+    """Adds what is wrong with the container itself, and what else it holds."""
     root = torch_root(archive) or ""
+    others = [name for name in unread_members(archive) if not BOOKKEEPING.fullmatch(name)]
+    checkpoint = with_left_out(checkpoint, others, "A record of the zip that no tensor uses")
     checkpoint = with_cut(replace(checkpoint, pickled=archive.blob), archive.cut, symptom=NO_DIRECTORY)
-    astray = any(not name.startswith(f"{root}/") for name in archive)
-    versioned = f"{root}/version" in archive or f"{root}/.data/version" in archive
-    if archive.kind != "zip" or (not archive.cut and (astray or "/" in root or not versioned)):
+    folder = f"{root}/"
+    in_one_folder = "/" not in root and all(name.startswith(folder) for name in archive)
+    is_loadable = in_one_folder and _is_versioned(archive, root)
+    if archive.kind != "zip" or not (archive.cut or is_loadable):
         detail = "torch.load needs one zip, with all of its records in a single top folder."
         return with_finding(
             checkpoint,

@@ -13,21 +13,27 @@ from ..core.tensor import Tensor
 from ..core.tree import StateDict, flattened
 from ..edits.whole import Resolve
 from . import neuron, torch_zip
+from .custom_operators import with_custom_operators
 from .damage import with_finding
+from .members import with_left_out
 from .pickles.machine import Call, Name, unpickle
-from .pickles.plain import Notes
+from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open, small
 from .torch_pickles import read_zipped, torch_root
 
 DEVICE_IN_CODE = re.compile(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
 _CLASS = re.compile(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
+_OPERATOR = re.compile(rb"(?<![\w.])(?:ops|__torch__\.torch\.classes)\.(\w+)\.(\w+)")
 REFUSED = "It is a TorchScript archive, which needs torch.jit.load."
 
 
 def matches(archive: Archive) -> bool:
     root = torch_root(archive)
-    return root is not None and any(n == "constants.pkl" or n.startswith("code/") for n in archive.under(root))
+    if root is None:
+        return False
+    marks = (f"{root}/constants.pkl".lstrip("/"), f"{root}/code/".lstrip("/"))
+    return any(name.startswith(marks) for name in archive)
 
 
 def code_files(archive: Archive) -> list[str]:
@@ -35,7 +41,8 @@ def code_files(archive: Archive) -> list[str]:
 
 
 def read(archive: Archive, _: Open) -> Checkpoint:
-    notes, inner = Notes(), torch_zip.records(archive)
+    notes = Notes()
+    inner = torch_zip.records(archive)
     code = {name: small(inner[name]) for name in code_files(inner)}
     module = read_zipped(inner, notes)
     constants = flattened({"constants": read_zipped(inner, notes, "constants")}) if "constants.pkl" in inner else {}
@@ -48,7 +55,14 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     checkpoint = torch_zip.finished(archive, checkpoint)
     if devices := sorted({device.decode() for text in code.values() for device in DEVICE_IN_CODE.findall(text)}):
         checkpoint = with_finding(checkpoint, _traced_devices(devices))
-    return neuron.as_compiled(replace(checkpoint, left_behind=None), module) if compiled else checkpoint
+    checkpoint = with_left_out(checkpoint, ["(code)"], "An export holds the weights, and not the TorchScript program")
+    if compiled:
+        return neuron.as_compiled(checkpoint, module)
+    return with_custom_operators(checkpoint, (name for text in code.values() for name in _operators(text)))
+
+
+def _operators(code: bytes) -> list[str]:
+    return [f"{space.decode()}::{name.decode()}" for space, name in _OPERATOR.findall(code)]
 
 
 def _declared(code: dict[str, bytes]) -> dict[Name, list[str]]:
@@ -83,7 +97,8 @@ def _traced_devices(devices: list[str]) -> Finding:
         "warning",
         f"Tracing fixed a device in the code ({short_list(devices)})",
         "map_location does not reach it, so the model loads and then fails when called. This matters only if the "
-        "file is to stay TorchScript (--keep-objects).",
+        "file is to stay TorchScript.",
+        hint="It does with --keep-objects.",
         fix=Fix("Rewrite to CPU", (Resolve("device-in-code"),), "review", evidence=(*(f"{d} → cpu" for d in devices),)),
         topic=Topic.DEVICE,
     )

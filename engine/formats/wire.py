@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 from ..base.progress import allow_cancel
 from ..core.blobs import Blob
 
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+
 
 def read_varint(file: BinaryIO) -> int:
     value = 0
@@ -27,7 +29,8 @@ class Wire:
     """A field's value is a number, or the range of the file that holds its bytes."""
 
     def __init__(self, blob: Blob) -> None:
-        self.blob, self.file = blob, blob.open()
+        self.blob = blob
+        self.file = blob.open()
 
     def fields(self, within: range | None = None) -> Iterator[tuple[int, Any]]:
         """A range may end past the end of the file, so that the first fields of a cut message can be read."""
@@ -38,10 +41,11 @@ class Wire:
             number, kind = divmod(read_varint(self.file), 8)
             if not number or kind not in (0, 1, 2, 5):
                 raise ValueError("not a protobuf field")
-            value: Any = read_varint(self.file) if kind in (0, 2) else 8 if kind == 1 else 4
+            value: Any = _FIXED_SIZES.get(kind) or read_varint(self.file)
             position = self.file.tell()
             if kind:
-                value = range(position, position := position + value)
+                value = range(position, position + value)
+                position = value.stop
             if (position > end and within is not None) or position >= 1 << 62:
                 raise ValueError("a field runs past its message")
             yield number, value

@@ -1,6 +1,8 @@
 """The standard unpickler, made inert: a name stays a name, and a call becomes a record of that call."""
 
 import _compat_pickle
+import math
+import operator
 import pickle
 import struct
 from collections.abc import Callable, Iterable
@@ -10,9 +12,11 @@ from typing import Any, BinaryIO, ClassVar
 from ...base import limits
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob
+from .dense_records import LONGEST_RECORD, enforce_limit_ahead, read_record
 
 INLINE = 1024  # longer bytes stay in the file
 INLINE_TEXT = 1 << 14
+MANY_TENSORS = 50_000  # from here it pays to count the rest before reading them
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +67,14 @@ class LongText:
     blob: Blob
 
 
-DICT, SET, FROZENSET = Name("", "dict"), Name("", "set"), Name("", "frozenset")
+DICT = Name("", "dict")
+SET = Name("", "set")
+FROZENSET = Name("", "frozenset")
 PERSISTENT = Name("", "persistent_id")
+ORDERED_DICT = Name("collections", "OrderedDict")
+REBUILD_TENSOR = Name("torch._utils", "_rebuild_tensor_v2")
+JOBLIB_ARRAY = Name("joblib.numpy_pickle", "NumpyArrayWrapper")
+_BY_IDENTITY = {name: name for name in (ORDERED_DICT, REBUILD_TENSOR, JOBLIB_ARRAY)}
 
 
 @dataclass
@@ -73,15 +83,15 @@ class Pickle:
     end: int
     names: set[Name]
     opcodes: set[int]
-    references: list[Call]  # the persistent ids
+    references: list[Any]  # the persistent ids
     # On request: the opcode, start and end of each step that made a value, and that value.
     places: list[tuple[int, int, int, Any]] = field(default_factory=list)
 
 
 def unpickle(blob: Blob, start: int = 0, locate: bool = False) -> Pickle:
-    machine = _Machine(blob, start)
+    machine = _Machine(blob, start, locate)
     try:
-        return machine.run(locate)
+        return machine.run()
     finally:
         del machine.read  # a cycle, which would keep the whole memo
 
@@ -93,21 +103,28 @@ def _sized(layout: str, make: Callable[["_Machine", int], Any]) -> Callable[[Any
 
 class _Machine(pickle._Unpickler):
     stack: list[Any]
+    memo: dict[int, Any]
     pop_mark: Callable[[], list[Any]]
+    load_mark: Callable[[], None]
 
-    def __init__(self, blob: Blob, start: int) -> None:
+    def __init__(self, blob: Blob, start: int, locate: bool) -> None:
         self.blob = blob
+        self.locate = locate
         self.file: BinaryIO = blob.open()
         self.file.seek(start)
         super().__init__(self.file, encoding="utf-8", errors="surrogateescape")
-        self.read, self.stack, self.proto = self.exactly, [], 0
+        self.read = self.exactly
+        self.stack = []
+        self.proto = 0
         self.metastack: list[Any] = []
         self.append = self.stack.append
         self.names: set[Name] = set()
-        self.references: list[Call] = []
+        self.references: list[Any] = []
 
-    def run(self, locate: bool) -> Pickle:
-        read, dispatch = self.file.read, self.dispatch
+    def run(self) -> Pickle:
+        read = self.file.read
+        dispatch = self.dispatch
+        locate = self.locate
         opcodes: set[int] = set()
         places: list[tuple[int, int, int, Any]] = []
         for step in range(limits.PICKLE_STEPS):
@@ -150,15 +167,32 @@ class _Machine(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Name:
         # Protocols 0 to 2 use Python 2's names.
         module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))
-        found = Name(_compat_pickle.IMPORT_MAPPING.get(module, module), name)
+        module = _compat_pickle.IMPORT_MAPPING.get(module, module)
+        found = Name(module.replace("sklearn.externals.joblib", "joblib"), name)
         if not found.module:
             raise ValueError("a name without a module")
         self.names.add(found)
-        return found
+        return _BY_IDENTITY.get(found, found)
 
     def persistent_load(self, pid: Any) -> Call:
-        self.references.append(Call(PERSISTENT, (pid,)))
-        return self.references[-1]
+        self._refer(pid)
+        return Call(PERSISTENT, (pid,))
+
+    def _refer(self, pid: Any) -> None:
+        self.references.append(pid)
+        if len(self.references) == MANY_TENSORS:
+            enforce_limit_ahead(self.blob, self.file.tell(), MANY_TENSORS - 1)
+
+    def _mark(self) -> None:
+        if self.stack and self.stack[-1] is REBUILD_TENSOR and not self.locate:
+            data = self.file.read(LONGEST_RECORD)
+            record = read_record(data, self.memo, ORDERED_DICT)
+            self.file.seek((record[1] if record else 0) - len(data), 1)
+            if record:
+                self.stack[-1] = record[0]
+                self._refer(record[0].pid)
+                return
+        self.load_mark()
 
     def _instantiate(self, function: Any, args: list[Any]) -> None:
         self.append(Call(function, tuple(args)))
@@ -188,9 +222,29 @@ class _Machine(pickle._Unpickler):
         if not isinstance(self.stack[-1], Call):
             raise ValueError("state for something that is not an object")
         self.stack[-1].state = state
+        if self.stack[-1].function is JOBLIB_ARRAY:
+            self.stack[-1].args = (self._joblib_values(state),)
+
+    def _joblib_values(self, state: Call) -> Any:
+        """joblib writes an array's bytes into the stream, straight after the object that describes them."""
+        fields = {key: value for key, value in state.pairs if isinstance(key, str)}
+        dtype = fields["dtype"]
+        # A dtype's state has the size of a text or a record, and flags that say whether it holds objects.
+        code, stated_size, flags = dtype.args[0], dtype.state[5], dtype.state[7]
+        if flags & 1:
+            inner = unpickle(self.blob, self.file.tell())
+            self.names |= inner.names
+            self.file.seek(inner.end)
+            return inner.value
+        if fields.get("numpy_array_alignment_bytes") is not None:
+            self.exactly(self.exactly(1)[0])
+        limits.enforce(len(fields["shape"]), limits.RANK, "axes in one tensor")
+        item_size = stated_size if stated_size >= 0 else int(code[1:])
+        return self.skipped(math.prod(map(operator.index, (item_size, *fields["shape"]))))
 
     def _marked(self, kind: Name) -> None:
-        items, made = self.pop_mark(), Call(kind)
+        items = self.pop_mark()
+        made = Call(kind)
         if kind is DICT:
             made.pairs = list(zip(items[::2], items[1::2], strict=True))
         else:
@@ -201,6 +255,7 @@ class _Machine(pickle._Unpickler):
         raise ValueError("the pickle needs data from outside the file")
 
     _own: ClassVar[dict[bytes, Callable[[Any], Any]]] = {
+        pickle.MARK: _mark,
         pickle.FRAME: lambda self: self.exactly(8),
         pickle.BINBYTES: _sized("<I", _bytes),
         pickle.BINBYTES8: _sized("<Q", _bytes),

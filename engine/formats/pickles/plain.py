@@ -4,7 +4,6 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -12,35 +11,27 @@ from ...base import limits
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob, Memory
 from ...core.dtypes import DTYPES
-from ...core.names import child
 from ...core.scratch import spill
 from ...core.tensor import Tensor
-from ...core.tree import Compound, Device, StateDict, Symbol, like
-from .machine import DICT, FROZENSET, PERSISTENT, SET, Call, LongText, Name, Pickle
-from .numpy_values import is_numpy, numpy_value
-from .torch_values import REBUILDERS, Storage, from_old_state, storage_dtype
+from ...core.tree import Device, StateDict, Symbol
+from .dense_records import Dense
+from .loaders import loader_of, names_in
+from .machine import DICT, FROZENSET, JOBLIB_ARRAY, PERSISTENT, SET, Call, LongText, Name, Pickle
+from .models import is_module, state_dict
+from .notes import Notes
+from .numpy_values import is_numpy, joblib_value, numpy_value
+from .quantized_layers import convolution_attributes
+from .subclasses import put, unwrapped
+from .torch_values import REBUILDERS, Storage, from_old_state, storage_dtype, tensor_in
 from .vetting import QUANTIZATION_SCHEMES, is_dangerous
 
 _DROPPED = object()
 _SCALARS = {type(None), bool, int, float, str}
-_MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+_PACKED_WEIGHTS = re.compile(r"torch\.(_C\.)?ScriptObject$|__torch__\.torch\.classes\.(quantized|rnn|sparse|xnnpack)\.")
+_WRAPPER_SUBCLASS = Name("torch._utils", "_rebuild_wrapper_subclass")
 _OLD_TENSOR = re.compile(r"torch(\.cuda)?\.(Double|Float|Half|Long|Int|Short|Char|Byte)Tensor")
 _ENCODE = Name("_codecs", "encode")
 _MAPPINGS: dict[str, Any] = {"collections.OrderedDict": StateDict, "collections.Counter": Counter}
-
-
-@dataclass
-class Notes:
-    """Shared by a pickle and all those nested in it."""
-
-    names: set[Name] = field(default_factory=set)
-    opcodes: set[int] = field(default_factory=set)
-    dangerous: set[str] = field(default_factory=set)
-    modules: set[str] = field(default_factory=set)  # classes of the models that became state dicts
-    left_behind: dict[str, Any] = field(default_factory=dict)
-    cycles: int = 0
-    entries: int = 0
-    depth: int = 0
 
 
 class Converter:
@@ -51,10 +42,11 @@ class Converter:
         nested: Callable[[Blob, Notes], Any],
     ) -> None:
         """`nested` gives the contents of bytes that are themselves a checkpoint, else None."""
-        self.notes, self.persistent, self.nested = notes, persistent, nested
+        self.notes = notes
+        self.persistent = persistent
+        self.nested = nested
         self.done: dict[int, Any] = {}
         self.open: set[int] = set()
-        self.modules: set[int] = set()
 
     def note(self, loaded: Pickle) -> None:
         self.notes.names |= loaded.names
@@ -63,6 +55,7 @@ class Converter:
 
     def plain(self, loaded: Pickle) -> Any:
         self.note(loaded)
+        self.notes.loader = self.notes.loader or loader_of(loaded)
         return self.item(loaded.value)
 
     def item(self, node: Any) -> Any:
@@ -78,6 +71,8 @@ class Converter:
             return node
         if (key := id(node)) in self.done:
             return self.done[key]
+        if type(node) is Dense:
+            return self._dense(node)
         if key in self.open:
             self.notes.cycles += 1
             return _DROPPED
@@ -89,6 +84,8 @@ class Converter:
             allow_cancel()
         if type(node) is Call:
             value = self._call(node)
+            if type(value) is Tensor:
+                self.notes.tensors[id(value.data)] = value
         elif type(node) in (list, tuple):
             value = type(node)([self.item(inner) for inner in node])
         else:
@@ -98,10 +95,18 @@ class Converter:
         self.done[key] = value
         return value
 
+    def _dense(self, node: Dense) -> Tensor:
+        if not len(self.done) % 1024:
+            allow_cancel()
+        tensor = tensor_in(self.persistent(node.pid), node.offset, node.shape, node.strides, None, node.requires_grad)
+        self.done[id(node)] = self.notes.tensors[id(tensor.data)] = tensor
+        return tensor
+
     def _leaf(self, node: Any) -> Any:
         if isinstance(node, Name):
-            known = node.module == "torch" and (node.name in DTYPES or node.name in QUANTIZATION_SCHEMES)
-            return Symbol(node.name) if known else _DROPPED if is_dangerous(node) else str(node)
+            if node.module == "torch" and (node.name in DTYPES or node.name in QUANTIZATION_SCHEMES):
+                return Symbol(node.name)
+            return _DROPPED if is_dangerous(node) else str(node)
         if isinstance(node, LongText):
             return str(_whole(node.blob), "utf-8", "surrogatepass")
         return self._bytes(self.blob(node))
@@ -137,7 +142,7 @@ class Converter:
                 return self._drop(call)
             return self._object(call, str(self.item(function))[:200] if isinstance(function, Call) else "object")
         if rebuild := REBUILDERS.get(function):
-            return rebuild(*[self.convert(argument) for argument in call.args])
+            return self._rebuilt(rebuild, call)
         name = str(function)
         if function is DICT or name in _MAPPINGS or name in ("builtins.dict", "collections.defaultdict"):
             return self._mapping(call, _MAPPINGS.get(name, dict))
@@ -155,6 +160,10 @@ class Converter:
             return self.nested(self.blob(call.args[0]), self.notes)
         if name in ("torch._tensor._rebuild_from_type_v2", "torch._tensor._rebuild_from_type"):
             return self._subclass(call)
+        if function is JOBLIB_ARRAY:
+            return joblib_value(call, self.item)
+        if function.module.startswith("omegaconf.") and isinstance(call.state, Call):
+            return self._config(call)
         if is_numpy(function):
             return numpy_value(call, self.item, self.blob)
         if _OLD_TENSOR.fullmatch(name):
@@ -165,47 +174,72 @@ class Converter:
             return str((PureWindowsPath if "Windows" in name else PurePosixPath)(*call.args))
         return self._object(call, name)
 
+    def _rebuilt(self, rebuild: Callable[..., Any], call: Call) -> Any:
+        args = [self.convert(argument) for argument in call.args]
+        value = rebuild(*args)
+        if args and type(args[0]) is Tensor and type(value) is Tensor:  # it lives on in the new one
+            self.notes.tensors.pop(id(args[0].data), None)
+        if call.function.name == "_rebuild_parameter_with_state":
+            self.notes.leave("attributes", args[3:])
+        return value
+
     def _drop(self, call: Call) -> Any:
-        self._leave("dropped", [self.item(call.args), self.item(call.state)])
+        self.notes.leave("dropped", [self.item(call.args), self.item(call.state)])
         return _DROPPED
 
-    def _leave(self, owner: str, value: Any) -> None:
-        self.notes.left_behind[f"({owner} {len(self.notes.left_behind)})"] = value
-
     def _subclass(self, call: Call) -> Any:
-        rebuild, _, args, state = call.args
-        if rebuild == Name("torch._utils", "_rebuild_wrapper_subclass"):
-            return self.item(state)  # no storage of its own: its attributes are all there is
-        self._leave("attributes", self.item(state))
+        rebuild, kind, args, state = call.args
+        attributes = _merged(self.item(state))
+        if rebuild == _WRAPPER_SUBCLASS:
+            is_partial_sum = any("Partial" in name.name for name in names_in(state))
+            return unwrapped(kind, tuple(self.item(args[2])), attributes, is_partial_sum, self.notes)
+        self.notes.leave("attributes", attributes)
         self.done[-id(call)] = inner = Call(rebuild, args)  # kept alive, so that its id is not used again
         return self.convert(inner)
 
+    def _config(self, call: Call) -> Any:
+        """OmegaConf wraps each value in a node, which also points to its parent."""
+        for key, node in call.state.pairs:
+            if key in ("_content", "_val"):
+                return self.item(node)
+        return self._object(call, str(call.function))
+
     def _mapping(self, call: Call, kind: Any) -> Any:
-        given = self.item(call.args[0]) if call.args and str(call.function) != "collections.defaultdict" else ()
         mapping = kind({})
-        for key, value in given.items() if isinstance(given, dict) else given:
-            mapping[_key(key, len(mapping))] = value
+        if call.args and str(call.function) != "collections.defaultdict":
+            given = self.item(call.args[0])
+            pairs = given.items() if isinstance(given, dict) else given
+            for key, value in pairs:
+                mapping[_key(key, len(mapping))] = value
         for key, node in call.pairs:
             key = key if type(key) is str else _key(self.item(key), len(mapping))
-            if (value := self.entry(node)) is not _DROPPED:
-                mapping[key] = value
-        if call.state is not None and isinstance(state := self.item(call.state), dict):
+            value = self.entry(node)
+            if value is not _DROPPED:
+                put(mapping, key, value)
+        state = self.item(call.state)
+        if isinstance(state, dict):
             if kind is StateDict and isinstance(state.get("_metadata"), dict):
                 mapping.metadata = state["_metadata"]
-            self._leave("attributes", {key: value for key, value in state.items() if key != "_metadata"})
+            self.notes.leave("attributes", {key: value for key, value in state.items() if key != "_metadata"})
         return mapping
 
     def _object(self, call: Call, name: str) -> Any:
-        state, args = self.item(call.state), self.item(call.args)
+        state = _merged(self.item(call.state))
+        args = self.item(call.args)
         if name == "copyreg._reconstructor":
-            name, args = args[0], args[2:] if args[2] is not None else ()
-        if isinstance(state, tuple) and len(state) == 2 and all(isinstance(s, dict | None) for s in state):
-            state = {**(state[0] or {}), **(state[1] or {})}  # __dict__ and __slots__
-        if isinstance(state, dict) and all(isinstance(state.get(part), dict) for part in _MODULE_PARTS):
-            return self._state_dict(name, state)
+            name = str(args[0])
+            args = () if args[2] is None else args[2:]
+        state = convolution_attributes(name, state) or state
+        if is_module(state):
+            return state_dict(name, state, self.notes)
         if name == "torch.nn.parameter.Parameter" or (name.endswith(".Variable") and isinstance(state, tuple)):
             return state[0]
-        attributes = state if isinstance(state, dict) else {} if state is None else {"state": state}
+        if state is None:
+            attributes = {}
+        else:
+            attributes = state if isinstance(state, dict) else {"state": state}
+        if _PACKED_WEIGHTS.match(name):
+            self.notes.opaque[id(attributes)] = name
         if call.pairs:
             return self._mapping_of(call) | {k: v for k, v in attributes.items() if k != "_metadata"}
         if call.items:
@@ -222,32 +256,17 @@ class Converter:
         bare.pairs = call.pairs
         return self.convert(bare)
 
-    def _state_dict(self, name: str, attributes: dict[Any, Any]) -> StateDict:
-        """What the module's own state_dict() would give, unless its class overrides that."""
-        self.notes.modules.add(name)
-        transient = attributes.get("_non_persistent_buffers_set") or ()
-        own = {**attributes["_parameters"], **attributes["_buffers"]}
-        state = StateDict()
-        for key, value in own.items():
-            if isinstance(value, Tensor | Compound | dict) and key not in transient:
-                bare = replace(value, parameter=False, requires_grad=False) if isinstance(value, Tensor) else value
-                state[str(key)] = bare
-        for path, module in attributes["_modules"].items():
-            if id(module) in self.modules:
-                state.update((child(str(path), key), value) for key, value in module.items())
-            elif module is not None:  # a quantized layer keeps its weights in a form of its own
-                state[child(str(path), "_packed_params")] = module
-        self.notes.entries += len(state)
-        limits.enforce(self.notes.entries, limits.TENSORS * 8, "entries in a pickled model")
-        rest = {key: value for key, value in attributes.items() if key not in _MODULE_PARTS}
-        self._leave(name, like(rest, [*rest.items(), *((key, own[key]) for key in own if key in transient)]))
-        self.modules.add(id(state))
-        return state
+
+def _merged(state: Any) -> Any:
+    """An object with slots pickles them apart from its __dict__."""
+    if isinstance(state, tuple) and len(state) == 2 and all(isinstance(part, dict | None) for part in state):
+        return {**(state[0] or {}), **(state[1] or {})}
+    return state
 
 
 def _key(value: Any, position: int) -> Any:
     """Only flat values are hashed; a deep tuple could overflow the stack, and an object has no plain form."""
-    flat = all(type(item) in _SCALARS for item in value) if isinstance(value, tuple) else False
+    flat = isinstance(value, tuple) and all(type(item) in _SCALARS for item in value)
     if flat or type(value) in _SCALARS or isinstance(value, bytes | complex | Symbol | Device):
         return value
     return f"<{'tensor' if isinstance(value, Tensor) else 'object'} {position}>"

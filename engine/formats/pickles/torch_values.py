@@ -1,9 +1,9 @@
 """Turns the calls with which torch rebuilds its tensors into tensor references."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from ...core.blobs import Absent, Blob
 from ...core.checksums import Checksum
 from ...core.dtypes import BY_STORAGE, DTYPES, DType
-from ...core.strides import view
+from ...core.strides import row_major, view
 from ...core.tensor import Tensor, byte_count, byte_swapped
 from ...core.tree import Compound, Device, Size, Symbol
+from ..unknown_types import of_unknown_type, unknown_dtype
 from .machine import Name
 
 SPARSE_PARTS = {
@@ -23,7 +24,7 @@ SPARSE_PARTS = {
 NESTED_PARTS = ("values", "sizes", "strides", "offsets")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Storage:
     dtype: DType
     data: Blob  # as much of it as the file holds
@@ -39,33 +40,60 @@ def storage_dtype(name: Any) -> DType:
     """For a class such as torch.FloatStorage or torch.cuda.HalfTensor."""
     if not isinstance(name, Name):
         raise ValueError("a storage without a type")
-    return DTYPES["uint8"] if name.name == "UntypedStorage" else BY_STORAGE[re.sub("(Storage|Tensor)$", "", name.name)]
+    if name.name == "UntypedStorage":
+        return DTYPES["uint8"]
+    kind = name.name.removesuffix("Storage").removesuffix("Tensor")
+    if kind not in BY_STORAGE:
+        raise unknown_dtype(str(name))
+    return BY_STORAGE[kind]
 
 
-def tensor_in(storage: Storage, offset: int, shape: Any, strides: Any, dtype: DType | None = None) -> Tensor:
-    dtype, shape = dtype or storage.dtype, tuple(shape)
+def tensor_in(
+    storage: Storage, offset: int, shape: Any, strides: Any, dtype: DType | None = None, requires_grad: bool = False
+) -> Tensor:
+    dtype = dtype or storage.dtype
+    shape = tuple(shape)
     size = byte_count(dtype, shape)
-    if not all(type(number) is int for number in (offset, *strides)):
+    if {type(offset), *map(type, strides)} != {int}:
         raise ValueError("a stride is not a number")
     try:
         if isinstance(storage.data, Absent) and size:
             raise EOFError
-        whole = storage.data
-        data = view(whole, dtype.size, offset, shape, tuple(strides)) if dtype.block == 1 else whole.part(0, size)
+        if dtype.block > 1 or (not offset and strides == _row_major(shape)):
+            data = storage.data.part(0, size)
+        else:
+            data = view(storage.data, dtype.size, offset, shape, tuple(strides))
     except EOFError:
         data = Absent(size)
-    tensor = Tensor(dtype, shape, data, storage.device, storage.checksums)
+    tensor = Tensor(dtype, shape, data, storage.device, storage.checksums, requires_grad=requires_grad)
     return byte_swapped(tensor) if storage.big_endian else tensor
 
 
+_row_major = lru_cache(1024)(row_major)
+
+
 def _dense(storage: Storage, offset: int, shape: Any, strides: Any, grad: Any = False, *rest: Any) -> Tensor:
-    """After the hooks may come a dtype, and flags that say the stored bytes are not yet the values."""
-    dtype = next((DTYPES[item.name] for item in rest[1:] if isinstance(item, Symbol)), None)
-    tensor = tensor_in(storage, offset, shape, strides, dtype)
-    for flags in (item for item in rest[1:] if isinstance(item, dict) and not tensor.is_absent):
-        tensor = tensor.mapped(np.conj, tensor.dtype) if flags.get("conj") else tensor
-        tensor = tensor.mapped(np.negative, tensor.dtype) if flags.get("neg") else tensor
-    return replace(tensor, requires_grad=True) if grad else tensor
+    """After the hooks may come flags that say the stored bytes are not yet the values."""
+    return _with_flags(tensor_in(storage, offset, shape, strides, None, bool(grad)), rest[1:])
+
+
+def _typed(
+    storage: Storage, offset: int, shape: Any, strides: Any, grad: Any, _: Any, dtype: Any, *rest: Any
+) -> Tensor:
+    """Newer dtypes have no storage class, and are named after the hooks."""
+    if not isinstance(dtype, Symbol):
+        return of_unknown_type(str(dtype), tuple(shape))
+    return _with_flags(tensor_in(storage, offset, shape, strides, DTYPES[dtype.name], bool(grad)), rest)
+
+
+def _with_flags(tensor: Tensor, extras: tuple[Any, ...]) -> Tensor:
+    if tensor.is_absent or not extras or not isinstance(extras[0], dict):
+        return tensor
+    if extras[0].get("conj"):
+        tensor = tensor.mapped(np.conj, tensor.dtype)
+    if extras[0].get("neg"):
+        tensor = tensor.mapped(np.negative, tensor.dtype)
+    return tensor
 
 
 def _quantized(storage: Storage, offset: int, shape: Any, strides: Any, quantization: Any, *_: Any) -> Tensor:
@@ -110,7 +138,7 @@ def from_old_state(state: Any, dtype: DType) -> Tensor:
 _UTILS: dict[str, Callable[..., Any]] = {
     "tensor": _dense,
     "tensor_v2": _dense,
-    "tensor_v3": _dense,
+    "tensor_v3": _typed,
     "qtensor": _quantized,
     "parameter": _parameter,
     "parameter_with_state": _parameter,

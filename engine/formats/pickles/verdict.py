@@ -6,18 +6,97 @@ from typing import Any
 from ...base.findings import Finding, Fix, Topic
 from ...base.wording import counted, short_list
 from ...core.checkpoint import Checkpoint
-from ...core.tree import route_name, walk
+from ...core.tensor import Tensor
+from ...core.tree import route_name, tensors_in, walk
 from ...edits.whole import Resolve
-from .plain import Notes
+from .models import modules_in
+from .notes import Notes
 from .vetting import ACCEPTED_OPCODES, is_accepted
+
+KEEP_OBJECTS = "To keep the objects and change device tags alone, use --keep-objects."
 
 
 def pickled_checkpoint(form: str, tree: Any, notes: Notes, refused: str = "", **fields: Any) -> Checkpoint:
     """`refused` says why torch.load refuses this container, whatever is in it."""
-    kept = {tensor.data for _, tensor in walk(tree)} if notes.left_behind else set()
-    left = {route_name(route): tensor for route, tensor in walk(notes.left_behind) if tensor.data not in kept}
-    findings = (*_code(notes), *_objects(notes, list(left), refused))
-    return Checkpoint(form, tree, findings, left, ordered=True, **fields)
+    left = _left_behind(tree, notes)
+    findings = (
+        *_code(notes),
+        *_one_rank(tree, notes),
+        *_objects(notes, list(left), refused),
+        *_opaque(notes),
+        *_own_loader(notes),
+    )
+    return Checkpoint(form, tree, findings, left, ordered=True, modules=modules_in(tree, notes), **fields)
+
+
+def _left_behind(tree: Any, notes: Notes) -> dict[str, Tensor]:
+    """Each tensor that the pickle rebuilds and the tree lacks, under its owner's name where that is known."""
+    kept = tensors_in(tree)
+    placed = {id(tensor.data) for tensor in kept}
+    named = {route_name(route): tensor for route, tensor in walk(notes.left_behind) if id(tensor.data) not in placed}
+    placed.update(id(tensor.data) for tensor in named.values())
+    unplaced = [tensor for key, tensor in notes.tensors.items() if key not in placed]
+    named |= {f"(unnamed {number})": tensor for number, tensor in enumerate(unplaced)}
+    if not named:
+        return {}
+    same_bytes = {tensor.data for tensor in kept}
+    return {name: tensor for name, tensor in named.items() if tensor.data not in same_bytes}
+
+
+def _one_rank(tree: Any, notes: Notes) -> Iterator[Finding]:
+    if not notes.is_one_rank:
+        return
+    keys = tuple(route_name(route) for route, tensor in walk(tree) if id(tensor.data) in notes.pieces)
+    yield Finding(
+        "one-rank",
+        "error",
+        "One rank's part of a distributed model",
+        f"It holds only a slice of {counted(len(keys), 'tensor')} ({short_list(keys)}); the rest is in the other "
+        "ranks' files. Load them in a job with the same number of ranks. Then save with torch.distributed.checkpoint "
+        "and open that folder, or gather the whole with StateDictOptions(full_state_dict=True).",
+        keys,
+        topic=Topic.PIECE,
+        stops_checks=True,
+    )
+
+
+def _opaque(notes: Notes) -> Iterator[Finding]:
+    if not notes.opaque:
+        return
+    kinds = sorted(set(notes.opaque.values()))
+    yield Finding(
+        "opaque-weights",
+        "error",
+        f"Some weights are objects that only their own code can use ({short_list(kinds)})",
+        "As plain data they are no longer weights: the tensors inside them lose the settings that give them meaning, "
+        "and the model cannot load them. Load the file with that library and save plain tensors.",
+        fix=Fix("Keep only plain tensors", (Resolve("opaque-weights"),), "review", "lossy", tuple(kinds)),
+        hint=KEEP_OBJECTS,
+        topic=Topic.OBJECTS,
+        is_caveat=True,
+    )
+
+
+def _own_loader(notes: Notes) -> Iterator[Finding]:
+    if not notes.loader:
+        return
+    call, needs, is_essential = notes.loader
+    fix = Fix("Make plain data all the same", (Resolve("own-loader"),), "review", "lossy", (f"{call} will fail",))
+    if is_essential:
+        advice = "Keep the objects, or take the weights alone and give them to load_state_dict."
+    else:
+        advice = "Pass them to it again as keyword arguments, or keep the objects."
+    yield Finding(
+        "own-loader",
+        "error" if is_essential else "warning",
+        f"{call} needs {needs}",
+        f"It reads this file, and would not read one with plain data in place of the objects. {advice}",
+        fix=fix if is_essential else None,
+        hint=f"{KEEP_OBJECTS} For the weights alone, use --weights-only.",
+        topic=Topic.LOADER,
+        is_faithful=True,
+        is_caveat=True,
+    )
 
 
 def _code(notes: Notes) -> Iterator[Finding]:
@@ -56,9 +135,10 @@ def _objects(notes: Notes, left: list[str], refused: str) -> Iterator[Finding]:
         "pickled-objects",
         "error",
         "Holds a pickled model" if notes.modules else "The default torch.load refuses its pickle",
-        " ".join([*reasons, *changes, "To keep the objects and change device tags alone, use --keep-objects."]),
+        " ".join([*reasons, *changes]),
         fix=Fix("Make plain data", (Resolve("pickled-objects"),), evidence=(*changes, *names)),
         symptom="" if refused or not (names or opcodes) else f"UnpicklingError: Weights only load failed. {cause}",
+        hint=KEEP_OBJECTS,
         topic=Topic.OBJECTS,
         is_caveat=True,
     )
