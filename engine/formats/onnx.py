@@ -52,6 +52,7 @@ def read(source: Source) -> Checkpoint:
         left_out=tuple(model.left_out),
         checksums=tuple(model.tensors.checksums),
         framework=ONNX,
+        operands=model.operands.among(tree),
     )
     checkpoint = with_cut(checkpoint, cut)
     if lost_names(checkpoint, "missing-shard"):
