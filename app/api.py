@@ -14,7 +14,7 @@ from ..engine.base.wording import printable, short_list
 from ..engine.checks import diagnosis
 from ..engine.checks.context import Options
 from ..engine.edits.cast import FLOATS
-from ..engine.export.exporting import Destination
+from ..engine.export.destination import Destination, names_a_folder
 from ..engine.formats.opening import open_checkpoint
 from ..engine.probe import live
 from ..engine.probe.client import Probe
@@ -23,7 +23,9 @@ from ..engine.tasks import evaluate as evaluating
 from ..engine.tasks import load
 from ..engine.tasks import repair as repairing
 from ..engine.tasks.batch import unusable_path
+from ..engine.tasks.folders import with_own_target
 from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
+from ..engine.tasks.pipeline_repair import repair_input
 from ..engine.tasks.request import Request, everyday_edits, parse_size
 from ..engine.tasks.run import run_model
 from ..engine.tasks.values import look_up
@@ -113,13 +115,13 @@ def diagnose(
 ) -> Report:
     """Says what is wrong with a checkpoint. A bad file gives findings; only a bad path or target raises."""
     with _as_errors():
-        if is_pipeline(Path(path)):
-            found = examine_pipeline(Path(path), Options(deep=deep)).findings
-            return Report(_public(found), not findings.errors_in(found))
         request = _request(
             arch, arch_args, arch_config, python, Options(deep=deep, strength=strength, lora_alpha=lora_alpha)
         )
-        revision = request.open(extended(Path(path)))
+        if is_pipeline(Path(path)):
+            found = examine_pipeline(Path(path), request.options, probe=request.probe).findings
+            return Report(_public(found), not findings.errors_in(found))
+        revision = with_own_target(request.open(extended(Path(path))), request.probe)
         return _diagnosed(diagnosis.diagnose(revision.replay(), revision.target, request.options))
 
 
@@ -183,10 +185,9 @@ def repair(
             request.source_model = TargetRequest(os.fspath(source_arch), source_arch_args or {})
         request.model_input = None if input is None else os.fspath(input)
         size = None if shard_size is None else parse_size(str(shard_size))
-        where = Destination(extended(Path(out)), to, size, force, verify, request.files)
-        revision = request.open(extended(Path(path)))
-        result = repairing.repair(revision, options, where, request.probe, recipe=_path(save_recipe), dry_run=dry_run)
-        return _repaired(result)
+        where = Destination(extended(Path(out)), to, size, force, verify, request.files, names_a_folder(out))
+        (given,) = request.inputs([extended(Path(path))])
+        return _repaired(repair_input(given, options, where, request.probe, _path(save_recipe), dry_run))
 
 
 def load_into(

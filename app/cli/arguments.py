@@ -111,7 +111,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
     option("diagnose fix average evaluate", "paths", nargs="+", type=Path, metavar="PATH")
     option("desktop", "action", choices=("install", "remove"))
-    option(write, "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write; never an input")
+    option(write, "-o", "--output", required=True, metavar="OUT", help="the file, or folder/, to write; never an input")
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
     switch("diagnose fix", "--deep", "also read the values: checksums, NaN, infinities")
     option("stats", "--csv", type=Path, metavar="FILE", help="also write the table as CSV")

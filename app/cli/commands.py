@@ -17,7 +17,7 @@ from ...engine.checks.context import Options
 from ...engine.checks.diagnosis import diagnose
 from ...engine.checks.report import facts
 from ...engine.core.tensor import Tensor
-from ...engine.export.exporting import Destination
+from ...engine.export.destination import Destination, names_a_folder
 from ...engine.export.staging import require_writable, write_whole
 from ...engine.formats.opening import open_checkpoint
 from ...engine.probe.client import Probe
@@ -29,10 +29,12 @@ from ...engine.tasks.average import average
 from ...engine.tasks.batch import outcome_of, repair_all
 from ...engine.tasks.compare import compare
 from ...engine.tasks.evaluate import Data, evaluate_all, parse_image_size, parse_normalization
-from ...engine.tasks.pipeline import examine_pipeline, is_pipeline
+from ...engine.tasks.folders import with_own_target
+from ...engine.tasks.pipeline import examine_pipeline, is_compiled, is_pipeline, parts_of
+from ...engine.tasks.pipeline_repair import repair_input
 from ...engine.tasks.preparing import with_name
 from ...engine.tasks.recipes import parse_inputs
-from ...engine.tasks.repair import Repair, repair
+from ...engine.tasks.repair import Repair
 from ...engine.tasks.request import Request, everyday_edits, parse_size
 from ...engine.tasks.revision import Input
 from ...engine.tasks.run import run_model
@@ -72,9 +74,8 @@ def _request(arguments: Namespace, spec: str | None = None) -> Request:
 
 def _destination(arguments: Namespace, request: Request) -> Destination:
     size = parse_size(arguments.shard_size) if arguments.shard_size else None
-    return Destination(
-        extended(arguments.output), arguments.to, size, arguments.force, not arguments.no_verify, request.files
-    )
+    out, as_folder = extended(Path(arguments.output)), names_a_folder(arguments.output)
+    return Destination(out, arguments.to, size, arguments.force, not arguments.no_verify, request.files, as_folder)
 
 
 def _paths(arguments: Namespace) -> list[Path]:
@@ -117,13 +118,13 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
 
     def one(path: Path) -> Iterator[Reply]:
         if is_pipeline(path):
-            pipeline = examine_pipeline(path, request.options, arguments.data_parallel_mode)
+            pipeline = examine_pipeline(path, request.options, arguments.data_parallel_mode, request.probe)
             about_it = f"Pipeline · {counted(len(pipeline.parts), 'part')}"
             lines = partial(text.diagnosis, path, about_it, pipeline.findings, ())
             data = {"path": str(path), "format": "pipeline", **pipeline.to_json()}
             yield Reply(data, lines, bool(errors_in(pipeline.findings)))
             return
-        revision = request.open(path)
+        revision = with_own_target(request.open(path), request.probe)
         checkpoint = revision.replay()
         result = diagnose(checkpoint, revision.target, request.options)
         if not obstacles(result.findings):
@@ -143,19 +144,17 @@ def _diagnose(arguments: Namespace) -> Iterator[Reply]:
 def _fix(arguments: Namespace) -> Iterator[Reply]:
     request, paths = _request(arguments), _paths(arguments)
     where = _destination(arguments, request)
-    if len(paths) == 1 and is_pipeline(paths[0]):
-        paths = [part.path for part in examine_pipeline(paths[0], Options()).parts]
-
-    def repair_one() -> Repair:
-        revision = request.open(paths[0])
-        return repair(
-            revision, request.options, where, request.probe, recipe=arguments.save_recipe, dry_run=arguments.dry_run
-        )
+    if len(paths) == 1 and is_compiled(paths[0]):
+        paths = [part.path for part in parts_of(paths[0])]
 
     if len(paths) == 1:
-        yield _repaired(paths[0], outcome_of(repair_one))
+        (given,) = request.inputs(paths)
+        work = partial(
+            repair_input, given, request.options, where, request.probe, arguments.save_recipe, arguments.dry_run
+        )
+        yield _repaired(paths[0], outcome_of(work))
         return
-    if arguments.save_recipe or (where.out.suffix and not where.out.is_dir()):
+    if arguments.save_recipe or where.names_a_file:
         title = f"There are {len(paths)} checkpoints"
         raise BadRequest.of("bad-request", title, "OUT must be a folder, with no --save-recipe.")
     for path, outcome in repair_all(request.inputs(paths), request.options, where, request.probe, arguments.dry_run):

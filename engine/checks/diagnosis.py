@@ -13,17 +13,22 @@ from ..edits.base import KeyEdit, apply_edits
 from ..edits.groups import GroupEdit
 from ..edits.whole import Extract, Focus
 from ..groups.integrity import Parted
-from ..targets.identify import Candidate, identify
+from ..targets.identify import Candidate, candidates_for, identify
 from . import (
     adapter,
     averaged,
+    blended_ids,
     cast,
+    companions,
     conversion,
     device_storage,
     folded_norms,
+    folder_config,
     key_sets,
     neuron_settings,
     optimizer_state,
+    orphan_moments,
+    pieces,
     positions,
     quantized,
     reading,
@@ -41,10 +46,12 @@ from . import (
 from .context import CheckContext, Options
 
 # To add a check, write its module and list it here.
-FILE_CHECKS = (reading, device_storage, neuron_settings)
+FILE_CHECKS = (reading, companions, device_storage, neuron_settings)
 KEY_CHECKS = (
+    pieces,
     averaged,
     weight_sets,
+    orphan_moments,
     optimizer_state,
     adapter,
     wrapper_prefix,
@@ -56,6 +63,8 @@ KEY_CHECKS = (
     transposed,
     tied_weights,
     stale_buffers,
+    folder_config,
+    blended_ids,
     positions,
     wrong_architecture,
     shape_mismatch,
@@ -111,8 +120,9 @@ class Diagnosis:
 def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options: Options | None = None) -> Diagnosis:
     report("Diagnosing")
     options = options or Options()
-    candidates = identify(checkpoint.weights.shapes, (checkpoint.config or {}).get("model_type"))
+    candidates = candidates_for(checkpoint.weights.shapes, checkpoint.config)
     context = _without_spent_target(CheckContext(checkpoint, target, options, candidates))
+    context = folder_config.with_target_as_loaded(context, target)
     order: dict[Finding, int] = {}
     steps: list[Finding] = []
     share = None
@@ -134,7 +144,7 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
                 order.update(dict.fromkeys(refusal.findings, taken))
                 del steps[taken:]
                 break
-            context = _without_spent_target(context)
+            context = folder_config.with_target_as_loaded(_without_spent_target(context), target)
             if check is weight_sets:
                 context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
         if any(finding.rejects_target for finding in found):

@@ -15,8 +15,10 @@ from .cast import Cast
 from .conventions import AdoptTorchLayout, Offset
 from .everyday import Select, SetMetadata
 from .fill import Initialise, Resize, Supply
+from .folder import LeaveOut
 from .groups import Dequantize, Fold, Reparametrize
 from .inputs import inputs_of, stored_path
+from .join import JoinParts
 from .keys import Drop, Rename, RenamePattern, Reorder, Tie, Unwrap
 from .layout import Fuse, Regroup, Reshape, Split, Transpose
 from .norms import FoldNorm, UnfoldNorm
@@ -30,7 +32,7 @@ EDITS: dict[str, Any] = {
     kind.op: kind
     for kinds in (
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
-        (Select, SetMetadata),
+        (Select, SetMetadata, LeaveOut, JoinParts),
         (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),

@@ -15,6 +15,7 @@ from ..base.interrupts import uninterrupted
 from ..base.paths import WINDOWS, extended, is_reserved, is_same_path
 from ..base.progress import allow_cancel
 from ..core.checksums import crc32
+from .hub_cache import require_outside_cache
 
 CODES = {
     "cannot-write": "The output exists, is one of the inputs, or its disk is full or read-only.",
@@ -102,6 +103,7 @@ def write_whole(out: Path, content: bytes, protected: Collection[Path] = (), ove
 
 
 def require_writable(out: Path, protected: Collection[Path], overwrite: bool) -> None:
+    require_outside_cache(out)
     if WINDOWS and is_reserved(out.name):
         raise BadRequest.of("cannot-write", f"Windows allows no file named {out.name}", "Choose another name.")
     if _is_among(out, protected):

@@ -12,9 +12,11 @@ from ..export.exporting import Destination
 from ..export.staging import make_folder
 from ..export.writers.registry import WRITERS
 from ..probe.client import Probe
-from .repair import Repair, repair
+from .pipeline import is_pipeline
+from .pipeline_repair import repair_input
+from .repair import Repair
 from .revision import Input
-from .survey import output_names
+from .survey import is_model_folder, output_names
 
 T = TypeVar("T")
 
@@ -43,8 +45,9 @@ def repair_all(
         make_folder(folder.out)
 
     def repair_one(given: Input) -> Repair:
-        where = replace(folder, out=folder.out / names[given.path], protected=protected)
-        return repair(given.open(), options, where, probe, dry_run=dry_run)
+        as_folder = is_model_folder(given.path) and (not folder.to or is_pipeline(given.path))
+        where = replace(folder, out=folder.out / names[given.path], protected=protected, as_folder=as_folder)
+        return repair_input(given, options, where, probe, dry_run=dry_run)
 
     # A file that was given twice has one name, and is repaired once.
     for given in {given.path: given for given in inputs}.values():

@@ -18,6 +18,7 @@ from ..export.writers.registry import Writer, choose_writer, require_fit
 from ..probe.client import Probe
 from .conversion import fix_and_compare, with_outputs
 from .fixing import Repair, apply_fixes
+from .folders import for_destination, packaged
 from .revision import Revision
 
 CODES = {
@@ -30,20 +31,22 @@ def plan_output(
     checkpoint: Checkpoint, target: Architecture | None, options: Options, where: Destination
 ) -> tuple[Writer, Options]:
     """The format, and what it implies for the diagnosis."""
-    as_folder = where.shard_size and not where.to and (where.out.is_dir() or not where.out.suffix)
     framework = target.framework if target else checkpoint.framework
-    writer = choose_writer(where.out, "safetensors" if as_folder else where.to, framework)
+    if where.is_folder:
+        writer = choose_writer(Path("model"), where.to or "safetensors", framework)
+    else:
+        writer = choose_writer(where.out, where.to, framework)
     if options.keep_objects:
         others = target or options.weights_only or options.dtype or options.extend_positions or where.shard_size
         changes_container = where.to == "torch-legacy" and checkpoint.format != "torch-legacy"
-        if others or writer.flat or changes_container:
+        if others or writer.flat or where.is_folder or changes_container:
             raise only_device_tags()
     if checkpoint.metadata_changes and writer.name != "safetensors":
         raise BadRequest.of("bad-request", f"A {writer.title} file has no metadata", "Export it as safetensors.")
     # MindSpore's own files are flat already, optimizer state and all.
     flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
-    weights_only = options.weights_only or flattens or bool(where.shard_size)
-    return writer, replace(options, weights_only=weights_only, framework=writer.framework)
+    weights_only = options.weights_only or flattens or bool(where.shard_size) or where.is_folder
+    return writer, replace(options, weights_only=weights_only, framework=writer.framework, as_folder=where.is_folder)
 
 
 def only_device_tags() -> Refusal:
@@ -61,6 +64,7 @@ def repair(
     dry_run: bool = False,
 ) -> Repair:
     """Replays the revision, applies the safe and the accepted fixes, and exports. `recipe` is where to save one."""
+    revision = for_destination(revision, options, where, probe)
     target = revision.target
     if options.keep_objects:
         # The file is copied and not edited. A fault that the user has resolved counts as accepted.
@@ -71,13 +75,14 @@ def repair(
         checkpoint = revision.replay()
     writer, options = plan_output(checkpoint, target, options, where)
     where = replace(where, protected=(*where.protected, *revision.files))
-    if not where.shard_size:
+    if not where.shard_size and not where.is_folder:
         require_writable(where.out, where.protected, where.overwrite)
     if recipe:
         require_writable(recipe, where.protected, where.overwrite)
         if is_same_path(recipe, where.out):
             raise BadRequest.of("bad-request", "The recipe and the export cannot have one name")
     result = fix_and_compare(revision, checkpoint, options, probe, where.verify)
+    result = packaged(result, target, probe)
     with ExitStack() as stack:
         if recipe:  # staged first, so that one which cannot be saved stops the export
             stage = stack.enter_context(staged(recipe, where.protected, where.overwrite))

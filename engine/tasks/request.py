@@ -64,7 +64,7 @@ class Request:
         if self._built or not self.target:
             return self._built
         target = resolve(self.target, self.probe, source)
-        if target.build:  # a model is built once for many files
+        if target.build and not target.pretrained:  # built once for many files, unless it takes in their spelling
             self._built = target
         return target
 

@@ -7,7 +7,9 @@ from typing import Any
 
 
 def torch_bytes(tensor: Any) -> Any:
-    plain = tensor.int_repr() if tensor.is_quantized else tensor.detach().resolve_conj().resolve_neg()
+    plain = tensor.int_repr() if tensor.is_quantized else tensor.detach()
+    if hasattr(plain, "resolve_conj"):  # from torch 1.10
+        plain = plain.resolve_conj().resolve_neg()
     plain = plain.contiguous()
     size = plain.numel() * plain.element_size()
     if not size:
