@@ -3,6 +3,7 @@
 Usage: xvfb-run python scripts/bench_window.py
 """
 
+import gc
 import os
 import statistics
 import subprocess
@@ -22,17 +23,33 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 from synthetic import layers, write
 
-# The real start-up, left as soon as the first widget has been painted.
+TENSORS = 30_000
+# The real start-up, left as soon as the drop target is painted.
 UNTIL_PAINTED = """
 import os, sys
 from checkpoint_doctor.app.launch import main
 def watch(event, arguments):
-    if welcome := sys.modules.get("checkpoint_doctor.widgets.views.welcome"):
-        if hasattr(welcome, "Welcome"):
-            welcome.Welcome.paintEvent = lambda *_: os._exit(0)
+    if marks := sys.modules.get("checkpoint_doctor.widgets.common.marks"):
+        if hasattr(marks, "Glyph"):
+            marks.Glyph.paintEvent = lambda *_: os._exit(0)
 sys.addaudithook(watch)
 main()
 """
+
+
+class CollectorClock:
+    """The CPU time of each garbage collection, which stalls every thread."""
+
+    def __init__(self) -> None:
+        self.pauses: list[float] = []
+        self.start = 0.0
+        gc.callbacks.append(self.note)
+
+    def note(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self.start = time.thread_time()
+        else:
+            self.pauses.append(time.thread_time() - self.start)
 
 
 def first_paint() -> float:
@@ -62,7 +79,7 @@ def run(controller: WindowController, action: Callable[[], object], most: float 
 
 
 def export(controller: WindowController) -> None:
-    controller.file_actions.export()
+    controller.exports.export()
     dialog = controller.window.findChildren(ExportDialog)[-1]
     dialog.overwrite.setChecked(True)
     dialog.verify.setChecked(False)
@@ -72,22 +89,23 @@ def export(controller: WindowController) -> None:
 def stalls(controller: WindowController, many: Path, large: Path) -> None:
     view, workspace = controller.view, controller.workspace
     steps: dict[str, Callable[[], object]] = {
-        "open 100,000 tensors": lambda: workspace.open([many]),
-        "fix all safe": view.fix_all_safe,
-        "choose a target": lambda: view.document.choose_target(TargetRequest(str(many)), workspace.probe),
-        "Keys": lambda: view.tabs.setCurrentWidget(view.keys),
+        f"open {TENSORS:,} tensors": lambda: workspace.open([many]),
+        "fix all safe": controller.fixes.fix_all_safe,
+        "choose a target": lambda: controller.targets.choose(view.document, TargetRequest(str(many))),
+        "Keys": lambda: view.show_page(view.keys),
+        "select all keys": view.keys.table.selectAll,
         "preview a rename": lambda: view.keys.old.setText("blocks"),
-        "Tensors": lambda: view.tabs.setCurrentWidget(view.tensors),
+        "Tensors": lambda: view.show_page(view.tensors),
         "sort": lambda: view.tensors.table.header().setSortIndicator(11, Qt.SortOrder.DescendingOrder),
         "filter": lambda: view.tensors.filter.setText("layer3"),
         "clear the filter": view.tensors.filter.clear,
         "profile": lambda: view.tensors.plots.setCurrentIndex(2),
         "undo": workspace.undo.undo,
-        "Details": lambda: view.tabs.setCurrentWidget(view.details),
+        "Details": lambda: view.show_page(view.details),
         "export": lambda: export(controller),
         "close": lambda: workspace.close(view.document),
         "open 128,000 × 4,096": lambda: workspace.open([large]),
-        "its profile": lambda: view.tabs.setCurrentWidget(view.tensors),
+        "its profile": lambda: view.show_page(view.tensors),
         "its heatmap": lambda: view.tensors.plots.setCurrentIndex(1),
         "its histogram": lambda: view.tensors.plots.setCurrentIndex(0),
     }
@@ -100,7 +118,7 @@ def cancels(controller: WindowController, many: Path) -> None:
     workspace = controller.workspace
     tries: list[tuple[str, Callable[[], object], float]] = [("an export", lambda: export(controller), 0.4)]
     tries += [("opening", lambda: workspace.open([many]), 0.1)]
-    tries += [(f"opening, {n / 2} s in", lambda: controller.view.document.load(), n / 2) for n in range(1, 30, 4)]
+    tries += [(f"opening, {n / 2} s in", lambda: controller.view.document.load(), n / 2) for n in range(1, 10, 2)]
     for name, action, delay in tries:
         run(controller, action, delay)
         print(f"cancel {name:24}{run(controller, workspace.jobs.cancel)[0] * 1000:5.0f} ms", flush=True)
@@ -110,14 +128,16 @@ def cancels(controller: WindowController, many: Path) -> None:
 def main(folder: Path) -> None:
     os.environ["XDG_CONFIG_HOME"] = str(folder)
     print(f"first paint: {statistics.median(first_paint() for _ in range(9)):.2f} s")
-    many = write(folder / "many.pt", layers(100_000, (8, 8)))
+    many = write(folder / "many.pt", layers(TENSORS, (8, 8)))
     large = write(folder / "large.pt", {"embed.weight": (128_000, 4096)})
     os.sync()
     application = QApplication([])
     controller = fill(create_window(Settings(folder / "settings.ini")))
     controller.window.show()
     application.processEvents()
+    clock = CollectorClock()
     stalls(controller, many, large)
+    print(f"garbage collection: {sum(clock.pauses):.2f} s in all; longest {max(clock.pauses) * 1000:.0f} ms")
     cancels(controller, many)
     controller.workspace.shut_down()
 

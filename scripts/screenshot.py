@@ -1,5 +1,9 @@
-"""Takes the manual's screenshots, of the built-in example. Usage: xvfb-run python scripts/screenshot.py"""
+"""Takes the manual's pictures, of the built-in example, and gives the package its copy of the window's help.
 
+Usage: xvfb-run -s "-screen 0 1366x768x24" python scripts/screenshot.py
+"""
+
+import re
 import tempfile
 from pathlib import Path
 
@@ -7,40 +11,67 @@ from checkpoint_doctor.app.window.application import create_window, fill
 from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from PySide6.QtCore import QEventLoop, QTimer
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+ROOT = Path(__file__).resolve().parents[1]
+DOCS = ROOT / "docs"
+
+
+def help_text() -> str:
+    """The manual's page without its pictures and links, which the package does not carry."""
+    page = (DOCS / "window.md").read_text("utf-8")
+    page = re.sub(r"!\[.*\]\(.*\)\n+", "", page)
+    return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", page)
 
 
 def settle(controller: WindowController) -> None:
     while True:
-        QTimer.singleShot(400, (loop := QEventLoop()).quit)
+        loop = QEventLoop()
+        QTimer.singleShot(400, loop.quit)
         loop.exec()
         if not controller.workspace.jobs.active and not controller.status.bar.isVisible():
             return
 
 
-def main(settings: Settings) -> None:
+def take_pictures(settings: Settings) -> None:
     controller = fill(create_window(settings))
-    controller.window.resize(1240, 520)
-    controller.window.show()
+    window = controller.window
+    view = controller.view
+
+    def take(name: str, widget: QWidget = window) -> None:
+        settle(controller)
+        widget.grab().save(str(DOCS / f"{name}.png"))
+
+    window.resize(1280, 640)
+    window.show()
     controller.set_theme("light")
     controller.file_actions.open_example()
     settle(controller)
-    controller.view.document.choose_target(TargetRequest("torchvision:resnet18"), controller.workspace.probe)
+    controller.targets.choose(view.document, TargetRequest("torchvision:resnet18"))
+    take("diagnosis")
+    controller.fixes.fix_all_safe()
+    controller.targets.choose(view.document, TargetRequest("transformers:ResNetForImageClassification", RESNET_18))
+    view.show_page(view.keys)
+    take("keys")
+    controller.targets.choose(view.document, None)
+    controller.exports.export()
     settle(controller)
-    controller.window.grab().save(str(DOCS / "diagnosis.png"))
-    controller.window.resize(1240, 680)
+    form = window.findChildren(ExportDialog)[0]
+    form.path.setText("~/example-fixed.pt")
+    take("export", form)
+    form.close()
     controller.set_theme("dark")
-    controller.view.fix_all_safe()
-    controller.view.tabs.setCurrentWidget(controller.view.tensors)
-    settle(controller)
-    controller.window.grab().save(str(DOCS / "tensors.png"))
+    view.show_page(view.tensors)
+    take("tensors")
     controller.workspace.shut_down()
 
 
+RESNET_18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 7}
+
 if __name__ == "__main__":
+    (ROOT / "resources/help.md").write_text(help_text(), "utf-8")
     application = QApplication([])
     with tempfile.TemporaryDirectory() as folder:
-        main(Settings(Path(folder, "settings.ini")))
+        take_pictures(Settings(Path(folder, "settings.ini")))

@@ -7,7 +7,8 @@ import torch
 from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.state.settings import Settings
-from driver import Driver, run_events
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from driver import Barrier, Driver, run_events
 from models import trained
 from PySide6.QtWidgets import QApplication
 
@@ -34,7 +35,23 @@ def state():
 @pytest.fixture(scope="session")
 def qt():
     # Not pytest-qt's: that plugin fails any test, with or without a window, in which MindSpore prints its NumPy error.
-    return QApplication([])
+    application = QApplication([])
+    application.setStyle("Fusion")
+    return application
+
+
+@pytest.fixture
+def hold(app, monkeypatch):
+    """Makes barriers, and lets them go before the window closes."""
+    barriers = []
+
+    def make(module, name):
+        barriers.append(Barrier(monkeypatch, module, name))
+        return barriers[-1]
+
+    yield make
+    for barrier in barriers:
+        barrier.released.set()
 
 
 @pytest.fixture
@@ -44,6 +61,8 @@ def app(qt, monkeypatch):
     window = MainWindow(Settings(Path("settings.ini").absolute()))
     window.show()
     yield (driver := Driver(WindowController(window)))
+    for dialog in window.findChildren(ExportDialog):
+        dialog.close()
     driver.controller.workspace.jobs.cancel()
     driver.wait()
     driver.controller.workspace.shut_down()

@@ -1,14 +1,16 @@
 """Drives the window as a user would."""
 
+import threading
 import time
 from pathlib import Path
 
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
-from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, ExportedDialog
+from checkpoint_doctor.widgets.dialogs.export_preview import PurposeExportDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, ExportedDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from PySide6.QtCore import QEventLoop, QMimeData, QPoint, Qt, QTimer, QUrl
-from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog
 
@@ -19,9 +21,27 @@ def run_events(milliseconds):
     loop.exec()
 
 
+class Barrier:
+    """Holds each call of a function on its worker, until it is released."""
+
+    def __init__(self, monkeypatch, module, name):
+        self.reached = threading.Event()
+        self.released = threading.Event()
+        function = getattr(module, name)
+
+        def held(*args, **kwargs):
+            self.reached.set()
+            assert self.released.wait(180)
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(module, name, held)
+
+
 class Driver:
     def __init__(self, controller):
-        self.controller, self.window, self.view = controller, controller.window, controller.view
+        self.controller = controller
+        self.window = controller.window
+        self.view = controller.view
 
     @property
     def document(self):
@@ -29,7 +49,15 @@ class Driver:
 
     @property
     def codes(self):
-        return {card.finding.code for card in self.view.findings.cards if card.finding.severity != "info"}
+        return {card.finding.code for card in self.view.diagnosis.cards if card.finding.severity != "info"}
+
+    @property
+    def state(self):
+        return self.view.header.mark.state
+
+    @property
+    def changes(self):
+        return [change.title for change in self.view.sidebar.rows]
 
     def until(self, condition):
         deadline = time.monotonic() + 180  # only a hang should fail, never a slow machine
@@ -39,9 +67,13 @@ class Driver:
 
     def wait(self):
         for _ in range(3):  # one job's result may start the next
-            self.until(lambda: not self.controller.workspace.jobs.active)
+            self.until(self._is_idle)
             run_events(5)
         assert [dialog.details.toPlainText() for dialog in self.window.findChildren(CrashDialog)] == []
+
+    def _is_idle(self):
+        forms = [form for form in self.window.findChildren(PurposeExportDialog) if form.isVisible()]
+        return not self.controller.workspace.jobs.active and all(form.is_previewed for form in forms)
 
     def drop(self, *paths):
         data = QMimeData()
@@ -52,40 +84,71 @@ class Driver:
             assert event.isAccepted() and event.dropAction() == Qt.CopyAction
         self.wait()
 
-    def click(self, button):
+    def click(self, button, wait=True):
         assert button.isVisible() and button.isEnabled()
-        QTest.mouseClick(button, Qt.LeftButton)
+        QTest.mouseClick(button, Qt.LeftButton, pos=QPoint(8, button.height() // 2))
+        self.wait() if wait else run_events(5)
+
+    def next(self, text):
+        """Clicks the filled button, which must say this."""
+        assert self.view.header.next.text().startswith(text), self.view.header.next.text()
+        self.click(self.view.header.next)
+
+    def press(self, widget, keys):
+        """With the focus on the widget, so that shortcuts work as they do for a user."""
+        widget.window().activateWindow()
+        self.until(widget.window().isActiveWindow)
+        widget.setFocus()
+        QTest.keySequence(widget, QKeySequence(keys))
         self.wait()
+
+    def paste(self, text):
+        QApplication.clipboard().setText(text)
+        self.press(self.window, "Ctrl+V")
+
+    def key_rows(self):
+        return [node.value for node in self.view.keys.table.rows.root.children]
+
+    def select_keys(self, *names):
+        """Clicks the rows of the Keys page that have these names on either side."""
+        table = self.view.keys.table
+        table.clearSelection()
+        for name in names:
+            (place,) = (n for n, row in enumerate(self.key_rows()) if name == (row.ours or row.theirs))
+            table.scrollTo(index := table.rows.index(place, 2))
+            QTest.mouseClick(table.viewport(), Qt.LeftButton, Qt.ControlModifier, table.visualRect(index).center())
+        return table
 
     def type(self, field, text):
         QTest.keyClicks(field, text)
 
-    def menu(self, text):
-        (action,) = (a for a in self.window.findChildren(QAction) if a.text().replace("&", "") == text)
+    def menu(self, text, wait=True):
+        actions = [action for action in self.window.menuBar().findChildren(QAction) if not action.menu()]
+        (action,) = (action for action in actions if action.text().replace("&", "") == text)
         assert action.isEnabled()
         action.trigger()
-        self.wait()
+        self.wait() if wait else run_events(5)
 
     def dialog(self, kind):
         (shown,) = (dialog for dialog in self.window.findChildren(kind) if dialog.isVisible())
         return shown
 
     def card(self, code):
-        return next(card for card in self.view.findings.cards if card.finding.code == code)
+        return next(card for card in self.view.diagnosis.cards if card.finding.code == code)
 
     def review(self, code):
         self.click(self.card(code).buttons[0])
         self.click(self.dialog(ReviewDialog).confirm)
 
     def choose_architecture(self, text):
-        self.click(self.controller.menus.architecture)
+        self.click(self.view.header.model)
         picker = self.dialog(ArchitecturePicker)
         picker.search.setText(str(text))
         self.click(picker.confirm)
 
-    def choose_file(self, name):
+    def choose_file(self, *names):
         dialog = self.dialog(QFileDialog)
-        dialog.filesSelected.emit([str(Path(name).absolute())])
+        dialog.filesSelected.emit([str(Path(name).absolute()) for name in names])
         dialog.close()
         self.wait()
 
@@ -98,7 +161,17 @@ class Driver:
         dialog.verify.setChecked(verify)
         if contents is not None:
             dialog.contents.setCurrentIndex(contents)
-        self.click(dialog.confirm)
-        export = (outcome := self.dialog(ExportedDialog)).export
-        self.click(outcome.dismiss)
-        return export
+        self.wait()
+        return self.finish_export().export
+
+    def finish_export(self):
+        """Gives the dialog of the result, closed."""
+        form = self.dialog(ExportDialog)
+        assert form.confirm.isEnabled(), [finding.summary for finding in form.preview.obstacles]
+        self.click(form.confirm)
+        assert [
+            card.finding.summary for d in self.window.findChildren(RefusalDialog) for card in d.findings.cards
+        ] == []
+        result = self.dialog(ExportedDialog)
+        self.click(result.dismiss)
+        return result

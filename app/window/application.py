@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from PySide6.QtCore import QEvent, QObject, QThread, QTimer
 from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
+from ...engine.base.interrupts import on_interrupt
 from .main_window import TITLE, MainWindow
 from .state.settings import Settings
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Each cell that Qt paints must win the GIL from a busy worker, and would wait 5 ms for it by default.
 SWITCH_INTERVAL = 5e-5
+# A full collection crosses every open index and stalls the window. An index has no cycles, so few are needed.
+OLDEST_THRESHOLD = 10_000
 
 
 class FileOpener(QObject):
@@ -43,7 +45,7 @@ class _Importer(QThread):
 
 
 def create_window(settings: Settings) -> MainWindow:
-    gc.disable()  # see collect_garbage_when_idle
+    gc.set_threshold(*gc.get_threshold()[:2], OLDEST_THRESHOLD)
     sys.setswitchinterval(SWITCH_INTERVAL)
     QApplication.setStyle("Fusion")  # the one style that follows a palette on every platform
     return MainWindow(settings)
@@ -51,10 +53,8 @@ def create_window(settings: Settings) -> MainWindow:
 
 def fill(window: MainWindow) -> "WindowController":
     from .controller import WindowController
-    from .state.jobs import collect_garbage_when_idle
 
     controller = WindowController(window)
-    collect_garbage_when_idle(controller.workspace.jobs)
     sys.excepthook = lambda *error: controller.show_crash("".join(traceback.format_exception(*error)))
     QApplication.styleHints().colorSchemeChanged.connect(lambda: controller.set_theme(window.settings.theme))
     if application := QApplication.instance():
@@ -69,9 +69,9 @@ def run_window(paths: Sequence[Path]) -> int:
     application = QApplication(sys.argv[:1])
     application.setApplicationName(TITLE)
     application.setDesktopFileName("checkpoint-doctor")
-    window, importer = create_window(Settings()), _Importer()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: application.exit(0))
+    window = create_window(Settings())
+    importer = _Importer(window)
+    on_interrupt(lambda *_: application.exit(0))
     if sys.platform == "darwin":
         application.installEventFilter(FileOpener(window))
     window.give(paths)

@@ -1,91 +1,105 @@
-"""What fills the window: the files at the side, the document in the middle, the menus and the status bar."""
+"""Builds what fills the window, joins it up, and asks before anything is lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from PySide6.QtCore import QObject, Qt, QTimer
-from PySide6.QtWidgets import QHeaderView, QSplitter, QUndoView
+from PySide6.QtCore import QObject, QTimer
 
 from ...engine.base.findings import Refusal
 from ...engine.base.wording import printable, short_list
-from ...widgets.common.controls import Dialog, label, named, panel
 from ...widgets.common.theme import apply_theme
-from ...widgets.dialogs.outcome_dialogs import CrashDialog, RefusalDialog
-from ...widgets.views.files_view import FileTable
+from ...widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
+from ...widgets.views.welcome import INVITATION
+from .actions.edit_actions import EditActions
+from .actions.export_actions import ExportActions
 from .actions.file_actions import FileActions
+from .actions.fix_actions import FixActions
 from .actions.group_actions import GroupActions
+from .actions.intake_actions import IntakeActions
+from .actions.target_actions import TargetActions
 from .document_view import DocumentView
 from .main_window import TITLE, MainWindow
-from .menus import Menus
+from .menus import Commands, Menus
 from .state.document import Document
 from .state.workspace import Workspace
 from .status import Status
+
+MANY = 3  # so many files at once open on their table
 
 
 class WindowController(QObject):
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
-        self.window, self.settings = window, window.settings
-        self.workspace = workspace = Workspace(window.settings)
+        self.window = window
+        self.settings = window.settings
+        self.workspace = workspace = Workspace(self, window.settings)
         self.file_actions = FileActions(window, workspace)
+        self.targets = TargetActions(window, workspace)
+        self.exports = ExportActions(window, workspace, self.file_actions.beside)
+        self.fixes = FixActions(window, workspace, self.targets, self.exports)
+        self.intake = IntakeActions(window, workspace, self.targets, self.exports)
         self.group_actions = GroupActions(window, workspace, self.file_actions.save_picture)
-        self.view, self.status = DocumentView(workspace), Status(workspace.jobs)
-        self.files, self.applied = FileTable("Open files", ["Files"]), named(QUndoView(workspace.undo), "Applied fixes")
-        self.files.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.applied.setEmptyLabel("As opened")
-        self.applied.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        side = panel(self.files, label("Applied", bold=True), self.applied)
-        side.setContentsMargins(6, 6, 0, 4)
-        self.splitter = QSplitter(childrenCollapsible=False)
-        self.splitter.addWidget(side)
-        self.splitter.addWidget(self.view)
-        self.splitter.setStretchFactor(1, 1)
-        self.splitter.setSizes([190, 1010])
-        self._splitters = {"side": self.splitter, "tensors": self.view.tensors.splitter}
-        for name, splitter in self._splitters.items():
-            splitter.restoreState(self.settings.layout(name))
-        window.pages.addWidget(self.splitter)
+        self.view = DocumentView(workspace, self.fixes)
+        self.status = Status(workspace.jobs)
+        commands = Commands(
+            files=self.file_actions,
+            intake=self.intake,
+            targets=self.targets,
+            fixes=self.fixes,
+            edits=EditActions(window, workspace),
+            exports=self.exports,
+            run_group_action=self.run_group_action,
+            close_document=self.close_document,
+            set_theme=self.set_theme,
+            stop=self.status.cancel,
+        )
+        self.menus = Menus(window, workspace, self.view, commands)
+        self.view.tensors.splitter.restoreState(self.settings.layout("inspector"))
+        window.pages.addWidget(self.view)
         window.setStatusBar(self.status)
-        self.menus = Menus(self)
         self._connect()
         self.refresh()
-        self._open_given()
+        self._take_given()
 
     def _connect(self) -> None:
-        workspace, view = self.workspace, self.view
-        self.window.may_close = self._may_close
-        self.window.paths_given.connect(self._open_given)
-        self.window.welcome.example_wanted.connect(self.file_actions.open_example)
+        window, workspace, view = self.window, self.workspace, self.view
+        window.may_close = self._may_close
+        window.paths_given.connect(self._take_given)
+        window.welcome.example_wanted.connect(self.file_actions.open_example)
+        window.welcome.job_wanted.connect(self.intake.start_job)
+        self.intake.files_wanted.connect(window.choose_files)
+        self.intake.invited.connect(lambda text: window.welcome.invitation.setText(text or INVITATION))
+        self.fixes.other_file_wanted.connect(partial(window.choose_files, "many"))
         workspace.changed.connect(self.refresh)
+        workspace.opened.connect(self._show_opened)
         workspace.jobs.refused.connect(self.show_refusal)
         workspace.jobs.crashed.connect(self.show_crash)
-        self.files.itemSelectionChanged.connect(lambda: self._select(self.files.currentIndex().row()))
-        view.files.table.activated.connect(lambda index: self._select(index.row(), show=True))
+        view.header.model_wanted.connect(self.targets.pick)
+        view.sidebar.export_wanted.connect(self.exports.export)
+        view.files.table.activated.connect(lambda index: self._show_document(index.row()))
         view.files.job_wanted.connect(self.run_group_action)
-        view.export_wanted.connect(self.file_actions.export)
         view.tensors.csv_wanted.connect(self.file_actions.save_table)
-        for source in (view.tensors, view.details):
-            source.png_made.connect(self.file_actions.save_picture)
+        for page in (view.tensors, view.details):
+            page.png_made.connect(self.file_actions.save_picture)
 
     def refresh(self) -> None:
-        window, workspace, document = self.window, self.workspace, self.workspace.current
-        window.pages.setCurrentWidget(self.splitter if document else window.welcome)
-        rows = workspace.rows()
-        self.files.blockSignals(True)
-        for table in (self.files, self.view.files.table):
-            table.show_files(rows)
+        window = self.window
+        document = self.workspace.current
+        was_empty = window.pages.currentWidget() is window.welcome
+        window.pages.setCurrentWidget(self.view if document else window.welcome)
         if document:
-            self.files.setCurrentIndex(self.files.model().index(workspace.documents.index(document), 0))
-            name = printable(workspace.name_of(document)).replace("[*]", "[*][*]")
+            name = printable(self.workspace.name_of(document)).replace("[*]", "[*][*]")
             window.setWindowTitle(f"{name}[*] — {TITLE}")
-            window.setWindowModified(not document.undo.isClean())
+            window.setWindowModified(document.has_unexported_changes)
         else:
             window.setWindowModified(False)
             window.setWindowTitle(TITLE)
             window.welcome.set_recent(self.settings.recent)
-        self.files.blockSignals(False)
+        self.status.show_facts(document.facts if document else "")
         self.view.refresh()
         self.menus.refresh()
+        if document and was_empty:
+            self.view.header.next.setFocus()
 
     def run_group_action(self, job: str) -> None:
         self.group_actions.run(job, self.view.files.selected())
@@ -106,40 +120,45 @@ class WindowController(QObject):
     def close_document(self) -> None:
         if document := self.workspace.current:
             close = partial(self.workspace.close, document)
-            if self._is_kept([document], close):
+            if not self._asks_about_changes(self.workspace.family(document), close):
                 close()
 
-    def _open_given(self) -> None:
-        paths, self.window.given = self.window.given, []
+    def _take_given(self) -> None:
+        paths = self.window.given
+        self.window.given = []
         if paths:
-            self.workspace.open(paths)
+            self.intake.take(paths)
+
+    def _show_opened(self, documents: Sequence[Document]) -> None:
+        self.view.show_page(self.view.files if len(documents) >= MANY else self.view.diagnosis)
+
+    def _show_document(self, place: int) -> None:
+        self.workspace.select(self.workspace.documents[place])
+        self.view.show_page(self.view.diagnosis)
 
     def _may_close(self) -> bool:
         def leave() -> None:
             self.workspace.shut_down()
             self.window.close()
 
-        if not self._is_kept(self.workspace.documents, leave):
+        if self.workspace.jobs.is_running("export"):
+            text = "If you quit now, it is stopped, and nothing half-written is left behind."
+            self._ask("An export is still running", text, "&Stop it and quit", leave)
             return False
-        for name, splitter in self._splitters.items():
-            self.settings.save_layout(name, splitter.saveState())
+        if self._asks_about_changes(self.workspace.documents, leave):
+            return False
+        self.settings.save_layout("inspector", self.view.tensors.splitter.saveState())
         self.workspace.shut_down()
         return True
 
-    def _is_kept(self, documents: list[Document], discard: Callable[[], None]) -> bool:
-        """Whether every fix has been exported. If not, it asks the user, who may choose to `discard` them."""
-        if not (names := [document.path.name for document in documents if not document.undo.isClean()]):
-            return True
-        dialog = Dialog(self.window, "Unexported fixes", "&Discard them", 460)
-        dialog.lay_out(label(printable(f"The fixes to {short_list(names)} have not been exported, and will be lost.")))
-        dialog.dismiss.setDefault(True)
-        dialog.dismiss.setFocus()
-        dialog.accepted.connect(lambda: QTimer.singleShot(0, self, discard))  # once the dialog has gone
-        dialog.open()
-        return False
+    def _asks_about_changes(self, documents: Sequence[Document], discard: Callable[[], None]) -> bool:
+        names = [document.path.name for document in documents if document.has_unexported_changes]
+        if names:
+            text = f"The changes to {short_list(names)} have not been exported, and will be lost."
+            self._ask("Unexported changes", text, "&Discard them", discard)
+        return bool(names)
 
-    def _select(self, place: int, show: bool = False) -> None:
-        if 0 <= place < len(self.workspace.documents):
-            self.workspace.select(self.workspace.documents[place])
-        if show:
-            self.view.tabs.setCurrentIndex(0)
+    def _ask(self, title: str, text: str, action: str, then: Callable[[], None]) -> None:
+        dialog = QuestionDialog(self.window, title, text, action)
+        dialog.accepted.connect(lambda: QTimer.singleShot(0, self, then))  # once the dialog has gone
+        dialog.open()

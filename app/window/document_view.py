@@ -1,183 +1,241 @@
-"""The verdict and the tabs, kept in step with the document in view."""
+"""The sidebar, the header and the pages, kept in step with the document in view."""
 
 from functools import partial
 
-from PySide6.QtCore import QTimer, Signal
-from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QFrame, QStackedWidget, QTreeView, QWidget
 
-from ...engine.base.edit import Edit
-from ...engine.base.findings import Finding, Fix, Topic
-from ...engine.base.wording import short_list
-from ...engine.targets.identify import Candidate
-from ...engine.targets.resolving import TargetRequest
-from ...widgets.common.controls import button, column, free_elsewhere, label, named, panel, row
+from ...engine.base.findings import Finding
+from ...engine.base.wording import counted, short_list
+from ...widgets.common.controls import column, free_elsewhere, label, row
 from ...widgets.common.marks import Mark
-from ...widgets.dialogs.review_dialog import ReviewDialog
 from ...widgets.views.details_view import DetailsView
+from ...widgets.views.diagnosis_view import DiagnosisView
 from ...widgets.views.files_view import FilesView
-from ...widgets.views.findings_view import FindingsView
+from ...widgets.views.findings_view import Action, button_text
+from ...widgets.views.header import Header
 from ...widgets.views.keys_view import KeysView
 from ...widgets.views.parts_view import PartsView
+from ...widgets.views.sidebar import ChangeRow, Entry, Sidebar
 from ...widgets.views.tensors_view import TensorsView
-from ...widgets.views.verdict_bar import VerdictBar
+from .actions.check_list import checks_of
+from .actions.fix_actions import FixActions
 from .state.document import Document
 from .state.workspace import Workspace
 
 
 class DocumentView(QWidget):
-    export_wanted = Signal()
-
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, fixes: FixActions) -> None:
         super().__init__()
         self.workspace = workspace
+        self.fixes = fixes
         background = workspace.jobs.replace
-        self.verdict, self.findings, self.keys = VerdictBar(), FindingsView(), KeysView(background)
-        self.tensors, self.details = TensorsView(background), DetailsView(background)
-        self.parts, self.files = PartsView(), FilesView()
-        self.tabs = named(QTabWidget(documentMode=True), "Views")
-        pages = (self.findings, self.keys, self.tensors, self.details, self.parts, self.files)
-        for page, title in zip(pages, ("Diagnosis", "Keys", "Tensors", "Details", "Parts", "All files"), strict=True):
-            self.tabs.addTab(page, title)
-        self.reload = button("&Reload", lambda: self.document.load())
-        self.stale = panel(row(Mark("warning", 1.1), label("The file has changed on disk."), self.reload))
-        column(self.stale, self.verdict, self.tabs, on=self, margin=4)
-        self._shown: dict[QWidget, object] = {}  # what each page was last given
+        self.sidebar = Sidebar(workspace.undo.undo, workspace.undo.redo)
+        self.header = Header()
+        self.diagnosis = DiagnosisView()
+        self.keys = KeysView(background)
+        self.tensors = TensorsView(background)
+        self.details = DetailsView(background)
+        self.parts = PartsView()
+        self.files = FilesView()
+        self.entries: dict[QWidget, Entry] = {
+            self.diagnosis: Entry("Diagnosis", "diagnosis"),
+            self.keys: Entry("Keys", "keys"),
+            self.tensors: Entry("Tensors", "tensors"),
+            self.details: Entry("Details", "info"),
+            self.parts: Entry("Parts", "parts"),
+            self.files: Entry("All files", "files"),
+        }
+        self.pages = QStackedWidget()
+        for page in self.entries:
+            self.pages.addWidget(page)
+        self.stale = QFrame()
+        self.stale.setObjectName("notice")
+        column(row(Mark("warning", 1.2), label("The file has changed on disk.")), on=self.stale, margin=8)
+        body = column(self.pages)
+        body.setContentsMargins(20, 16, 20, 14)
+        layout = row(self.sidebar, column(self.header, self.stale, body))
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(0)
+        self.setLayout(layout)
+        self._wanted: QWidget = self.diagnosis  # shown whenever the document has it
+        self._available: list[QWidget] = []
+        self._next: Action | None = None
+        self._shown: dict[object, object] = {}  # what each page was last given
         self._ticker = QTimer(self, interval=250)
-        self._ticker.timeout.connect(lambda: self.tensors.show_progress(False))
-        self.tabs.currentChanged.connect(self.refresh)
-        self.verdict.fix_all.connect(self.fix_all_safe)
-        self.verdict.export.connect(self.export_wanted)
-        self.findings.fix_chosen.connect(self._fix)
-        self.keys.edited.connect(self._edit_keys)
-        self.tensors.looking_at.connect(self._hurry)
-        self.parts.mode_chosen.connect(lambda mode: self.document.load(mode))
+        self._connect()
 
     @property
     def document(self) -> Document:
         assert self.workspace.current
         return self.workspace.current
 
+    @property
+    def page(self) -> QWidget:
+        return self.pages.currentWidget() or self.diagnosis
+
+    def show_page(self, page: QWidget) -> None:
+        self._wanted = page
+        self.refresh()
+
     def refresh(self) -> None:
-        if not (document := self.workspace.current):
+        document = self.workspace.current
+        if not document:
             self.forget()
             return
-        snapshot, findings = document.snapshot, document.findings
+        self._available = self._pages_of(document)
+        page = self._wanted if self._wanted in self._available else self.diagnosis
+        self.pages.setCurrentWidget(page)
         self.stale.setVisible(document.is_stale)
-        has_tensors = bool(snapshot and snapshot.tensors.tensors)
-        several = len(self.workspace.documents) > 1
-        for place, visible in enumerate(
-            (True, has_tensors, has_tensors, bool(snapshot), bool(document.pipeline), several)
-        ):
-            if self.tabs.isTabVisible(place) != visible:
-                self.tabs.setTabVisible(place, visible)
-        if snapshot or document.pipeline or document.failure:
-            safe = len(snapshot.safe) if snapshot else 0
-            self.verdict.show_verdict(findings, document.facts, safe, bool(document.edits), document.undo.isClean())
+        self._fill_sidebar(document)
+        self._fill_header(document)
+        self._fill_page(document)
+        self.files.table.show_files(self.workspace.rows())
+        if document.is_scanning:
+            self._ticker.start()
         else:
-            self.verdict.show_waiting(f"Opening {document.path.name}…" if document.is_busy else "Not opened: cancelled")
-        self.verdict.fix_button.setEnabled(not document.is_busy)
-        self._ticker.start() if document.is_scanning else self._ticker.stop()
-        self._fill(self.tabs.currentWidget(), document)
+            self._ticker.stop()
 
     def forget(self) -> None:
         """The next refresh draws each page anew."""
         free_elsewhere(*self._shown.values())
         self._shown.clear()
 
-    def fix_all_safe(self) -> None:
-        if self.workspace.current and (snapshot := self.document.snapshot) and snapshot.safe:
-            self.document.apply_fixes([finding.fix for finding in snapshot.safe])
+    def focus_page(self) -> None:
+        """Its table, if it has one."""
+        tables = [table for table in self.page.findChildren(QTreeView) if table.isVisible()]
+        (tables[0] if tables else self.header.next).setFocus()
 
-    def _fill(self, page: QWidget, document: Document) -> None:
+    def take_next_step(self) -> None:
+        if self._next:
+            self._next.run()
+
+    def _connect(self) -> None:
+        self._ticker.timeout.connect(lambda: self.tensors.show_progress(False))
+        self.sidebar.pages.chosen.connect(lambda place: self.show_page(self._available[place]))
+        self.sidebar.parts.chosen.connect(
+            lambda place: self.workspace.select(self.workspace.family(self.document)[place])
+        )
+        self.sidebar.change_removed.connect(lambda place: self.document.remove_change(self.document.changes[place]))
+        self.header.next_wanted.connect(self.take_next_step)
+        self.keys.edited.connect(self.fixes.edit_keys)
+        self.keys.table.keys.ticked.connect(lambda: self._fill_header(self.document))
+        self.tensors.looking_at.connect(self._hurry)
+        self.parts.mode_chosen.connect(lambda mode: self.document.load(mode))
+        self.fixes.keys_wanted.connect(self._show_keys)
+        self.fixes.problems_wanted.connect(self._show_problems)
+
+    def _pages_of(self, document: Document) -> list[QWidget]:
+        has_tensors = bool(document.snapshot and document.snapshot.tensors.tensors)
+        conditions: dict[QWidget, bool] = {
+            self.diagnosis: True,
+            self.details: document.snapshot is not None,
+            self.parts: document.pipeline is not None,
+            self.files: len(self.workspace.documents) > 1,
+        }
+        return [page for page in self.entries if conditions.get(page, has_tensors)]
+
+    def _fill_sidebar(self, document: Document) -> None:
+        sidebar = self.sidebar
+        sidebar.show_file(self.workspace.name_of(document), " · ".join(document.facts.split(" · ")[:2]))
+        family = self.workspace.family(document)
+        parts = [Entry.of_state(member.path.name, member.standing.state) for member in family]
+        sidebar.parts.show_entries(parts, family.index(document))
+        sidebar.parts.setVisible(len(family) > 1)
+        entries = [self.entries[page] for page in self._available]
+        sidebar.pages.show_entries(entries, self._available.index(self.page))
+        note = ""
+        if document.changes:
+            note = (
+                f"{counted(len(document.changes), 'change')}, {'exported' if document.exported else 'not exported yet'}"
+            )
+        sidebar.show_changes([ChangeRow(change.title, change.cost == "lossless") for change in document.changes], note)
+        sidebar.undo.setEnabled(document.undo.canUndo())
+        sidebar.redo.setEnabled(document.undo.canRedo())
+        sidebar.export.setEnabled(document.is_readable)
+
+    def _fill_header(self, document: Document) -> None:
+        standing = document.standing
+        self.header.show_standing(standing.state, standing.headline, standing.detail)
+        self.header.show_model(_model_name(document) if document.is_readable else None)
+        if document.is_busy:  # the button keeps its place and its focus, and does nothing
+            self._next = None
+            self.header.show_next("Please wait…")
+        else:
+            self._next = self.fixes.next_step(document, on_keys_page=self.page is self.keys)
+            self.header.show_next(button_text(self._next.text))
+
+    def _fill_page(self, document: Document) -> None:
         """Only the page in view is filled, and only when what it shows has changed."""
+        page = self.page
         snapshot = document.snapshot
-        if page is self.findings:
-            if self._is_new(page, (document, *document.findings, snapshot and snapshot.diagnosis)):
-                cards = [*document.findings, *self._suggestion(document)]
-                self.findings.show_findings(cards, snapshot is not None, self._shortcuts)
+        if page is self.diagnosis:
+            self._fill_diagnosis(document)
         elif page is self.parts and document.pipeline:
             self.parts.show_pipeline(document.pipeline)
-        elif snapshot and self._is_new(page, snapshot.diagnosis):
+        elif snapshot and self._is_new(page, snapshot):
             if page is self.keys:
-                self.keys.show_keys(snapshot.keys)
+                self.keys.show_keys(snapshot.keys, document.rejected_pairs)
             elif page is self.tensors:
                 self.tensors.show_tensors(snapshot.tensors)
             elif page is self.details:
                 self.details.show_details(snapshot.checkpoint)
-        if page is self.tensors and self._is_new(self.tensors.table, document.value_findings is None):
+        if page is self.tensors and self._is_new("progress", document.value_findings is None):
             self.tensors.show_progress(document.value_findings is not None)
 
-    def _is_new(self, page: QWidget, content: object) -> bool:
-        if is_new := self._shown.get(page) != content:
-            free_elsewhere(self._shown.get(page))
-            self._shown[page] = content
-        return is_new
-
-    def _best(self, document: Document) -> list[Candidate]:
-        return [c for c in document.snapshot.diagnosis.candidates if c.rank == 1] if document.snapshot else []
+    def _fill_diagnosis(self, document: Document) -> None:
+        snapshot = document.snapshot
+        findings = document.findings
+        is_known = document.is_diagnosed or document.pipeline is not None
+        empty = "Nothing is left to fix." if document.changes else "Nothing was found."
+        if not is_known:
+            empty = document.standing.headline
+        if self._is_new(self.diagnosis, (document, snapshot, *findings, *document.changes, empty)):
+            fixed = [
+                Action(f"{change.finding.title}: {change.title}", partial(document.remove_change, change))
+                for change in document.changes
+                if change.finding
+            ]
+            cards = [*findings, *self._suggestion(document)]
+            self.diagnosis.show_findings(cards, partial(self.fixes.actions_for, document), fixed, empty)
+        overview = snapshot.overview if snapshot and document.is_readable else None
+        checks = checks_of(document, self.fixes.targets.pick) if overview else []
+        if self._is_new("overview", (document, overview, [check[:2] for check in checks])):
+            self.diagnosis.show_overview(overview, checks)
 
     def _suggestion(self, document: Document) -> list[Finding]:
         """A detected model is only offered; nothing is judged against it until the user picks it."""
-        if document.target or not (best := self._best(document)):
+        candidates = document.snapshot.diagnosis.candidates if document.snapshot and not document.target else []
+        best = [candidate for candidate in candidates if candidate.rank == 1]
+        if not best:
             return []
-        others = f" The same layout: {short_list([candidate.arch for candidate in best[1:]])}." if best[1:] else ""
-        return [
-            Finding(
-                "detected",
-                "info",
-                f"Looks like {best[0].label}",
-                f"Choose it to check every key.{others}",
-                doubts_target=True,
-            )
-        ]
+        detail = "Choose it to check every key."
+        if len(best) > 1:
+            detail += f" The same layout: {short_list([candidate.arch for candidate in best[1:]])}."
+        return [Finding("detected", "info", f"Looks like {best[0].label}", detail, doubts_target=True)]
 
-    def _shortcuts(self, finding: Finding) -> list[QPushButton]:
-        document, best = self.document, self._best(self.document)
-        buttons = []
-        advised = finding.doubts_target and best
-        if advised and document.request != (request := self._request(document, best)):
-            choose = partial(document.choose_target, request, self.workspace.probe)
-            buttons.append(button("Use the file's model" if document.target else "Use this model", choose))
-        if whole := finding.open_instead:
-            buttons.append(button("Open the folder", lambda: self.workspace.open([whole])))
-        elif finding.topic is Topic.KEYS and document.snapshot:
-            buttons.append(button("Show keys", lambda: self.tabs.setCurrentWidget(self.keys)))
-        elif finding.topic is Topic.VALUES and finding.severity != "info" and finding.keys and document.snapshot:
-            buttons.append(button("Show tensors", self._show_problems))
-        return buttons
+    def _is_new(self, place: object, content: object) -> bool:
+        if self._shown.get(place) == content:
+            return False
+        free_elsewhere(self._shown.get(place))
+        self._shown[place] = content
+        return True
 
-    def _request(self, document: Document, best: list[Candidate]) -> TargetRequest:
-        candidate = next((c for c in best if document.target and c.arch == document.target.name), best[0])
-        has_config = document.source and document.source.config and candidate.arch.startswith("transformers:")
-        if has_config and document.source:
-            return TargetRequest(candidate.arch, config=document.source.files[0].with_name("config.json"))
-        return TargetRequest(candidate.arch, candidate.changed)
+    def _show_keys(self) -> None:
+        self.show_page(self.keys)
+        self.keys.table.setFocus()
 
     def _show_problems(self) -> None:
-        self.tabs.setCurrentWidget(self.tensors)
+        self.show_page(self.tensors)
         self.tensors.only.setCurrentIndex(1)
-
-    def _fix(self, finding: Finding, fix: Fix | None) -> None:
-        document = self.document
-        if not (snapshot := document.snapshot):
-            return
-        before = snapshot.diagnosis.before(finding)
-
-        def apply(chosen: Fix) -> None:
-            if document.snapshot is snapshot:
-                document.apply_fixes([*(step.fix for step in before), chosen])
-
-        if fix and all(step in snapshot.safe for step in before):
-            apply(fix)
-            return
-        dialog = ReviewDialog(self, finding, before)
-        dialog.approved.connect(apply)
-        dialog.open()
-
-    def _edit_keys(self, title: str, edits: list[Edit]) -> None:
-        if snapshot := self.document.snapshot:
-            self.document.apply([(title, [*snapshot.focus, *edits])])
 
     def _hurry(self, names: list[str]) -> None:
         if self.workspace.current:
             self.document.measured.urgent = names
+
+
+def _model_name(document: Document) -> str:
+    if not document.target:
+        return ""
+    args = document.request.args if document.request else {}
+    return " ".join([document.target.name, *(f"{name}={value}" for name, value in args.items())])

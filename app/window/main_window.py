@@ -5,11 +5,11 @@ from importlib import resources
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QMainWindow, QStackedWidget
 
 from ...engine.base.progress import right_of_way
-from ...widgets.common.controls import choose_path, size_within_screen
+from ...widgets.common.controls import choose_paths, size_within_screen
 from ...widgets.common.theme import apply_theme
 from ...widgets.views.welcome import Welcome
 from .state.settings import Settings
@@ -29,13 +29,15 @@ class MainWindow(QMainWindow):
         self.setWindowTitle(TITLE)
         self.setWindowIcon(QIcon(str(resources.files("checkpoint_doctor.resources") / "icon.svg")))
         self.setAcceptDrops(True)
-        self.welcome, self.pages = Welcome(self.windowIcon()), QStackedWidget()
+        self.welcome = Welcome()
+        self.pages = QStackedWidget()
         self.welcome.set_recent(settings.recent)
-        self.welcome.open_wanted.connect(lambda: self.choose_files("many"))
+        self.welcome.open_wanted.connect(self.choose_files)
         self.welcome.recent_chosen.connect(lambda path: self.give([path]))
         self.pages.addWidget(self.welcome)
         self.setCentralWidget(self.pages)
-        size_within_screen(self, 1240, 680)
+        self.welcome.open.setFocus()
+        size_within_screen(self, 1300, 720)
         self.restoreGeometry(settings.layout("window"))
 
     def give(self, paths: Sequence[Path]) -> None:
@@ -44,7 +46,7 @@ class MainWindow(QMainWindow):
 
     def choose_files(self, kind: str) -> None:
         start = str(Path(self.settings.recent[0]).parent) if self.settings.recent else ""
-        choose_path(self, "Open", lambda path: self.give([Path(path)]), kind, start)
+        choose_paths(self, "Open", lambda paths: self.give([Path(path) for path in paths]), kind, start)
 
     def event(self, event: QEvent) -> bool:
         if event.type() != QEvent.Type.UpdateRequest:
@@ -55,8 +57,13 @@ class MainWindow(QMainWindow):
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
             self._accept_as_copy(event)
+            self.welcome.show_drag(True)
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        self.welcome.show_drag(False)
 
     def dropEvent(self, event: QDropEvent) -> None:
+        self.welcome.show_drag(False)
         self.give([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
         self._accept_as_copy(event)
 

@@ -4,40 +4,52 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from ...engine.base.wording import printable
-from ...widgets.common.controls import button, label, named
+from ...widgets.common.controls import ShortLabel, button, label, named
 from .state.jobs import Jobs
 
+SCANS = ("scan", "sweep")  # of the file in view, and of the others
 # Work that the user waits for, most pressing first. Other lanes only fill a view.
-LANES = ("export", "engine", "dialog", "picture", "scan", "sweep")
+LANES = ("export", "run", "target", "engine", "dialog", "picture", *SCANS)
 
 
 class Status(QStatusBar):
     def __init__(self, jobs: Jobs) -> None:
         super().__init__()
         self.jobs = jobs
-        self.text, self.bar = label(wrap=False), named(QProgressBar(), "Progress")
-        self.bar.setMaximumWidth(220)
+        self.facts = ShortLabel(muted=True)
+        self.text = label(wrap=False)
         self.text.setMinimumWidth(1)
-        self.cancel_button = button("Cancel", self.cancel, "Stop this (Esc)")
-        self.setMinimumHeight(self.cancel_button.sizeHint().height() + 6)
+        self.bar = named(QProgressBar(textVisible=False), "Progress")
+        self.bar.setFixedWidth(180)
+        self.cancel_button = button("Cancel", self.cancel, "Stop this (Esc)", kind="link")
+        self.setSizeGripEnabled(False)
+        self.setContentsMargins(10, 0, 10, 0)
+        self.setFixedHeight(self.fontMetrics().height() + 14)
+        self.addWidget(self.facts, 1)
         for widget in (self.text, self.bar, self.cancel_button):
-            self.addWidget(widget)
+            self.addPermanentWidget(widget)
         timer = QTimer(self, interval=100)
         timer.timeout.connect(self._refresh)
         timer.start()
         self._refresh()
 
+    def show_facts(self, facts: str) -> None:
+        self.facts.setText(facts)
+
     def cancel(self) -> None:
         """Stops what is shown; a scan that runs behind an export goes on."""
-        if lane := self._busy_lane():
-            self.jobs.cancel(*(("scan", "sweep") if lane in ("scan", "sweep") else (lane,)))
+        lane = self._busy_lane()
+        if lane in SCANS:
+            self.jobs.cancel(*SCANS)
+        elif lane:
+            self.jobs.cancel(lane)
 
     def _busy_lane(self) -> str | None:
-        return next((lane for lane in LANES if any(job.lane == lane for job in self.jobs.active)), None)
+        return next((lane for lane in LANES if self.jobs.is_running(lane)), None)
 
     def _refresh(self) -> None:
         lane = self._busy_lane()
-        job = next((job for job in self.jobs.active if job.lane == lane), None)
+        job = next((job for job in self.jobs.active if job.lane == lane and not job.is_cancelled), None)
         for widget in (self.text, self.bar, self.cancel_button):
             widget.setVisible(job is not None)
         if job:

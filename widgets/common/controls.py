@@ -134,6 +134,27 @@ class Button(QPushButton):
             self.setIcon(icon(self.icon_name))
 
 
+class Tile(Button):
+    """A large button that holds other widgets."""
+
+    def __init__(self, name: str, content: QLayout) -> None:
+        super().__init__("", "tile")
+        self.setAccessibleName(name)
+        self.content = column(content, on=self)
+        self.content.setContentsMargins(12, 9, 12, 9)
+        policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
+        policy.setHeightForWidth(self.content.hasHeightForWidth())
+        self.setSizePolicy(policy)
+        for child in self.findChildren(QWidget):
+            child.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+
+    def sizeHint(self) -> QSize:
+        return self.content.sizeHint()
+
+    def minimumSizeHint(self) -> QSize:
+        return self.content.minimumSize()
+
+
 def button(
     text: str, action: Callable[[], object], tip: str = "", *, kind: ButtonKind = "plain", icon_name: str = ""
 ) -> QPushButton:
@@ -249,7 +270,12 @@ class Dialog(QDialog):
 
 
 def choose_path(parent: QWidget, title: str, chosen: Callable[[str], Any], kind: str = "open", start: str = "") -> None:
-    """`kind` is open, many, folder or save. `chosen` is called for each path."""
+    """`kind` is open, folder or save."""
+    choose_paths(parent, title, lambda paths: chosen(paths[0]), kind, start)
+
+
+def choose_paths(parent: QWidget, title: str, chosen: Callable[[list[str]], Any], kind: str, start: str) -> None:
+    """`kind` may also be many."""
     dialog = QFileDialog(parent, title, start)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     modes = QFileDialog.FileMode
@@ -259,7 +285,7 @@ def choose_path(parent: QWidget, title: str, chosen: Callable[[str], Any], kind:
     if kind == "save":
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         dialog.setDefaultSuffix(start.rpartition(".")[2])
-    dialog.filesSelected.connect(lambda paths: [chosen(path) for path in paths])
+    dialog.filesSelected.connect(chosen)
     dialog.open()
 
 

@@ -8,6 +8,8 @@ QDialog, QDialog QScrollArea, QDialog QScrollArea > QWidget > QWidget { backgrou
 QScrollArea { border: none }
 QToolTip { background: $surface; color: $text; border: 1px solid $outline; padding: 4px }
 QLabel[muted="true"] { color: $muted }
+QDialogButtonBox { button-layout: 3; dialogbuttonbox-buttons-have-icons: 0 }
+QMenu { menu-scrollable: 1 }
 QMenuBar, QStatusBar { background: $side }
 QMenuBar { border-bottom: 1px solid $line }
 QStatusBar { border-top: 1px solid $line }
@@ -29,7 +31,7 @@ QPushButton:disabled { color: $faint; border-color: $line }
 QPushButton::menu-indicator { image: none; width: 0 }
 QPushButton[kind="primary"] { background: $fill; border-color: $fill; color: white; font-weight: bold }
 QPushButton[kind="primary"]:hover { background: $fill_hover }
-QPushButton[kind="primary"]:focus { border-color: $text }
+QPushButton[kind="primary"]:focus { border-color: $focus_ring }
 QPushButton[kind="primary"]:disabled { background: $line; border-color: $line; color: $faint }
 QPushButton[kind="link"], QPushButton[kind="flat"] {
     background: transparent; border: 1px solid transparent; padding: 3px 5px

@@ -22,6 +22,7 @@ _COLOURS = {  # on light, on dark
     "faint": ("#9aa2ae", "#6b7380"),
     "fill": ("#0f766e", "#0f766e"),
     "fill_hover": ("#0c625b", "#12877e"),
+    "focus_ring": ("#06312e", "#99f6e4"),
     "accent": ("#0f766e", "#2dd4bf"),
     "error": ("#b91c1c", "#fca5a5"),
     "warning": ("#935806", "#fcd34d"),

@@ -1,62 +1,109 @@
-"""What the window says when work ends: an export's proof, a refusal's reasons, or an error of our own."""
+"""What the window says when work ends: how an export went, a refusal's reasons, or an error of our own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices, QGuiApplication
 from PySide6.QtWidgets import QWidget
 
 from ...engine.base.findings import Finding, obstacles
-from ...engine.base.wording import counted, printable, short_list
+from ...engine.base.wording import printable
 from ...engine.export.exporting import Export
-from ..common.controls import Dialog, label, row, text_box
-from ..common.marks import Mark
-from ..views.findings_view import FindingsView
+from ..common.controls import (
+    STRETCH,
+    Dialog,
+    heading,
+    label,
+    panel,
+    refill,
+    row,
+    scrolling,
+    size_within_screen,
+    text_box,
+)
+from ..common.marks import Mark, marked
+from ..views.findings_view import Action, FindingsView
 
-_HEADLINES = {
-    "strict-load": "Exported, and loaded into the model",
-    "loader": "Exported, and loaded by the real framework",
-    "re-read": "Exported; checked by our own re-read only",
-    "none": "Exported, but not proved",
-}
+
+class Outcome(NamedTuple):
+    state: str
+    headline: str
+    place: str
+    lines: Sequence[tuple[str, str]]  # each a state and its text
+    listing: str  # every name that is left out or untrained
+
+
+def show_in_folder(path: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(str(path.absolute().parent)))
+
+
+def _copy(text: str) -> None:
+    QGuiApplication.clipboard().setText(text)
 
 
 class ExportedDialog(Dialog):
-    def __init__(self, parent: QWidget, export: Export, notes: Sequence[str] = ()) -> None:
-        super().__init__(parent, "Exported", width=720)
+    def __init__(self, parent: QWidget, export: Export, outcome: Outcome) -> None:
+        super().__init__(parent, "Exported")
         self.export = export
-        proved = export.proof.level in ("strict-load", "loader")
-        title = row(
-            Mark("good" if proved else "warning", 1.4), label(_HEADLINES[export.proof.level], scale=1.3, bold=True)
-        )
-        texts = [short_list([str(file) for file in export.files]), export.proof.text, *export.notes, *notes]
-        untrained: list[QWidget] = []
-        if export.untrained:
-            lines = "\n".join(printable(f"{name}: {what}") for name, what in export.untrained.items())
-            untrained = [
-                label(f"Untrained: {counted(len(export.untrained), 'tensor')}", bold=True),
-                text_box("Untrained", lines),
-            ]
-        snippet = text_box("Python that loads it", export.snippet)
-        for box in (snippet, *untrained[1:]):
-            box.setMaximumHeight(5 * box.fontMetrics().height() + 10)
-        self.add_button("Copy &Python", lambda: QGuiApplication.clipboard().setText(export.snippet))
-        self.lay_out(title, *(label(printable(text)) for text in texts), *untrained, snippet)
+        self.outcome = outcome
+        self.confirm.setText("Done")
+        title = row(Mark(outcome.state, 1.9), label(outcome.headline, scale=1.4))
+        title.setStretch(1, 1)
+        title.setSpacing(10)
+        lines = [marked(state, printable(text[:1500])) for state, text in outcome.lines]
+        boxes: list[QWidget] = []
+        if outcome.listing:
+            boxes += [heading("By name"), self._box("Left out or untrained", outcome.listing)]
+        boxes += [heading("To load it"), self._box("Python that loads it", export.snippet)]
+        content = panel(label(printable(outcome.place), muted=True), *lines, *boxes, STRETCH)
+        area = scrolling("Result")
+        refill(area, content)
+        self.add_button("&Copy the code", lambda: _copy(export.snippet), "copy")
+        self.add_button("Show in &folder", lambda: show_in_folder(export.files[0]), "folder")
+        self.lay_out(title, area)
+        size_within_screen(self, 720, min(content.heightForWidth(680) + 150, 640))
+        self.confirm.setFocus()
+
+    def _box(self, name: str, text: str) -> QWidget:
+        box = text_box(name, text)
+        box.setFixedHeight(min(text.count("\n") + 2, 6) * box.fontMetrics().lineSpacing() + 22)
+        return box
 
 
 class RefusalDialog(Dialog):
-    def __init__(self, parent: QWidget, findings: Sequence[Finding]) -> None:
-        super().__init__(parent, "That could not be done", width=720)
-        self.findings = FindingsView()
-        self.findings.show_findings(obstacles(findings) or findings, fixable=False)
-        self.lay_out(self.findings)
-        self.resize(720, min(90 + 110 * len(self.findings.cards), 520))
+    def __init__(
+        self, parent: QWidget, findings: Sequence[Finding], actions: Callable[[Finding], Sequence[Action]] | None = None
+    ) -> None:
+        super().__init__(parent, "That could not be done")
+        self.findings = FindingsView(obstacles(findings) or findings, actions)
+        area = scrolling("Reasons")
+        refill(area, panel(self.findings, STRETCH))
+        for card in self.findings.cards:
+            for action in card.buttons:
+                action.clicked.connect(self.accept)
+        self.lay_out(area)
+        size_within_screen(self, 720, min(self.findings.heightForWidth(680) + 100, 560))
+        self.confirm.setFocus()
+
+
+class QuestionDialog(Dialog):
+    """Asks before something is lost. Return and Escape both keep it."""
+
+    def __init__(self, parent: QWidget, title: str, text: str, action: str) -> None:
+        super().__init__(parent, title, action, 480)
+        self.lay_out(label(title, scale=1.25, bold=True), label(printable(text)))
+        self.confirm.setProperty("kind", "plain")
+        self.dismiss.setProperty("kind", "primary")
+        self.dismiss.setDefault(True)
+        self.dismiss.setFocus()
 
 
 class CrashDialog(Dialog):
     def __init__(self, parent: QWidget, details: str) -> None:
         super().__init__(parent, "An unexpected error", width=720)
         self.details = text_box("Details", details)
-        self.add_button("Copy &details", lambda: QGuiApplication.clipboard().setText(details))
-        self.lay_out(
-            label("Checkpoint Doctor met an error of its own. Your files have not been changed."), self.details
-        )
+        self.add_button("Copy &details", lambda: _copy(details), "copy")
+        apology = label("Checkpoint Doctor met an error of its own. Your files have not been changed.")
+        self.lay_out(apology, self.details)

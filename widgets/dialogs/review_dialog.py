@@ -24,15 +24,19 @@ class ReviewDialog(Dialog):
         super().__init__(parent, "Review a fix", "Apply", 760)
         self.fixes: list[Fix] = [*filter(None, [finding.fix]), *finding.choices]
         self.before = [step.fix for step in before if step.fix]
-        self.which, self.cost, self.evidence = named(QComboBox(), "Fix"), label(bold=True), text_box("Evidence")
+        self.which = named(QComboBox(), "Fix")
+        self.cost = label(bold=True)
+        self.evidence = text_box("Evidence")
         self.evidence.setLineWrapMode(self.evidence.LineWrapMode.NoWrap)
         self.which.addItems([printable(fix.title) for fix in self.fixes])
-        title, detail = label(printable(finding.title), scale=1.2, bold=True), label(printable(finding.detail[:1500]))
+        title = label(printable(finding.title), scale=1.4)
+        detail = label(printable(finding.detail[:1500]), muted=True)
         self.lay_out(title, detail, self.which, self.evidence, self.cost)
         self.which.setVisible(len(self.fixes) > 1)
         self.which.currentIndexChanged.connect(self._show)
         self.accepted.connect(lambda: self.approved.emit(self.fixes[self.which.currentIndex()]))
         self._show()
+        (self.which if len(self.fixes) > 1 else self.confirm).setFocus()
 
     def _show(self) -> None:
         fix = self.fixes[self.which.currentIndex()]

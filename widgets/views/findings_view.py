@@ -1,71 +1,86 @@
-"""A card for each finding: what is wrong, why, the error that it causes, and its fixes."""
+"""A card for each finding: what is wrong, why, the error that it causes, and what can be done about it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import NamedTuple
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QPushButton, QScrollArea, QSizePolicy, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QPushButton, QSizePolicy, QWidget
 
 from ...engine.base.findings import Finding
 from ...engine.base.wording import printable
-from ..common.controls import STRETCH, button, column, label, literal, named, row
-from ..common.marks import Mark
+from ..common.controls import STRETCH, ShortLabel, button, column, label, literal, named, row
+from ..common.marks import Mark, Pill
 
 MOST_CARDS = 60
+LONGEST_BUTTON = 32  # characters
+COST_TONES = {"lossless": "accent", "lossy": "warning", "needs training": "warning"}
+
+
+class Action(NamedTuple):
+    text: str
+    run: Callable[[], object]
+
+
+def button_text(text: str) -> str:
+    return text if len(text) <= LONGEST_BUTTON else text[: LONGEST_BUTTON - 1] + "…"
 
 
 class Card(QFrame):
-    def __init__(self, finding: Finding, actions: Sequence[QPushButton]) -> None:
+    """The first action is a button, and the others are links."""
+
+    def __init__(self, finding: Finding, actions: Sequence[Action] = ()) -> None:
         super().__init__()
-        self.finding, self.buttons = finding, actions
-        self.setStyleSheet("Card { background: palette(base); border: 1px solid palette(mid); border-radius: 6px }")
+        self.finding = finding
+        self.setObjectName("card")
         self.setAccessibleName(f"{finding.severity}: {finding.title}")
-        texts = [label(printable(finding.title[:300]), bold=True)]
+        title = row(label(printable(finding.title[:300]), bold=True))
+        title.setStretch(0, 1)
+        if finding.fix and actions:
+            title.addWidget(Pill(finding.fix.cost.capitalize(), COST_TONES[finding.fix.cost]))
+        words = column(title)
+        words.setSpacing(5)
         if finding.detail:
-            texts.append(label(printable(finding.detail[:1500])))
+            words.addWidget(label(printable(finding.detail[:1500]), muted=True))
         if finding.symptom:
-            texts.append(label(printable(finding.symptom[:400]), scale=0.92, code=True))
-            texts[-1].setStyleSheet("color: palette(placeholder-text)")
-        for action in actions:
-            action.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
-        words = column(*texts)
-        words.setSpacing(3)
-        line = row(Mark(finding.severity, 1.15), words, column(*actions, STRETCH))
+            words.addWidget(label(printable(finding.symptom[:400]), scale=0.88, code=True, muted=True))
+        words.addStretch()
+        self.buttons = [self._button(action, is_first=action is actions[0]) for action in actions]
+        mark = Mark(finding.severity, 1.3)
+        line = row(mark, words, column(*self.buttons, STRETCH))
+        line.setAlignment(mark, Qt.AlignmentFlag.AlignTop)
         line.setStretch(1, 1)
-        column(line, on=self, margin=10)
+        line.setSpacing(12)
+        column(line, on=self, margin=14)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
+
+    def _button(self, action: Action, is_first: bool) -> QPushButton:
+        text = literal(printable(button_text(action.text)))
+        made = button(text, action.run, kind="plain" if is_first else "link")
+        made.setMinimumWidth(self.fontMetrics().height() * 11)
+        made.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
+        return named(made, f"{action.text}: {self.finding.title}")
 
 
-class FindingsView(QScrollArea):
-    fix_chosen = Signal(object, object)  # the finding, and its fix; None to review all that it has
+class ChangeCard(QFrame):
+    """A finding whose fix is in the list of changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, text: str, undo: Callable[[], object]) -> None:
         super().__init__()
-        self.setWidgetResizable(True)
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setAccessibleName("Findings")
-        self.cards: list[Card] = []
+        self.setObjectName("card")
+        self.undo = named(button("Undo", undo, kind="link"), f"Undo: {text}")
+        line = row(Mark("pending", 1.2), ShortLabel(printable(text[:300])), self.undo)
+        line.setSpacing(12)
+        line.setContentsMargins(14, 6, 10, 6)
+        self.setLayout(line)
 
-    def show_findings(
-        self,
-        findings: Sequence[Finding],
-        fixable: bool = True,
-        extra: Callable[[Finding], list[QPushButton]] | None = None,
+
+class FindingsView(QWidget):
+    def __init__(
+        self, findings: Sequence[Finding], actions: Callable[[Finding], Sequence[Action]] | None = None
     ) -> None:
-        self.cards = [
-            Card(finding, [*(self._actions(finding) if fixable else ()), *(extra(finding) if extra else ())])
-            for finding in findings[:MOST_CARDS]
-        ]
-        rest = [label(f"… and {len(findings) - MOST_CARDS} more.")] if len(findings) > MOST_CARDS else []
-        column(*self.cards, *rest, STRETCH, on=(page := QWidget()), margin=8)
-        if old := self.takeWidget():
-            old.deleteLater()  # one of its buttons may be in the middle of a click
-        self.setWidget(page)
-
-    def _actions(self, finding: Finding) -> list[QPushButton]:
-        fix = finding.fix if finding.is_safe_to_fix else None
-        if not finding.fix and not finding.choices:
-            return []
-        text = literal(fix.title[:40]) if fix else "Review…" if finding.fix else "Choose…"
-        if not finding.fix and len(finding.choices) == 1:
-            text = f"{literal(finding.choices[0].title[:40])}…"
-        return [named(button(text, partial(self.fix_chosen.emit, finding, fix)), f"{text}: {finding.title}")]
+        super().__init__()
+        self.cards = [Card(finding, actions(finding) if actions else ()) for finding in findings[:MOST_CARDS]]
+        layout = column(*self.cards, on=self, margin=0)
+        layout.setSpacing(10)
+        if len(findings) > MOST_CARDS:
+            layout.addWidget(label(f"… and {len(findings) - MOST_CARDS} more.", muted=True))

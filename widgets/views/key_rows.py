@@ -1,88 +1,199 @@
-"""The rows of the Keys view: the file's keys beside the model's, grouped by pattern."""
+"""The rows of the Keys page: the file's keys beside the model's, grouped by layer and by pattern."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple
 
-from ...engine.base.findings import Refusal
+from ...engine.base.findings import Finding, Refusal
+from ...engine.base.pair import Pair
 from ...engine.base.progress import cancellable
 from ...engine.base.wording import counted
+from ...engine.checks.diagnosis import Diagnosis
 from ...engine.core.architecture import Architecture, Shape
-from ...engine.core.names import pattern
+from ...engine.core.checkpoint import Checkpoint
+from ...engine.core.names import parent, pattern
 from ...engine.edits.keys import RenamePattern
 from ..common.tree import Node, folded
 
-# In the order in which they are listed, each with its tone.
-STATES = {
-    "✖ name clash": "error",
-    "✖ only in the file": "error",
-    "✖ only in the model": "error",
-    "✖ shape differs": "error",
-    "→ would be renamed": "info",
-    "✔ fits": "",
-    "": "",
-}
-CLASH, UNEXPECTED, MISSING, MISMATCH, RENAMED, FITS, NO_TARGET = STATES
+PairId = tuple[tuple[str, ...], tuple[str, ...]]  # what stays the same from one diagnosis to the next
+
+
+class KeyState(Enum):
+    """In the order in which they are listed, each with its words and its tone."""
+
+    CLASH = "Name clash", "error"
+    UNEXPECTED = "Only in the file", "error"
+    MISSING = "Only in the model", "error"
+    MISMATCH = "Other shape", "warning"
+    RENAMED = "To be renamed", "info"
+    FITS = "Fits", "muted"
+    NO_TARGET = "", "muted"
 
 
 class KeyRow(NamedTuple):
-    state: str
+    """One key, or all those of a layer or a pattern."""
+
+    state: KeyState
     ours: str
     our_shape: Shape | None
     theirs: str
     their_shape: Shape | None
-    members: int = 0  # if it stands for a group
+    evidence: str = ""
+    is_guess: bool = False
+    pairs: frozenset[PairId] = frozenset()  # that its tick accepts or rejects
+    repeats: int = 0  # if it stands for a pattern
 
 
 @dataclass(frozen=True)
 class Keys:
-    shapes: Mapping[str, Shape | None]
-    target: Architecture | None
-    proposed: Mapping[str, Sequence[str]]  # what the pending fixes would make of each key
-    reshaped: Collection[str] = ()  # keys that those fixes also fuse, split or turn
+    shapes: Mapping[str, Shape | None] = field(default_factory=dict)
+    target: Architecture | None = None
+    proposed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what the pending fixes make of each key
+    review: Finding | None = None  # the pending fix whose pairs can be ticked
+    pairs: Mapping[str, Pair] = field(default_factory=dict)  # those, by the model's key
+    relaid: Collection[str] = ()  # keys of the model whose values are fused, split or turned on the way
+
+    @property
+    def offered(self) -> Sequence[Pair]:
+        return self.review.fix.pairs if self.review and self.review.fix else ()
 
 
-def key_nodes(keys: Keys, text: str, problems_only: bool, rename: RenamePattern) -> tuple[Sequence[Node], str, bool]:
-    """The rows, a line on what the pattern would do, and whether it can be applied."""
-    slots = keys.target.slots if keys.target else {}
+class KeyQuery(NamedTuple):
+    text: str = ""
+    problems_only: bool = False
+    rename: RenamePattern | None = None
+
+
+class KeyListing(NamedTuple):
+    nodes: Sequence[Node]
+    preview: str = ""  # what the pattern would do
+    can_rename: bool = False
+
+
+def pair_id(pair: Pair) -> PairId:
+    return pair.old, pair.new
+
+
+def keys_of(checkpoint: Checkpoint, diagnosis: Diagnosis, target: Architecture | None) -> Keys:
+    paired = [(step, step.fix.pairs) for step in diagnosis.steps if step.fix and step.fix.pairs]
+    review, offered = paired[0] if paired else (None, ())
+    every = (pair for _, pairs in paired for pair in pairs)
+    relaid = {key for pair in every if pair.layout or len(pair.old) != len(pair.new) for key in pair.new}
+    pairs = {key: pair for pair in offered for key in pair.new}
+    return Keys(checkpoint.weights.shapes, target, _proposed(checkpoint, diagnosis.fixed), review, pairs, relaid)
+
+
+def _proposed(checkpoint: Checkpoint, fixed: Checkpoint) -> dict[str, list[str]]:
+    held: dict[object, list[str]] = {key: [key] for key in checkpoint.weights.shapes}  # the file's keys under each name
+    for step in fixed.steps[len(checkpoint.steps) :]:
+        if step.drops_the_rest:
+            break
+        if step.home != checkpoint.weights.route:
+            continue
+        moves = [move for move in step.moves if move.old and move.new]
+        lifted = {name: held.get(name, []) for move in cancellable(moves) for name in move.old}
+        for name in lifted:
+            held.pop(name, None)
+        for move in cancellable(moves):
+            sources = [key for name in move.old for key in lifted[name]]
+            held.update(dict.fromkeys(move.new, sources))
+    proposed: dict[str, list[str]] = {}
+    for place, keys in cancellable(held.items()):
+        for key in keys:
+            proposed.setdefault(key, []).append(str(place))
+    return proposed
+
+
+def key_nodes(keys: Keys, query: KeyQuery) -> KeyListing:
     try:
-        typed = rename.names(keys.shapes) if rename.old or rename.new else {}
+        typed = query.rename.names(keys.shapes) if query.rename else {}
     except Refusal as refusal:
-        return (), refusal.findings[0].detail, False
+        return KeyListing((), refusal.findings[0].detail)
+    rows = list(_rows(keys, typed))
+    wanted = query.text.casefold()
+    groups: dict[KeyState, dict[tuple[str, str], dict[tuple[str, str], list[Node]]]] = {state: {} for state in KeyState}
+    for row in cancellable(rows):
+        if query.problems_only and row.state in (KeyState.FITS, KeyState.NO_TARGET):
+            continue
+        if wanted and wanted not in f"{row.ours} {row.theirs} {pattern(row.ours)}".casefold():
+            continue
+        layer = _layer_of(row)
+        layers = groups[row.state].setdefault((pattern(layer[0]), pattern(layer[1])), {})
+        layers.setdefault(layer, []).append(Node(row.ours, row))
+    nodes = []
+    for patterns in groups.values():
+        for names, layers in cancellable(patterns.items()):
+            members = [_group(layer, leaves, repeats=0) for layer, leaves in layers.items()]
+            nodes.append(_group(names, members, repeats=len(members)))
+    if not typed:
+        return KeyListing(folded(nodes), "No key matches." if query.rename else "")
+    if clashes := sum(row.state is KeyState.CLASH for row in rows):
+        return KeyListing(folded(nodes), f"{counted(clashes, 'name')} would clash.")
+    preview = f"{counted(len(typed), 'key')} would change"
+    if keys.target:
+        preview += f"; {sum(new in keys.target.slots for new in typed.values()):,} of them are then the model's"
+    return KeyListing(folded(nodes), f"{preview}.", can_rename=True)
+
+
+def _rows(keys: Keys, typed: Mapping[str, str]) -> Iterator[KeyRow]:
+    """A pattern that is being typed is previewed in place of the pending fixes."""
+    slots = keys.target.slots if keys.target else {}
     proposed = {old: [new] for old, new in typed.items()} if typed else keys.proposed
-    rows, taken, clashes = [], set(), 0
+    uses = Counter(new for key in keys.shapes for new in proposed.get(key, (key,)))
     for key, shape in cancellable(keys.shapes.items()):
         for new in proposed.get(key, (key,)):
             slot = slots.get(new)
-            clash = bool(typed) and new in taken
-            state = RENAMED if new != key else FITS if slot else NO_TARGET
-            if clash or (keys.target and not (slot and (slot.shape in (None, shape) or key in keys.reshaped))):
-                state = CLASH if clash else MISMATCH if slot else UNEXPECTED
-            rows.append(KeyRow(state, key, shape, new if slot or new != key else "", slot.shape if slot else None))
-            taken.add(new)
-            clashes += clash
-    rows += [KeyRow(MISSING, "", None, key, slot.shape) for key, slot in slots.items() if key not in taken]
-    wanted = text.casefold()
-    groups: dict[str, dict[tuple[str, str], list[Node]]] = {state: {} for state in STATES}
-    for row in cancellable(rows):
-        if (wanted in f"{row.ours} {row.theirs}".casefold() or wanted in pattern(row.ours).casefold()) and not (
-            problems_only and row.state in (FITS, NO_TARGET)
-        ):
-            groups[row.state].setdefault((pattern(row.ours), pattern(row.theirs)), []).append(Node(row.ours, row))
-    nodes = [_group(names, members) for group in groups.values() for names, members in cancellable(group.items())]
-    if not typed:
-        return folded(nodes), "No key matches." if rename.old else "", False
-    fits = f"; {sum(new in slots for new in typed.values()):,} of them are then the model's" if keys.target else ""
-    line = (
-        f"{counted(clashes, 'name')} would clash." if clashes else f"{counted(len(typed), 'key')} would change{fits}."
-    )
-    return folded(nodes), line, not clashes
+            pair = None if typed else keys.pairs.get(new)
+            if typed and uses[new] > 1:
+                state = KeyState.CLASH
+            elif keys.target and not slot:
+                state = KeyState.UNEXPECTED
+            elif slot and slot.shape not in (None, shape) and new not in keys.relaid:
+                state = KeyState.MISMATCH
+            elif new != key or pair:
+                state = KeyState.RENAMED
+            else:
+                state = KeyState.FITS if slot else KeyState.NO_TARGET
+            theirs = new if slot or (new != key and (typed or not keys.target)) else ""
+            row = KeyRow(state, key, shape, theirs, slot.shape if slot else None)
+            if pair:
+                evidence = ", ".join(filter(None, [pair.layout, pair.reason]))
+                row = row._replace(evidence=evidence, is_guess=pair.is_guess, pairs=frozenset([pair_id(pair)]))
+            yield row
+    for key, slot in slots.items():
+        if key not in uses:
+            yield KeyRow(KeyState.MISSING, "", None, key, slot.shape)
 
 
-def _group(names: tuple[str, str], members: list[Node]) -> Node:
+def _layer_of(row: KeyRow) -> tuple[str, str]:
+    """The keys themselves, where they have no layer or only their last segments differ."""
+    ours, theirs = parent(row.ours), parent(row.theirs)
+    if ours == theirs and row.ours != row.theirs:
+        return row.ours, row.theirs
+    return ours or row.ours, theirs or row.theirs
+
+
+def _group(names: tuple[str, str], members: list[Node], repeats: int) -> Node:
+    """A layer shows the shape of its largest tensor; a pattern, the shape that all its layers share."""
     if len(members) == 1:
         return members[0]
-    first = members[0].value
-    uniform = all((m.value.our_shape, m.value.their_shape) == (first.our_shape, first.their_shape) for m in members)
-    ours, theirs = (first.our_shape, first.their_shape) if uniform else (None, None)
-    return Node(names[0], KeyRow(first.state, names[0], ours, names[1], theirs, len(members)), folded(members))
+    rows: list[KeyRow] = [member.value for member in members]
+    shown = max(rows, key=lambda row: len(row.our_shape or row.their_shape or ()))
+    if repeats and any((row.our_shape, row.their_shape) != (shown.our_shape, shown.their_shape) for row in rows):
+        shown = shown._replace(our_shape=None, their_shape=None)
+    weakest = next((row for row in rows if row.is_guess), shown)
+    pairs = frozenset(pair for row in rows for pair in row.pairs)
+    row = KeyRow(
+        shown.state,
+        names[0],
+        shown.our_shape,
+        names[1],
+        shown.their_shape,
+        weakest.evidence,
+        weakest.is_guess,
+        pairs,
+        repeats,
+    )
+    return Node(names[0], row, folded(members))

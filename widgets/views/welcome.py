@@ -1,52 +1,89 @@
-"""The empty window: a drop target with Open, recent files and an example."""
+"""The empty window: one large drop target, the usual jobs, recent files and an example."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QRectF, Qt, Signal
-from PySide6.QtGui import QIcon, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFrame, QPushButton, QScrollArea, QWidget
 
-from ..common.controls import STRETCH, button, column, label, named, row, tooltip
-from ..common.theme import tone
+from ...engine.base.wording import printable
+from ..common.controls import STRETCH, ShortLabel, Tile, button, column, heading, label, literal, panel, row
+from ..common.marks import Glyph
+
+MOST_RECENT = 5
+WIDEST = 58  # lines of text
+INVITATION = "Drop a checkpoint, a model folder or a training run"
+_JOBS = {
+    "error": ("paste", "I have an error", "Paste it with Ctrl+V, then choose the file"),
+    "convert": ("keys", "Convert", "To another format, library or precision"),
+    "merge": ("merge", "Merge an adapter", "Fold a LoRA into its base model"),
+    "run": ("curve", "Check a run", "Find the last good epoch, and average the best"),
+}
 
 
-class Welcome(QWidget):
-    open_wanted = Signal()
+class Welcome(QScrollArea):
+    open_wanted = Signal(str)  # many, or folder
+    job_wanted = Signal(str)  # one of _JOBS
     example_wanted = Signal()
     recent_chosen = Signal(object)
 
-    def __init__(self, icon: QIcon) -> None:
-        super().__init__()
-        picture = QLabel()
-        picture.setPixmap(icon.pixmap(72))
-        texts = (
-            picture,
-            label("Drop a checkpoint here", scale=1.9, bold=True),
-            label("A file, several files, or a model's or a training run's folder. It is only ever read, never run."),
-        )
-        self.recent_title = label("Recent", bold=True, wrap=False)
-        for text in (*texts, self.recent_title):
+    def __init__(self) -> None:
+        super().__init__(widgetResizable=True)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        title = label("Checkpoint Doctor", scale=2.1, bold=True)
+        promise = "Finds out why a checkpoint will not load, fixes it, and proves the fix."
+        subtitle = label(f"{promise} Offline; your file is never changed.", muted=True)
+        self.invitation = label(INVITATION, scale=1.25, bold=True)
+        formats = label("PyTorch · safetensors · MindSpore · GGUF · ONNX · Keras · and more", muted=True)
+        for text in (title, subtitle, self.invitation, formats):
             text.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.recent = named(QListWidget(), "Recent files")
-        self.recent.setFixedSize(520, 130)
-        self.recent.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.recent.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.recent.itemActivated.connect(lambda item: self.recent_chosen.emit(Path(item.text())))
-        self.example = button("Try an e&xample", self.example_wanted.emit)
-        actions = row(STRETCH, button("&Open…", self.open_wanted.emit), self.example, STRETCH)
-        layout = column(STRETCH, *texts, actions, self.recent_title, row(self.recent), STRETCH, on=self, margin=40)
-        layout.setSpacing(14)
+        self.open = button("Open file…", partial(self.open_wanted.emit, "many"), kind="primary")
+        folder = button("Open folder…", partial(self.open_wanted.emit, "folder"))
+        self.target = QFrame()
+        self.target.setObjectName("drop")
+        picture = row(STRETCH, Glyph("drop", "accent", 2.8), STRETCH)
+        buttons = row(STRETCH, self.open, folder, STRETCH)
+        column(picture, self.invitation, formats, buttons, on=self.target, margin=30).setSpacing(10)
+        self.jobs = {job: self._tile(job) for job in _JOBS}
+        self.example = button("Try an example", self.example_wanted.emit, kind="link")
+        self._recent_title = heading("Recent")
+        self._recent = column()
+        self._recent.setSpacing(0)
+        self.recent: list[QPushButton] = []
+        self._paths: list[str] = []
+        footer = row(self._recent_title, STRETCH, self.example)
+        middle = QWidget()
+        parts = (title, subtitle, self.target, row(*self.jobs.values()), footer, self._recent)
+        column(STRETCH, *parts, STRETCH, on=middle, margin=16).setSpacing(12)
+        middle.setMaximumWidth(self.fontMetrics().height() * WIDEST)
+        self.setWidget(panel(row(middle)))
 
     def set_recent(self, paths: Sequence[str]) -> None:
-        self.recent.clear()
-        for path in paths:
-            QListWidgetItem(path, self.recent).setToolTip(tooltip(path))
-        self.recent.setVisible(bool(paths))
-        self.recent_title.setVisible(bool(paths))
+        self._recent_title.setVisible(bool(paths))
+        if self._paths == list(paths):
+            return
+        self._paths = list(paths)
+        for link in self.recent:
+            line = link.parentWidget()
+            assert line
+            line.hide()
+            line.deleteLater()
+        self.recent = []
+        for path in map(Path, paths[:MOST_RECENT]):
+            name = literal(printable(path.name[:60]))
+            link = button(name, partial(self.recent_chosen.emit, path), str(path), kind="flat", icon_name="file")
+            self.recent.append(link)
+            self._recent.addWidget(panel(row(link, ShortLabel(printable(str(path.parent)), muted=True))))
 
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(QPen(tone("accent"), 1.5, Qt.PenStyle.DashLine))
-            painter.drawRoundedRect(QRectF(self.rect()).adjusted(20, 20, -20, -20), 14, 14)
+    def show_drag(self, is_over: bool) -> None:
+        self.target.setProperty("active", is_over)
+        self.target.style().polish(self.target)
+
+    def _tile(self, job: str) -> Tile:
+        picture, title, text = _JOBS[job]
+        tile = Tile(
+            title, column(Glyph(picture, "accent", 1.5), label(title, bold=True), label(text, muted=True), STRETCH)
+        )
+        tile.clicked.connect(lambda: self.job_wanted.emit(job))
+        return tile

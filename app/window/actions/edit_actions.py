@@ -8,14 +8,17 @@ from ....engine.base.findings import Finding, Refusal, errors_in
 from ....engine.base.frameworks import Framework
 from ....engine.checks import cast, conversion, positions
 from ....engine.checks.context import CheckContext, Options
+from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_dialog import DTYPES
 from ....widgets.dialogs.review_dialog import ReviewDialog
+from ..state.history import Change
 from ..state.workspace import Workspace
 
 
 class EditActions:
     def __init__(self, window: QWidget, workspace: Workspace) -> None:
-        self.window, self.workspace = window, workspace
+        self.window = window
+        self.workspace = workspace
 
     def extend_positions(self) -> None:
         dialog = self._question("Extend positions", "Number of usable positions")
@@ -43,18 +46,18 @@ class EditActions:
     def _offer(self, check: Callable[[CheckContext], Iterable[Finding]], options: Options) -> None:
         """Runs one check that the user asked for, and shows its fix for review."""
         document = self.workspace.current
-        if not document or not (snapshot := document.snapshot):
+        if not document:
             return
 
-        def work() -> Finding:
-            found = list(check(CheckContext(snapshot.checkpoint, None, options, [])))
+        def work(revision: Revision) -> Finding:
+            found = list(check(CheckContext(revision.replay(), None, options, [])))
             if offered := [finding for finding in found if finding.fix]:
                 return offered[0]
             raise Refusal(errors_in(found) or [Finding("no-change", "info", "There is nothing to change")])
 
         def show(finding: Finding) -> None:
             dialog = ReviewDialog(self.window, finding, ())
-            dialog.approved.connect(lambda fix: document.apply([(finding.title, fix.edits)]))
+            dialog.approved.connect(lambda fix: document.add_changes([Change.of(finding, fix)]))
             dialog.open()
 
-        self.workspace.jobs.start("engine", work, show)
+        document.when_settled(lambda: document.start("engine", work, show))

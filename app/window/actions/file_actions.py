@@ -1,59 +1,59 @@
-"""What the menus do with the document in view."""
+"""The example, and the files that go with a document: recipes, reports, tables and plots."""
 
-import ast
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QWidget
 
-from ....engine.base.findings import BadRequest, Finding, Topic, errors_in
+from ....engine.base.findings import Finding
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.checks import report
-from ....engine.checks.context import Options
 from ....engine.edits.recipe import read_recipe, recipe_text
 from ....engine.export.exporting import Destination
 from ....engine.export.staging import write_whole
-from ....engine.export.writers.registry import WRITERS
-from ....engine.probe.interpreters import Interpreter, find_interpreters
 from ....engine.stats.table import as_csv
-from ....engine.targets import catalogue
 from ....engine.tasks.example import make_example
-from ....engine.tasks.repair import Repair, repair
+from ....engine.tasks.repair import Repair
 from ....engine.tasks.request import parse_size
+from ....engine.tasks.survey import model_caches
 from ....widgets.common.controls import choose_path
-from ....widgets.dialogs.architecture_picker import ArchitecturePicker
-from ....widgets.dialogs.export_dialog import ExportChoice, ExportDialog
-from ....widgets.dialogs.interpreter_dialog import InterpreterDialog
+from ....widgets.dialogs.export_dialog import ExportChoice
 from ....widgets.dialogs.outcome_dialogs import ExportedDialog
 from ..state.document import Document
 from ..state.snapshot import measure
 from ..state.workspace import Workspace
+from .export_outcome import outcome_of
 
 
 def natural_format(document: Document) -> str:
-    assert document.source
-    if (document.target.framework.format if document.target else document.source.format) == MINDSPORE.format:
+    source = document.revision.source
+    is_mindspore = document.target.framework is MINDSPORE if document.target else source.format == MINDSPORE.format
+    if is_mindspore:
         return MINDSPORE.format
-    return "safetensors" if document.source.format.startswith("safetensors") else "torch"
+    return "safetensors" if source.format.startswith("safetensors") else "torch"
 
 
 def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
+    return destination_for(choice, workspace.protected)
+
+
+def destination_for(choice: ExportChoice, protected: tuple[Path, ...]) -> Destination:
     size = parse_size(choice.shard_size) if choice.shard_size else None
-    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, workspace.protected)
+    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, protected)
 
 
 def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) -> None:
     assert result.export
-    told = [f for f in result.diagnosis.findings if f.is_caveat]
-    ExportedDialog(window, result.export, [finding.message for finding in (*notes, *result.notices, *told)]).open()
+    ExportedDialog(window, result.export, outcome_of(result, others=notes)).open()
 
 
 class FileActions:
     def __init__(self, window: QWidget, workspace: Workspace) -> None:
-        self.window, self.workspace, self.jobs = window, workspace, workspace.jobs
+        self.window = window
+        self.workspace = workspace
+        self.jobs = workspace.jobs
         self._examples: tempfile.TemporaryDirectory[str] | None = None
 
     @property
@@ -69,61 +69,6 @@ class FileActions:
             "engine", lambda: example.exists() or make_example(folder), lambda _: self.workspace.open([example], False)
         )
 
-    def pick_architecture(self) -> None:
-        document = self.document
-
-        def show(specs: list[str]) -> None:
-            candidates = document.snapshot.diagnosis.candidates if document.snapshot else []
-            picker = ArchitecturePicker(self.window, specs, candidates, document.request)
-            picker.chosen.connect(lambda request: document.choose_target(request, self.workspace.probe))
-            picker.model_file_chosen.connect(
-                lambda path: self.jobs.replace("dialog", lambda: _definitions(path), picker.offer)
-            )
-            picker.finished.connect(lambda: self.jobs.cancel("dialog"))
-            picker.open()
-
-        self.jobs.replace("dialog", catalogue.specs, show)
-
-    def pick_interpreter(self) -> None:
-        request = self.workspace.current.request if self.workspace.current else None
-        model = Path(request.spec.rpartition(":")[0]) if request and ".py:" in request.spec else None
-
-        def show(found: list[Interpreter]) -> None:
-            dialog = InterpreterDialog(self.window, found, self.workspace.settings.python)
-            dialog.accepted.connect(lambda: setattr(self.workspace.settings, "python", dialog.path.text().strip()))
-            dialog.open()
-
-        self.jobs.replace("dialog", lambda: find_interpreters(model), show)
-
-    def export(self) -> None:
-        document = self.document
-        if not document.source:
-            return
-        form = natural_format(document)
-        out = self._beside(document, f"-fixed{WRITERS[form].suffix}")
-        damage = errors_in(document.value_findings or ())
-        note = f"The export will keep this fault: {damage[0].title}." if damage else ""
-        has_objects = bool(document.source.pickled) and document.source.has_finding(Topic.OBJECTS)
-        dialog = ExportDialog(self.window, out, form, note, has_objects)
-        dialog.chosen.connect(lambda choice: self._export(document, choice))
-        dialog.open()
-
-    def _export(self, document: Document, choice: ExportChoice) -> None:
-        if not document.snapshot or not document.source:
-            return
-        revision, index, probe = document.revision, document.undo.index(), self.workspace.probe
-        options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
-        if choice.keep_objects:
-            revision = replace(revision, target=None)
-
-        def done(result: Repair) -> None:
-            if document.undo.index() == index and not choice.keep_objects:
-                document.undo.setClean()
-            document.changed.emit()
-            show_export(self.window, result, errors_in(document.value_findings or ()))
-
-        self.jobs.start("export", lambda: repair(revision, options, destination(choice, self.workspace), probe), done)
-
     def apply_recipe(self) -> None:
         document = self.document
 
@@ -135,8 +80,8 @@ class FileActions:
         choose_path(self.window, "Apply a recipe", chosen)
 
     def save_recipe(self) -> None:
-        edits = self.document.edits
-        self._save("Save the recipe", "-recipe.json", lambda: recipe_text(edits).encode())
+        edits = self.document.revision.edits
+        self._save("Save the recipe", "-recipe.json", lambda path: recipe_text(edits, path.parent).encode())
 
     def copy_report(self) -> None:
         QGuiApplication.clipboard().setText(
@@ -145,12 +90,13 @@ class FileActions:
 
     def save_report(self) -> None:
         page = report.as_html(self.document.path.name, self.document.facts, self.document.findings)
-        self._save("Save the report", "-report.html", page.encode)
+        self._save("Save the report", "-report.html", lambda _: page.encode())
 
     def save_table(self) -> None:
-        snapshot, measured = self.document.snapshot, self.document.measured
+        snapshot = self.document.snapshot
+        measured = self.document.measured
 
-        def table() -> bytes:
+        def table(_: Path) -> bytes:
             assert snapshot
             measure(snapshot, measured)  # whatever the scan has not reached yet
             return as_csv(snapshot.tensors.tensors, snapshot.tensors.summaries)
@@ -158,33 +104,27 @@ class FileActions:
         self._save("Save the table", "-tensors.csv", table)
 
     def save_picture(self, png: bytes) -> None:
-        self._save("Save the plot", "-plot.png", lambda: png)
+        self._save("Save the plot", "-plot.png", lambda _: png)
 
-    def _save(self, title: str, ending: str, content: Callable[[], bytes]) -> None:
+    def _save(self, title: str, ending: str, content: Callable[[Path], bytes]) -> None:
         protected = self.workspace.protected
 
         def chosen(path: str) -> None:
-            self.jobs.start("export", lambda: write_whole(Path(path), content(), protected), lambda _: None)
+            self.jobs.start("export", lambda: write_whole(Path(path), content(Path(path)), protected), lambda _: None)
 
         choose_path(
             QApplication.activeModalWidget() or self.window,
             title,
             chosen,
             "save",
-            str(self._beside(self.document, ending)),
+            str(self.beside(self.document, ending)),
         )
 
-    def _beside(self, document: Document, ending: str) -> Path:
-        """The example's own folder is temporary."""
+    def beside(self, document: Document, ending: str) -> Path:
+        """Not in the example's folder, which is temporary, nor in a library's cache."""
         is_example = self._examples and document.path.parent == Path(self._examples.name)
-        return (Path.home() if is_example else document.path.parent) / f"{document.path.stem}{ending}"
-
-
-def _definitions(path: Path) -> list[str]:
-    """The classes and functions of a model file, found without running it."""
-    try:
-        body = ast.parse(path.read_bytes()).body
-    except (OSError, SyntaxError, ValueError) as error:
-        raise BadRequest.of("bad-target", f"{path.name} cannot be read as Python", f"{error}.") from error
-    named = [node for kind in (ast.ClassDef, ast.FunctionDef) for node in reversed(body) if isinstance(node, kind)]
-    return [f"{path}:{node.name}" for node in named if not node.name.startswith("_")]
+        is_cached = any(document.path.is_relative_to(cache) for cache in model_caches().values())
+        folder = Path.home() if is_example or is_cached else document.path.parent
+        name = self.workspace.name_of(document).rpartition("/")[2]
+        stem = name if document.path.is_dir() else Path(name).stem
+        return folder / f"{stem}{ending}"

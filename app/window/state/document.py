@@ -1,14 +1,17 @@
-"""One open checkpoint, with its target and its undo stack."""
+"""One open checkpoint. Its revision is its whole state; all else here is a cache of what jobs found out about that."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtGui import QUndoCommand, QUndoStack
+from PySide6.QtGui import QUndoStack
 
 from ....engine.base.edit import Edit
-from ....engine.base.findings import Finding, Fix, Refusal
-from ....engine.base.wording import counted, printable
+from ....engine.base.findings import Finding, Refusal, errors_in
+from ....engine.base.wording import counted
 from ....engine.checks.context import Options
 from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
@@ -16,59 +19,99 @@ from ....engine.formats.opening import open_or_explain
 from ....engine.probe.client import Probe
 from ....engine.targets.resolving import TargetRequest, resolve
 from ....engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
-from ....engine.tasks.revision import Revision
 from ....widgets.common.controls import free_elsewhere
+from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
 from .snapshot import Measured, Snapshot, measure, take_snapshot
+from .standing import Standing, standing_of
 
-Steps = Sequence[tuple[str, Sequence[Edit]]]
+T = TypeVar("T")
 
 
 class Document(QObject):
     changed = Signal()
     opened_pipeline = Signal(object)
 
-    def __init__(self, path: Path, jobs: Jobs) -> None:
-        super().__init__()
-        self.path, self.jobs = path, jobs
-        self.source: Checkpoint | None = None
-        self.snapshot: Snapshot | None = None
-        self.pipeline: Pipeline | None = None
-        self.request: TargetRequest | None = None
-        self.target: Architecture | None = None
-        self.value_findings: list[Finding] | None = None  # None until the values have been read
-        self.failure: tuple[Finding, ...] = ()
-        self.is_stale = False  # the file has changed on disk
-        self.measured = Measured()
+    def __init__(self, parent: QObject, path: Path, jobs: Jobs) -> None:
+        super().__init__(parent)
+        self.path = path
+        self.jobs = jobs
         self.undo = QUndoStack(self)
-        self._steps: list[Sequence[Edit]] = []  # of every command on the stack, undone ones too
-        self._shown_index = 0
-        self._work: Job | None = None
+        self.snapshot: Snapshot | None = None  # the latest; it lags behind the revision while a diagnosis runs
+        self.pipeline: Pipeline | None = None
+        self.whole: Document | None = None  # the pipeline that it is a part of
+        self.failure: tuple[Finding, ...] = ()
+        self.value_findings: list[Finding] | None = None  # None until the revision's values have been read
+        self.measured = Measured()
+        self.is_stale = False  # the file has changed on disk
+        self.rejected_pairs: set[Any] = set()  # unticked on the Keys page
+        self._revision: DocumentRevision | None = None
+        self._exported: Standing | None = None  # holds while the undo stack is clean
+        self._damage: list[Finding] = []  # as the last whole scan found it; it stands until another one ends
+        self._running: dict[str, Job] = {}  # that open the file, build a target or diagnose
         self._scan: Job | None = None
-        self.undo.indexChanged.connect(self._follow_stack)
+        self._waiting: list[Callable[[], object]] = []
 
     @property
-    def edits(self) -> list[Edit]:
-        return [edit for step in self._steps[: self.undo.index()] for edit in step]
+    def revision(self) -> DocumentRevision:
+        assert self._revision
+        return self._revision
 
     @property
-    def revision(self) -> Revision:
-        assert self.source
-        return Revision(self.source, tuple(self.edits), self.target, self.request)
+    def source(self) -> Checkpoint | None:
+        return self._revision.source if self._revision else None
+
+    @property
+    def target(self) -> Architecture | None:
+        return self._revision.target if self._revision else None
+
+    @property
+    def request(self) -> TargetRequest | None:
+        return self._revision.target_request if self._revision else None
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return self._revision.changes if self._revision else ()
+
+    @property
+    def is_readable(self) -> bool:
+        return self.source is not None and self.source.format != "unknown"
 
     @property
     def is_busy(self) -> bool:
-        return self._work is not None
+        return bool(self._running)
 
     @property
     def is_scanning(self) -> bool:
         return self._scan is not None
 
     @property
+    def is_diagnosed(self) -> bool:
+        return self.snapshot is not None and self.snapshot.revision is self._revision
+
+    @property
+    def exported(self) -> Standing | None:
+        """How the export of this very revision went."""
+        return self._exported if self.undo.isClean() else None
+
+    @property
+    def has_unexported_changes(self) -> bool:
+        return bool(self.changes) and not self.exported
+
+    @property
+    def known_value_findings(self) -> list[Finding]:
+        return self._damage if self.value_findings is None else self.value_findings
+
+    @property
     def findings(self) -> Sequence[Finding]:
-        if self.pipeline or not self.snapshot:
-            return self.pipeline.findings if self.pipeline else self.failure
-        return self.snapshot.diagnosis.with_findings(self.value_findings or ()).findings
+        if self.pipeline:
+            return self.pipeline.findings
+        if not self.snapshot:
+            return self.failure
+        if not self.is_diagnosed and not self.is_busy:
+            return self._damage
+        found = self.snapshot.diagnosis.with_findings(self.known_value_findings).findings
+        return [finding for finding in found if not self.revision.has_fixed(finding)]
 
     @property
     def facts(self) -> str:
@@ -76,126 +119,212 @@ class Document(QObject):
             return f"Pipeline · {counted(len(self.pipeline.parts), 'part')}"
         return self.snapshot.facts if self.snapshot else ""
 
+    @property
+    def standing(self) -> Standing:
+        if self.is_busy:
+            return Standing("unchecked", "Checking…" if self.snapshot else "Opening…")
+        if self.pipeline or self.failure:
+            return standing_of(self.findings)
+        if not self.is_diagnosed:
+            return Standing("unchecked", "Not checked", "The check was stopped before it had an answer")
+        values = "read" if self.value_findings is not None else "reading" if self.is_scanning else "unread"
+        return standing_of(self.findings, self.revision, values, self.exported)
+
+    def start(
+        self,
+        lane: str,
+        work: Callable[[DocumentRevision], T],
+        done: Callable[[T], object],
+        failed: Callable[[Refusal | None], object] | None = None,
+    ) -> Job:
+        """A job on the present revision. It is cancelled, and its result dropped, as soon as that is replaced."""
+        return self.jobs.start(lane, partial(work, self.revision), done, failed, self.revision)
+
+    def when_settled(self, action: Callable[[], object]) -> None:
+        """Once all that the user has asked for so far is in the revision; never, if some of it fails or is stopped."""
+        self._waiting.append(action)
+        self._announce()
+
     def load(self, mode: str | None = None) -> None:
-        """Opens it, or opens it again; the edits are kept if they still fit. `mode` is for a pipeline."""
-        edits, target = self.edits, self.target
+        """Opens it, or opens it again; the changes are kept if they still fit. `mode` is for a pipeline."""
+        before = self._revision
 
-        def work() -> Pipeline | tuple[Checkpoint, Snapshot, bool]:
-            if is_pipeline(self.path):
-                return examine_pipeline(self.path, Options(), mode)
-            original = open_or_explain(self.path)
-            target_now = target if original.format != "unknown" else None
-            try:
-                return original, take_snapshot(original, edits, target_now), True
-            except Refusal:
-                return original, take_snapshot(original, (), target_now), False
-
-        def done(result: Pipeline | tuple[Checkpoint, Snapshot, bool]) -> None:
-            self.is_stale, self.measured, self.failure = False, Measured(), ()
+        def done(result: Pipeline | Snapshot) -> None:
+            self.is_stale = False
+            self.measured = Measured()
+            self.failure = ()
+            self._exported = None
             if isinstance(result, Pipeline):
                 self.pipeline = result
                 self.opened_pipeline.emit(result)
-                return
-            self.source = result[0]
-            if not result[2]:
-                self._steps, self._shown_index = [], 0
-                self.undo.clear()
-            self._show(result[1])
+            elif self._revision is not before:  # it was edited meanwhile
+                self._swap(replace(self.revision, source=result.revision.source))
+            else:
+                if result.revision.changes != self.changes:
+                    self.undo.clear()
+                self._swap(result.revision, result)
 
-        self._start(work, done)
+        self._run("open", "engine", partial(_open, self.path, before, mode), done)
 
     def choose_target(self, request: TargetRequest | None, probe: Probe) -> None:
-        original, edits = self.source, self.edits
-        if not original:
+        source = self.source
+        if not source:
             return
 
-        def work() -> tuple[Architecture | None, Snapshot]:
-            target = resolve(request, probe, original) if request else None
-            return target, take_snapshot(original, edits, target)
+        def done(target: Architecture | None) -> None:
+            self.revise("Choose the model", target=target, target_request=request)
 
-        def done(result: tuple[Architecture | None, Snapshot]) -> None:
-            self.request, self.target = request, result[0]
-            self._show(result[1])
+        self._run("target", "target", lambda: resolve(request, probe, source) if request else None, done)
 
-        self._start(work, done)
+    def apply(self, steps: Sequence[tuple[str, Sequence[Edit]]]) -> None:
+        """Each step is a title and its edits."""
+        self.add_changes([Change(title, edits) for title, edits in steps])
 
-    def apply_fixes(self, fixes: Sequence[Fix | None]) -> None:
-        self.apply([(fix.title, fix.edits) for fix in fixes if fix])
+    def add_changes(self, changes: Sequence[Change]) -> None:
+        """The revision has them at once. If they turn out not to fit, they are taken back."""
+        new = [change for change in changes if not (change.finding and self.revision.has_fixed(change.finding))]
+        if new:
+            self._push(new[-1].title, self.revision.with_changes([*self.changes, *new]))
 
-    def apply(self, steps: Steps) -> None:
-        """They join the undo stack only once they are known to fit."""
-        original, target = self.source, self.target
-        edits = [*self.edits, *(edit for _, step in steps for edit in step)]
-        if not original or self.is_busy:
-            return
+    def remove_change(self, change: Change) -> None:
+        rest = [other for other in self.changes if other is not change]
+        self._push(f"Remove: {change.title}", self.revision.with_changes(rest))
 
-        def done(snapshot: Snapshot) -> None:
-            for title, step in steps:
-                self._steps[self.undo.index() :] = [step]
-                self._shown_index = len(self._steps)
-                self.undo.push(QUndoCommand(printable(title)))
-            self._show(snapshot)
+    def revise(self, title: str, **fields: Any) -> None:
+        self._push(title, replace(self.revision, **fields))
 
-        self._start(lambda: take_snapshot(original, edits, target), done)
+    def mark_exported(self, standing: Standing) -> None:
+        self._exported = standing
+        self.undo.setClean()
+        self.changed.emit()
+
+    def check(self) -> None:
+        """Takes up whatever a cancel left undone."""
+        if not self._revision:
+            self.load()
+        elif not self.is_diagnosed:
+            self._diagnose()
+        else:
+            self.scan()
+            self.changed.emit()
 
     def scan(self, lane: str = "scan") -> None:
         """Reads the values in the background."""
-        snapshot, measured = self.snapshot, self.measured
-        if not snapshot or self.value_findings is not None or (self._scan and self._scan.lane == lane):
+        snapshot = self.snapshot
+        if not snapshot or not self.is_diagnosed or self.value_findings is not None:
+            return
+        if self._scan and (self._scan.lane == lane or self._scan.is_cancelled):
             return
 
         def ended(result: list[Finding] | Refusal | None) -> None:
-            if self._scan is job:
-                self._scan = None
+            if self._scan is not job:
+                return
+            self._scan = None
+            if result is not None:
                 self.value_findings = list(result.findings) if isinstance(result, Refusal) else result
-                self.changed.emit()
+                self._damage = errors_in(self.value_findings)
+            self.changed.emit()
 
-        self._stop_scan()
-        self._scan = job = self.jobs.start(lane, lambda: measure(snapshot, measured), ended, ended)
-
-    def close(self) -> None:
-        self.undo.indexChanged.disconnect(self._follow_stack)
-        self._stop_scan()
-        if self._work:
-            self._work.cancel()
-        free_elsewhere(self.source, self.snapshot, self.measured)
-        self.source = self.snapshot = self._work = None
-        self.measured = Measured()
-
-    def _stop_scan(self) -> None:
         if self._scan:
             self._scan.cancel()
-            self._scan = None
+        job = self.jobs.start(lane, partial(measure, snapshot, self.measured), ended, ended, self.revision)
+        self._scan = job
 
-    def _follow_stack(self, index: int) -> None:
-        original, edits, target = self.source, self.edits, self.target
-        if original and (index != self._shown_index or self.is_busy):
-            self._start(lambda: take_snapshot(original, edits, target), self._show)
+    def close(self) -> None:
+        for job in self._running.values():
+            job.cancel()
+        self.jobs.drop(self._revision)
+        free_elsewhere(self._revision, self.snapshot, self.measured)
+        self.undo.clear()
+        self._running.clear()
+        self._waiting.clear()
+        self._revision = None
+        self._scan = None
+        self.snapshot = None
+        self.measured = Measured()
+
+    def _push(self, title: str, revision: DocumentRevision) -> None:
+        self.undo.push(RevisionCommand(title, self.revision, revision, self._go_to))
+
+    def _go_to(self, revision: DocumentRevision) -> None:
+        self._swap(self.revision.returned_to(revision))
+
+    def _swap(self, revision: DocumentRevision, snapshot: Snapshot | None = None) -> None:
+        self.jobs.drop(self._revision)
+        self._revision = revision
+        self._scan = None
+        self.value_findings = None
+        if snapshot:
+            self._show(snapshot)
+        else:
+            self._diagnose()
+
+    def _diagnose(self) -> None:
+        work = partial(take_snapshot, self.revision)
+        self._run("diagnosis", "engine", work, self._show, self._take_back, self.revision)
 
     def _show(self, snapshot: Snapshot) -> None:
-        self._stop_scan()
         free_elsewhere(self.snapshot)
-        self.snapshot, self.value_findings, self._shown_index = snapshot, None, self.undo.index()
+        self.snapshot = snapshot
         self.scan("sweep")
 
-    def _start(self, work: Callable[[], object], done: Callable[..., None]) -> None:
-        def succeeded(result: object) -> None:
-            self._work = None
+    def _take_back(self) -> None:
+        """The last step does not fit."""
+        command = self.undo.command(self.undo.index() - 1)
+        if isinstance(command, RevisionCommand):
+            before = replace(command.before, source=self.revision.source)
+            command.setObsolete(True)  # so the stack deletes it, where it would undo it
+            self.undo.undo()
+            self._swap(before)
+
+    def _run(
+        self,
+        purpose: str,
+        lane: str,
+        work: Callable[[], T],
+        done: Callable[[T], None],
+        refused: Callable[[], None] | None = None,
+        revision: DocumentRevision | None = None,
+    ) -> None:
+        """In place of an earlier job for the same purpose."""
+
+        def succeeded(result: T) -> None:
+            del self._running[purpose]
             done(result)
-            self.changed.emit()
+            self._announce()
 
         def failed(refusal: Refusal | None) -> None:
-            if self._work is not job:
+            if self._running.get(purpose) is not job:
                 return
-            self._work = None
-            self.undo.setIndex(self._shown_index)  # a cancelled undo has not happened
-            if refusal and self.snapshot:
-                self.jobs.refused.emit(refusal)
-            elif refusal:
+            del self._running[purpose]
+            self._waiting.clear()
+            if refusal and not self.snapshot:
                 self.failure = refusal.findings
-            self.changed.emit()
+            elif refusal:
+                self.jobs.refused.emit(refusal)
+                if refused:
+                    refused()
+            self._announce()
 
-        if self._work:
-            self._work.cancel()
-        self._work = job = self.jobs.start("engine", work, succeeded, failed)
+        if purpose in self._running:
+            self._running[purpose].cancel()
+        job = self.jobs.start(lane, work, succeeded, failed, revision)
+        self._running[purpose] = job
         self.changed.emit()
+
+    def _announce(self) -> None:
+        while self._waiting and not self.is_busy:
+            self._waiting.pop(0)()
+        self.changed.emit()
+
+
+def _open(path: Path, before: DocumentRevision | None, mode: str | None) -> Pipeline | Snapshot:
+    if is_pipeline(path):
+        return examine_pipeline(path, Options(), mode)
+    source = open_or_explain(path)
+    if not before or source.format == "unknown":
+        return take_snapshot(DocumentRevision(source))
+    try:
+        return take_snapshot(replace(before, source=source))
+    except Refusal:
+        return take_snapshot(replace(before, source=source, edits=(), changes=(), declined=frozenset()))

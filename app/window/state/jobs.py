@@ -1,6 +1,5 @@
 """Runs engine work off the GUI thread, with progress and cancel."""
 
-import gc
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,19 +7,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, Signal
 
 from ....engine.base.findings import Refusal
 from ....engine.base.progress import Cancelled, Watcher, allow_cancel, right_of_way, watched_by
+from ....engine.tasks.revision import Revision
 
 T = TypeVar("T")
-MOST_COLLECTED = 100_000
 
 
 @dataclass(eq=False)
 class Job:
     lane: str
+    revision: Revision | None = None  # that its result is about, and is of no use without
     watcher: Watcher = field(default_factory=Watcher)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.watcher.stop.is_set()
 
     def cancel(self) -> None:
         self.watcher.stop.set()
@@ -33,8 +37,8 @@ class Jobs(QObject):
     crashed = Signal(str)
     _posted = Signal(object)
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
         self.active: list[Job] = []
         self._lanes: dict[str, ThreadPoolExecutor] = {}
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -45,9 +49,11 @@ class Jobs(QObject):
         work: Callable[[], T],
         done: Callable[[T], object],
         failed: Callable[[Refusal | None], object] | None = None,
+        revision: Revision | None = None,
     ) -> Job:
         """`failed` gets the refusal, or None after a cancel or a crash; without it, a refusal is shown."""
-        self.active.append(job := Job(lane))
+        job = Job(lane, revision)
+        self.active.append(job)
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(1, lane)
         self._lanes[lane].submit(self._run, job, work, done, failed)
@@ -63,6 +69,15 @@ class Jobs(QObject):
             if not lanes or job.lane in lanes:
                 job.cancel()
 
+    def drop(self, revision: Revision | None) -> None:
+        """It has been replaced, so no result about it is delivered."""
+        for job in self.active:
+            if revision and job.revision is revision:
+                job.cancel()
+
+    def is_running(self, lane: str) -> bool:
+        return any(job.lane == lane and not job.is_cancelled for job in self.active)
+
     def close(self) -> None:
         self.cancel()
         for lane in self._lanes.values():
@@ -76,23 +91,25 @@ class Jobs(QObject):
                 allow_cancel()
                 self._post(job, self._succeed, job, work(), done, failed)
         except Cancelled:
-            self._post(job, self._fail, failed, None, "")
+            self._post(job, self._fail, job, failed, None, "")
         except Refusal as refusal:
-            self._post(job, self._fail, failed, None if job.watcher.stop.is_set() else refusal.with_traceback(None), "")
+            self._post(job, self._fail, job, failed, refusal.with_traceback(None), "")
         except Exception:
-            self._post(job, self._fail, failed, None, traceback.format_exc())
+            self._post(job, self._fail, job, failed, None, traceback.format_exc())
 
     def _post(self, job: Job, outcome: Callable[..., None], *given: Any) -> None:
         self._posted.emit((job, partial(outcome, *given)))
 
     def _succeed(self, job: Job, result: Any, done: Any, failed: Any) -> None:
         # An export that finished just as it was cancelled exists, and the user must hear of it.
-        if job.lane == "export" or not job.watcher.stop.is_set():
+        if job.lane == "export" or not job.is_cancelled:
             done(result)
         elif failed:
             failed(None)
 
-    def _fail(self, failed: Any, refusal: Refusal | None, crash: str) -> None:
+    def _fail(self, job: Job, failed: Any, refusal: Refusal | None, crash: str) -> None:
+        if job.is_cancelled:
+            refusal = None
         if failed:
             failed(refusal)
         elif refusal:
@@ -101,25 +118,7 @@ class Jobs(QObject):
             self.crashed.emit(crash)
 
     def _deliver(self, posted: tuple[Job, Callable[[], object]]) -> None:
-        self.active.remove(posted[0])
+        job, outcome = posted
+        self.active.remove(job)
         with right_of_way():
-            posted[1]()
-
-
-def collect_garbage_when_idle(jobs: Jobs) -> None:
-    """Python's own collector would stall the window for as long as it takes to cross a large index.
-
-    It could also destroy Qt objects from a worker. So it runs here instead, on small amounts only.
-    """
-
-    def collect() -> None:
-        # The count is net of what was freed, so it alone can miss a large index that replaced another.
-        if gc.get_count()[0] > MOST_COLLECTED or (not jobs.active and len(gc.get_objects()) > MOST_COLLECTED):
-            gc.freeze()  # an index has no cycles, and is freed by its reference counts
-        elif not jobs.active:
-            gc.collect()
-
-    gc.freeze()
-    timer = QTimer(jobs, interval=2000)
-    timer.timeout.connect(collect)
-    timer.start()
+            outcome()

@@ -1,4 +1,4 @@
-"""All that the views show of a document at one point of its history. Made on a worker, then only read."""
+"""All that the views show of a document at one revision. Made on a worker, then only read."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,20 +11,20 @@ from ....engine.base.progress import cancellable
 from ....engine.checks.diagnosis import Diagnosis, diagnose, edits_of
 from ....engine.checks.report import facts
 from ....engine.checks.values import broken_checksums, check_values
-from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.checksums import Checksum
 from ....engine.core.names import in_natural_order
 from ....engine.core.tree import route_name
 from ....engine.edits.base import apply_edits
 from ....engine.edits.keys import Rename, RenamePattern, Unwrap
-from ....engine.edits.layout import Fuse, Reshape, Split, Transpose
 from ....engine.edits.recipe import replay
 from ....engine.edits.whole import Extract, Focus
 from ....engine.stats.scan import summarise
 from ....engine.stats.summary import Summary
-from ....widgets.views.key_rows import Keys
+from ....widgets.views.key_rows import Keys, keys_of
+from ....widgets.views.overview import Overview, overview_of
 from ....widgets.views.tensor_rows import Tensors
+from .history import DocumentRevision
 
 
 @dataclass
@@ -36,44 +36,55 @@ class Measured:
     urgent: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
+    revision: DocumentRevision
     checkpoint: Checkpoint
     diagnosis: Diagnosis
     safe: list[Finding]
     facts: str
+    overview: Overview
     keys: Keys
     tensors: Tensors
-    focus: Sequence[Edit]  # what points an edit at the weights that the Keys view shows
+    focus: Sequence[Edit]  # what points an edit at the weights that the Keys page shows
 
 
-def take_snapshot(original: Checkpoint, edits: Sequence[Edit], target: Architecture | None) -> Snapshot:
-    checkpoint = replay(original, edits)
-    diagnosis = diagnose(checkpoint, target)
+def take_snapshot(revision: DocumentRevision) -> Snapshot:
+    """A safe fix that was taken back is on offer again, so the declines are not replayed."""
+    edits = revision.change_edits
+    checkpoint = replay(revision.source, edits)
+    diagnosis = diagnose(checkpoint, revision.target)
     pending = edits_of(diagnosis.steps)
-    focus = [edit for edit in pending if isinstance(edit, Focus)][:1] if target else []
-    shapes = apply_edits(checkpoint, focus).weights.shapes
+    focus = [edit for edit in pending if isinstance(edit, Focus)][:1] if revision.target else []
     listed = checkpoint.tensors
     if not checkpoint.ordered:  # such a file lists layer10 before layer2
         listed = {name: listed[name] for name in in_natural_order(listed)}
-    tensors = Tensors(listed, {}, _before(original, checkpoint, edits))
-    proposed = _proposed(list(shapes), pending)
-    relaid = {edit.key for edit in pending if isinstance(edit, Fuse | Reshape | Transpose)}
-    reshaped = {key for key, new in proposed.items() if len(new) > 1 or new[0] in relaid}
-    keys = Keys(shapes, target, proposed, reshaped)
-    return Snapshot(checkpoint, diagnosis, diagnosis.safe, facts(checkpoint, diagnosis.share), keys, tensors, focus)
+    return Snapshot(
+        revision,
+        checkpoint,
+        diagnosis,
+        diagnosis.safe,
+        facts(checkpoint),
+        overview_of(checkpoint, diagnosis),
+        keys_of(apply_edits(checkpoint, focus), diagnosis, revision.target),
+        Tensors(listed, {}, _before(revision.source, checkpoint, edits)),
+        focus,
+    )
 
 
 def measure(snapshot: Snapshot, measured: Measured) -> list[Finding]:
     """Fills in the snapshot's summaries as they come, and gives the findings about values."""
-    checkpoint, summaries, waiting = snapshot.checkpoint, snapshot.tensors.summaries, {}
+    checkpoint = snapshot.checkpoint
+    summaries = snapshot.tensors.summaries
+    waiting = {}
     for name, tensor in cancellable(checkpoint.tensors.items()):
         if known := measured.summaries.get((tensor.data, tensor.dtype.name)):
             summaries[name] = known
         else:
             waiting[name] = tensor
     for name, summary in summarise(waiting, lambda: measured.urgent):
-        summaries[name] = measured.summaries[waiting[name].data, waiting[name].dtype.name] = summary
+        summaries[name] = summary
+        measured.summaries[waiting[name].data, waiting[name].dtype.name] = summary
     found = [*broken_checksums(checkpoint, measured.sound), *check_values(checkpoint, summaries)]
     homes = [(), *(weights.route for weights in checkpoint.weight_sets[:1])]
     named = (key for finding in found if finding.severity != "info" for key in finding.keys)
@@ -90,17 +101,3 @@ def _before(original: Checkpoint, current: Checkpoint, edits: Sequence[Edit]) ->
             n: old[n] for n, tensor in cancellable(current.tensors.items()) if n in old and old[n].data != tensor.data
         }
     return {}
-
-
-def _proposed(keys: list[str], edits: Sequence[Edit]) -> dict[str, list[str]]:
-    names = {key: [key] for key in keys}
-    moves: dict[str, list[str]] = {}
-    for edit in edits:
-        if isinstance(edit, Fuse):
-            moves |= {part: [edit.key] for part in edit.parts}
-        elif isinstance(edit, Split):
-            moves[edit.key] = list(edit.parts)
-        elif isinstance(edit, Rename | Unwrap):
-            renames = edit.names if isinstance(edit, Rename) else edit.names(new[0] for new in names.values())
-            names = {key: [renames.get(new[0], new[0])] for key, new in cancellable(names.items())}
-    return {key: moves.get(new[0], new) for key, new in names.items() if new != [key] or key in moves}

@@ -1,13 +1,14 @@
 """The open documents, which of them is in view, and whether their files still are as they were."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
 from ....engine.base.findings import obstacles
-from ....engine.base.verdict import headline, worst
+from ....engine.base.verdict import worst
 from ....engine.core.blobs import stamp
 from ....engine.probe.client import Probe
 from ....engine.tasks import survey
@@ -20,10 +21,13 @@ from .settings import Settings
 
 class Workspace(QObject):
     changed = Signal()
+    opened = Signal(object)  # the documents of one drop
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.settings, self.jobs, self.undo = settings, Jobs(), QUndoGroup(self)
+    def __init__(self, parent: QObject, settings: Settings) -> None:
+        super().__init__(parent)
+        self.settings = settings
+        self.jobs = Jobs(self)
+        self.undo = QUndoGroup(self)
         self.documents: list[Document] = []
         self.current: Document | None = None
         # Many documents changing at once make one refresh.
@@ -45,20 +49,42 @@ class Workspace(QObject):
 
     def open(self, paths: Sequence[Path], remember: bool = True) -> None:
         paths = [path.absolute() for path in paths]
-        for path in paths if remember else ():
-            self.settings.remember(path)
-        self.jobs.start("engine", lambda: [found for path in paths for found in survey.checkpoints_in(path)], self._add)
+        if remember:
+            for path in paths:
+                self.settings.remember(path)
+
+        def find() -> list[Path]:
+            return [found for path in paths for found in survey.checkpoints_in(path)]
+
+        def show(found: list[Path]) -> None:
+            documents = self._add(found)
+            self.select(documents[0])
+            self.opened.emit(documents)
+
+        if paths:
+            self.jobs.start("engine", find, show)
 
     def select(self, document: Document | None) -> None:
         self.current = document
         self.undo.setActiveStack(document.undo if document else None)  # type: ignore[arg-type]
         self._on_change()
 
+    def step(self, by: int) -> None:
+        if self.current:
+            self.select(self.documents[(self.documents.index(self.current) + by) % len(self.documents)])
+
+    def family(self, document: Document) -> list[Document]:
+        """A folder, and then its parts."""
+        whole = document.whole or document
+        return [whole, *(other for other in self.documents if other.whole is whole)]
+
     def close(self, document: Document) -> None:
-        place = self.documents.index(document)
-        self.documents.remove(document)
-        self.undo.removeStack(document.undo)
-        document.close()
+        family = self.family(document)
+        place = self.documents.index(family[0])
+        for member in family:
+            self.documents.remove(member)
+            self.undo.removeStack(member.undo)
+            member.close()
         self.select(self.documents[min(place, len(self.documents) - 1)] if self.documents else None)
 
     def shut_down(self) -> None:
@@ -68,18 +94,18 @@ class Workspace(QObject):
         self.jobs.close()
 
     def rows(self) -> list[FileRow]:
-        pipelines = {d.path for d in self.documents if d.pipeline}  # whose parts are no series of checkpoints
-        checked = [(d, d.source) for d in self.documents if d.source and d.path.parent not in pipelines]
+        checked = [(d, d.source) for d in self.documents if d.source and not d.whole]  # parts are no series
         # Until its values have been read, a file may yet turn out to hold NaN.
         healthy = [file for d, file in checked if d.value_findings is not None and not obstacles(d.findings)]
         last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
         rows = []
         for document in self.documents:
-            findings, known = document.findings, document.snapshot or document.pipeline or document.failure
-            note = "★ last healthy" if document.path == last else "reading values…" if document.is_scanning else ""
-            verdict = headline(findings) if known else "Opening…" if document.is_busy else "Not opened"
-            severity = worst(findings) if known else "info"
-            rows.append(FileRow(self.name_of(document), str(document.path), severity, verdict, document.facts, note))
+            standing = document.standing
+            note = "★ last healthy" if document.path == last else ""
+            severity = worst(document.findings) or "info"
+            rows.append(
+                FileRow(self.name_of(document), str(document.path), severity, standing.headline, document.facts, note)
+            )
         return rows
 
     def name_of(self, document: Document) -> str:
@@ -102,24 +128,25 @@ class Workspace(QObject):
                 document.is_stale = document.source is originals[document]
                 self._on_change()
 
-        if originals and not any(job.lane == "watch" for job in self.jobs.active):
+        if originals and not self.jobs.is_running("watch"):
             self.jobs.start("watch", work, done)
 
-    def _add(self, paths: Sequence[Path], select: bool = True) -> None:
+    def _add(self, paths: Sequence[Path]) -> list[Document]:
         known = {document.path: document for document in self.documents}
         for path in paths:
             if path not in known:
-                known[path] = document = Document(path, self.jobs)
+                document = Document(self, path, self.jobs)
+                known[path] = document
                 self.documents.append(document)
                 self.undo.addStack(document.undo)
                 document.changed.connect(self._on_change)
-                document.opened_pipeline.connect(self._add_parts)
+                document.opened_pipeline.connect(partial(self._add_parts, document))
                 document.load()
-        if paths and select:
-            self.select(known[paths[0]])
+        return [known[path] for path in paths]
 
-    def _add_parts(self, pipeline: Pipeline) -> None:
-        self._add([part.path for part in pipeline.parts if part.present], select=False)
+    def _add_parts(self, whole: Document, pipeline: Pipeline) -> None:
+        for part in self._add([part.path for part in pipeline.parts if part.present]):
+            part.whole = whole
 
     def _on_change(self) -> None:
         if self.current and self.current.is_scanning:

@@ -12,15 +12,14 @@ import transformers
 from checkpoint_doctor.app.window.application import FileOpener
 from checkpoint_doctor.app.window.state import document
 from checkpoint_doctor.app.window.state.settings import Settings
-from checkpoint_doctor.widgets.common.controls import Dialog
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.interpreter_dialog import InterpreterDialog
-from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, RefusalDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from helpers import TESTS, assert_same, load, prefixed, save
 from models import Net, Tied, Transformer, trained
-from PySide6.QtCore import QItemSelectionModel, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QFileOpenEvent, QGuiApplication
 from PySide6.QtWidgets import QAbstractItemView, QComboBox, QHeaderView, QInputDialog, QLabel, QLineEdit
 from samples import TENSORS, WRITERS, sample
@@ -28,34 +27,35 @@ from samples import TENSORS, WRITERS, sample
 
 def test_drop_fix_undo_redo_export(app, state):
     app.drop(save({"epoch": 3, "state_dict": prefixed(state)}, "best.pth", "cuda:0"))
-    assert "best.pth" in app.window.windowTitle() and app.view.verdict.headline.text().startswith("Will not load")
+    assert "best.pth" in app.window.windowTitle() and app.view.header.headline.text().startswith("Will not load")
     assert app.codes == {"device-storage", "wrapper-prefix"}
     app.click(app.card("device-storage").buttons[0])
-    assert app.codes == {"wrapper-prefix"}
+    assert app.codes == {"wrapper-prefix"} and app.changes == ["Move to CPU"]
     app.menu("Undo")
-    assert app.codes == {"device-storage", "wrapper-prefix"}
+    assert app.codes == {"device-storage", "wrapper-prefix"} and app.changes == []
     app.menu("Redo")
-    app.click(app.view.verdict.fix_button)
-    app.choose_architecture(f"{TESTS / 'models.py'}:Net")
-    assert app.view.verdict.headline.text() == "Ready to export" and app.window.isWindowModified()
-    assert app.export("out.safetensors", verify=True).proof.level == "strict-load"
+    app.menu("Fix all safe")
+    app.choose_architecture(save(state, "target.pt"))
+    assert app.state == "pending" and app.window.isWindowModified()
+    app.export("out.safetensors")
     assert_same(load("out.safetensors"), state)
-    assert not app.window.isWindowModified() and "source file is as it was" in app.view.verdict.headline.text()
+    assert app.state == "unproved" and not app.window.isWindowModified()
+    app.click(app.view.sidebar.removers[0])
+    assert app.codes == {"device-storage"} and app.state == "error" and app.changes == ["Remove prefix"]
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_opens_by_a_drop(app, name):
     app.drop(sample(name))
-    for place in range(4):
-        app.view.tabs.setCurrentIndex(place)
-        app.wait()
+    for page in ("Keys", "Tensors", "Details"):
+        app.menu(page)
     assert sorted(app.view.tensors.names) == sorted(TENSORS)
 
 
 def test_a_file_that_is_no_checkpoint(app):
     Path("model.pt").write_text("<html><title>Sign in</title>")
     app.drop("model.pt")
-    assert app.codes == {"web-page"} and not app.controller.menus.architecture.isEnabled()
+    assert app.codes == {"web-page"} and not app.view.header.model.isVisible()
 
 
 def test_the_example_is_named_and_fitted_to_another_class_count(app):
@@ -63,7 +63,7 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     assert "resnet18" in app.card("detected").finding.title
     app.choose_architecture("torchvision:resnet18")
     assert app.document.request.args == {"num_classes": 7}
-    app.click(app.controller.menus.architecture)
+    app.click(app.view.header.model)
     (picker := app.dialog(ArchitecturePicker)).args.clear()
     app.click(picker.confirm)
     app.review("shape-mismatch")
@@ -71,33 +71,25 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     assert load("out.safetensors")["fc.bias"].shape == (1000,)
 
 
-def test_a_pasted_error(app, state):
-    with pytest.raises(RuntimeError) as caught:
-        Net().load_state_dict(saved := prefixed(state, "net."))
-    app.drop(save(saved))
-    app.click(app.controller.menus.architecture)
-    (picker := app.dialog(ArchitecturePicker)).tabs.setCurrentIndex(1)
-    picker.error.setPlainText(str(caught.value))
-    app.click(picker.confirm)
-    app.export("out.pt")
-    assert_same(load("out.pt"), state)
-
-
 def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
     Path("model.py").write_text("class Net: pass\nraise ValueError('no GPU')")
     app.drop(save(state))
-    app.click(app.controller.menus.architecture)
+    app.click(app.view.header.model)
     (picker := app.dialog(ArchitecturePicker)).use_file("model.py")
     app.wait()
     app.click(picker.confirm)
     assert "no GPU" in app.dialog(RefusalDialog).findings.cards[0].finding.detail
     assert app.document.target is None and app.document.snapshot
+    app.click(app.dialog(RefusalDialog).dismiss)
+    app.click(app.view.header.model)
+    assert app.dialog(ArchitecturePicker).list.currentItem().text() == "model.py:Net   (used before)"
 
 
 def test_a_renaming_is_reviewed_saved_and_replayed(app):
     fused = trained(Transformer(fused=True))
     app.drop(save(prefixed(fused.state_dict())))
     app.choose_architecture(save(Transformer().state_dict(), "target.pt"))
+    app.next("Fix 1 problem")
     app.review("renamed-keys")
     app.menu("Save the recipe…")
     app.choose_file("recipe.json")
@@ -107,32 +99,6 @@ def test_a_renaming_is_reviewed_saved_and_replayed(app):
     app.export("out.pt")
     (model := Transformer()).load_state_dict(load("out.pt"))
     torch.testing.assert_close(model(ids := torch.arange(6)[None]), fused(ids))
-
-
-def test_keys_are_paired_by_hand_and_by_a_pattern_that_previews(app):
-    state = trained(Transformer()).state_dict()
-    hidden = {k.replace("query", "zz").replace("key", "mm").replace("value", "aa"): v for k, v in state.items()}
-    app.drop(save(hidden, "in.safetensors"))
-    app.choose_architecture(save(state, "target.pt"))
-    app.menu("Keys")
-    keys = app.view.keys
-    for old, new in (("zz", "query"), ("mm", "key")):
-        app.type(keys.old, f"blocks.*.attn.{old}")
-        app.type(keys.new, f"blocks.*.attn.{new}")
-        app.wait()
-        assert keys.preview.text().startswith("4 keys would change; 4 of them")
-        app.click(keys.rename)
-    app.menu("Undo")
-    for row, node in enumerate(keys.tree.rows.root.children):
-        if ".mm." in node.value.ours or ".key." in node.value.theirs:
-            keys.tree.selectionModel().select(
-                keys.tree.rows.index(row, 0), QItemSelectionModel.Select | QItemSelectionModel.Rows
-            )
-    app.click(keys.pair)
-    app.menu("Diagnosis")
-    app.review("renamed-keys")
-    app.export("out.pt")
-    assert_same(load("out.pt"), state)
 
 
 def test_a_tied_conflict_offers_each_choice(app):
@@ -171,13 +137,12 @@ def test_a_pickled_model_may_stay_a_model(app):
     assert isinstance(torch.load("out.pt", weights_only=False), Net)
 
 
-def test_an_export_with_errors_left_is_refused(app, state):
+def test_an_export_with_errors_left_says_what_stands_in_its_way(app, state):
     os.truncate(path := save(state), 2500)
     app.drop(path)
     app.menu("Export…")
-    app.click(app.dialog(ExportDialog).confirm)
-    assert app.dialog(RefusalDialog).findings.cards[0].finding.code == "truncated"
-    assert not list(Path().glob("*fixed*"))
+    dialog = app.dialog(ExportDialog)
+    assert dialog.preview.obstacles[0].code == "truncated" and not dialog.confirm.isEnabled()
 
 
 def test_values_are_checked_in_the_background(app, state):
@@ -190,7 +155,7 @@ def test_values_are_checked_in_the_background(app, state):
 def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
     Path("model.py").write_text("import time; time.sleep(600)")
     app.drop(save(state))
-    app.click(app.controller.menus.architecture)
+    app.click(app.view.header.model)
     (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
     picker.accept()
     app.until(lambda: app.controller.status.text.text().startswith("Building"))
@@ -215,7 +180,7 @@ def test_a_prompt_before_fixes_are_lost(app, state):
     app.menu("Fix all safe")
     for button, stays in (("dismiss", True), ("confirm", False)):
         app.window.close()
-        app.click(getattr(app.dialog(Dialog), button))
+        app.click(getattr(app.dialog(QuestionDialog), button))
         assert app.window.isVisible() == stays
 
 
@@ -223,7 +188,7 @@ def test_a_notice_when_the_file_changes(app, state):
     app.drop(save(state))
     save(state, device="cuda:0")
     app.until(app.view.stale.isVisible)
-    app.click(app.view.reload)
+    app.next("Reload")
     assert app.codes == {"device-storage"} and not app.view.stale.isVisible()
 
 
@@ -276,6 +241,7 @@ def test_an_unchecked_box_can_be_seen_after_each_change_of_theme(app, state):
     for theme in ("dark", "light", "dark"):
         app.controller.set_theme(theme)
         app.wait()
-        image, box = dialog.grab().toImage(), dialog.overwrite.geometry()
+        image = dialog.grab().toImage()
+        box = dialog.overwrite.geometry()
         shades = [image.pixelColor(box.left() + x, box.center().y()).lightness() for x in range(-2, 8)]
         assert max(shades) - min(shades) > 50 and (shades[0] < 128) == (theme == "dark")

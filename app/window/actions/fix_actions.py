@@ -1,0 +1,157 @@
+"""What can be done about a finding, and which of all that is the next step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
+
+from ....engine.base.edit import Edit
+from ....engine.base.findings import Finding, Fix, Topic, errors_in
+from ....engine.base.wording import counted
+from ....engine.checks.diagnosis import edits_of
+from ....engine.edits.base import apply_edits
+from ....engine.edits.keys import Drop
+from ....engine.matching.pair_edits import edits_for
+from ....widgets.dialogs.outcome_dialogs import show_in_folder
+from ....widgets.dialogs.review_dialog import ReviewDialog
+from ....widgets.views.findings_view import Action
+from ....widgets.views.key_rows import pair_id
+from ..state.document import Document
+from ..state.history import Change
+from ..state.snapshot import Snapshot
+from ..state.workspace import Workspace
+from .export_actions import ExportActions
+from .target_actions import TargetActions
+
+
+class FixActions(QObject):
+    keys_wanted = Signal()
+    problems_wanted = Signal()  # the tensors whose values have one
+    other_file_wanted = Signal()
+
+    def __init__(self, window: QWidget, workspace: Workspace, targets: TargetActions, exports: ExportActions) -> None:
+        super().__init__(window)
+        self.window = window
+        self.workspace = workspace
+        self.targets = targets
+        self.exports = exports
+
+    def fix_all_safe(self) -> None:
+        document = self.workspace.current
+
+        def fix() -> None:
+            if document and document.snapshot and document.is_diagnosed:
+                document.add_changes([Change.of(finding) for finding in document.snapshot.safe])
+
+        if document:
+            document.when_settled(fix)
+
+    def edit_keys(self, title: str, edits: Sequence[Edit]) -> None:
+        document = self.workspace.current
+        if document and document.snapshot:
+            cost = "lossy" if any(isinstance(edit, Drop) for edit in edits) else "lossless"
+            document.add_changes([Change(title, [*document.snapshot.focus, *edits], cost)])
+
+    def actions_for(self, document: Document, finding: Finding) -> list[Action]:
+        """The likeliest comes first."""
+        snapshot = document.snapshot
+        actions = []
+        if snapshot and finding is snapshot.keys.review:
+            actions.append(Action(f"Review {counted(len(snapshot.keys.offered), 'pair')}", self.keys_wanted.emit))
+        elif snapshot and (finding.fix or finding.choices):
+            actions.append(Action(_fix_text(finding), partial(self._fix, document, snapshot, finding)))
+        if finding.doubts_target:
+            actions += self.targets.better_models(document)
+        if whole := finding.open_instead:
+            actions.append(Action("Open the folder", partial(self.workspace.open, [whole])))
+        elif snapshot and finding.topic is Topic.KEYS and finding is not snapshot.keys.review:
+            actions.append(Action("Show keys", self.keys_wanted.emit))
+        elif snapshot and finding.topic is Topic.VALUES and finding.severity != "info" and finding.keys:
+            actions.append(Action("Show tensors", self.problems_wanted.emit))
+        return actions
+
+    def next_step(self, document: Document, on_keys_page: bool) -> Action:
+        snapshot = document.snapshot
+        if document.is_stale:
+            return Action("Reload", document.load)
+        if not document.is_diagnosed and not document.pipeline and not document.failure:
+            return Action("Check again", document.check)
+        if document.exported and document in self.exports.written:
+            return Action("Show in folder", partial(show_in_folder, self.exports.written[document]))
+        if snapshot and on_keys_page and snapshot.keys.review:
+            return self._pairs_step(document, snapshot)
+        errors = errors_in(document.findings)
+        if snapshot and (safe := _safe_to_offer(snapshot)):
+            changes = [Change.of(finding) for finding in safe]
+            if all(error in safe for error in errors):
+                return Action("Fix and export…", partial(self._fix_and_export, document, changes))
+            problems = [finding for finding in safe if finding.severity != "info"]
+            return Action(f"Fix {counted(len(problems), 'problem')}", partial(document.add_changes, changes))
+        for error in errors:
+            if actions := self.actions_for(document, error):
+                return actions[0]
+        if errors or not snapshot:
+            return Action("Open another file…", self.other_file_wanted.emit)
+        if document.value_findings is None and not document.is_scanning:
+            return Action("Check the values", document.check)
+        if not document.changes and not document.target and not snapshot.revision.declined:
+            return Action("Choose a model…", self.targets.pick)
+        return Action("Export…", self.exports.export)
+
+    def _fix_and_export(self, document: Document, changes: Sequence[Change]) -> None:
+        document.add_changes(changes)
+        self.exports.export()
+
+    def _fix(self, document: Document, snapshot: Snapshot, finding: Finding) -> None:
+        before = snapshot.diagnosis.before(finding)
+
+        def apply(fix: Fix) -> None:
+            document.add_changes([*map(Change.of, before), Change.of(finding, fix)])
+
+        if finding.fix and finding.is_safe_to_fix and all(step in snapshot.safe for step in before):
+            apply(finding.fix)
+            return
+        dialog = ReviewDialog(self.window, finding, before)
+        dialog.approved.connect(apply)
+        dialog.open()
+
+    def _pairs_step(self, document: Document, snapshot: Snapshot) -> Action:
+        """The ticked pairs are applied. What was rejected is proposed again, and can then be paired or dropped."""
+        finding = snapshot.keys.review
+        assert finding and finding.fix
+        fix = finding.fix
+        before = snapshot.diagnosis.before(finding)
+        kept = [pair for pair in fix.pairs if pair_id(pair) not in document.rejected_pairs]
+
+        def add(chosen: Fix) -> None:
+            document.add_changes([*map(Change.of, before), Change.of(finding, chosen)])
+
+        if not kept:
+            rejected = list(dict.fromkeys(key for pair in fix.pairs for key in pair.old))
+            drop = Fix(f"Drop {counted(len(rejected), 'rejected key')}", (Drop(rejected),), "review", "lossy")
+            return Action(drop.title, partial(add, drop))
+
+        def apply() -> None:
+            chosen = replace(fix, title=f"{fix.title}: {counted(len(kept), 'pair')}")
+            if len(kept) < len(fix.pairs):
+                keys = apply_edits(snapshot.checkpoint, edits_of(before)).weights.shapes
+                chosen = replace(chosen, edits=edits_for(kept, keys))
+            add(chosen)
+
+        return Action(f"Apply {counted(len(kept), 'pair')}", apply)
+
+
+def _safe_to_offer(snapshot: Snapshot) -> list[Finding]:
+    """A fix for a mere warning is not pressed on a user who has taken it back."""
+    declined = snapshot.revision.declined
+    safe = [finding for finding in snapshot.safe if finding.severity == "error" or finding.code not in declined]
+    safe = [finding for finding in safe if all(step in safe for step in snapshot.diagnosis.before(finding))]
+    return safe if any(finding.severity != "info" for finding in safe) else []
+
+
+def _fix_text(finding: Finding) -> str:
+    if finding.fix:
+        return finding.fix.title if finding.is_safe_to_fix else f"{finding.fix.title}…"
+    return f"{finding.choices[0].title}…" if len(finding.choices) == 1 else "Choose…"

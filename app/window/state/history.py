@@ -1,0 +1,76 @@
+"""A document's revision, with the changes that it is made of, and the undo step from one revision to the next."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from PySide6.QtGui import QUndoCommand
+
+from ....engine.base.edit import Edit
+from ....engine.base.findings import Finding, Fix
+from ....engine.base.wording import printable
+from ....engine.edits.whole import Decline
+from ....engine.tasks.revision import Revision
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """One line of the list of changes."""
+
+    title: str
+    edits: Sequence[Edit]
+    cost: str = "lossless"
+    finding: Finding | None = None  # that it fixes
+
+    @classmethod
+    def of(cls, finding: Finding, fix: Fix | None = None) -> "Change":
+        fix = fix or finding.fix
+        assert fix
+        return cls(fix.title, fix.edits, fix.cost, finding)
+
+
+@dataclass(frozen=True, eq=False)
+class DocumentRevision(Revision):
+    """Its `edits` are the recipe on screen: those of the changes, and a Decline for each safe fix taken back."""
+
+    changes: tuple[Change, ...] = ()
+    declined: frozenset[str] = frozenset()
+
+    @property
+    def change_edits(self) -> tuple[Edit, ...]:
+        return tuple(edit for change in self.changes for edit in change.edits)
+
+    def has_fixed(self, finding: Finding) -> bool:
+        return any(change.finding is finding for change in self.changes)
+
+    def with_changes(self, changes: Sequence[Change]) -> "DocumentRevision":
+        """An export applies the safe fixes by itself, so one that leaves the list must be declined."""
+        removed = _safe_codes(change for change in self.changes if change not in changes)
+        added = _safe_codes(change for change in changes if change not in self.changes)
+        revised = replace(self, changes=tuple(changes), declined=(self.declined | removed) - added)
+        declines = [Decline(code) for code in sorted(revised.declined)]
+        return replace(revised, edits=(*revised.change_edits, *declines))
+
+    def returned_to(self, other: "DocumentRevision") -> "DocumentRevision":
+        """By an undo or a redo. The source stays, as the file may have been reloaded since."""
+        start = replace(other, source=self.source, changes=self.changes, declined=self.declined)
+        return start.with_changes(other.changes)
+
+
+def _safe_codes(changes: Iterable[Change]) -> set[str]:
+    return {change.finding.code for change in changes if change.finding and change.finding.is_safe_to_fix}
+
+
+class RevisionCommand(QUndoCommand):
+    def __init__(
+        self, title: str, before: DocumentRevision, after: DocumentRevision, go_to: Callable[[DocumentRevision], None]
+    ) -> None:
+        super().__init__(printable(title))
+        self.before = before
+        self.after = after
+        self.go_to = go_to
+
+    def undo(self) -> None:
+        self.go_to(self.before)
+
+    def redo(self) -> None:
+        self.go_to(self.after)
