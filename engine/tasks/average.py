@@ -20,6 +20,7 @@ from ..export.exporting import Destination
 from ..groups.discovery import groups_of
 from ..probe.client import Probe
 from ..targets.resolving import from_checkpoint
+from .average_adapters import averageable
 from .blending import Part, mean_state
 from .preparing import about, bare_repair
 from .repair import Repair, repair
@@ -66,13 +67,14 @@ def mean_of(
     """`shares` has one number for each checkpoint. The mean's `left_out` is what they hold and it does not."""
     if not all(0 <= share < math.inf for share in shares) or not 0 < sum(shares) < math.inf:
         raise BadRequest.of("bad-request", "Shares must be zero or more, and not all zero")
+    given = averageable(checkpoints, shares, target, options)
     first: Checkpoint | None = None
     parts: list[Part] = []
     files: list[Path] = []
     checksums: list[Checksum] = []
     left_out: dict[LeftOut, None] = {}
     quantized = []
-    for checkpoint, share in zip(checkpoints, shares, strict=True):  # one at a time: only the weights are kept
+    for checkpoint, share in zip(given.checkpoints, shares, strict=True):  # one at a time: only the weights are kept
         result = bare_repair(checkpoint, target, options)
         bare = result.fixed
         first = first or bare
@@ -88,10 +90,10 @@ def mean_of(
     return replace(
         first,
         tree=like(first.tree, state.items()),
-        findings=_notices(state, quantized),
+        findings=(*given.notices, *_notices(state, quantized)),
         files=tuple(files),
         checksums=tuple(checksums),
-        metadata={},
+        metadata=given.metadata,
         left_out=tuple(left_out),
         steps=(),
         original=None,
