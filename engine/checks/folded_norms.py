@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ..base.findings import Finding, Fix, Topic
 from ..base.wording import counted
 from ..core.architecture import Architecture, Shape
 from ..core.names import child, leaf, parent
+from ..edits.keys import Rename
 from ..edits.norms import FoldNorm, UnfoldNorm
 from ..groups.folded_norm import NORM_TENSORS
 from .context import CheckContext
@@ -37,54 +39,83 @@ def check(context: CheckContext) -> Iterator[Finding]:
 def _unfolding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
     shapes = context.checkpoint.weights.shapes
     wanted = {key: slot.shape for key, slot in target.slots.items()}
-    edits = []
+    pairs = {}
     for norm, layer in _layers_before(norms, wanted, target.ordered).items():
-        keys, bias = [child(norm, name) for name in NORM_TENSORS], child(layer, "bias")
+        keys = [child(norm, name) for name in NORM_TENSORS]
         is_absent = all(key in wanted and key not in shapes for key in keys)
-        has_spare_bias = bias not in wanted and _is_float(context, bias) and shapes[bias] == wanted[keys[-1]]
-        if is_absent and has_spare_bias and shapes.get(child(layer, "weight")) == wanted[child(layer, "weight")]:
-            edits.append(UnfoldNorm(layer, norm))
-    if edits:
-        detail = (
-            "Each can get a BatchNorm that only adds its bias, so that the model computes the same in eval mode. "
-            "The statistics are not those of any data: to train it, keep the BatchNorm layers frozen."
-        )
-        evidence = tuple(f"{edit.layer}.bias → {edit.norm}.bias" for edit in edits)
-        title = f"The file has BatchNorm folded into {counted(len(edits), 'layer')}"
-        yield _finding(
-            title, detail, [edit.norm for edit in edits], Fix("Unfold", (*edits,), "review", evidence=evidence)
-        )
+        stored = _fused_name(layer, wanted, shapes)
+        if stored is not None and is_absent and child(layer, "bias") not in wanted:
+            bias = child(stored, "bias")
+            if _is_float(context, bias) and shapes[bias] == wanted[keys[-1]]:
+                pairs[norm] = stored, layer
+    if not pairs:
+        return
+    edits = (
+        *(UnfoldNorm(stored, norm) for norm, (stored, _) in pairs.items()),
+        *_renames(dict(pairs.values()), ["weight"]),
+    )
+    evidence = tuple(f"{stored}.bias → {norm}.bias" for norm, (stored, _) in pairs.items())
+    title = f"The file has BatchNorm folded into {counted(len(pairs), 'layer')}"
+    detail = (
+        "Each can get a BatchNorm that only adds its bias, so that the model computes the same in eval mode. "
+        "The statistics are not those of any data: to train it, keep the BatchNorm layers frozen."
+    )
+    yield _finding(title, detail, list(pairs), Fix("Unfold", edits, "review", evidence=evidence))
 
 
 def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
     shapes = context.checkpoint.weights.shapes
-    axes = {}
-    pairs = _layers_before(norms, shapes, context.checkpoint.ordered)
-    for norm, layer in pairs.items():
-        weight, mean = child(layer, "weight"), child(norm, "running_mean")
-        slot, shape = target.slots.get(weight), shapes[weight] or ()
-        if not slot or slot.shape != shape or child(layer, "bias") not in target.slots:
+    wanted = {key: slot.shape for key, slot in target.slots.items()}
+    folds = []
+    names = {}
+    for norm, layer in _layers_before(norms, shapes, context.checkpoint.ordered).items():
+        fused = _fused_name(layer, shapes, wanted)
+        if fused is None or child(fused, "bias") not in wanted:
             continue
-        axis = 1 if "Transpose" in slot.layer or (not slot.layer and shape[:1] != shapes[mean]) else 0
-        own = [key for name in NORM_TENSORS if (key := child(norm, name)) in shapes]
-        if child(norm, "running_var") in own and target.slots.keys().isdisjoint(own):
-            vectors = [*own, *shapes.keys() & {child(layer, "bias")}]
-            if all(_is_float(context, key) and shapes[key] == shape[axis : axis + 1] for key in vectors):
-                if _is_float(context, weight):
-                    axes[norm] = axis
-    if not axes:
+        kind = target.slots[child(fused, "weight")].layer
+        shape = shapes[child(layer, "weight")] or ()
+        is_transposed = "Transpose" in kind if kind else shape[:1] != shapes[child(norm, "running_mean")]
+        fold = FoldNorm(layer, norm, USUAL_EPS, int(is_transposed))
+        if _can_fold(context, target, fold, shape[fold.axis]):
+            folds.append(fold)
+            names[layer] = fused
+    if not folds:
         return
 
     def fix(eps: float) -> Fix:
-        edits = tuple(FoldNorm(pairs[norm], norm, eps, axis) for norm, axis in axes.items())
-        return Fix(f"Fold with eps {eps:g}", edits, "review", evidence=tuple(f"{n} → {pairs[n]}" for n in axes))
+        edits = (*(replace(fold, eps=eps) for fold in folds), *_renames(names, ["weight", "bias"]))
+        evidence = tuple(f"{fold.norm} → {names[fold.layer]}" for fold in folds)
+        return Fix(f"Fold with eps {eps:g}", edits, "review", evidence=evidence)
 
+    title = f"The model has no place for {counted(len(folds), 'BatchNorm layer')}, and a bias to fold each into"
     detail = (
         f"Folding assumes that each follows its layer directly, and that its eps was {USUAL_EPS:g}, which no file "
         f"records. Models from TensorFlow, and YOLO, use {OTHER_EPS:g}."
     )
-    title = f"The model has no place for {counted(len(axes), 'BatchNorm layer')}, and a bias to fold each into"
-    yield _finding(title, detail, list(axes), fix(USUAL_EPS), (fix(OTHER_EPS),))
+    yield _finding(title, detail, [fold.norm for fold in folds], fix(USUAL_EPS), (fix(OTHER_EPS),))
+
+
+def _can_fold(context: CheckContext, target: Architecture, fold: FoldNorm, channels: int) -> bool:
+    shapes = context.checkpoint.weights.shapes
+    own = shapes.keys() & {child(fold.norm, name) for name in NORM_TENSORS}
+    if child(fold.norm, "running_var") not in own or not own.isdisjoint(target.slots):
+        return False
+    vectors = own | (shapes.keys() & {child(fold.layer, "bias")})
+    are_vectors = all(_is_float(context, key) and shapes[key] == (channels,) for key in vectors)
+    return are_vectors and _is_float(context, child(fold.layer, "weight"))
+
+
+def _fused_name(layer: str, with_norms: Shapes, without: Shapes) -> str | None:
+    """torch's fuse_modules moves a layer that a ReLU follows into a Sequential."""
+    for name in (layer, child(layer, "0")):
+        if without.get(child(name, "weight")) == with_norms[child(layer, "weight")]:
+            return name
+    return None
+
+
+def _renames(layers: Mapping[str, str], leaves: list[str]) -> list[Rename]:
+    names = {child(old, name): child(new, name) for old, new in layers.items() if old != new for name in leaves}
+    return [Rename(names)] if names else []
 
 
 def _finding(title: str, detail: str, norms: list[str], fix: Fix, choices: tuple[Fix, ...] = ()) -> Finding:
