@@ -16,4 +16,5 @@ class Pair:
     before: tuple[Edit, ...] = ()  # on the old names
     after: tuple[Edit, ...] = ()  # on the new names
     sizes: tuple[int, ...] = ()  # of the parts of a split
+    axis: int = 0  # along which it is fused or split
     is_guess: bool = False  # order alone chose it among layers of one shape

@@ -56,27 +56,29 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _to_mindspore(layer: Layer, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
-    key, shape = layer.keys.get("weight", ""), layer.shapes.get("weight") or ()
+    key = layer.keys.get("weight", "")
+    shape = layer.weight_shape
     if "running_mean" in layer.keys or (leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys):
-        names |= {old: child(layer.path, _NORM[role]) for role, old in layer.keys.items() if role in _NORM}
+        names |= {old: child(parent(old), _NORM[role]) for role, old in layer.keys.items() if role in _NORM}
         edits += [Drop([counter]) for counter in layer.counters.values()]
     elif leaf(key) != "weight":
         return
     elif len(shape) == 3:
         edits.append(Reshape(key, (*shape[:2], 1, shape[2])))
     elif len(shape) == 2 and "bias" not in layer.keys and _EMBEDDING.search(leaf(layer.path)):
-        names[key] = child(layer.path, "embedding_table")
+        names[key] = child(parent(key), "embedding_table")
     elif len(shape) == 1 and re.search("relu|act", leaf(layer.path)):
-        names[key] = child(layer.path, "w")
+        names[key] = child(parent(key), "w")
     elif len(shape) in (1, 2) and "bias" not in layer.keys:
         unsure.append(key)
 
 
 def _to_torch(layer: Layer, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
-    path = parent(layer.path) if leaf(layer.path) == "bn2d" else layer.path  # BatchNorm3d wraps a 2-D one
     for role, key in layer.keys.items():
+        path = parent(key).removesuffix(".bn2d")  # BatchNorm3d wraps a 2-D one
         is_norm = leaf(key) in _NORM.values() and len(layer.keys) > 1
-        if is_norm or leaf(key) == "embedding_table" or (leaf(key) == "w" and len(layer.shapes[role] or ()) == 1):
+        shape = layer.shapes[role] or ()
+        if is_norm or leaf(key) == "embedding_table" or (leaf(key) == "w" and len(shape) == 1):
             names[key] = child(path, role)
-        elif len(shape := layer.shapes[role] or ()) == 4 and shape[2] == 1:
+        elif len(shape) == 4 and shape[2] == 1:
             unsure.append(key)  # a Conv1d, or a Conv2d with a flat kernel

@@ -34,8 +34,10 @@ def regenerated(key: str, target: Architecture, replaces: bool) -> Edit | None:
 
 def initialised(key: str, target: Architecture, replaces: bool) -> Edit | None:
     """None where nothing sound can be made up: an index, a mask, a tensor of unknown shape."""
-    slot, name = target.slots[key], leaf(key)
-    shape, dtype = slot.shape, slot.dtype or "float32"
+    slot = target.slots[key]
+    name = leaf(key)
+    shape = slot.shape
+    dtype = slot.dtype or "float32"
     if edit := regenerated(key, target, replaces):
         return edit
     if shape is None or dtype not in DTYPES:

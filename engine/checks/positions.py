@@ -35,11 +35,15 @@ def is_image_grid(key: str, shape: Shape, shapes: Mapping[str, Shape | None]) ->
 
 
 def reserved_rows(key: str, rows: int, config: Mapping[str, Any]) -> int:
-    if kind := config.get("model_type"):
-        pad = config.get("pad_token_id")
-        counts_from_pad = isinstance(pad, int) and not re.search("bart|opt|biogpt|mvp", str(kind))
-        return 0 if not _OFFSET_TYPES.search(str(kind)) else pad + 1 if counts_from_pad and pad else 2
-    return 2 if key.startswith("roberta.") or (rows > 10 and (rows - 2).bit_count() == 1) else 0
+    kind = str(config.get("model_type") or "")
+    if not kind:
+        is_two_more_than_a_power = rows > 10 and (rows - 2).bit_count() == 1
+        return 2 if key.startswith("roberta.") or is_two_more_than_a_power else 0
+    if not _OFFSET_TYPES.search(kind):
+        return 0
+    pad = config.get("pad_token_id")
+    counts_from_pad = not re.search("bart|opt|biogpt|mvp", kind)
+    return pad + 1 if counts_from_pad and isinstance(pad, int) and pad else 2
 
 
 def grow(context: CheckContext, key: str, rows: int, method: Growth) -> list[Edit]:
@@ -47,7 +51,8 @@ def grow(context: CheckContext, key: str, rows: int, method: Growth) -> list[Edi
     shape = context.checkpoint.weights.tensors[key].shape
     own = context.checkpoint.config or {}
     config = {**own, **(context.target.config if context.target else {})}
-    old, reserved = shape[-2], reserved_rows(key, shape[-2], config)
+    old = shape[-2]
+    reserved = reserved_rows(key, old, config)
     edits: list[Edit] = [Resize(key, len(shape) - 2, rows, method, spread(config) or 0.02, reserved)]
     # RoBERTa's config counts the reserved rows, and BART's does not.
     stale = [name for name in CONFIG_KEYS if own.get(name) in (old, old - reserved)]
@@ -55,9 +60,11 @@ def grow(context: CheckContext, key: str, rows: int, method: Growth) -> list[Edi
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    if not (wanted := context.options.extend_positions):
+    wanted = context.options.extend_positions
+    if not wanted:
         return
-    weights, config = context.checkpoint.weights, context.checkpoint.config or {}
+    weights = context.checkpoint.weights
+    config = context.checkpoint.config or {}
     tables = {
         key: tensor.shape[-2]
         for key, tensor in weights.tensors.items()

@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..base.edit import Edit
 from ..base.findings import Finding, Fix
-from ..base.wording import counted, in_percent, shape_text, short_list
+from ..base.wording import counted, shape_text, short_list
 from ..core.architecture import Shape
 from ..core.names import leaf
 from ..edits.cast import casts_for
@@ -15,6 +15,7 @@ from ..edits.fill import Resize
 from ..edits.keys import Tie
 from ..edits.resample import AdaptChannels, ResampleGrid
 from ..edits.whole import Configure
+from ..matching.axes import MOST_CHANNELS
 from .context import CheckContext, Growth
 from .initial_values import initialised, spread
 from .positions import METHODS, grow, is_image_grid, is_position_table
@@ -24,7 +25,7 @@ CODES = {
     "make the model fit; the fix makes a new head, or resizes a vocabulary, input channels or a position table.",
     "dtype-mismatch": "MindSpore's strict load refuses a float of another width. The fix casts it.",
 }
-MOST_CHANNELS = 4  # a convolution that takes more, on both sides, is not the one that sees the image
+MOST_TOKENS = 8  # class, distillation and register tokens before a grid
 
 
 @dataclass
@@ -40,20 +41,20 @@ def check(context: CheckContext) -> Iterator[Finding]:
     yield from _dtypes(context)
     if not (keys := context.fit.mismatched):
         return
-    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
+    shapes = context.checkpoint.weights.shapes
+    slots = context.target.slots
     remedies = _remedies(context, context.options.new_positions)
     arguments = _arguments(context) or short_list(dict.fromkeys(r.argument for r in remedies.values() if r.argument))
-    advice = f"The file is probably right, and was trained with {arguments}: build the model with that. " * bool(
-        arguments
-    )
+    advice = ""
+    if arguments:
+        advice = f"The file is probably right, and was trained with {arguments}: build the model with that. "
     unknown = [key for key, remedy in remedies.items() if not remedy.edits]
-    offer = (
-        f"No values can be made up for {short_list(unknown)}."
-        if unknown
-        else "Or change the file, which needs training."
-    )
-    fix, choices = None, []
-    if not unknown:
+    fix = None
+    choices = []
+    if unknown:
+        offer = f"No values can be made up for {short_list(unknown)}."
+    else:
+        offer = "Or change the file, which needs training."
         fix = _fix(context, "Resize", remedies)
         if any(remedy.what == "position table resized" for remedy in remedies.values()):
             others = [method for method in get_args(Growth) if method != context.options.new_positions]
@@ -65,7 +66,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         "shape-mismatch",
         "error",
         f"{counted(len(keys), 'tensor')} of another shape than the model's",
-        f"{advice}{sizes}; {in_percent(context.fit.share)} of the parameters would load. {offer}",
+        f"{advice}{sizes}. {context.fit.share_text}. {offer}",
         tuple(keys),
         fix,
         tuple(choices),
@@ -88,7 +89,8 @@ def _arguments(context: CheckContext) -> str:
 
 def _fix(context: CheckContext, title: str, remedies: dict[str, Remedy]) -> Fix:
     assert context.target
-    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
+    shapes = context.checkpoint.weights.shapes
+    slots = context.target.slots
     evidence = [f"{k}: {shape_text(shapes[k])} → {shape_text(slots[k].shape)}, {r.what}" for k, r in remedies.items()]
     edits = tuple(edit for remedy in remedies.values() for edit in remedy.edits)
     return Fix(title, edits, "review", "needs training", tuple(evidence))
@@ -96,7 +98,8 @@ def _fix(context: CheckContext, title: str, remedies: dict[str, Remedy]) -> Fix:
 
 def _remedies(context: CheckContext, method: Growth) -> dict[str, Remedy]:
     assert context.target
-    shapes, slots = context.checkpoint.weights.shapes, context.target.slots
+    shapes = context.checkpoint.weights.shapes
+    slots = context.target.slots
     sizes = {key: (shapes[key] or (), slots[key].shape or ()) for key in context.fit.mismatched}
     vocabularies = {
         (old[0], new[0])
@@ -116,7 +119,8 @@ def _remedy(
     context: CheckContext, key: str, old: Shape, new: Shape, vocabularies: set[tuple[int, int]], method: Growth
 ) -> Remedy:
     assert context.target
-    weights, axis = context.checkpoint.weights, _only_axis(old, new)
+    weights = context.checkpoint.weights
+    axis = _only_axis(old, new)
     is_float = key in weights.tensors and weights.tensors[key].dtype.kind == "float"
     if is_float and is_position_table(key, old) and len(old) == len(new) and old[-1] == new[-1]:
         if not is_image_grid(key, old, weights.shapes):
@@ -124,11 +128,12 @@ def _remedy(
                 edits = grow(context, key, new[-2], method)
                 return Remedy("position table resized", edits, f"max_position_embeddings={old[-2]}")
         elif grid := _grid(context, key, old, new):
-            return Remedy("grid resampled", [grid], f"an image size that gives {shape_text(grid.old)} patches")
+            return _grid_remedy(grid)
     elif is_float and axis == 0 and (old[0], new[0]) in vocabularies:
         std = spread(context.target.config, context.checkpoint.config) or 0.02
         edits = [Resize(key, 0, new[0], "zeros" if len(old) == 1 else "random", std)]
-        edits += [Configure("vocab_size", new[0])] * ((context.checkpoint.config or {}).get("vocab_size") == old[0])
+        if (context.checkpoint.config or {}).get("vocab_size") == old[0]:
+            edits.append(Configure("vocab_size", new[0]))
         return Remedy("learned rows kept", edits, f"vocab_size={old[0]}")
     elif is_float and axis == 1 and len(old) > 2 and min(old[1], new[1]) <= MOST_CHANNELS:
         return Remedy("input channels adapted", [AdaptChannels(key, new[1])], f"in_chans={old[1]}")
@@ -136,6 +141,14 @@ def _remedy(
     is_head = axis == 0 and leaf(key) == "weight" and len(old) > 1
     argument = f"{old[0]} {'class' if old[0] == 1 else 'classes'} (num_classes={old[0]})" if is_head else ""
     return Remedy("made anew", [edit] if edit else [], argument)
+
+
+def _grid_remedy(grid: ResampleGrid) -> Remedy:
+    if grid.new_extra is None:
+        return Remedy("grid resampled", [grid], f"an image size that gives {shape_text(grid.old)} patches")
+    what = "grid kept" if grid.old == grid.new else "grid resampled"
+    before = f"{counted(grid.extra, 'token')} before the {shape_text(grid.old)} patches"
+    return Remedy(f"{what}, with {grid.new_extra} of the tokens before it in place of {grid.extra}", [grid], before)
 
 
 def _is_embedding(key: str, layer: str) -> bool:
@@ -153,14 +166,27 @@ def _grid(context: CheckContext, key: str, old: Shape, new: Shape) -> ResampleGr
     assert context.target
     size = (context.target.build or {}).get("args", {}).get("img_size")
     height, width = size if isinstance(size, list | tuple) else (1, 1)
-    # Class, distillation and register tokens come first, if the table covers them at all.
-    for extra in range(9):
-        before, after = old[-2] - extra, new[-2] - extra
-        if min(before, after) > 0 and math.isqrt(before) ** 2 == before:
-            rows = round(math.sqrt(after * height / width))
-            if rows and rows * round(rows * width / height) == after:
-                return ResampleGrid(key, (math.isqrt(before),) * 2, (rows, after // rows), extra)
+    before = _square_grid(old[-2])
+    if not before:
+        return None
+    side, extra = before
+    # The same tokens before another grid; else other tokens before the same grid; else both differ.
+    counts = [extra, new[-2] - side * side, *range(MOST_TOKENS + 1)]
+    for count in counts:
+        patches = new[-2] - count
+        if not 0 <= count <= MOST_TOKENS or patches <= 0:
+            continue
+        rows = round(math.sqrt(patches * height / width))
+        if rows and rows * round(rows * width / height) == patches:
+            return ResampleGrid(key, (side, side), (rows, patches // rows), extra, None if count == extra else count)
     return None
+
+
+def _square_grid(rows: int) -> tuple[int, int] | None:
+    """Its side, and how many tokens come before it, if the table covers those at all."""
+    side = math.isqrt(rows)
+    extra = rows - side * side
+    return (side, extra) if side and extra <= MOST_TOKENS else None
 
 
 def _dtypes(context: CheckContext) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..base.findings import Finding, Topic
-from ..base.wording import in_percent, short_list
+from ..base.wording import short_list
 from ..core.names import leaf, parent, pattern
 from ..targets.identify import identify
 from .context import CheckContext
@@ -18,24 +18,24 @@ CODES = {
 def undecided(context: CheckContext) -> bool:
     """Whether the leftover keys are the model's own, and only the pairs are unknown."""
     assert context.target
-    fit, shapes = context.fit, context.checkpoint.weights.shapes
-    ours, theirs = (
-        Counter(shapes[k] for k in fit.unexpected),
-        Counter(context.target.slots[k].shape for k in fit.missing),
-    )
-    rivals = Counter((shapes[key], leaf(key)) for key in fit.unexpected)
+    fit = context.fit
+    shapes = context.checkpoint.weights.shapes
+    theirs = Counter(context.target.slots[key].shape for key in fit.missing)
+    # A stray key, of a shape that the model lacks, changes nothing about the others.
+    ours = Counter(shapes[key] for key in fit.unexpected if shapes[key] in theirs)
+    rivals = Counter((shapes[key], leaf(key)) for key in fit.unexpected if shapes[key] in theirs)
     return ours == theirs and max(rivals.values(), default=0) > 1
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    target, fit = context.target, context.fit
-    if (
-        not target
-        or not (fit.missing or fit.unexpected or fit.mismatched)
-        or (undecided(context) and not fit.mismatched)
-    ):
+    target = context.target
+    fit = context.fit
+    if not target or not (fit.missing or fit.unexpected or fit.mismatched):
         return
-    if not (reason := _reason(context)):
+    if undecided(context) and not fit.mismatched:
+        return
+    reason = _reason(context)
+    if not reason:
         return
     best = [candidate for candidate in context.candidates if candidate.rank == 1]
     library = target.name.partition(":")[0]
@@ -49,7 +49,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         "wrong-architecture",
         "error",
         f"These are not the weights of {target.name}",
-        f"{reason}, and {in_percent(fit.share)} of the model's parameters would load. {advice}",
+        f"{reason}. {fit.share_text}. {advice}",
         (*fit.mismatched, *fit.missing, *fit.unexpected),
         topic=Topic.KEYS,
         stops_checks=True,
@@ -60,8 +60,11 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 def _reason(context: CheckContext) -> str:
     assert context.target
-    fit, shapes, slots = context.fit, context.checkpoint.weights.shapes, context.target.slots
-    layers, resized = {parent(key) for key in (*fit.loaded, *fit.mismatched)}, {parent(key) for key in fit.mismatched}
+    fit = context.fit
+    shapes = context.checkpoint.weights.shapes
+    slots = context.target.slots
+    resized = {parent(key) for key in fit.mismatched}
+    layers = resized | {parent(key) for key in fit.loaded}
     # A new vocabulary, head or input touches a few layers. Another width touches many.
     if (len(resized) > 3 and 4 * len(resized) > len(layers)) or (len(resized) > 1 and resized == layers):
         key = fit.mismatched[0]

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.progress import allow_cancel
-from .architecture import Shape
 from .blobs import CHUNK, Blob
+from .shape import Shape
 from .tensor import Tensor
 
 LARGEST_READ = 8 << 20

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ..base.wording import counted, in_percent
 from ..core.architecture import Architecture
 from .layers import Shapes
 
@@ -15,9 +16,17 @@ class Fit:
     loaded: list[str]
     share: float  # of the model's parameters
 
+    @property
+    def share_text(self) -> str:
+        """A load is all or nothing, so the share never stands alone."""
+        faults = counted(len(self.missing) + len(self.mismatched) + len(self.unexpected), "key")
+        return f"The file holds {in_percent(self.share)} of the model's parameters, and a strict load fails on {faults}"
+
 
 def compare(shapes: Shapes, target: Architecture) -> Fit:
-    missing, mismatched, loaded = [], [], []
+    missing = []
+    mismatched = []
+    loaded = []
     for key, slot in target.slots.items():
         if key not in shapes:
             missing.append(key)

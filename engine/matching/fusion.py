@@ -1,49 +1,77 @@
 """Lets separate projections stand in for a fused one, so that the matcher can pair the two forms."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from ..core.architecture import Shape
 from ..core.names import child, leaf, parent
-from .layers import Layer
-from .words import segment_words
+from .layers import PART_BIASES, Layer
+from .words import gated_roles, segment_words
 
-# GPT-NeoX's query_key_value is not here: it interleaves heads, and a checkpoint does not record how many.
-FUSIONS = {"fused": ("query", "key", "value"), "kv": ("key", "value"), "gateup": ("gate", "up")}
-_NAMES = {"fused": "qkv", "kv": "kv", "gateup": "gate_up"}
-
-
-def with_fused(layers: list[Layer], others: Collection[Layer]) -> list[Layer]:
-    """`layers`, with each set of projections joined where `others` has them joined and this side does not."""
-    for fused, members in FUSIONS.items():
-        if not _has(others, fused) or _has(layers, fused):
-            continue
-        families: dict[str, dict[str, list[Layer]]] = {}
-        for layer in layers:
-            if len(found := segment_words(leaf(layer.path)).intersection(members)) == 1:
-                if "norm" not in segment_words(leaf(layer.path)):
-                    families.setdefault(parent(layer.path), {}).setdefault(min(found), []).append(layer)
-        joined = [
-            whole
-            for path, family in families.items()
-            if all(len(family.get(member, ())) == 1 for member in members)
-            and (whole := _joined(child(path, _NAMES[fused]), tuple(family[member][0] for member in members)))
-        ]
-        used = {part for layer in joined for part in layer.parts}
-        layers = sorted([*(layer for layer in layers if layer not in used), *joined], key=lambda layer: layer.position)
-    return layers
+# The word for a fused projection, the name that stands for it, and each way in which it comes apart.
+FUSIONS = (
+    ("fused", "qkv", (("query", "key", "value"), ("query", "kv"))),
+    ("kv", "kv", (("key", "value"),)),
+    ("gateup", "gate_up", (("gate", "up"),)),
+)
+_MEMBERS = frozenset({"query", "key", "value", "kv", "fused", "gate", "up", "gateup"})
 
 
-def _has(layers: Collection[Layer], word: str) -> bool:
-    return any(word in segment_words(leaf(layer.path)) for layer in layers)
+def with_fused(ours: list[Layer], theirs: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+    """Both sides, with their projections joined wherever one side has more of them fused than the other."""
+    for word, name, ways in FUSIONS:
+        if _count(ours, word) != _count(theirs, word):
+            ours = _with_joined(ours, name, ways)
+            theirs = _with_joined(theirs, name, ways)
+    return ours, theirs
 
 
-def _joined(path: str, parts: tuple[Layer, ...]) -> Layer | None:
-    if any(part.shapes.keys() != parts[0].shapes.keys() for part in parts):
+def projection(layer: Layer) -> str:
+    """Which of the projections that can be fused it is, if its name tells."""
+    found = segment_words(leaf(layer.path))
+    members = found & _MEMBERS
+    return min(members) if len(members) == 1 and "norm" not in found and not layer.is_norm else ""
+
+
+def _count(layers: Collection[Layer], word: str) -> int:
+    return sum(projection(layer) == word for layer in layers)
+
+
+def _with_joined(layers: list[Layer], name: str, ways: tuple[tuple[str, ...], ...]) -> list[Layer]:
+    gated = gated_roles({layer.path: layer for layer in layers})
+    families: dict[str, dict[str, list[Layer]]] = defaultdict(lambda: defaultdict(list))
+    for layer in layers:
+        families[parent(layer.path)][gated.get(layer.path) or projection(layer)].append(layer)
+    joined = []
+    for path, family in families.items():
+        members = next((way for way in ways if all(len(family[member]) == 1 for member in way)), ())
+        whole = _joined(child(path, name), {member: family[member][0] for member in members})
+        if whole:
+            joined.append(whole)
+    used = {part for layer in joined for part in layer.parts}
+    return sorted([*(layer for layer in layers if layer not in used), *joined], key=lambda layer: layer.position)
+
+
+def _joined(path: str, members: dict[str, Layer]) -> Layer | None:
+    parts = tuple(members.values())
+    if not parts:
         return None
-    shapes: dict[str, Shape | None] = {}
+    whole = Layer(path, min(part.position for part in parts), parts=parts)
     for role in parts[0].shapes:
-        each = [shape for part in parts if (shape := part.shapes[role])]
-        if len({shape[1:] for shape in each}) > 1:
-            return None
-        shapes[role] = (sum(shape[0] for shape in each), *each[0][1:]) if len(each) == len(parts) else None
-    return Layer(path, min(part.position for part in parts), dict(parts[0].keys), shapes, parts=parts)
+        if all(role in part.shapes for part in parts):
+            each = [part.shapes[role] for part in parts]
+            if len({shape[1:] for shape in each if shape}) > 1:
+                return None
+            whole.shapes[role] = _stacked(each)
+    for member, part in members.items():
+        for role in part.shapes.keys() - whole.shapes.keys():
+            if role != "bias" or member not in PART_BIASES:
+                return None
+            whole.keys[PART_BIASES[member]] = part.keys[role]
+            whole.shapes[PART_BIASES[member]] = part.shapes[role]
+    return whole
+
+
+def _stacked(shapes: list[Shape | None]) -> Shape | None:
+    known = [shape for shape in shapes if shape]
+    return (sum(shape[0] for shape in known), *known[0][1:]) if len(known) == len(shapes) else None

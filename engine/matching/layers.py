@@ -3,23 +3,27 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import blake2s
 
 from ..base.progress import cancellable
 from ..core.architecture import Shape
-from ..core.names import child, is_regenerated
+from ..core.names import child, is_regenerated, parent
 
 Shapes = Mapping[str, Shape | None]
 
 _ROLES = {
     **{role: role for role in ("weight", "bias", "running_mean", "running_var", "weight_g", "weight_v")},
-    **dict.fromkeys(("gamma", "scale", "kernel", "w", "embedding_table", "embedding", "embeddings"), "weight"),
-    **dict.fromkeys(("beta", "b"), "bias"),
-    **dict.fromkeys(("moving_mean", "mean"), "running_mean"),
-    **dict.fromkeys(("moving_variance", "variance"), "running_var"),
+    **dict.fromkeys(("gamma", "scale", "kernel", "w", "w_0", "embedding_table", "embedding", "embeddings"), "weight"),
+    **dict.fromkeys(("beta", "b", "b_0"), "bias"),
+    **dict.fromkeys(("moving_mean", "mean", "_mean"), "running_mean"),
+    **dict.fromkeys(("moving_variance", "variance", "_variance"), "running_var"),
 }
-_RECURRENT = re.compile(r"(weight|bias)_(ih|hh|hr)(_l\d+)?(_reverse)?")
+# BEiT and its heirs fuse the weights of query, key and value, and keep two of the biases apart.
+PART_BIASES = {"query": "q_bias", "value": "v_bias"}
+_RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh|hr))(?:_l(\d+))?(_reverse)?")
 _WEIGHT_NORM = re.compile(r"parametrizations\.weight\.original([01])$")
 _PROJECTION = re.compile(r"(in_proj|[qkv]_proj)_(weight|bias)$")
+DEEPEST = 32  # segments of a path that the matcher looks at
 
 
 @dataclass(eq=False, slots=True)
@@ -31,27 +35,38 @@ class Layer:
     counters: dict[str, str] = field(default_factory=dict)  # buffers that follow the layer and do not identify it
     parts: tuple["Layer", ...] = ()  # the separate projections that this layer stands for
 
+    @property
+    def weight_shape(self) -> Shape:
+        return self.shapes.get("weight") or ()
+
+    @property
+    def is_norm(self) -> bool:
+        return len(self.weight_shape) == 1 or "running_mean" in self.shapes
+
 
 def layers_of(shapes: Shapes) -> dict[str, Layer]:
     layers: dict[str, Layer] = {}
     for position, (key, shape) in enumerate(cancellable(shapes.items())):
-        path, name = _split(key)
-        role = _ROLES.get(name) or (name if _RECURRENT.fullmatch(name) else None)
-        if role and role != name and (child(path, role) in shapes or _is_stray(path, name, shapes)):
-            role = None
-        counter = is_regenerated(key, shape)
-        if not counter and (role is None or (path in layers and role in layers[path].keys)):
-            path, role = child(path, name), "weight"  # a loose parameter is a layer by itself
-        layer = layers.get(path) or layers.setdefault(path, Layer(path, position))
-        if counter or role is None:
-            layer.counters[name] = key
+        owner, name = _split(key)
+        is_counter = is_regenerated(key, shape)
+        path, role = _place(owner, name, shapes)
+        is_taken = path in layers and role in layers[path].keys
+        if not is_counter and (not role or is_taken):
+            path = _shortened(child(owner, name))  # a loose parameter is a layer by itself
+            role = "weight"
+        if path not in layers:
+            layers[path] = Layer(path, position)
+        if is_counter:
+            layers[path].counters[name] = key
         else:
-            layer.keys[role], layer.shapes[role] = key, shape
+            layers[path].keys[role] = key
+            layers[path].shapes[role] = shape
     return {path: layer for path, layer in layers.items() if layer.keys}
 
 
 def role_of(key: str) -> str:
-    return _ROLES.get(name := _split(key)[1], name)
+    name = _split(key)[1]
+    return _ROLES.get(name, name)
 
 
 def _split(key: str) -> tuple[str, str]:
@@ -64,6 +79,42 @@ def _split(key: str) -> tuple[str, str]:
     return path, name
 
 
-def _is_stray(path: str, name: str, shapes: Shapes) -> bool:
+def _place(owner: str, name: str, shapes: Shapes) -> tuple[str, str]:
+    """The path of a tensor's layer, and its role there; no role if it is a loose parameter."""
+    role = _ROLES.get(name, "")
+    if role:
+        if role != name and (child(owner, role) in shapes or _is_own_statistic(owner, name, shapes)):
+            role = ""
+    elif recurrent := _RECURRENT.fullmatch(name):
+        # Other libraries have a layer for each level and direction of a stack.
+        direction = "backward" if recurrent[3] else "forward"
+        owner = child(owner, f"{recurrent[2] or 0}.{direction}")
+        role = recurrent[1]
+    elif name in PART_BIASES.values() and child(owner, "qkv.weight") in shapes:
+        owner = child(owner, "qkv")
+        role = name
+    return _shortened(owner), role
+
+
+def _is_own_statistic(path: str, name: str, shapes: Shapes) -> bool:
     """A model's own "mean" is no BatchNorm statistic."""
     return name in ("mean", "variance") and not all(child(path, n) in shapes for n in ("mean", "variance", "gamma"))
+
+
+def _shortened(path: str) -> str:
+    """Work is done for each ancestor of a path, so the middle of a very deep one becomes a single segment."""
+    if path.count(".") < DEEPEST:
+        return path
+    segments = path.split(".")
+    half = DEEPEST // 2
+    middle = blake2s(".".join(segments[half:-half]).encode(errors="replace")).hexdigest()
+    return ".".join([*segments[:half], middle, *segments[-half:]])
+
+
+def ancestors(path: str) -> list[str]:
+    """From its parent to the root, which is the empty path."""
+    found = []
+    while path:
+        path = parent(path)
+        found.append(path)
+    return found

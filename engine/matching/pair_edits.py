@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from ..base.edit import Edit
 from ..base.pair import Pair
 from ..base.progress import cancellable
+from ..edits.base import KeyEdit
 from ..edits.keys import Rename
 from ..edits.layout import Fuse, Split
 
@@ -25,10 +26,13 @@ def edits_for(pairs: Sequence[Pair], keys: Collection[str]) -> tuple[Edit, ...]:
     for pair in cancellable(pairs):
         old = [names.get(key, key) for key in pair.old]
         if len(pair.old) > 1:
-            edits.append(Fuse(old, pair.new[0]))
+            edits.append(Fuse(old, pair.new[0], pair.axis))
         elif len(pair.new) > 1:
-            edits.append(Split(old[0], pair.new, pair.sizes))
-    return (*edits, *(edit for pair in pairs for edit in pair.after))
+            edits.append(Split(old[0], pair.new, pair.sizes, pair.axis))
+    after = [edit for pair in pairs for edit in pair.after]
+    # An edit of the whole checkpoint is made once, however many pairs ask for it.
+    of_the_whole = dict.fromkeys(edit for edit in after if not isinstance(edit, KeyEdit))
+    return (*edits, *(edit for edit in after if isinstance(edit, KeyEdit)), *of_the_whole)
 
 
 def _free_name(key: str, keys: Collection[str]) -> str:

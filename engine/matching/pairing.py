@@ -6,23 +6,23 @@ equal runs are told apart by the words in their names, then by what already lies
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise, product
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import product
 
 from ..base.progress import allow_cancel, cancellable
-from ..core.names import leaf, natural_order, numberless, parent, pattern
+from ..core.names import leaf, numberless, parent, pattern
+from . import ordering, signatures
 from .fusion import with_fused
-from .layers import Layer
-from .letters import counting_letters
+from .layers import Layer, ancestors
 from .shifts import shifted_paths
-from .words import GENERIC, TASK_PARTS, contradict, words
+from .sides import Group, Homes, Match, Side, may_pair
+from .signatures import Signature, can_become
+from .words import GENERIC
 
-Group = list[Layer]
-View = Callable[[Layer], Hashable]
+Decision = tuple[Group, Group, str]
+SAME_LAYER = "same layer"
 LARGEST_TIE = 40
-_NUMBERED = re.compile(r"(.*?)(\d{1,18})")
+_NUMBER = re.compile(r"(\.?)(\d+)")
 # From coarse to fine: which numbers in a name count as indices.
 GROUPINGS: tuple[Callable[[str], str], ...] = (
     numberless,
@@ -32,205 +32,197 @@ GROUPINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def exact(layer: Layer) -> Hashable:
-    return frozenset(layer.shapes.items())
-
-
-def squeezed(layer: Layer) -> Hashable:
-    """Blind to axes of size one, and to which way round a matrix is stored."""
-    shapes = {role: [n for n in shape or () if n != 1] for role, shape in layer.shapes.items()}
-    return frozenset((role, (*(sorted(shape) if len(shape) == 2 else shape),)) for role, shape in shapes.items())
-
-
-def roles(layer: Layer) -> Hashable:
-    return frozenset(layer.shapes)
-
-
-@dataclass
-class Side:
-    layers: dict[str, Layer]
-    free: list[Layer]
-
-    @cached_property
-    def ordinals(self) -> dict[str, int]:
-        """norm1 and norm2, like norm0 and norm1, are the first and the second."""
-        families = defaultdict(list)
-        for path in self.layers:
-            if (match := _NUMBERED.fullmatch(path)) and match[1][-1:] not in ("", "."):
-                families[match[1]].append((int(match[2]), path))
-        return {p: n for f in families.values() if len(f) > 1 for n, (_, p) in enumerate(sorted(f), 1)}
-
-    @cached_property
-    def numbered(self) -> dict[str, str]:
-        return counting_letters(self.layers)
-
-    def words(self, group: Group) -> frozenset[str]:
-        """Those that hold for the whole group."""
-        sample = group[:8] + group[-1:]
-        return frozenset.intersection(*(words(layer.path, self.ordinals.get(layer.path)) for layer in sample))
-
-
 class Pairing:
-    def __init__(self, file: dict[str, Layer], model: dict[str, Layer], ordered: bool) -> None:
-        self.pairs: list[tuple[Layer, Layer, str]] = []
-        self.ordered = ordered
-        shifted = shifted_paths(file, model)
-        for path in cancellable(file):
-            if path in model and not (shifted and any(place in shifted for place in (path, *_ancestors(path)))):
-                self.pairs.append((file[path], model[path], "same layer"))
-        named = {layer.path for layer, _, _ in self.pairs}
-        ours, theirs = ([layer for layer in side.values() if layer.path not in named] for side in (file, model))
-        self.file, self.model = Side(file, with_fused(ours, theirs)), Side(model, with_fused(theirs, ours))
-        self.wholesale = 2 * len(named) < min(len(file), len(model))
-        shapeless = any(None in layer.shapes.values() for layer in theirs)
-        self.views: tuple[View, ...] = (roles,) if shapeless else (exact, squeezed)
-        self.complete = False
-        self._contexts: tuple[int, list[dict[str, int]]] = (-1, [])
+    def __init__(self, file: Side, model: Side, listed: Mapping[str, str]) -> None:
+        """`listed` has the model's path for each of the file's that a format's own table of names knows."""
+        self.file = file
+        self.model = model
+        self.matches = [Match(file.layers[old], model.layers[new], "known names") for old, new in listed.items()]
+        taken = set(listed.values())
+        shifted = shifted_paths(file.layers, model.layers)
+        for path in cancellable(file.layers):
+            if path not in model.layers or path in listed or path in taken:
+                continue
+            if not shifted or shifted.isdisjoint([path, *ancestors(path)]):
+                self.matches.append(Match(file.layers[path], model.layers[path], SAME_LAYER))
+        self._update_free()
+        same = sum(match.reason == SAME_LAYER for match in self.matches)
+        self.wholesale = 2 * same < min(len(file.layers), len(model.layers))
+        self.signatures: tuple[Signature, ...] = (signatures.exact, signatures.squeezed, signatures.sizes)
+        if any(None in layer.shapes.values() for layer in model.free):
+            self.signatures = (signatures.roles,)
+        file.free, model.free = with_fused(file.free, model.free)
+        file.turn_round(model)
+        self.complete = False  # every free layer has one of its size on the other side
+        self.accounted = False  # or would have, but for strays on one side
+        self._homes = Homes([])
+
+    @property
+    def homes(self) -> Homes:
+        if self._homes.count != len(self.matches):
+            self._homes = Homes(self.matches)
+        return self._homes
 
     def settle(self) -> None:
-        self.complete = Counter(map(self.views[-1], self.file.free)) == Counter(map(self.views[-1], self.model.free))
-        start = len(self.pairs)
-        while self.file.free and self.model.free:
-            if not any(self._pass(grouping, view) for view in self.views for grouping in GROUPINGS):
-                break
-        if self.ordered:
+        self._count_layers()
+        start = len(self.matches)
+        self._pair_by_evidence()
+        if self.file.ordered and self.model.ordered:
             self._doubt_shapes(start)
-            self._follow_order()
+        if not (self.wholesale or self.accounted):
+            return
+        for signature in self.signatures:
+            for rule in ordering.RULES:
+                if self.file.free and self.model.free:
+                    self._record(rule(self._leftovers(signature)))
 
-    def _pass(self, grouping: Callable[[str], str], view: View) -> bool:
+    def _leftovers(self, signature: Signature) -> ordering.Leftovers:
+        return ordering.Leftovers(self.file, self.model, self.matches, self.homes, signature, self.complete)
+
+    def _count_layers(self) -> None:
+        ours = Counter(map(self.signatures[-1], self.file.free))
+        theirs = Counter(map(self.signatures[-1], self.model.free))
+        self.complete = ours == theirs
+        fewer, more = sorted((ours, theirs), key=len)
+        self.accounted = all(more[signature] == count for signature, count in fewer.items())
+
+    def _pair_by_evidence(self) -> None:
+        while self.file.free and self.model.free:
+            passes = product(self.signatures, GROUPINGS)
+            if not any(self._pass(grouping, signature) for signature, grouping in passes):
+                break
+
+    def _pass(self, grouping: Callable[[str], str], signature: Signature) -> bool:
         runs: dict[tuple[Hashable, ...], tuple[list[Group], list[Group]]] = defaultdict(lambda: ([], []))
         lengths: dict[Hashable, set[int]] = defaultdict(set)
         for index, side in enumerate((self.file, self.model)):
             groups = defaultdict(list)
             for layer in cancellable(side.free):
-                groups[grouping(side.numbered.get(layer.path, layer.path)), _kind(layer)].append(layer)
-            for group in groups.values():
+                groups[grouping(side.counting_path(layer)), signatures.kind(layer)].append(layer)
+            for members in groups.values():
                 allow_cancel()
-                group.sort(key=lambda layer: natural_order(layer.path))
-                run = tuple(map(view, group))
+                group = side.by_number(members)
+                run = tuple(map(signature, group))
                 runs[run][index].append(group)
-                for signature in set(run):
-                    lengths[signature].add(len(run))
-        found: list[tuple[Group, Group, str]] = []
-        for run, (ours, theirs) in runs.items():
-            if ours and theirs:
-                # A run of one repeated shape says little while that shape also occurs in runs of other lengths.
-                telling = len(set(run)) > 1 or lengths[run[0]] == {len(run)}
-                found += self._decide(ours, theirs, telling)
-        self._record([(a, b, why) for ours, theirs, why in found for a, b in zip(ours, theirs, strict=True)])
+                for shape in set(run):
+                    lengths[shape].add(len(run))
+        found: list[Match] = []
+        for run, (our_groups, their_groups) in runs.items():
+            if not our_groups or not their_groups:
+                continue
+            # A run of one repeated shape says little while that shape also occurs in runs of other lengths.
+            is_varied = len(set(run)) > 1
+            telling = is_varied or lengths[run[0]] == {len(run)}
+            for ours, theirs, reason in self._decide(our_groups, their_groups, telling):
+                if not is_varied and _indices_cross(ours, theirs):
+                    continue
+                if signature is not signatures.sizes or all(map(can_become, ours, theirs)):
+                    found += [Match(a, b, reason) for a, b in zip(ours, theirs, strict=True)]
+        self._record(found)
         return bool(found)
 
-    def _decide(self, ours: list[Group], theirs: list[Group], telling: bool) -> Iterator[tuple[Group, Group, str]]:
+    def _decide(self, ours: list[Group], theirs: list[Group], telling: bool) -> Iterator[Decision]:
         if len(ours) == len(theirs) == 1:
-            a, b = self.file.words(ours[0]), self.model.words(theirs[0])
-            related = bool(a & b - GENERIC) and len(ours[0]) > 1
-            enough = len(ours[0]) > 1 or self.wholesale or self.complete or bool(a & b - GENERIC)
-            if self._may_pair(a, b) and enough and (telling or related):
+            if self._shapes_suffice(ours[0], theirs[0], telling):
                 yield ours[0], theirs[0], "shapes"
                 return
-        elif max(len(ours), len(theirs)) <= LARGEST_TIE and (named := list(self._by_words(ours, theirs))):
-            yield from named
-            return
+        elif max(len(ours), len(theirs)) <= LARGEST_TIE:
+            named = list(self._by_words(ours, theirs))
+            if named:
+                yield from named
+                return
         yield from self._by_context(ours, theirs)
 
-    def _may_pair(self, a: frozenset[str], b: frozenset[str]) -> bool:
-        lone_part = (a ^ b) & TASK_PARTS
-        return not contradict(a, b) and "interleaved" not in lone_part and (self.complete or not lone_part)
+    def _shapes_suffice(self, ours: Group, theirs: Group, telling: bool) -> bool:
+        our_words = self.file.words(ours)
+        their_words = self.model.words(theirs)
+        share_a_word = bool(our_words & their_words - GENERIC)
+        if not may_pair(our_words, their_words, self.complete):
+            return False
+        if len(ours) > 1:
+            return telling or share_a_word
+        return telling and (self.wholesale or self.accounted or share_a_word)
 
-    def _by_words(self, ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Group, Group, str]]:
+    def _by_words(self, ours: list[Group], theirs: list[Group]) -> Iterator[Decision]:
         """Pairs that are each other's one best match in the words that set them apart from their rivals."""
-        a, b = [self.file.words(group) for group in ours], [self.model.words(group) for group in theirs]
-        common = [frozenset.intersection(*side) for side in (a, b) if len(side) > 1]
+        our_words = [self.file.words(group) for group in ours]
+        their_words = [self.model.words(group) for group in theirs]
+        common = [frozenset.intersection(*side) for side in (our_words, their_words) if len(side) > 1]
         ignored = GENERIC.union(*common)
-        scores = [[len(x & y - ignored) if self._may_pair(x, y) else 0 for y in b] for x in a]
-        for i, j in product(range(len(ours)), range(len(theirs))):  # a name that was kept is a word too
+
+        def score(i: int, j: int) -> int:
+            shared = len(our_words[i] & their_words[j] - ignored)
+            if not shared or not may_pair(our_words[i], their_words[j], self.complete):
+                return 0
             name = leaf(ours[i][0].path)
-            scores[i][j] += name == leaf(theirs[j][0].path) and not name[-1:].isdigit() and bool(scores[i][j])
+            is_kept = name == leaf(theirs[j][0].path) and not name[-1:].isdigit()
+            return shared + 1 if is_kept else shared  # a name that was kept is a word too
+
+        scores = [[score(i, j) for j in range(len(theirs))] for i in range(len(ours))]
         for i, row in enumerate(scores):
             best = max(row)
             column = [other[row.index(best)] for other in scores]
             if best and row.count(best) == 1 and max(column) == best and column.count(best) == 1:
                 yield ours[i], theirs[row.index(best)], "role words"
 
-    def _by_context(self, ours: list[Group], theirs: list[Group]) -> Iterator[tuple[Group, Group, str]]:
-        """Two containers correspond when they hold the same paired layers. Every rival must be accounted for."""
-        if self._contexts[0] != len(self.pairs):
-            sides = _contents(a for a, _, _ in self.pairs), _contents(b for _, b, _ in self.pairs)
-            shared = set(sides[0].values()) & set(sides[1].values())
-            self._contexts = (
-                len(self.pairs),
-                [{p: mark for p, mark in side.items() if mark in shared} for side in sides],
-            )
-        homes: list[dict[tuple[int, ...], list[Group]]] = [defaultdict(list), defaultdict(list)]
-        for groups, contents, home in zip((ours, theirs), self._contexts[1], homes, strict=True):
-            for group in cancellable(groups):
-                home[tuple(_home(layer.path, contents) for layer in group)].append(group)
-        if {key: len(found) for key, found in homes[0].items()} != {key: len(found) for key, found in homes[1].items()}:
+    def _by_context(self, ours: list[Group], theirs: list[Group]) -> Iterator[Decision]:
+        """Pairs groups that lie in corresponding containers. Every rival must be accounted for."""
+        our_homes = _by_home(ours, self.homes.in_file)
+        their_homes = _by_home(theirs, self.homes.in_model)
+        if len(ours) != len(theirs) or any(len(found) != len(their_homes[home]) for home, found in our_homes.items()):
             return
-        everything = self._contexts[1][0].get("", 0)
-        for key, rivals in homes[0].items():
+        several_homes = len(our_homes) > 1
+        for home, rivals in our_homes.items():
+            partners = their_homes[home]
             if len(rivals) > 1:
-                if len(homes[0]) > 1 and len(rivals) <= LARGEST_TIE:
-                    yield from self._by_words(rivals, homes[1][key])
-            elif set(key) != {everything} or len(homes[0]) > 1:
-                if self._may_pair(self.file.words(rivals[0]), self.model.words(homes[1][key][0])):
-                    yield rivals[0], homes[1][key][0], "neighbours"
-
-    def _follow_order(self) -> None:
-        """Order decides what is left, provided that it agrees with what is known."""
-        view = self.views[-1]
-        known = [b.position for _, b, _ in sorted(self.pairs, key=lambda pair: pair[0].position)]
-        if 5 * sum(x > y for x, y in pairwise(known)) > len(known):
-            return
-        shared = set(map(view, self.file.free)) & set(map(view, self.model.free))
-        ours, theirs = ([layer for layer in side.free if view(layer) in shared] for side in (self.file, self.model))
-        if list(map(view, ours)) != list(map(view, theirs)) or not (self.wholesale or self.complete):
-            return
-        pairs = list(zip(ours, theirs, strict=True))
-        vetoed = {view(a) for a, b in pairs if not self._may_pair(self.file.words([a]), self.model.words([b]))}
-        self._record([(a, b, "order") for a, b in pairs if view(a) not in vetoed])
+                if several_homes and len(rivals) <= LARGEST_TIE:
+                    yield from self._by_words(rivals, partners)
+            elif several_homes or set(home) != {self.homes.root}:
+                if may_pair(self.file.words(rivals[0]), self.model.words(partners[0]), self.complete):
+                    yield rivals[0], partners[0], "neighbours"
 
     def _doubt_shapes(self, start: int) -> None:
         """If both sides list the very same shapes in the same order, a guess that crosses that order is undone."""
-        view, fresh = self.views[-1], self.pairs[start:]
-        ours = sorted([*self.file.free, *(a for a, _, _ in fresh)], key=lambda layer: layer.position)
-        theirs = sorted([*self.model.free, *(b for _, b, _ in fresh)], key=lambda layer: layer.position)
-        if list(map(view, ours)) != list(map(view, theirs)):
+        signature = self.signatures[:2][-1]
+        fresh = self.matches[start:]
+        ours = ordering.by_position([*self.file.free, *(match.ours for match in fresh)])
+        theirs = ordering.by_position([*self.model.free, *(match.theirs for match in fresh)])
+        if list(map(signature, ours)) != list(map(signature, theirs)):
             return
         partner = dict(zip(ours, theirs, strict=True))
-        crossing = [(view(a), why) for a, b, why in fresh if partner[a] is not b]
-        doubted = {shape for shape, _ in crossing} - {shape for shape, why in crossing if why == "role words"}
-        self.pairs[start:] = [pair for pair in fresh if view(pair[0]) not in doubted]
-        taken = {layer for a, b, _ in self.pairs[start:] for layer in (a, b)}
-        self.file.free, self.model.free = ([x for x in side if x not in taken] for side in (ours, theirs))
+        crossing = [match for match in fresh if partner[match.ours] is not match.theirs]
+        doubted = {signature(match.ours) for match in crossing}
+        doubted -= {signature(match.ours) for match in crossing if match.reason == "role words"}
+        self.matches[start:] = [match for match in fresh if signature(match.ours) not in doubted]
+        self.file.free = ours
+        self.model.free = theirs
+        self._update_free()
+        self._homes = Homes([])
 
-    def _record(self, pairs: list[tuple[Layer, Layer, str]]) -> None:
-        self.pairs += pairs
-        taken = {layer for a, b, _ in pairs for layer in (a, b)}
+    def _record(self, matches: list[Match]) -> None:
+        if matches:
+            self.matches += matches
+            self._update_free()
+
+    def _update_free(self) -> None:
+        taken = {match.ours for match in self.matches} | {match.theirs for match in self.matches}
         for side in (self.file, self.model):
             side.free = [layer for layer in side.free if layer not in taken]
 
 
-def _kind(layer: Layer) -> Hashable:
-    """Tells the convolution from the norm where both have only an index for a name."""
-    return "running_mean" in layer.shapes, min(len(layer.shapes.get("weight") or ()), 2)
+def _by_home(groups: list[Group], home_of: Callable[[Layer], int]) -> dict[tuple[int, ...], list[Group]]:
+    homes = defaultdict(list)
+    for group in cancellable(groups):
+        homes[tuple(map(home_of, group))].append(group)
+    return homes
 
 
-def _ancestors(path: str) -> Iterator[str]:
-    while path:
-        path = parent(path)
-        yield path
+def _indices_cross(ours: Group, theirs: Group) -> bool:
+    """convs1.N and convs2.N count by layer and then by block; blocks.N.conv1 and blocks.N.conv2 the other way."""
+    return {_varying(ours), _varying(theirs)} == {("suffix", "index"), ("index", "suffix")}
 
 
-def _contents(layers: Iterable[Layer]) -> dict[str, int]:
-    """For each container, a fingerprint of the pairs that lie in it."""
-    contents: dict[str, int] = defaultdict(int)
-    for number, layer in enumerate(cancellable(layers)):
-        mark = hash((number, number * number))
-        for place in _ancestors(layer.path):
-            contents[place] += mark
-    return dict(contents)
-
-
-def _home(path: str, contents: dict[str, int]) -> int:
-    return next((contents[place] for place in _ancestors(path) if place in contents), 0)
+def _varying(group: Group) -> tuple[str, ...]:
+    """What each number is that differs between the group's first path and its last."""
+    numbers = zip(_NUMBER.findall(f".{group[0].path}"), _NUMBER.findall(f".{group[-1].path}"), strict=False)
+    return tuple("index" if first[0] else "suffix" for first, last in numbers if first != last)

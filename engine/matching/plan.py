@@ -1,126 +1,226 @@
-"""Turns paired layers into the edits that give a file the model's names."""
+"""From a file and a model to the pairs that give the file the model's names and layouts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import Any
 
 from ..base.edit import Edit
+from ..base.pair import Pair
 from ..base.progress import cancellable
-from ..core.architecture import Architecture, Shape
-from ..core.names import child, is_regenerated, leaf, natural_order, parent
-from ..edits.keys import Rename
-from ..edits.layout import Fuse, Reshape, Split
+from ..core.architecture import Architecture
+from ..core.names import leaf
+from ..core.operands import Operand
+from ..edits.fill import Initialise
+from .arranging import Arranger
+from .conventions import Conventions
+from .gguf_names import gguf_architecture, listed_paths
 from .layers import Layer, Shapes, layers_of
+from .links import Link, links_of
+from .ordering import ORDER, put_in_order_of_use
+from .ordering import has_real_order as has_real_order
 from .pairing import Pairing
+from .readings import Reading, readings_of, turned_shape
+from .sides import Side
+
+HEAD_SIZES = (32, 48, 64, 80, 96, 128, 256)  # offered where nothing tells
 
 
-@dataclass
+@dataclass(frozen=True)
+class Source:
+    """What the matcher may know of a file. It reads no values."""
+
+    shapes: Shapes
+    ordered: bool = False  # whether its keys are in the order of a model's definition
+    config: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    operands: Mapping[str, Operand] = field(default_factory=dict)
+    inputs_first: bool = False  # its linear layers are stored as (in, out), under PyTorch's names
+    rearranged: frozenset[str] = frozenset()  # keys whose values an earlier edit has moved
+
+
+@dataclass(frozen=True)
 class Plan:
-    names: dict[str, str] = field(default_factory=dict)
-    fusions: list[Fuse] = field(default_factory=list)
-    splits: list[Split] = field(default_factory=list)
-    reshapes: list[Reshape] = field(default_factory=list)
-    reasons: dict[str, tuple[str, str]] = field(default_factory=dict)  # the file's key → what it becomes, and why
-
-    @property
-    def edits(self) -> tuple[Edit, ...]:
-        return (*([Rename(self.names)] if self.names else []), *self.fusions, *self.splits, *self.reshapes)
+    pairs: list[Pair]
+    doubts: Mapping[str, Sequence[str]]  # what was taken for granted about a layout, with the model's keys
+    open_keys: list[str]  # of the file: their partners are known, but not the size of a head, which they need
+    by_head_size: dict[int, list[Pair]]  # what those keys would become
 
 
-def has_real_order(keys: Iterable[str], dtypes: Mapping[str, object]) -> bool:
-    """Sorted keys tell nothing, even in a format that keeps order: they may have come from one that does not."""
-    names = list(keys)
-    by_dtype: dict[object, list[str]] = {}
-    for key in names:
-        by_dtype.setdefault(dtypes.get(key), []).append(key)
-    if all(group == sorted(group) for group in by_dtype.values()):
-        return False
-    if all(natural_order(a) <= natural_order(b) for a, b in pairwise(names)):
-        return False
-    # A module lists its tensors together, so a layer that comes back later means that they were shuffled.
-    layers = [parent(key) for key in names if leaf(key) in ("weight", "bias")]
-    return 1 + sum(a != b for a, b in pairwise(layers)) <= max(len(set(layers)), 1)
+def match(source: Source, target: Architecture) -> Plan:
+    return _Planner(source, target).plan()
 
 
-def match(shapes: Shapes, target: Architecture, ordered: bool) -> Plan:
-    wanted = {key: slot.shape for key, slot in target.slots.items()}
-    pairing = Pairing(layers_of(shapes), layers_of(wanted), ordered and target.ordered)
-    _forget_copies(pairing, target, of_known_only=True)
-    pairing.settle()
-    if pairing.file.free and _forget_copies(pairing, target, of_known_only=False):
+class _Planner:
+    def __init__(self, source: Source, target: Architecture) -> None:
+        self.source = source
+        self.target = target
+        self.wanted = {key: slot.shape for key, slot in target.slots.items()}
+        readings = readings_of(source.shapes, self.wanted, source.operands)
+        self.readings = {name: reading for reading in readings.values() for name in reading.pieces}
+        self.shapes = dict(self._as_read(readings))
+        self.file = layers_of(self.shapes)
+        self.model = layers_of(self.wanted)
+        self.gguf = gguf_architecture(self.file, source.metadata, str(target.config.get("model_type", "")))
+
+    def _as_read(self, readings: Mapping[str, Reading]) -> Iterator[tuple[str, Any]]:
+        for key, shape in cancellable(self.source.shapes.items()):
+            if key in readings:
+                yield from readings[key].pieces.items()
+            else:
+                yield key, turned_shape(key, shape) if self.source.inputs_first else shape
+
+    def plan(self) -> Plan:
+        pairing = self._pairing()
+        links = links_of(pairing, self.shapes, self.wanted)
+        arranger = self._arranged(links, self._configs())
+        unfinished = set(arranger.open_links)
+        open_keys = [self._key(name) for link in arranger.open_links for name in link.old]
+        pairs = self._pairs([link for link in links if link not in unfinished])
+        by_head_size = self._for_each_head_size(pairing, set(open_keys)) if open_keys else {}
+        return Plan(_without_blocked(pairs, self.source.shapes), arranger.doubts, open_keys, by_head_size)
+
+    def _pairing(self) -> Pairing:
+        # A Sequential's indices are the order in which its layers run, which need not be the one they are defined in.
+        if self.target.order_of_use and 2 * sum(leaf(path)[-1:].isdigit() for path in self.file) > len(self.file):
+            put_in_order_of_use(self.model, self.target.order_of_use)
+        pairing = Pairing(
+            Side(self.file, list(self.file.values()), self.source.ordered),
+            Side(self.model, list(self.model.values()), self.target.ordered),
+            listed_paths(self.file, self.model, self.gguf) if self.gguf else {},
+        )
+        _forget_copies(pairing, self.target, of_known_only=True)
         pairing.settle()
-    plan = Plan()
-    for ours, theirs, why in cancellable(pairing.pairs):
-        _add(plan, ours, theirs, why)
-    _add_loose_buffers(plan, pairing, shapes, wanted)
-    # A key that keeps its name, for want of a partner, must not be overwritten.
-    while blocked := [old for old, new in plan.names.items() if new in shapes and new not in plan.names]:
-        for old in blocked:
-            del plan.names[old], plan.reasons[old]
-    _add_reshapes(plan, shapes, wanted)
-    return plan
+        if pairing.file.free and _forget_copies(pairing, self.target, of_known_only=False):
+            pairing.settle()
+        return pairing
+
+    def _configs(self) -> list[Mapping[str, Any]]:
+        """All that may tell how many heads there are, the file's own first."""
+        build = self.target.build or {}
+        heads = self.source.metadata.get(f"{self.gguf}.attention.head_count")
+        configs = [{"num_heads": heads}, self.source.config, build.get("args", {}), self.target.config]
+        return [*configs, build.get("config", {})]
+
+    def _arranged(self, links: list[Link], configs: Sequence[Mapping[str, Any]]) -> Arranger:
+        arranger = Arranger(
+            self.target,
+            self.shapes,
+            self.readings,
+            Conventions(self.shapes, self.source.config, self.gguf),
+            Conventions(self.wanted, self.target.config),
+            configs,
+            self.source.inputs_first,
+            self.source.rearranged,
+        )
+        arranger.arrange(links)
+        return arranger
+
+    def _for_each_head_size(self, pairing: Pairing, keys: set[str]) -> dict[int, list[Pair]]:
+        found = {}
+        for size in HEAD_SIZES:
+            links = links_of(pairing, self.shapes, self.wanted)
+            if not self._arranged(links, [{"head_dim": size}]).open_links:
+                found[size] = [pair for pair in self._pairs(links) if pair.old[0] in keys]
+        return found
+
+    def _key(self, name: str) -> str:
+        return self.readings[name].key if name in self.readings else name
+
+    def _pairs(self, links: list[Link]) -> list[Pair]:
+        by_key: dict[str, list[Link]] = defaultdict(list)
+        for link in links:
+            by_key[self._key(link.old[0])].append(link)
+        pairs = []
+        for key, own in cancellable(by_key.items()):
+            reading = self.readings.get(own[0].old[0])
+            if reading and len(reading.pieces) > 1:
+                pairs += self._in_pieces(reading, own)
+            elif own[0].new != [key] or own[0].before or own[0].after:
+                pairs.append(self._pair(own[0]))
+        return pairs
+
+    def _pair(self, link: Link) -> Pair:
+        readings = [self.readings[name] for name in link.old if name in self.readings]
+        layouts = [*(reading.layout for reading in readings), *link.layouts]
+        if len(link.old) > 1:
+            layouts.append("fused in the model's order")
+        if len(link.new) > 1:
+            layouts.append("split in that order")
+        return Pair(
+            tuple(map(self._key, link.old)),
+            tuple(link.new),
+            link.match.reason,
+            ", ".join(dict.fromkeys(filter(None, layouts))),
+            (*(edit for reading in readings for edit in reading.edits), *link.before),
+            tuple(link.after),
+            self._sizes(link) if len(link.new) > 1 else (),
+            link.axis,
+            is_guess=link.match.reason == ORDER,
+        )
+
+    def _sizes(self, link: Link) -> tuple[int, ...]:
+        shapes = [self.wanted[key] for key in link.new]
+        if all(shapes):
+            return tuple(shape[0] for shape in shapes if shape)
+        stored = self.shapes[link.old[0]] or (0,)
+        return (max(stored) // len(shapes),) * len(shapes)
+
+    def _in_pieces(self, reading: Reading, links: list[Link]) -> list[Pair]:
+        """One stored tensor that is several of the model's. It converts whole or not at all."""
+        names = {link.old[0]: link.new[0] for link in links if link.is_one_to_one}
+        if names.keys() != reading.pieces.keys():
+            return []
+        stored = {name: shape for name, shape in reading.pieces.items() if shape and name != reading.zeros}
+        after: list[Edit] = []
+        if reading.zeros:
+            key = names[reading.zeros]
+            dtype = self.target.slots[key].dtype or "float32"
+            after.append(Initialise(key, reading.pieces[reading.zeros] or (), dtype, "constant", learned=False))
+        reasons = {link.match.reason for link in links}
+        pair = Pair(
+            (reading.key,),
+            tuple(names[name] for name in stored),
+            ", ".join(sorted(reasons)),
+            reading.layout,
+            reading.edits,
+            tuple(after),
+            tuple(shape[0] for shape in stored.values()),
+            is_guess=ORDER in reasons,
+        )
+        return [pair]
 
 
 def _forget_copies(pairing: Pairing, target: Architecture, of_known_only: bool) -> bool:
     """A file may leave out a tied copy, so such a layer need not find a partner."""
-    paired = {key for _, layer, _ in pairing.pairs for key in layer.keys.values()}
+    paired = {key for match in pairing.matches for key in match.theirs.keys.values()}
     copies: set[str] = set()
     for tie in target.ties:
-        copies.update(tie if paired.intersection(tie) else () if of_known_only else tie[1:])
+        if paired.intersection(tie):
+            copies.update(tie)
+        elif not of_known_only:
+            copies.update(tie[1:])
     if of_known_only:  # unless the file does hold a second table of that shape
         held = {shape for layer in pairing.file.free for shape in layer.shapes.values()}
         copies = {key for key in copies if target.slots[key].shape not in held}
+
+    def is_copy(layer: Layer) -> bool:
+        return not layer.parts and copies.issuperset(layer.keys.values())
+
     before = len(pairing.model.free)
-    pairing.model.free = [layer for layer in pairing.model.free if not copies.issuperset(layer.keys.values())]
+    pairing.model.free = [layer for layer in pairing.model.free if not is_copy(layer)]
     return len(pairing.model.free) < before
 
 
-def _add(plan: Plan, ours: Layer, theirs: Layer, why: str) -> None:
-    for role, key in ours.keys.items():
-        if role not in theirs.keys:
-            continue
-        if ours.parts:
-            parts = [part.keys[role] for part in ours.parts]
-            plan.fusions.append(Fuse(parts, theirs.keys[role]))
-            plan.reasons |= dict.fromkeys(parts, (theirs.keys[role], "fused in the order query, key, value"))
-        elif theirs.parts:
-            parts = [part.keys[role] for part in theirs.parts]
-            shape = ours.shapes[role] or (0,)
-            sizes = [(part.shapes[role] or (shape[0] // len(parts),))[0] for part in theirs.parts]
-            plan.splits.append(Split(key, parts, sizes, 0 if shape[0] == sum(sizes) else 1))
-            plan.reasons[key] = " + ".join(parts), "split in that order"
-        elif key != theirs.keys[role]:
-            plan.names[key], plan.reasons[key] = theirs.keys[role], (theirs.keys[role], why)
-    for name, key in ours.counters.items():
-        if theirs.counters.get(name, key) != key:
-            plan.names[key], plan.reasons[key] = theirs.counters[name], (theirs.counters[name], why)
-
-
-def _add_loose_buffers(plan: Plan, pairing: Pairing, shapes: Shapes, wanted: Shapes) -> None:
-    """A buffer that lies beside layers and in none, like Swin's relative_position_index, goes where they go."""
-    loose = [
-        key
-        for key in cancellable(shapes)
-        if is_regenerated(key, shapes[key]) and parent(key) not in pairing.file.layers
-    ]
-    homes = defaultdict(set)
-    for ours, theirs, _ in cancellable(pairing.pairs if loose else ()):
-        homes[parent(ours.path)].add(parent(theirs.path))
-    taken = set(plan.names.values())
-    for key in loose:
-        places = {child(home, leaf(key)) for home in homes[parent(key)]} & wanted.keys()
-        if len(places) == 1 and (new := places.pop()) != key and new not in taken and wanted[new] == shapes[key]:
-            plan.names[key], plan.reasons[key] = new, (new, "neighbours")
-            taken.add(new)
-
-
-def _add_reshapes(plan: Plan, shapes: Shapes, wanted: Mapping[str, Shape | None]) -> None:
-    """MindSpore's Conv1d has an extra axis, and a 1×1 convolution is a linear layer."""
-    for key, shape in shapes.items():
-        new = plan.names.get(key, key)
-        goal = wanted.get(new)
-        if shape is not None and goal is not None and len(shape) != len(goal):
-            if [n for n in shape if n != 1] == [n for n in goal if n != 1]:
-                plan.reshapes.append(Reshape(new, goal))
-                plan.reasons.setdefault(key, (new, "the same values with other axes of size one"))
+def _without_blocked(pairs: list[Pair], keys: Shapes) -> list[Pair]:
+    """A key that keeps its name, for want of a partner, holds back the pair that wants the name."""
+    wanting = {key: pair for pair in pairs for key in pair.new}
+    moving = {key for pair in pairs for key in pair.old}
+    staying = [key for key in keys if key not in moving]
+    blocked = set()
+    while staying:
+        pair = wanting.get(staying.pop())
+        if pair and pair not in blocked:
+            blocked.add(pair)
+            staying += pair.old
+    return [pair for pair in pairs if pair not in blocked]

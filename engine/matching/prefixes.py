@@ -16,7 +16,8 @@ def by_wrappers(shapes: Shapes, wanted: Shapes) -> dict[str, str]:
             bare[without(key, WRAPPERS)].append(key)
     names = {}
     for key in cancellable(shapes):
-        if key not in wanted and len(found := bare.get(without(key, WRAPPERS), [])) == 1:
+        found = [] if key in wanted else bare.get(without(key, WRAPPERS), [])
+        if len(found) == 1:
             names[key] = found[0]
     return names
 
@@ -25,13 +26,19 @@ def best_prefixes(shapes: Shapes, wanted: Shapes) -> list[tuple[str, str]]:
     """The (prefix to remove, prefix to add) under which most keys fit; several if they tie, none if it is no gain."""
     votes: Counter[tuple[str, str]] = Counter()
     present = 0
+    our_lengths = set(map(len, shapes))
+    their_lengths = set(map(len, wanted))
     for key, shape in cancellable(shapes.items()):
         present += _fit(shape, wanted, key)
-        for prefix, rest in _cuts(key) if key not in wanted else ():
+        if key in wanted:
+            continue
+        for prefix, rest in _cuts(key, their_lengths):
             if rest in wanted and rest not in shapes:
                 votes[prefix, ""] += _fit(shape, wanted, rest)
     for key, shape in cancellable(wanted.items()):
-        for prefix, rest in _cuts(key) if key not in shapes else ():
+        if key in shapes:
+            continue
+        for prefix, rest in _cuts(key, our_lengths):
             if rest in shapes and rest not in wanted:
                 votes["", prefix] += _fit(shape, shapes, rest)
     most = max(votes.values(), default=0)
@@ -43,11 +50,15 @@ def best_prefixes(shapes: Shapes, wanted: Shapes) -> list[tuple[str, str]]:
 
 def _fit(shape: object, others: Shapes, key: str) -> int:
     """Two for a name and a shape, one for the name alone."""
-    return 0 if key not in others else 2 if None in (shape, others[key]) or others[key] == shape else 1
+    if key not in others:
+        return 0
+    return 2 if shape is None or others[key] in (None, shape) else 1
 
 
-def _cuts(key: str) -> Iterator[tuple[str, str]]:
+def _cuts(key: str, lengths: set[int]) -> Iterator[tuple[str, str]]:
+    """Each prefix with its rest, where the rest is as long as some key of the other side."""
     position = key.find(".")
     while position >= 0:
-        yield key[: position + 1], key[position + 1 :]
+        if len(key) - position - 1 in lengths:
+            yield key[: position + 1], key[position + 1 :]
         position = key.find(".", position + 1)

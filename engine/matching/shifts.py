@@ -1,16 +1,57 @@
-"""Names that both sides have, and that do not mean the same layer."""
+"""Indices that both sides have, and that do not mean the same layer."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from ..base.progress import cancellable
 from ..core.names import in_natural_order, parent, pattern
 from .layers import Layer
+from .signatures import squeezed
+
+_INDEX = re.compile(r"(?<!\d)\d{1,9}(?![^.])")
 
 
 def shifted_paths(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
     """Of layers, or of containers with all that is in them."""
-    return _renumbered(file, model) | _moved(file, model)
+    moved = _moved(file, model)
+    if any(path in model and file[path].shapes != model[path].shapes for path in file):
+        moved |= {layer.path for layers in counted_backwards(file.values(), model.values()) for layer in layers}
+    return _renumbered(file, model) | moved
+
+
+def counted_backwards(ours: Collection[Layer], theirs: Collection[Layer]) -> Iterator[dict[Layer, tuple[int, str]]]:
+    """Each list of blocks that the other side has only in reverse, as latent diffusion's decoder numbers its levels.
+
+    For each layer in it, the index and the path that it would have if the list were counted from the other end.
+    """
+    shared = set(map(squeezed, ours)) & set(map(squeezed, theirs))
+    known = {_profile(blocks, shared) for blocks in _lists(theirs).values()}
+    for stem, blocks in _lists(ours).items():
+        profile = _profile(blocks, shared)
+        if profile in known or profile[::-1] not in known:
+            continue
+        indices = sorted(blocks)
+        yield {
+            layer: (new, stem + _INDEX.sub(str(new), layer.path.removeprefix(stem), count=1))
+            for old, new in zip(indices, reversed(indices), strict=True)
+            for layer in blocks[old]
+        }
+
+
+def _lists(layers: Iterable[Layer]) -> dict[str, dict[int, list[Layer]]]:
+    """The layers by what comes before the first index in their paths, and by that index."""
+    lists: dict[str, dict[int, list[Layer]]] = defaultdict(lambda: defaultdict(list))
+    for layer in cancellable(layers):
+        index = _INDEX.search(layer.path)
+        if index and index.end() < len(layer.path):  # a list of blocks, and not of single layers
+            lists[layer.path[: index.start()]][int(index[0])].append(layer)
+    return lists
+
+
+def _profile(blocks: dict[int, list[Layer]], shared: set[Hashable]) -> tuple[Hashable, ...]:
+    counts = (Counter(shape for shape in map(squeezed, blocks[index]) if shape in shared) for index in sorted(blocks))
+    return tuple(frozenset(count.items()) for count in counts)
 
 
 def _moved(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
@@ -18,11 +59,10 @@ def _moved(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
     clashing = {
         pattern(path) for path in cancellable(file) if path in model and file[path].shapes != model[path].shapes
     }
-    kinds: list[dict[str, list[str]]] = [defaultdict(list), defaultdict(list)]
-    for side, paths in zip((file, model), kinds, strict=True):
-        for path in in_natural_order(side) if clashing else ():
-            paths[pattern(path)].append(path)
-    ours, theirs = kinds
+    if not clashing:
+        return set()
+    ours = _by_pattern(file)
+    theirs = _by_pattern(model)
     return {
         path
         for kind in clashing
@@ -31,21 +71,31 @@ def _moved(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
     }
 
 
+def _by_pattern(paths: Iterable[str]) -> dict[str, list[str]]:
+    patterns = defaultdict(list)
+    for path in in_natural_order(paths):
+        patterns[pattern(path)].append(path)
+    return patterns
+
+
 def _renumbered(file: Iterable[str], model: Iterable[str]) -> set[str]:
     """Children that are numbered differently on the two sides, as after a Dropout is put into a Sequential."""
-    families: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
-    for paths, family in zip((file, model), families, strict=True):
-        seen = set()
-        for path in cancellable(paths):
-            while path and path not in seen:
-                seen.add(path)
-                if path[-1].isdigit():
-                    family[path.rstrip("0123456789")].add(path)
-                path = parent(path)
-    ours, theirs = families
+    theirs = _numbered_children(model)
     return {
         path
-        for stem, members in ours.items()
-        if len(members) == len(theirs.get(stem, ())) and members != theirs[stem]
+        for stem, members in _numbered_children(file).items()
+        if len(members) == len(theirs[stem]) and members != theirs[stem]
         for path in members
     }
+
+
+def _numbered_children(paths: Iterable[str]) -> dict[str, set[str]]:
+    families = defaultdict(set)
+    seen = set()
+    for path in cancellable(paths):
+        while path and path not in seen:
+            seen.add(path)
+            if path[-1].isdigit():
+                families[path.rstrip("0123456789")].add(path)
+            path = parent(path)
+    return families

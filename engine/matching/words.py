@@ -1,28 +1,37 @@
 """What the words in a layer's name say about its job."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
+
+from ..core.names import leaf, natural_order, parent
+from .layers import Layer
 
 _SYNONYMS = {
     "query": "q query wq queries",
     "key": "k key wk keys",
     "value": "v value wv values",
     "fused": "qkv wqkv",
+    "kv": "kv wkv",
+    "gateup": "gateup w12 w13",
     "out": "o out output wo down",
     "up": "up intermediate wi expand",
     "gate": "gate",
     "attention": "attn attention att sa mha selfattention attentions",
     "cross": "cross crossattention encdecattention xattn",
-    "mlp": "mlp ffn ff feedforward densereludense",
-    "norm": "norm ln layernorm bn batchnorm normalization gn rmsnorm",
+    "mlp": "mlp ffn ff ffwd ffw feedforward densereludense",
+    "norm": "norm ln layernorm layrnorm groupnorm bn batchnorm normalization gn rmsnorm",
     "conv": "conv convolution",
     "shortcut": "shortcut downsample skip",
     "head": "head classifier logits heads score",
     "pooler": "pooler",
-    "language": "lm predictions",
+    "language": "lm predictions unembed",
+    "distillation": "dist distillation",
+    "backward": "backward reverse bw",
     "sentence": "relationship nsp",
     "auxiliary": "aux auxiliary auxlogits",
-    "embedding": "embed embedding embeddings emb embedder",
+    "embedding": "embed embedding embeddings emb embd embedder",
     "position": "pos position positions positional wpe",
     "word": "word tok tokens wte vocab",
     "class": "cls class",
@@ -45,7 +54,14 @@ _PHRASES = {
     "c_attn": "qkv",
     "c_fc": "up",
     "c_proj": "out",
-    "query_key_value": "interleaved",
+    "query_key_value": "qkv",
+    "W_pack": "qkv",
+    "key_value": "kv",
+    "dense_h_to_4h": "up",
+    "dense_4h_to_h": "out",
+    "embed_in": "word_embed",
+    "embed_out": "lm",
+    "token_emb": "word_emb",
     "gate_up": "gateup",
     "token_type": "segment",
     "pre_classifier": "bottleneck",
@@ -54,16 +70,22 @@ _PHRASES = {
 }
 _PHRASE = re.compile("|".join(_PHRASES))
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
+_LAST_NUMBER = re.compile(r"\d+$")
+PROJECTIONS = frozenset({"query", "key", "value", "fused", "kv", "gateup", "out", "up", "gate", "stem"})
+BRANCHES = frozenset({"attention", "mlp"})
+ORDINALS = frozenset({"1", "2", "3", "4"})
+TABLES = frozenset({"position", "word", "segment"})
 # Two layers that carry different members of one of these sets are not the same layer.
 EXCLUSIVE = (
-    frozenset({"query", "key", "value", "fused", "interleaved", "gateup", "out", "up", "gate", "stem"}),
-    frozenset({"attention", "mlp"}),
-    frozenset({"1", "2", "3", "4"}),
-    frozenset({"position", "word", "segment"}),
+    PROJECTIONS,
+    BRANCHES,
+    ORDINALS,
+    TABLES,
     frozenset({"pooler", "language", "sentence", "head", "bottleneck"}),
+    frozenset({"forward", "backward"}),
 )
 # Parts that one task has and another lacks. Their shapes recur by chance, so shape alone never pairs them.
-TASK_PARTS = frozenset({"pooler", "language", "sentence", "auxiliary", "bottleneck", "interleaved"})
+TASK_PARTS = frozenset({"pooler", "language", "sentence", "auxiliary", "bottleneck"})
 GENERIC = frozenset({"layer", "layers", "block", "blocks", "dense", "linear", "proj", "self", "model", "norm", "conv"})
 
 
@@ -75,32 +97,81 @@ def segment_words(segment: str) -> frozenset[str]:
     return frozenset(_MEANING.get(word.lower(), word.lower()) for word in _WORD.findall(text))
 
 
-def words(path: str, ordinal: int | None) -> frozenset[str]:
-    """`ordinal` is its place, from 1, among siblings such as norm1 and norm2."""
-    segments = path.split(".")
-    found = set().union(*map(segment_words, segments))
-    own = segment_words(segments[-1])
+def words(path: str, ordinal: int | None, gated: str | None = None) -> frozenset[str]:
+    """`ordinal` is its place, from 1, among siblings such as norm1 and norm2; `gated` its role in a gated MLP."""
+    segments = [segment_words(segment) for segment in path.split(".")]
+    found = set().union(*segments)
+    own = segments[-1]
     # Positions, projections and heads are told by the innermost name that says one.
-    for kind in (EXCLUSIVE[0], EXCLUSIVE[1], EXCLUSIVE[3]):
-        innermost = next((kind & segment_words(s) for s in reversed(segments) if kind & segment_words(s)), frozenset())
+    for kind in (PROJECTIONS, BRANCHES, TABLES):
+        innermost = next((kind & segment for segment in reversed(segments) if kind & segment), frozenset())
         found -= kind - innermost
-    found -= EXCLUSIVE[2] - own
+    found -= ORDINALS - own
     if "language" in found:
         found.discard("head")
     if "norm" in found:
-        found -= {"out"} if "attention" in found else set()
-        if "attention" in found and "cross" not in found and not own & {"query", "key"} and ordinal is None:
-            found |= set() if found & EXCLUSIVE[2] else {"1"}
+        found = _norm_words(found, own, ordinal)
     elif found & {"query", "key", "value"}:
         found.add("attention")
     if own == {"fc"} and len(segments) == 1 and ordinal is None:
         found.add("head")
+    if gated:
+        return frozenset(found - ORDINALS - PROJECTIONS | {gated})
     if ordinal is not None:
-        found = found - EXCLUSIVE[2] | {str(ordinal)}
+        found = found - ORDINALS | {str(ordinal)}
         if "mlp" in found and own & {"fc", "lin", "linear", "dense"} and ordinal <= 2:
             found.add("up" if ordinal == 1 else "out")
     return frozenset(found)
 
 
+def _norm_words(found: set[str], own: frozenset[str], ordinal: int | None) -> set[str]:
+    found = found - {"pooler"}  # a pooler's norm is the model's last, and no part of one task
+    if "attention" not in found:
+        return found
+    found.discard("out")
+    is_of_block = "cross" not in found and not own & {"query", "key"}
+    if is_of_block and ordinal is None and not found & ORDINALS:
+        found.add("1")
+    return found
+
+
+def gated_roles(layers: Mapping[str, Layer]) -> dict[str, str]:
+    """Gate, up and out, for each MLP of three matrices that has only numbers for names: w1, w2, w3 or wi_0, wi_1, wo.
+
+    The two of one shape are the gate and the up projection. The gate has the lower number, except in the first Qwen.
+    """
+    families = defaultdict(list)
+    for path, layer in layers.items():
+        if len(layer.weight_shape) == 2:
+            families[parent(path)].append(layer)
+    roles: dict[str, str] = {}
+    for container, family in families.items():
+        if len(family) != 3 or not _is_mlp(container, family):
+            continue
+        family.sort(key=lambda layer: natural_order(layer.path))
+        for out in family:
+            gate, up = (layer for layer in family if layer is not out)
+            stems = {_LAST_NUMBER.sub("", leaf(layer.path)) for layer in (gate, up)}
+            is_numbered = len(stems) == 1 and "" not in stems
+            if not is_numbered or gate.weight_shape != up.weight_shape or gate.weight_shape == out.weight_shape:
+                continue
+            if gate.weight_shape == out.weight_shape[::-1]:
+                if [leaf(layer.path) for layer in family] == ["c_proj", "w1", "w2"]:
+                    gate, up = up, gate
+                roles |= {gate.path: "gate", up.path: "up", out.path: "out"}
+    return roles
+
+
+def _is_mlp(container: str, family: list[Layer]) -> bool:
+    names = {leaf(layer.path) for layer in family}
+    return names == {"w1", "w2", "w3"} or "mlp" in segment_words(leaf(container))
+
+
 def contradict(a: frozenset[str], b: frozenset[str]) -> bool:
     return any(a & kind and b & kind and not a & b & kind for kind in EXCLUSIVE)
+
+
+def is_table(path: str) -> bool:
+    """Whether its name says that it is looked up, and not multiplied by."""
+    own = segment_words(leaf(path.replace("/", ".")))
+    return bool(own & {"embedding", "word", "position", "table", "token", "shared"}) and "proj" not in own

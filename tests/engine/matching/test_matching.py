@@ -180,6 +180,6 @@ def test_ema_under_a_prefix_is_not_picked_unasked(state):
 
 
 def test_a_lora_adapter_is_explained(state):
-    path = save({f"base_model.model.fc.lora_{side}.weight": torch.randn(2, 8) for side in "AB"})
+    path = save({f"base_model.model.fc.lora_{side}.weight": torch.randn(8, 8) for side in "AB"})
     result = doctor("diagnose", path, "--arch", save(state, "target.pt"))
-    assert "merge_and_unload" in result.finding("wrong-architecture")["message"]
+    assert "adapter" in result.finding("wrong-architecture")["message"]

@@ -1,0 +1,34 @@
+"""The orders in which libraries store the axes of a convolution's kernel."""
+
+from ..core.architecture import Shape
+
+Axes = tuple[int, ...]
+# O is the output channels, I the input channels, and S the spatial axes, which keep their order.
+# Each with the more usual direction first.
+_CHANGES = (
+    ("SIO", "OIS"),  # TensorFlow, Keras and Flax, against PyTorch
+    ("SIO", "OSI"),  # spconv 1, against spconv 2
+    ("OSI", "OIS"),  # MLX, TFLite and spconv 2, against PyTorch
+)
+KERNEL_RANKS = range(3, 6)
+MOST_CHANNELS = 4  # a convolution that takes more is not the one that sees the image
+
+
+def permutation(old: str, new: str, rank: int) -> Axes:
+    """The axes, as Transpose takes them, that lead from one order to the other."""
+    spatial = "".join(map(str, range(rank - 2)))
+    source = old.replace("S", spatial)
+    return tuple(source.index(axis) for axis in new.replace("S", spatial))
+
+
+def kernel_permutations(old: Shape, new: Shape) -> list[Axes]:
+    """The known ones that give the new shape, the most usual first."""
+    if len(old) != len(new) or len(old) not in KERNEL_RANKS:
+        return []
+    changes = [*_CHANGES, *((second, first) for first, second in _CHANGES)]
+    known = dict.fromkeys(permutation(first, second, len(old)) for first, second in changes)
+    return [axes for axes in known if permuted_shape(old, axes) == new]
+
+
+def permuted_shape(shape: Shape, axes: Axes) -> Shape:
+    return tuple(shape[axis] for axis in axes)

@@ -1,0 +1,201 @@
+"""Pairs what shapes, words and neighbours leave over, by the order of the layers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ..base.progress import cancellable
+from ..core.names import leaf, natural_order, parent
+from . import signatures
+from .layers import Layer, ancestors
+from .sides import Group, Homes, Match, Side, may_pair
+from .signatures import Signature, can_become, without_ones
+
+ORDER = "order"  # the reason of a pair that is a guess
+_DIGITS = re.compile(r"(\d+)")
+
+
+@dataclass
+class Leftovers:
+    file: Side
+    model: Side
+    matches: Sequence[Match]
+    homes: Homes
+    signature: Signature
+    complete: bool
+
+    def rivals(self) -> list[tuple[Group, Group]]:
+        """The free layers of each signature, where both sides have as many."""
+        ours = _grouped(self.file.free, self.signature)
+        theirs = _grouped(self.model.free, self.signature)
+        return [(group, theirs[shape]) for shape, group in ours.items() if len(group) == len(theirs.get(shape, ()))]
+
+    def checked(self, ours: Group, theirs: Group, reason: str) -> list[Match]:
+        """All of these pairs, or none if anything speaks against one of them."""
+        pairs = list(zip(ours, theirs, strict=True))
+        for a, b in cancellable(pairs):
+            if not may_pair(self.file.words([a]), self.model.words([b]), self.complete) or not can_become(a, b):
+                return []
+            if self.homes.in_file(a) != self.homes.in_model(b):
+                return []
+        # A side stores all its matrices one way round. If only some would turn, the order has mixed them up.
+        if len({without_ones(a.weight_shape) == without_ones(b.weight_shape) for a, b in pairs}) > 1:
+            return []
+        return [Match(a, b, reason if len(pairs) > 1 else "shapes") for a, b in pairs]
+
+
+def norms_follow_their_layers(left: Leftovers) -> list[Match]:
+    """A norm comes after the layer that it belongs to, and lies beside that layer's partner on the other side."""
+    rivals = [(ours, theirs) for ours, theirs in left.rivals() if ours[0].is_norm]
+    if not rivals:
+        return []
+    in_model = _homes_of_norms(left.file, {match.ours: match.theirs for match in left.matches})
+    in_file = _homes_of_norms(left.model, {match.theirs: match.ours for match in left.matches})
+    found = []
+    for ours, theirs in rivals:
+        if pairs := _in_those_homes(ours, left.file, in_model, theirs, left.model):
+            found += left.checked(list(pairs), list(pairs.values()), "neighbours")
+        elif pairs := _in_those_homes(theirs, left.model, in_file, ours, left.file):
+            found += left.checked(list(pairs.values()), list(pairs), "neighbours")
+    return found
+
+
+def by_numbers(left: Leftovers) -> list[Match]:
+    """Numbers in names give an order in any format."""
+    found = []
+    for all_ours, all_theirs in left.rivals():
+        our_homes = _grouped(all_ours, left.homes.in_file)
+        their_homes = _grouped(all_theirs, left.homes.in_model)
+        if any(len(group) != len(their_homes.get(home, ())) for home, group in our_homes.items()):
+            continue
+        for home, group in our_homes.items():
+            ours = _counted(group, left.file)
+            theirs = _counted(their_homes[home], left.model)
+            if ours and theirs:
+                is_plain = _depth(ours) == 1 or _depth(theirs) == 1
+                found += left.checked(ours, theirs, "numbers" if is_plain else ORDER)
+            elif ours and left.model.ordered:
+                found += left.checked(ours, by_position(their_homes[home]), ORDER)
+            elif theirs and left.file.ordered:
+                found += left.checked(by_position(group), theirs, ORDER)
+    return found
+
+
+def by_definition(left: Leftovers) -> list[Match]:
+    """The order of definition decides, provided that it agrees with what is known."""
+    if not (left.file.ordered and left.model.ordered):
+        return []
+    known = [match.theirs.position for match in sorted(left.matches, key=lambda match: match.ours.position)]
+    if 5 * sum(first > second for first, second in pairwise(known)) > len(known):
+        return []
+    rivals = left.rivals()
+    # One author defines each norm after its convolution, and another all norms last. Within a kind they agree.
+    runs = []
+    for layers in ([a for ours, _ in rivals for a in ours], [b for _, theirs in rivals for b in theirs]):
+        kinds = _grouped(by_position(layers), signatures.kind)
+        runs.append({kind: list(map(left.signature, group)) for kind, group in kinds.items()})
+    if runs[0] != runs[1]:
+        return []
+    return [match for ours, theirs in rivals for match in left.checked(by_position(ours), by_position(theirs), ORDER)]
+
+
+RULES = (norms_follow_their_layers, by_numbers, by_definition)
+
+
+def by_position(layers: Iterable[Layer]) -> Group:
+    return sorted(layers, key=lambda layer: layer.position)
+
+
+def put_in_order_of_use(layers: Mapping[str, Layer], used: Sequence[str]) -> None:
+    """A layer that `used` does not cover stays behind the one that is defined before it."""
+    turns = {path: turn for turn, path in enumerate(used)}
+    places = {}
+    turn = -1
+    for layer in layers.values():
+        turn = next((turns[path] for path in (layer.path, *ancestors(layer.path)) if path in turns), turn)
+        places[layer] = (turn, layer.position)
+    for position, layer in enumerate(sorted(places, key=places.__getitem__)):
+        layer.position = position
+
+
+def has_real_order(keys: Iterable[str], dtypes: Mapping[str, object]) -> bool:
+    """Sorted keys tell nothing, even in a format that keeps order: they may have come from one that does not."""
+    names = list(keys)
+    by_dtype = _grouped_keys(names, dtypes)
+    allowance = len(names) // 12  # for keys that were added after the sorting
+    if sum(first > second for group in by_dtype for first, second in pairwise(group)) <= allowance:
+        return False
+    if sum(first > second for first, second in pairwise(map(natural_order, names))) <= allowance:
+        return False
+    tensors = [key for key in names if leaf(key) in ("weight", "bias")]
+    firsts = [leaf(first) for first, second in pairwise(tensors) if parent(first) == parent(second)]
+    if firsts.count("bias") > firsts.count("weight"):  # a module lists its weight first
+        return False
+    # It also lists its tensors together, so a layer that comes back later means that they were shuffled.
+    return len(tensors) - len(firsts) == len(set(map(parent, tensors)))
+
+
+def _grouped_keys(names: list[str], dtypes: Mapping[str, object]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for key in names:
+        groups[dtypes.get(key)].append(key)
+    return list(groups.values())
+
+
+def _grouped(layers: Iterable[Layer], by: Callable[[Layer], Hashable]) -> dict[Hashable, Group]:
+    groups = defaultdict(list)
+    for layer in cancellable(layers):
+        groups[by(layer)].append(layer)
+    return dict(groups)
+
+
+def _counted(layers: Group, side: Side) -> Group:
+    """In the order of their numbers; none unless each path first differs from the next in a number."""
+    layers = side.by_number(layers)
+    for first, second in pairwise(_DIGITS.split(side.counting_path(layer)) for layer in layers):
+        difference = next((a for a, b in zip(first, second, strict=False) if a != b), "")
+        if not difference.isdigit():
+            return []
+    return layers
+
+
+def _depth(layers: Group) -> int:
+    """How many of the numbers in their paths vary."""
+    columns = zip(*(_DIGITS.findall(layer.path) for layer in layers), strict=False)
+    return sum(len(set(column)) > 1 for column in columns)
+
+
+def _in_turn(layers: Group, side: Side) -> Group:
+    """None if the side does not tell their order."""
+    return _counted(layers, side) or (by_position(layers) if side.ordered else [])
+
+
+def _homes_of_norms(side: Side, partners: Mapping[Layer, Layer]) -> dict[Layer, str]:
+    """For each norm that follows a paired layer, the container of that layer's partner."""
+    homes = {}
+    for siblings in _grouped(side.layers.values(), lambda layer: parent(layer.path)).values():
+        if len(siblings) == 2 and not side.ordered:
+            in_turn = sorted(siblings, key=lambda layer: layer.is_norm)
+        else:
+            in_turn = _in_turn(siblings, side)
+        for layer, norm in pairwise(in_turn):
+            if norm.is_norm and not layer.is_norm and layer in partners:
+                homes[norm] = parent(partners[layer].path)
+    return homes
+
+
+def _in_those_homes(
+    norms: Group, side: Side, homes: Mapping[Layer, str], others: Group, other_side: Side
+) -> dict[Layer, Layer]:
+    """A partner for every norm, or for none."""
+    candidates = _grouped(others, lambda layer: parent(layer.path))
+    pairs: dict[Layer, Layer] = {}
+    for home, group in _grouped(norms, homes.get).items():
+        ours = _in_turn(group, side)
+        theirs = _in_turn(candidates.get(home, []), other_side)
+        if not ours or len(ours) != len(theirs):
+            return {}
+        pairs.update(zip(ours, theirs, strict=True))
+    return pairs

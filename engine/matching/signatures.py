@@ -1,0 +1,58 @@
+"""What two layers must have in common to be paired, from strict to loose."""
+
+import math
+from collections.abc import Callable, Hashable
+
+from ..core.architecture import Shape
+from .axes import kernel_permutations
+from .layers import Layer
+
+Signature = Callable[[Layer], Hashable]
+
+
+def exact(layer: Layer) -> Hashable:
+    return frozenset(layer.shapes.items())
+
+
+def squeezed(layer: Layer) -> Hashable:
+    """Blind to axes of size one, and to which way round a matrix is stored."""
+    return frozenset((role, _unoriented(shape or ())) for role, shape in layer.shapes.items())
+
+
+def sizes(layer: Layer) -> Hashable:
+    """Blind to how a kernel is laid out. Too loose by itself: see `can_become`."""
+    return frozenset((role, math.prod(shape or ())) for role, shape in layer.shapes.items())
+
+
+def roles(layer: Layer) -> Hashable:
+    return frozenset(layer.shapes)
+
+
+def kind(layer: Layer) -> Hashable:
+    """Tells the convolution from the norm where both have only an index for a name."""
+    return "running_mean" in layer.shapes, min(len(layer.weight_shape), 2)
+
+
+def can_become(ours: Layer, theirs: Layer) -> bool:
+    """Whether a known layout leads from each shape of one to that of the other."""
+    for role, old in ours.shapes.items():
+        new = theirs.shapes.get(role)
+        if old is None or new is None or _unoriented(old) == _unoriented(new):
+            continue
+        if not (is_flat_kernel(old, new) or is_flat_kernel(new, old) or kernel_permutations(old, new)):
+            return False
+    return True
+
+
+def is_flat_kernel(matrix: Shape, kernel: Shape) -> bool:
+    """A convolution whose kernel covers its input is a linear layer."""
+    return len(kernel) > 2 and kernel[0] > 1 and matrix == (kernel[0], math.prod(kernel[1:]))
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _unoriented(shape: Shape) -> Shape:
+    shape = without_ones(shape)
+    return tuple(sorted(shape)) if len(shape) == 2 else shape
