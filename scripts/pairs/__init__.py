@@ -1,0 +1,1 @@
+"""Networks that several libraries implement, for bench_matching.py."""
