@@ -64,6 +64,7 @@ class Plot(QWidget):
             self._layout.addWidget(self._widget)
             self._widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self._widget.hideButtons()
+            self._widget.getPlotItem().layout.setContentsMargins(1, 8, 4, 1)  # room for the outermost labels
             self._widget.getViewBox().sigRangeChangedManually.connect(lambda *_: self._pause.start())
             self._widget.getViewBox().sigResized.connect(lambda *_: self._settling.start())
             self._widget.scene().sigMouseMoved.connect(self._on_move)

@@ -37,7 +37,9 @@ class Inspector(QWidget):
         self.to_largest = button("Go to largest", self._go_to_largest, kind="link")
         self.save = button("Save plot…", self._save, "As PNG", kind="link")
         self.to_nan.hide()
-        self.plots.setCornerWidget(panel(row(self.to_nan, self.to_largest)))
+        links = panel(row(self.to_nan, self.to_largest))
+        links.setContentsMargins(0, 0, 0, 7)  # level with the tabs
+        self.plots.setCornerWidget(links)
         top = row(self.title, self.save)
         top.setStretch(0, 1)
         column(card(top, self.facts, self.plots), on=self, margin=0)

@@ -45,10 +45,10 @@ class PlanePicker(QWidget):
         if len(shape) > 2:
             first, second = sorted(range(len(shape)), key=lambda axis: -shape[axis])[:2]
             self.axes = min(first, second), max(first, second)
-            for box, title in zip(self.boxes, ("Rows", "Columns"), strict=True):
+            for box, title in zip(self.boxes, ("Rows", "Cols"), strict=True):
                 with QSignalBlocker(box):
                     box.clear()
-                    box.addItems([f"{title}: {axis}" for axis in range(len(shape))])
+                    box.addItems([f"{title}: axis {axis}" for axis in range(len(shape))])
             self._arrange()
 
     def move_to(self, position: Sequence[int]) -> tuple[int, int]:

@@ -43,7 +43,7 @@ class TensorsView(QWidget):
         self.splitter = QSplitter(childrenCollapsible=False, handleWidth=12)
         self.splitter.addWidget(panel(self.filter, self.table, row(self.only, self.sort, save)))
         self.splitter.addWidget(self.inspector)
-        self.splitter.setSizes([4700, 5300])
+        self.splitter.setSizes([4900, 5100])
         column(self.splitter, on=self, margin=0)
         self._connect()
 
