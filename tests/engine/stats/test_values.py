@@ -3,12 +3,13 @@
 import json
 import math
 
+import checkpoint_doctor
 import pytest
 import torch
 from checkpoint_doctor.engine.base.findings import BadRequest
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.tasks.values import look_up
-from helpers import save
+from helpers import doctor, save
 from numpy import s_
 
 VIEW = torch.arange(120.0).reshape(4, 5, 6).bfloat16().permute(2, 0, 1)
@@ -63,3 +64,22 @@ def test_a_name_that_is_unclear_or_wrong_is_explained():
         look_up(checkpoint, "fc.bias")
     with pytest.raises(BadRequest, match=r"nearest names: model/fc\.bias"):
         look_up(checkpoint, "model/fc.bais")
+
+
+def test_the_command_and_the_api():
+    path = save({"a.weight": VIEW})
+    assert doctor("values", path, "a.weight", "--slice", "-1,0:2,-2:")["values"] == VIEW[-1, 0:2, -2:].tolist()
+    assert checkpoint_doctor.values(path, "a.weight", "1").tolist() == VIEW[1].tolist()
+    assert doctor("values", path, "b.weight").status == 2
+
+
+def test_a_reparametrized_weight_is_measured_and_read_as_the_weight():
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(40, 30))
+    layer.parametrizations.weight.original1.data[3, 5] = 5000  # in a piece; the weight is normalized
+    path = save(torch.nn.Sequential(layer).state_dict())
+    rows = {row["name"]: row for row in doctor("stats", path)["tensors"]}
+    assert rows["0.weight"]["max"] == pytest.approx(layer.weight.max().item())
+    assert rows["0.parametrizations.weight.original1"]["part_of"] == "0.weight"
+    assert "original1" not in doctor("stats", path, as_json=False).text
+    assert doctor("values", path, "0.weight", "--slice", "3")["values"] == pytest.approx(layer.weight[3].tolist())
+    assert "outlier" not in doctor("diagnose", path, "--deep").codes()
