@@ -13,15 +13,10 @@ from . import layout
 from .adapter import Adapter, Layer, unsupported
 from .arithmetic import have_same_values, merged_bias, merged_weight, scaled
 from .keys import Saved
+from .new_shapes import changes_for
 from .placing import Finder, place, wrong_base
+from .stored_names import OLD_LEAVES
 from .ties import model_class, shared_storage, tied_head
-
-_TASK_CLASSES = {
-    "SEQ_CLS": "ForSequenceClassification",
-    "TOKEN_CLS": "ForTokenClassification",
-    "QUESTION_ANS": "ForQuestionAnswering",
-}
-_TASK_HEADS = ("score", "classifier", "qa_outputs", "out_proj")
 
 
 @dataclass
@@ -67,6 +62,7 @@ class _Merger:
         self.tie = tied_head(self.base, config, adapter)
         if self.tie and not self.tie.is_stored:
             self.state[self.tie.head] = self.base[self.tie.head] = self.base[self.tie.embedding]
+        self.modules = {parent(key) for key in self.base}
         self.ties = shared_storage(self.base)
         self.saved_shapes = {
             saved.name: value.shape
@@ -75,9 +71,8 @@ class _Merger:
         }
 
     def run(self, strength: float, alpha: float | None) -> Merge:
-        modules = {parent(key) for key in self.base}
-        placement = place(self.adapter.layers, modules, self._misfit, self.base_name)
-        self._require_every_block(placement.modules, modules)
+        placement = place(self.adapter.layers, self.modules, self._misfit, self.base_name)
+        self._require_every_block(placement.modules)
         scales = self.adapter.scales(alpha)
         self._take_saved(placement.finder)
         unmerged = {key: value for key, value in self.state.items() if isinstance(value, Tensor)}
@@ -97,22 +92,21 @@ class _Merger:
         # An embedding that was resized for training comes with the adapter.
         return layout.misfit(layer, key, self.saved_shapes.get(child(layer.name, leaf(key)), self.base[key].shape))
 
-    def _require_every_block(self, placed: Mapping[Layer, str], modules: set[str]) -> None:
+    def _require_every_block(self, placed: Mapping[Layer, str]) -> None:
         """A shallower model's adapter fits the first blocks of a deeper one, but its config asks for them all."""
-        examples = {pattern(module): (layer, module) for layer, module in placed.items()}
+        examples = {pattern(module): layer for layer, module in placed.items()}
         blocks = self.config.get("num_hidden_layers")
         bare = []
-        for module in sorted(modules - set(placed.values())):
+        for module in sorted(self.modules - set(placed.values())):
             if pattern(module) not in examples:
                 continue
-            layer, example = examples[pattern(module)]
-            numbers = re.findall(r"\.(\d+)\.", module)
+            layer = examples[pattern(module)]
+            numbers = [segment for segment in module.split(".") if segment.isdigit()]
             if isinstance(blocks, int) and numbers and int(numbers[0]) >= blocks:  # stored, but not in the model
                 continue
-            if example.endswith(layer.name_in_config):
-                name = module.removeprefix(example.removesuffix(layer.name_in_config))
-            else:
-                name = layer.name_in_config.removesuffix(example) + module
+            name = pattern(layer.name_in_config)
+            for number in numbers:
+                name = name.replace("*", number, 1)
             weight = self.base.get(child(module, "weight"))
             if weight and len(weight.shape) > 1 and layer.config.targets(name):
                 bare.append(module)
@@ -125,7 +119,7 @@ class _Merger:
         shared: dict[str, str] = {}
         copies: dict[str, str] = {}
         for key, saved in self.adapter.saved.items():
-            name = child(finder.find(parent(saved.name)) or parent(saved.name), leaf(saved.name))
+            name = self._place_of(saved.name, finder)
             is_copy = _is_copy(saved)
             if not saved.holder and not self.adapter.holds_its_base:
                 is_copy = self.adapter.config.keeps_a_copy_of(saved.name)
@@ -143,6 +137,20 @@ class _Merger:
         if self.result.sources and not self.adapter.holds_its_base:
             self.result.notes.append(f"Taken whole from the adapter: {short_list(self.result.sources)}.")
 
+    def _place_of(self, name: str, finder: Finder) -> str:
+        module = finder.find(parent(name)) or parent(name)
+        old = child(module, OLD_LEAVES.get(leaf(name), leaf(name)))
+        return old if old in self.base else child(module, leaf(name))
+
+    def _is_new_head(self, name: str, key: str) -> bool:
+        """Anything else that the base lacks, such as a part of a block, shows that it is another base."""
+        config = self.adapter.config
+        if not config.keeps_a_copy_of(self.adapter.saved[key].name) or parent(name) in self.modules:
+            return False
+        if pattern(name) != name and any(module.startswith(name.partition(".")[0] + ".") for module in self.modules):
+            return False
+        return bool(config.values) or leaf(name) in ("weight", "bias")
+
     def _replacement(self, name: str, key: str) -> Any:
         value, old = self.adapter.entries[key], self.base.get(name)
         if self.adapter.holds_its_base:
@@ -150,8 +158,7 @@ class _Merger:
         if not isinstance(value, Tensor) or value.is_absent:
             raise Refusal.of("broken-adapter", "The adapter cannot be applied", f"{key} has no plain values.", [key])
         if old is None:
-            is_head = leaf(name) in ("weight", "bias") or self.adapter.config.values
-            if not is_head or not self.adapter.config.keeps_a_copy_of(self.adapter.saved[key].name):
+            if not self._is_new_head(name, key):
                 raise wrong_base(self.base_name, f"There is no place for {key}.", [key])
             return value
         if value.shape[1:] != old.shape[1:] or len(value.shape) != len(old.shape):
@@ -205,23 +212,14 @@ class _Merger:
         return have_same_values(self.state[first], self.state[second], tolerance=1e-6)
 
     def _describe_new_shapes(self) -> None:
-        """Keeps config.json true of a larger vocabulary and of a new head."""
-        changes = self.result.config_changes
-        task = _TASK_CLASSES.get(str(self.adapter.config.values.get("task_type")))
         for name in self.result.sources:
             new, old = self.state[name], self.base.get(name)
             if not isinstance(new, Tensor) or len(new.shape) != 2 or (old and old.shape == new.shape):
                 continue
             was = f"was {shape_text(old.shape)}" if old else "is new"
             self.result.notes.append(f"{name} {was}, with {counted(new.shape[0], 'row')} in the adapter.")
-            if old and old.shape[0] == self.config.get("vocab_size"):
-                changes["vocab_size"] = new.shape[0]
-            elif self.config and task and leaf(parent(name)) in _TASK_HEADS:
-                labels = [f"LABEL_{number}" for number in range(new.shape[0])]
-                changes["id2label"] = {str(number): label for number, label in enumerate(labels)}
-                changes["label2id"] = {label: number for number, label in enumerate(labels)}
-                if family := re.sub(r"(For[A-Z]\w*|(LMHead)?Model)$", "", model_class(self.config)):
-                    changes["architectures"] = [family + task]
+            old_rows = old.shape[0] if old else None
+            self.result.config_changes |= changes_for(self.config, self.adapter.config, name, old_rows, new.shape[0])
 
 
 def _require_single_application(layer: Layer) -> None:

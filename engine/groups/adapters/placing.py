@@ -1,6 +1,6 @@
 """Finds the layer of a base that each layer of an adapter was trained on.
 
-The two may differ by a prefix, by underscores for dots, or by the UNet's two sets of names. Nothing is paired by shape.
+The two may differ by a prefix, by underscores for dots, or by a known renaming. Nothing is paired by shape.
 """
 
 from collections import Counter
@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from ...base.findings import Finding, Refusal, Topic
 from ...base.progress import cancellable
 from ...base.wording import counted, short_list
-from ...core.names import child
 from . import unet_names
 from .adapter import Layer
+from .stored_names import in_any_release
 
 # Words that a model's holder adds, and that say nothing of which part is meant.
 _HOLDERS = {"model", "module", "transformer", "net", "backbone", "diffusion"}
@@ -32,6 +32,9 @@ class Finder:
         name = self.spell(name)
         moved = self.modules.get(self.new + name.removeprefix(self.old)) if name.startswith(self.old) else None
         return moved or self.modules.get(name)
+
+    def module_of(self, layer: Layer) -> str | None:
+        return self.find(layer.name) or self.find(layer.module)
 
 
 @dataclass(frozen=True)
@@ -77,29 +80,49 @@ def _share_a_module(placed: dict[str, dict[Layer, str]]) -> bool:
 
 
 def _fitting(finder: Finder, layers: Sequence[Layer], misfit: Misfit) -> dict[Layer, str]:
-    found = {layer: finder.find(layer.name) or finder.find(layer.module) for layer in cancellable(layers)}
+    found = {layer: finder.module_of(layer) for layer in cancellable(layers)}
     return {layer: module for layer, module in found.items() if module and not misfit(layer, module)}
 
 
 def _best_finder(layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str) -> Finder:
     names = [layer.module for layer in layers]
-    translates = unet_names.has_original_names(names) != unet_names.has_original_names(modules)
-    is_flat = translates or not any("." in name for name in names) or not any("." in module for module in modules)
-    depth = unet_names.depth_of(modules) if translates else 0
+    if unet_names.has_original_names(names) != unet_names.has_original_names(modules):
+        depth = unet_names.depth_of(modules)
+        return _search(
+            layers, modules, misfit, base_name, lambda name: unet_names.as_diffusers(_flat(name), depth), "_"
+        )
+    if not any("." in name for name in names) or not any("." in module for module in modules):
+        return _search(layers, modules, misfit, base_name, _flat, "_")
+    exact = _search(layers, modules, misfit, base_name, str, ".")
+    if all(exact.module_of(layer) for layer in layers):
+        return exact
+    renamed = _search(layers, modules, misfit, base_name, in_any_release, ".")
+    return max(exact, renamed, key=lambda finder: len(_fitting(finder, layers, misfit)))
 
-    def spell(name: str) -> str:
-        name = name.replace(".", "_") if is_flat else name
-        return unet_names.as_diffusers(name, depth) if translates else name
 
+def _flat(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def _search(
+    layers: Sequence[Layer],
+    modules: Collection[str],
+    misfit: Misfit,
+    base_name: str,
+    spell: Callable[[str], str],
+    separator: str,
+) -> Finder:
+    """The change of prefix that places most layers."""
+    names = [layer.module for layer in layers]
     index: dict[str, str | None] = {}
     for module in cancellable(modules):
         spelled = spell(module)
         index[spelled] = None if spelled in index else module
     plain = Finder(index, spell)
-    if all(plain.find(layer.name) or plain.find(layer.module) for layer in layers):
+    if all(plain.module_of(layer) for layer in layers):
         return plain
     longest = spell(max(names, key=len))
-    moves = {_prefixes(longest, module, "_" if is_flat else ".") for module in cancellable(index)}
+    moves = {_prefixes(longest, module, separator) for module in cancellable(index)}
     finders = [plain, *(replace(plain, old=move[0], new=move[1]) for move in sorted(filter(None, moves)))]
     results = [_fitting(finder, layers, misfit) for finder in finders]
     complete = [found for found in results if len(found) == len(layers)]
@@ -130,8 +153,8 @@ def _prefixes(name: str, module: str, separator: str) -> tuple[str, str] | None:
 def _made_for_another(layers: Sequence[Layer], finder: Finder, misfit: Misfit, base_name: str) -> Refusal:
     reasons = {}
     for layer in layers:
-        module = finder.find(layer.name) or finder.find(layer.module)
-        reason = misfit(layer, module) if module else f"There is no {child(layer.component, layer.module)}"
+        module = finder.module_of(layer)
+        reason = misfit(layer, module) if module else f"There is no {layer.name}"
         if reason:
             reasons[layer.keys["down"]] = reason
     detail = (
