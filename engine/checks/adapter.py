@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from ..base.findings import BadRequest, Finding, Refusal, Topic
 from ..core.architecture import Architecture
@@ -19,6 +20,7 @@ CODES = {
     "lora-adapter": "The file holds low-rank corrections to a base model, or an adapter lies beside it. With the base "
     "as the target the fix merges them, and with another adapter it converts the names.",
 }
+_WIDE: dict[str | None, Literal["float32", "float64"]] = {"float32": "float32", "float64": "float64"}
 _ALONE = "It holds only small corrections to a base model's weights, so it cannot be loaded by itself."
 _UNMERGED = "A model with LoRA adapters that were never merged"
 _NAME_THE_BASE = "Merge it with --arch BASE --accept lora-adapter."
@@ -69,11 +71,11 @@ def _about_lora(context: CheckContext, adapter: Adapter) -> Iterator[Finding]:
         if faults:
             return
     base = target.source if target else None
-    strength = 1.0 if options.strength is None or checkpoint.merged_base else options.strength
-    edit = MergeAdapter(strength=strength, alpha=options.lora_alpha)
+    edit = _as_asked(options)
     factors = tuple(key for layer in adapter.layers for key in layer.keys.values())
     if base and spelling.has_factors(base.weights.entries):
-        yield from conversion_offer(checkpoint, base, strength, options.lora_alpha)
+        strength = 1.0 if checkpoint.merged_base else edit.strength  # an earlier round has applied it
+        yield from conversion_offer(checkpoint, base, strength, edit.alpha)
     elif adapter.holds_its_base:
         offer = _whole_model(checkpoint, base, edit)
         detail = f"Dropping the adapters would silently undo the fine-tuning. {offer.detail}"
@@ -91,6 +93,11 @@ def _about_lora(context: CheckContext, adapter: Adapter) -> Iterator[Finding]:
         detail = f"{_ALONE} To merge it, choose its base{f', {made_for},' if made_for else ''} as the target."
         finding = Finding("lora-adapter", "info", "A LoRA adapter, not a full model", detail, factors)
         yield replace(finding, severity="error" if _asks_for_a_merge(context) else "info", hint=_NAME_THE_BASE)
+
+
+def _as_asked(options: Options) -> MergeAdapter:
+    strength = 1.0 if options.strength is None else options.strength
+    return MergeAdapter(strength=strength, alpha=options.lora_alpha, dtype=_WIDE.get(options.dtype))
 
 
 def _whole_model(checkpoint: Checkpoint, base: Checkpoint | None, edit: MergeAdapter) -> Finding:
@@ -120,9 +127,8 @@ def _beside_its_base(base: Checkpoint, options: Options) -> Iterator[Finding]:
         return
     title = f"An adapter lies beside these weights: {file.name}"
     detail = "from_pretrained applies it on top of them, so without it the fine-tuning is missing."
-    strength = 1.0 if options.strength is None else options.strength
     try:
-        offer = merge_offer(base, MergeAdapter(None, open_checkpoint(file), strength, options.lora_alpha))
+        offer = merge_offer(base, replace(_as_asked(options), adapter=open_checkpoint(file)))
     except BadRequest:
         raise
     except Refusal as refusal:

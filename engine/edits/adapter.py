@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from ..base.findings import BadRequest, Refusal
 from ..base.wording import short_list
@@ -16,6 +17,7 @@ from ..groups.adapters.describing import described
 from ..groups.adapters.merging import Merge, merge, own_base
 from ..groups.discovery import groups_of
 from .base import CheckedEdit
+from .cast import Cast
 from .groups import Dequantize
 
 _ELSEWHERE = "It adapts another part of the pipeline"
@@ -41,6 +43,7 @@ class MergeAdapter(CheckedEdit):
     strength: float = 1.0
     alpha: float | None = None  # for layers whose files state none
     leave_out: Sequence[str] = ()  # the components of a pipeline that the base is not
+    dtype: Literal["float32", "float64"] | None = None  # for the base to have first, so that no sum is rounded to less
 
     def plan(self, checkpoint: Checkpoint) -> MergePlan:
         """Raises a Refusal that says why, if the two cannot be merged."""
@@ -52,10 +55,10 @@ class MergeAdapter(CheckedEdit):
         holder = self.adapter or checkpoint
         adapter = read_adapter(holder)
         notes: list[str] = []
-        if adapter.holds_its_base and (plain := _dequantized(holder, notes)) is not holder:
+        if adapter.holds_its_base and (plain := _with_plain_weights(holder, self.dtype, notes)) is not holder:
             holder, adapter = plain, read_adapter(plain)
         if self.base or self.adapter:
-            base = _dequantized(self.base or checkpoint, notes)
+            base = _with_plain_weights(self.base or checkpoint, self.dtype, notes)
             state = base.weights.entries
         elif adapter.holds_its_base:
             base, state = holder, own_base(adapter)
@@ -63,7 +66,7 @@ class MergeAdapter(CheckedEdit):
             raise self.misfit("It is an adapter alone, and no base is named")
         config = {**(base.config or {}), **base.config_changes}
         result = merge(adapter, state, config, _name(base), self.strength, self.alpha)
-        result.notes += notes
+        result.notes += dict.fromkeys(notes)
         return MergePlan(adapter, result, holder, base)
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -181,12 +184,11 @@ def _beside_the_weights(checkpoint: Checkpoint) -> list[LeftOut]:
     return [LeftOut(f"{checkpoint.path}: {name}", _NO_WEIGHT) for name in others]
 
 
-def _dequantized(checkpoint: Checkpoint, notes: list[str]) -> Checkpoint:
-    schemes = {group.scheme for group in groups_of(checkpoint) if group.is_quantized}
-    if not schemes:
-        return checkpoint
-    notes.append(f"The base is quantized ({short_list(sorted(schemes))}). It is dequantized, and stays so.")
-    return Dequantize().apply(checkpoint)
+def _with_plain_weights(checkpoint: Checkpoint, dtype: str | None, notes: list[str]) -> Checkpoint:
+    if schemes := {group.scheme for group in groups_of(checkpoint) if group.is_quantized}:
+        notes.append(f"The base is quantized ({short_list(sorted(schemes))}), and the result is not.")
+        checkpoint = Dequantize(dtype).apply(checkpoint)
+    return Cast(dtype).apply(checkpoint) if dtype else checkpoint
 
 
 def _require_one_whole_set(other: Checkpoint) -> None:

@@ -17,14 +17,8 @@ from ..core.tensor import Tensor
 from ..edits.base import apply_edits
 from ..edits.cast import casts_for
 from ..groups.adapters import keys as spelling
-from ..probe import live_module, live_values
+from ..probe import live_values
 from .fixing import Repair, apply_fixes
-
-
-def load_adapter(model: Any, checkpoint: Checkpoint, target: Architecture, options: Options) -> Repair:
-    result, tensors = adapter_changes(model, checkpoint, target, options)
-    live_module.fill(model, tensors)
-    return result
 
 
 def adapter_changes(

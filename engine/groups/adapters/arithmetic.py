@@ -1,5 +1,6 @@
 """A weight with a layer's product added to it, computed a few rows at a time as it is read."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -8,21 +9,24 @@ import numpy as np
 
 from ...base.findings import Refusal
 from ...base.progress import allow_cancel
+from ...core.blobs import Computed
 from ...core.dtypes import DTYPES, DType
-from ...core.tensor import Tensor, encode
+from ...core.tensor import Tensor, decode
 from ..rows import RUN, Array, by_rows
 from .adapter import Layer
+from .halves import HALVES, LIMITS, narrowed, widened
 from .keys import Part
 
 # A product is small beside its weight, and would be rounded away in eight bits.
 _WIDER_THAN_FLOAT8 = DTYPES["bfloat16"]
+_BLOCK = 1 << 16  # values: so few that the sums stay in the cache, and their memory is not asked of the system anew
 
 
 def merged_weight(key: str, weight: Tensor, layer: Layer, scale: float, transposed: bool) -> Tensor:
     """`transposed` says that the weight has a row for each input, as an embedding and GPT-2's Conv1D have."""
     dtype = weight.dtype if weight.dtype.size > 1 else _WIDER_THAN_FLOAT8
     merge = _Merge(key, weight, layer, scale, transposed, dtype)
-    data = by_rows((weight.shape[0], merge.width), merge.rows, dtype).data
+    data = Computed(weight.count * dtype.size, merge.width * dtype.size, merge.make)
     checksums = (*weight.checksums, *(checksum for tensor in layer.tensors.values() for checksum in tensor.checksums))
     return replace(weight, dtype=dtype, data=data, checksums=checksums)
 
@@ -31,8 +35,9 @@ def merged_bias(key: str, bias: Tensor, layer: Layer, scale: float) -> Tensor:
     own = layer.tensors["bias"]
 
     def rows(start: int, stop: int) -> Array:
-        total = bias.values() + scale * _matrix(own, layer.keys["bias"]).ravel()
-        return _rounded(key, total, bias.dtype)
+        total: Array = bias.values() + scale * _matrix(own, layer.keys["bias"]).ravel()
+        _require_in_range(key, total, bias.dtype)
+        return total
 
     data = by_rows((1, bias.count), rows, bias.dtype).data
     return replace(bias, data=data, checksums=(*bias.checksums, *own.checksums))
@@ -41,7 +46,13 @@ def merged_bias(key: str, bias: Tensor, layer: Layer, scale: float) -> Tensor:
 def scaled(key: str, tensor: Tensor, factor: float, dtype: DType) -> Tensor:
     if factor == 1 and tensor.dtype == dtype:
         return tensor
-    return tensor.mapped(lambda values: _rounded(key, values.astype(np.float64) * factor, dtype), dtype)
+
+    def multiplied(values: Array) -> Array:
+        values = values.astype(np.float64) * factor
+        _require_in_range(key, values, dtype)
+        return values
+
+    return tensor.mapped(multiplied, dtype)
 
 
 def is_zero(tensor: Tensor) -> bool:
@@ -76,24 +87,40 @@ class _Merge:
     def width(self) -> int:
         return self.weight.count // self.weight.shape[0]
 
-    def rows(self, start: int, stop: int) -> Array:
-        rows = self._summed(start, stop)
-        if "magnitude" in self.layer.tensors:  # DoRA gives each output's weights the length that it has learned
-            magnitude = self._factor("magnitude").ravel()
-            if self.transposed:
-                rows *= magnitude / self._column_norms
-            else:
-                rows *= (magnitude[start:stop] / np.linalg.norm(rows, axis=1))[:, None]
-        return _rounded(self.key, rows, self.dtype)
+    def make(self, start: int, stop: int) -> bytes:
+        """Those rows as they are stored."""
+        is_half = self.dtype.name in HALVES
+        result = np.empty((stop - start, self.width), np.uint16 if is_half else self.dtype.numpy)
+        with np.errstate(all="ignore"):
+            for first, rows in self._sums(start, stop):
+                if "magnitude" in self.layer.tensors:
+                    rows *= self._to_learned_length(first, rows)
+                _require_in_range(self.key, rows, self.dtype)
+                result[first - start : first - start + len(rows)] = narrowed(rows, self.dtype) if is_half else rows
+        return result.tobytes()
 
-    def _summed(self, start: int, stop: int) -> Array:
+    def _sums(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """The weight plus the product, in blocks of rows, each with the number of its first."""
         down, up = self._factor("down"), self._factor("up")
         left, right = (down.T, up.T) if self.transposed else (up, down)
-        rows: Array = (left[start:stop] * self.scale) @ right
-        if self.dtype.size > rows.itemsize:
-            rows = rows.astype(np.float64)
-        rows += self.weight.values(start * self.width, stop * self.width).reshape(rows.shape)
-        return rows
+        left = left[start:stop] * self.scale
+        kind, row_bytes = self.weight.dtype, self.width * self.weight.dtype.size
+        data = self.weight.data.read(start * row_bytes, (stop - start) * row_bytes)
+        is_half = kind.name in HALVES
+        stored = (np.frombuffer(data, np.uint16) if is_half else decode(data, kind)).reshape(-1, self.width)
+        step = max(_BLOCK // self.width, 1)
+        for first in range(0, stop - start, step):
+            block = stored[first : first + step]
+            rows = (left[first : first + step] @ right).astype(np.float64 if kind.size > 4 else np.float32, copy=False)
+            rows += widened(block, kind) if is_half else block
+            yield start + first, rows
+
+    def _to_learned_length(self, first: int, rows: Array) -> Array:
+        """DoRA gives the weights of each output the length that it has learned."""
+        magnitude = self._factor("magnitude").ravel()
+        if self.transposed:
+            return np.asarray(magnitude / self._column_norms)
+        return np.asarray(magnitude[first : first + len(rows)] / np.linalg.norm(rows, axis=1))[:, None]
 
     def _factor(self, part: Part) -> Array:
         return _matrix(self.layer.tensors[part], self.layer.keys[part])
@@ -101,15 +128,12 @@ class _Merge:
     @cached_property
     def _column_norms(self) -> Array:
         squares = np.zeros(self.width)
-        for start, stop in self._runs():
-            squares += np.square(self._summed(start, stop)).sum(0, dtype=np.float64)
-        return np.sqrt(squares).astype(np.float32)
-
-    def _runs(self) -> Iterator[tuple[int, int]]:
-        step = max(RUN // self.width, 1)
-        for start in range(0, self.weight.shape[0], step):
+        count, step = self.weight.shape[0], max(RUN // self.width, 1)
+        for start in range(0, count, step):
             allow_cancel()
-            yield start, min(start + step, self.weight.shape[0])
+            for _, rows in self._sums(start, min(start + step, count)):
+                squares += np.square(rows).sum(0, dtype=np.float64)
+        return np.sqrt(squares).astype(np.float32)
 
 
 @lru_cache(maxsize=6)  # the factors of the layer being written, and never those of the whole adapter
@@ -120,10 +144,8 @@ def _matrix(factor: Tensor, key: str) -> Array:
     return values.astype(np.promote_types(values.dtype, np.float32), copy=False).reshape(factor.shape[0], -1)
 
 
-def _rounded(key: str, values: Array, dtype: DType) -> Array:
-    rounded = encode(values, dtype)
-    # Only float16 has less range than the type that the sum is made in.
-    if not np.isfinite(rounded if dtype.name == "float16" else values).all():
-        detail = f"Either the base holds them, or the adapter makes its values too large for {dtype.name}."
+def _require_in_range(key: str, values: Array, dtype: DType) -> None:
+    limit = LIMITS.get(dtype.name) or (np.finfo(np.float32).max if dtype.size == 4 else math.inf)
+    if not (values.max(initial=0) < limit and values.min(initial=0) > -limit):  # as NaN is not
+        detail = f"Either the base or the adapter holds them, or the result is too large for {dtype.name}."
         raise Refusal.of("non-finite", f"{key} would hold NaN or infinity", detail, [key])
-    return rounded
