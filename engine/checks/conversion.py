@@ -45,8 +45,8 @@ def check(context: CheckContext) -> Iterator[Finding]:
             "renamed-keys",
             "warning",
             f"{'mindspore.nn' if goal is MINDSPORE else 'PyTorch'} has other names or layouts for some layers",
-            f"{counted(len(names), 'key')} would be renamed, by layer types told from names and shapes.{left}{mint} "
-            "Choose an architecture to be sure.",
+            f"Under their present names, {counted(len(names), 'key')} will not load there. The fix renames them, by "
+            f"layer types told from names and shapes.{left}{mint} Choose an architecture to be sure.",
             tuple(names),
             Fix("Convert", (*edits, Rename(names)), "review", evidence=tuple(evidence)),
             topic=Topic.KEYS,

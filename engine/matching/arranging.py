@@ -14,7 +14,7 @@ from ..edits.conventions import Offset
 from ..edits.layout import Regroup, Reshape, Transpose
 from .attention_rows import Rows
 from .axes import MOST_CHANNELS
-from .conventions import NORMS_PLUS_ONE, PATCHES_BY_PIXELS, Conventions, Fused, Rotary, head_size
+from .conventions import MULTI_QUERY_MODELS, NORMS_PLUS_ONE, PATCHES_BY_PIXELS, Conventions, Fused, Rotary, head_size
 from .fusion import projection
 from .layers import Layer, Shapes
 from .links import Link
@@ -103,10 +103,12 @@ class Arranger:
         kind = projection(theirs) or projection(ours)
         if kind not in ("query", "key", "fused") or link.role not in ("weight", "bias"):
             return
-        if old == new and not self._is_another_model(new):
+        if _last_names(old) == _last_names(new) and not self._is_another_model(old):
             return
         old_order = self.file.fused(old) if projection(ours) == "fused" and not ours.parts else Fused.STACKED
         new_order = self.model.fused(new) if projection(theirs) == "fused" and not theirs.parts else Fused.STACKED
+        if leaf(parent(old)) == leaf(parent(new)) and not self._is_another_model(old):
+            new_order = old_order = Fused.STACKED  # whichever it is, both have it
         rotary = self._rotary_change(link, old, new)
         if old_order == new_order and not rotary:
             return
@@ -114,6 +116,8 @@ class Arranger:
         if not rows:
             self.open_links.append(link)
             return
+        if rows.has_one_key_head and Fused.BY_QUARTERS not in (old_order, new_order):
+            new_order = old_order = Fused.STACKED  # which is the same
         if old_order is not Fused.STACKED:
             link.before.append(rows.stacked(old, old_order))
         if rotary:
@@ -165,6 +169,8 @@ class Arranger:
             key = _outputs(theirs) if kind == "key" else query
             axis = int(link.role == "weight" and (self.inputs_first or bool(self._is_turned)))
         head = head_size(self.configs, query) if needs_heads else key
+        if not head and key < query and MULTI_QUERY_MODELS & {self.file.model_type, self.model.model_type}:
+            head = key
         if not head or (needs_heads and head % 2):
             return None
         rows = Rows(query, key, head, axis)
@@ -245,6 +251,11 @@ class Arranger:
             link.after.append(Regroup(link.new[0], (pixels, channels), (1, 0), axis=1))
             link.layouts.append("columns by channel")
             self.doubts[FLATTENED] += link.new
+
+
+def _last_names(key: str) -> list[str]:
+    """Of a projection, its attention block and its tensor."""
+    return key.rsplit(".", 3)[-3:]
 
 
 def _is_bare(key: str) -> bool:

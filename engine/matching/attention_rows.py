@@ -21,6 +21,10 @@ class Rows:
     def fits(self) -> bool:
         return 0 < self.key <= self.query and self.query % self.key == 0 and self.key % self.head == 0
 
+    @property
+    def has_one_key_head(self) -> bool:
+        return self.key == self.head
+
     def stacked(self, key: str, order: Fused) -> Edit:
         """From that order to query, key and value one after another."""
         if order is Fused.BY_HEADS and self.query == self.key:

@@ -42,6 +42,7 @@ ROTARY_OF_MODELS: dict[str, Rotary] = _table(
 FUSED_OF_MODELS: dict[str, Fused] = _table(
     {Fused.STACKED: "chatglm", Fused.BY_HEADS: "gpt_bigcode internlm2", Fused.BY_QUARTERS: "codegen"}
 )
+MULTI_QUERY_MODELS = frozenset({"gpt_bigcode"})  # with fewer key heads than query heads, these have just one
 # By a GGUF file's general.architecture, as llama.cpp runs them.
 ROTARY_OF_GGUF: dict[str, Rotary] = _table(
     {

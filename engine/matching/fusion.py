@@ -18,10 +18,13 @@ _MEMBERS = frozenset({"query", "key", "value", "kv", "fused", "gate", "up", "gat
 
 
 def with_fused(ours: list[Layer], theirs: list[Layer]) -> tuple[list[Layer], list[Layer]]:
-    """Both sides, with their projections joined wherever one side has more of them fused than the other."""
+    """Both sides, with their projections joined where the other side has some fused, and not the same ones."""
     for word, name, ways in FUSIONS:
-        if _count(ours, word) != _count(theirs, word):
+        in_ours = _count(ours, word)
+        in_theirs = _count(theirs, word)
+        if in_theirs and in_theirs != in_ours:
             ours = _with_joined(ours, name, ways)
+        if in_ours and in_ours != in_theirs:
             theirs = _with_joined(theirs, name, ways)
     return ours, theirs
 

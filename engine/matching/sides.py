@@ -12,7 +12,7 @@ from ..core.names import natural_order
 from .layers import Layer, ancestors
 from .letters import counting_letters
 from .shifts import counted_backwards
-from .words import TASK_PARTS, contradict, gated_roles, words
+from .words import TASK_PARTS, contradict, gated_roles, language_heads, words
 
 Group = list[Layer]
 _NUMBERED = re.compile(r"(.*?)(?<!\d)(\d{1,18})")
@@ -46,8 +46,9 @@ class Side:
         }
 
     @cached_property
-    def gated(self) -> dict[str, str]:
-        return gated_roles(self.layers)
+    def implied(self) -> dict[str, str]:
+        """Roles that shapes and siblings tell, and names do not."""
+        return gated_roles(self.layers) | language_heads(self.layers)
 
     @cached_property
     def renumbered(self) -> dict[str, str]:
@@ -63,7 +64,7 @@ class Side:
     def words(self, group: Group) -> frozenset[str]:
         """Those that hold for the whole group."""
         paths = [layer.path for layer in group[:8] + group[-1:]]
-        return frozenset.intersection(*(words(path, self.ordinals.get(path), self.gated.get(path)) for path in paths))
+        return frozenset.intersection(*(words(path, self.ordinals.get(path), self.implied.get(path)) for path in paths))
 
     def turn_round(self, other: "Side") -> None:
         """Renumbers the lists of blocks that the other side counts from the other end."""

@@ -97,8 +97,8 @@ def segment_words(segment: str) -> frozenset[str]:
     return frozenset(_MEANING.get(word.lower(), word.lower()) for word in _WORD.findall(text))
 
 
-def words(path: str, ordinal: int | None, gated: str | None = None) -> frozenset[str]:
-    """`ordinal` is its place, from 1, among siblings such as norm1 and norm2; `gated` its role in a gated MLP."""
+def words(path: str, ordinal: int | None, implied: str | None = None) -> frozenset[str]:
+    """`ordinal` is its place, from 1, among siblings such as norm1 and norm2; `implied` a role that shapes tell."""
     segments = [segment_words(segment) for segment in path.split(".")]
     found = set().union(*segments)
     own = segments[-1]
@@ -115,8 +115,8 @@ def words(path: str, ordinal: int | None, gated: str | None = None) -> frozenset
         found.add("attention")
     if own == {"fc"} and len(segments) == 1 and ordinal is None:
         found.add("head")
-    if gated:
-        return frozenset(found - ORDINALS - PROJECTIONS | {gated})
+    if implied:
+        return frozenset(found - ORDINALS - PROJECTIONS - {"head"} | {implied})
     if ordinal is not None:
         found = found - ORDINALS | {str(ordinal)}
         if "mlp" in found and own & {"fc", "lin", "linear", "dense"} and ordinal <= 2:
@@ -126,6 +126,8 @@ def words(path: str, ordinal: int | None, gated: str | None = None) -> frozenset
 
 def _norm_words(found: set[str], own: frozenset[str], ordinal: int | None) -> set[str]:
     found = found - {"pooler"}  # a pooler's norm is the model's last, and no part of one task
+    if "cross" in own and ordinal is None and not found & ORDINALS:
+        return found | {"2"}
     if "attention" not in found:
         return found
     found.discard("out")
@@ -160,6 +162,20 @@ def gated_roles(layers: Mapping[str, Layer]) -> dict[str, str]:
                     gate, up = up, gate
                 roles |= {gate.path: "gate", up.path: "up", out.path: "out"}
     return roles
+
+
+def language_heads(layers: Mapping[str, Layer]) -> dict[str, str]:
+    """The one matrix that has the shape of the table of words, whatever it is called."""
+    by_shape = defaultdict(list)
+    for path, layer in layers.items():
+        if len(set(layer.weight_shape)) == len(layer.weight_shape) == 2:
+            by_shape[layer.weight_shape].append(path)
+    heads = {}
+    for paths in by_shape.values():
+        others = [path for path in paths[:5] if not is_table(path)]
+        if len(others) == 1 and 1 < len(paths) < 5 and not any("position" in words(path, None) for path in paths):
+            heads[others[0]] = "language"
+    return heads
 
 
 def _is_mlp(container: str, family: list[Layer]) -> bool:
