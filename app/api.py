@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..engine.base import findings
+from ..engine.base.outcomes import unusable_path
 from ..engine.base.paths import extended
 from ..engine.base.wording import printable, short_list
 from ..engine.checks import diagnosis
@@ -22,9 +23,8 @@ from ..engine.targets.resolving import TargetRequest
 from ..engine.tasks import evaluate as evaluating
 from ..engine.tasks import load
 from ..engine.tasks import repair as repairing
-from ..engine.tasks.batch import unusable_path
-from ..engine.tasks.folders import with_own_target
-from ..engine.tasks.pipeline import examine_pipeline, is_pipeline
+from ..engine.tasks.examine import examine
+from ..engine.tasks.pipeline import Pipeline
 from ..engine.tasks.pipeline_repair import repair_input
 from ..engine.tasks.request import Request, everyday_edits, parse_size
 from ..engine.tasks.run import run_model
@@ -118,11 +118,10 @@ def diagnose(
         request = _request(
             arch, arch_args, arch_config, python, Options(deep=deep, strength=strength, lora_alpha=lora_alpha)
         )
-        if is_pipeline(Path(path)):
-            found = examine_pipeline(Path(path), request.options, probe=request.probe).findings
-            return Report(_public(found), not findings.errors_in(found))
-        revision = with_own_target(request.open(extended(Path(path))), request.probe)
-        return _diagnosed(diagnosis.diagnose(revision.replay(), revision.target, request.options))
+        examined = examine(request, extended(Path(path)))
+    if isinstance(examined, Pipeline):
+        return Report(_public(examined.findings), not findings.errors_in(examined.findings))
+    return _diagnosed(examined.diagnosis)
 
 
 def repair(

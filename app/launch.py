@@ -21,8 +21,9 @@ def main() -> None:
     # NumPy's BLAS would start a thread for each core as it is imported, and we have no use for them.
     added = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from .cli.running import run
+    from .cli.running import import_command, run
 
+    import_command(arguments.command)
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
     status = run(arguments)

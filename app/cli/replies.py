@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.base.findings import BadRequest, Refusal
-from ...engine.tasks.batch import unusable_path
+from ...engine.base.outcomes import unusable_path
 from . import text
 
 

@@ -9,13 +9,14 @@ import signal
 import sys
 import time
 from argparse import Namespace
+from importlib import import_module
+from types import ModuleType
 from typing import Any, TextIO
 
 from ...engine.base.interrupts import on_interrupt
 from ...engine.base.paths import WINDOWS
 from ...engine.base.progress import Watcher, watched_by
 from ...engine.base.wording import printable
-from .commands import COMMANDS
 from .replies import Reply, attempt
 
 QUIET_START = 0.5  # seconds of work before a bar appears
@@ -49,7 +50,12 @@ class _Bar:
             self.bar, self.label = None, ""
 
 
+def import_command(name: str) -> ModuleType:
+    return import_module(f".commands.{name}", __package__)
+
+
 def run(arguments: Namespace) -> int:
+    command = import_command(arguments.command)
     gc.set_threshold(200_000, 50, 50)  # an index is millions of objects, none of them garbage
     on_interrupt(signal.default_int_handler)  # so that a kill or a closed terminal clears up like Ctrl+C
     for stream in (sys.stdout, sys.stderr):
@@ -59,7 +65,7 @@ def run(arguments: Namespace) -> int:
     bar, status = _Bar(), 0
     try:
         with watched_by(Watcher(bar.show)):
-            for reply in attempt(lambda: COMMANDS[arguments.command](arguments)):
+            for reply in attempt(lambda: command.replies(arguments)):
                 bar.close()
                 status = max(status, reply.status)
                 _print(reply, arguments.json)

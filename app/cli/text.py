@@ -1,18 +1,23 @@
 """Results as a terminal shows them. Names from a file pass through `printable`."""
 
+from __future__ import annotations
+
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...engine.base.findings import Finding
 from ...engine.base.verdict import MARKS, headline, worst
 from ...engine.base.wording import counted, figure, printable, shape_text, short_list
-from ...engine.core.lineage import LeftOut
-from ...engine.targets.identify import Candidate
-from ...engine.tasks.compare import Comparison
-from ...engine.tasks.repair import Repair
-from ...engine.tasks.run_results import RunResult
+
+if TYPE_CHECKING:  # a command imports only the task that it runs
+    from ...engine.core.lineage import LeftOut
+    from ...engine.targets.identify import Candidate
+    from ...engine.tasks.compare import Comparison
+    from ...engine.tasks.repair import Repair
+    from ...engine.tasks.run_results import RunResult
 
 MOST_EVIDENCE = 12
 

@@ -1,12 +1,12 @@
 """The same task on each of several checkpoints. One bad file never stops the rest."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from ..base.findings import BadRequest, Refusal
+from ..base.findings import Refusal
+from ..base.outcomes import outcome_of
 from ..checks.context import Options
 from ..export.exporting import Destination
 from ..export.staging import make_folder
@@ -18,20 +18,7 @@ from .repair import Repair
 from .revision import Input
 from .survey import is_model_folder, output_names
 
-T = TypeVar("T")
-
-
-def outcome_of(work: Callable[[], T]) -> T | Refusal:
-    try:
-        return work()
-    except Refusal as refusal:
-        return refusal
-    except OSError as error:
-        return unusable_path(error)
-
-
-def unusable_path(error: OSError) -> Refusal:
-    return BadRequest.of("bad-request", f"{error.filename} cannot be used", f"{error.strerror}.")
+__all__ = ["outcome_of", "repair_all"]
 
 
 def repair_all(

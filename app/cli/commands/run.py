@@ -1,0 +1,17 @@
+"""checkpoint-doctor run"""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from ....engine.base.paths import extended
+from ....engine.tasks.run import run_model
+from .. import text
+from ..replies import Reply
+from ..translating import request_of
+
+
+def replies(arguments: Namespace) -> Iterator[Reply]:
+    request = request_of(arguments)
+    result = run_model(request.open(extended(arguments.paths[0])), request.options, request.probe)
+    yield Reply(result.to_json(), partial(text.run, result))

@@ -1,0 +1,22 @@
+"""checkpoint-doctor stats"""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from ....engine.base.paths import extended
+from ....engine.export.staging import require_writable, write_whole
+from ....engine.formats.opening import open_checkpoint
+from ....engine.tasks.statistics import measure
+from .. import text
+from ..replies import Reply
+
+
+def replies(arguments: Namespace) -> Iterator[Reply]:
+    checkpoint = open_checkpoint(extended(arguments.paths[0]))
+    if arguments.csv:
+        require_writable(arguments.csv, checkpoint.files, arguments.force)
+    result = measure(checkpoint)
+    if arguments.csv:
+        write_whole(arguments.csv, result.as_csv(), checkpoint.files, arguments.force)
+    yield Reply(result.to_json() if arguments.json else None, partial(text.table, result.header, result.cells()))

@@ -1,0 +1,52 @@
+"""From options to what the engine's tasks take."""
+
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from ...engine.base.findings import BadRequest
+from ...engine.base.paths import expanded, extended
+from ...engine.checks.context import Options
+from ...engine.export.destination import Destination, names_a_folder
+from ...engine.probe.client import Probe
+from ...engine.targets.resolving import TargetRequest, parse_args
+from ...engine.tasks import survey
+from ...engine.tasks.recipes import parse_inputs
+from ...engine.tasks.request import Request, everyday_edits, parse_size
+
+
+def request_of(arguments: Namespace, spec: str | None = None) -> Request:
+    given = vars(arguments)
+    specs = [spec] if spec else given.get("arch", [])
+    if len(specs) > 1 or (not specs and (given.get("arch_arg") or given.get("arch_config"))):
+        raise BadRequest.of("bad-request", "Give --arch once")
+    target = TargetRequest(specs[0], parse_args(arguments.arch_arg), arguments.arch_config) if specs else None
+    names = [field.name for field in fields(Options)]
+    options = Options(**{name: given[name] for name in names if given.get(name) is not None})
+    keep, drop, rename, metadata = (given.get(name, []) for name in ("keep", "drop", "rename", "metadata"))
+    source_model = None
+    if given.get("source_arch"):
+        source_model = TargetRequest(arguments.source_arch, parse_args(arguments.source_arch_arg))
+    elif given.get("source_arch_arg"):
+        raise BadRequest.of("bad-request", "--source-arch-arg needs --source-arch")
+    return Request(
+        target,
+        options,
+        Probe(given.get("python"), given.get("timeout", 60)),
+        weights=given.get("weights"),
+        recipe=given.get("recipe"),
+        recipe_inputs=parse_inputs(given.get("recipe_input", [])),
+        edits=everyday_edits(keep, drop, rename, dict(metadata)),
+        source_model=source_model,
+        model_input=given.get("input"),
+    )
+
+
+def destination_of(arguments: Namespace, request: Request) -> Destination:
+    size = parse_size(arguments.shard_size) if arguments.shard_size else None
+    out, as_folder = extended(Path(arguments.output)), names_a_folder(arguments.output)
+    return Destination(out, arguments.to, size, arguments.force, not arguments.no_verify, request.files, as_folder)
+
+
+def paths_of(arguments: Namespace) -> list[Path]:
+    return [path for given in expanded(arguments.paths) for path in survey.checkpoints_in(given)]
