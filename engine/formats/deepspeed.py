@@ -37,7 +37,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
         raise not_a_checkpoint("A model-parallel DeepSpeed checkpoint", "Only its own code can join it.")
     files = {name: open_source(member_source(folder, name)) for name in names}
     for name, file in files.items():
-        if any(tensor.is_absent for tensor in file.tensors.values()):
+        if file.has_finding(Topic.CUT) or any(tensor.is_absent for tensor in file.tensors.values()):
             raise Refusal.of("missing-shard", f"{name} is cut short", "Every rank holds a part of the weights.")
     models = [files[name].tree for name in _files(folder, MODEL)]
     ranks = [files[name].tree["optimizer_state_dict"] for name in _files(folder, OPTIMIZER)]

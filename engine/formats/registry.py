@@ -104,7 +104,7 @@ def read_source(source: Source, depth: int = 0) -> Checkpoint:
     limits.enforce(depth, limits.WRAPPINGS, "archives inside one another")
     with damage_as_findings():
         if distributed.is_ranks_file(source):
-            raise Refusal([rank_shards.one_ranks_file()])
+            return Checkpoint("torch-distributed", {}, (rank_shards.one_ranks_file(),))
         if source.head.startswith(zips.SIGNATURE):
             return read_archive(zips.open_zip(source.blob), depth)
         if source.head[257:263] in (b"ustar\0", b"ustar "):

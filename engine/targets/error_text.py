@@ -108,7 +108,7 @@ def parse_error(text: str) -> LoadError | None:
 
 
 def _is_shortened(listing: re.Match[str], text: str) -> bool:
-    """A whole list ends with a quoted key, and then a full stop or nothing."""
+    """A whole list ends with a quoted key and a full stop."""
     keys = listing[2]
     is_abridged = bool(re.search(r"\.\.\.|…", keys))
-    return is_abridged or not keys.endswith('"') or text.startswith('"', listing.end())
+    return is_abridged or not keys.endswith('"') or not text.startswith(".", listing.end())
