@@ -94,13 +94,13 @@ def _flat(context: CheckContext, weights: WeightSet, severity: Severity) -> Iter
             f"only its share of that. {advice}"
         )
         yield _piece("flat-parameters", severity, f"Flattened by FSDP{_in(weights)}", detail, keys)
-    elif keys := [key for key, tensor in weights.tensors.items() if _is_flattened_table(key, tensor)]:
+    elif keys := [key for key, tensor in weights.tensors.items() if len(tensor.shape) == 1 and _is_table(key, tensor)]:
         detail = f"{short_list(keys)} should have two axes, and has one, as when FSDP has not gathered it. {advice}"
         yield _piece("flat-parameters", "warning", f"Some weights look flattened{_in(weights)}", detail, keys)
 
 
-def _is_flattened_table(key: str, tensor: Tensor) -> bool:
-    return key.endswith(_ALWAYS_MATRIX) and len(tensor.shape) == 1 and tensor.count > 0 and tensor.dtype.kind == "float"
+def _is_table(key: str, tensor: Tensor) -> bool:
+    return key.endswith(_ALWAYS_MATRIX) and tensor.count > 0 and tensor.dtype.kind == "float"
 
 
 def _in(weights: WeightSet) -> str:

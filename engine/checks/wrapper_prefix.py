@@ -8,7 +8,7 @@ from ..base.edit import Edit
 from ..base.findings import Finding, Fix, Severity
 from ..base.wording import counted, short_list
 from ..core.architecture import Architecture
-from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, without
+from ..core.names import WRAPPERS, without
 from ..core.weights import WeightSet
 from ..edits.keys import Drop, Rename, Unwrap
 from ..edits.whole import Focus
@@ -49,7 +49,8 @@ def _by_rule(weights: WeightSet) -> Iterator[Finding]:
     if all(WRAPPERS.isdisjoint(key.split(".")) for key in keys if "_" in key or "module" in key):
         return
     # A wrapper around the whole model is in every key. AveragedModel adds one buffer of its own.
-    bare = [without(key, PRIVATE_WRAPPERS) for key in keys if key != AVERAGED_COUNT]
+    private = Unwrap(0).names(keys)
+    bare = [private.get(key, key) for key in keys if key != AVERAGED_COUNT]
     depth = 0
     while bare and all(key.startswith("module." * (depth + 1)) for key in bare):
         depth += 1

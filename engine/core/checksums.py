@@ -1,6 +1,5 @@
 """Checksums that a file stores about its own bytes."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from zlib_ng.zlib_ng import crc32  # several times faster than zlib's
@@ -8,11 +7,12 @@ from zlib_ng.zlib_ng import crc32  # several times faster than zlib's
 from ..base.findings import Finding, Topic
 from ..base.wording import short_list
 from .blobs import Blob
+from .records import record
 
 __all__ = ["Checksum", "checksum_finding", "crc32"]
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Checksum:
     blob: Blob
     expected: int

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,12 +13,14 @@ from ..base import limits
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
+from .records import record
 from .shape import Shape
 
 MADE_UP = "all values"
+LONGEST_AXIS = 1 << 62
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Tensor:
     dtype: DType
     shape: Shape
@@ -40,6 +42,13 @@ class Tensor:
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Tensor":
         return cls(DTYPES[array.dtype.name], array.shape, Memory(array.tobytes()))
+
+    def on_cpu(self) -> "Tensor":
+        """As dataclasses.replace would give it, in a third of the time."""
+        if self.device == "cpu":
+            return self
+        flags = self.parameter, self.requires_grad, self.untrained
+        return Tensor(self.dtype, self.shape, self.data, "cpu", self.checksums, self.quantization, *flags)
 
     @property
     def count(self) -> int:
@@ -73,11 +82,16 @@ class Tensor:
 
 
 def byte_count(dtype: DType, shape: Shape) -> int:
-    if not all(type(size) is int and 0 <= size < 1 << 62 for size in shape):
-        raise ValueError("a shape holds something other than sizes")
-    limits.enforce(len(shape), limits.RANK, "axes in one tensor")
-    size = -(-math.prod(shape) // dtype.block) * dtype.size
-    limits.enforce(size, limits.UNPACKED_BYTES, "bytes in one tensor")
+    if len(shape) > limits.RANK:
+        limits.enforce(len(shape), limits.RANK, "axes in one tensor")
+    count = 1
+    for length in shape:
+        if type(length) is not int or not 0 <= length < LONGEST_AXIS:
+            raise ValueError("a shape holds something other than sizes")
+        count *= length
+    size = -(-count // dtype.block) * dtype.size
+    if size > limits.UNPACKED_BYTES:
+        limits.enforce(size, limits.UNPACKED_BYTES, "bytes in one tensor")
     return size
 
 

@@ -20,6 +20,8 @@ _NOT_WEIGHTS = re.compile(
     re.IGNORECASE,
 )
 _WEIGHT_LEAVES = {"weight", "bias", "gamma", "beta", "kernel", "embedding_table"}
+_TENSORS = (Tensor, Compound)
+_BRANCHES = (dict, list, tuple)
 _PREFERRED = ("state_dict", "model", "model_state_dict", "module", "net", "params")
 # MindSpore keeps optimizer state in the same list as the weights.
 _MOMENT = re.compile(
@@ -68,7 +70,7 @@ def find_weight_sets(tree: Any, mixed: bool) -> list[WeightSet]:
             queue += [
                 ((*route, key), inner)
                 for key, inner in cancellable(children(value))
-                if isinstance(inner, dict | list | tuple) and key not in entries and not _NOT_WEIGHTS.search(str(key))
+                if isinstance(inner, _BRANCHES) and key not in entries and not _NOT_WEIGHTS.search(str(key))
             ]
     # A stray tensor in a training record, such as the best loss, is no rival to a real state dict.
     real = [s for s in sets if any("." in key or key in _WEIGHT_LEAVES for key in s.entries)]
@@ -96,7 +98,7 @@ def _entries(record: dict[Any, Any], mixed: bool) -> dict[str, Any]:
     entries = {
         key: value
         for key, value in cancellable(record.items())
-        if isinstance(key, str) and (isinstance(value, Tensor | Compound) or _is_module_state(key, record))
+        if isinstance(key, str) and (isinstance(value, _TENSORS) or _is_module_state(key, record))
     }
     if not mixed:
         return entries

@@ -18,7 +18,7 @@ def ends_in_zeros(blob: Blob) -> bool:
 
 
 def lost_names(checkpoint: Checkpoint, code: str) -> tuple[str, ...]:
-    if not any(isinstance(t.data, Absent) for t in tensors_in([checkpoint.tree, checkpoint.left_behind])):
+    if not any(type(tensor.data) is Absent for tensor in tensors_in([checkpoint.tree, checkpoint.left_behind])):
         return ()  # as nearly always, and without the cost of naming each tensor
     tensors = checkpoint.tensors.items()
     return tuple(name for name, tensor in tensors if isinstance(tensor.data, Absent) and tensor.data.code == code)

@@ -43,11 +43,11 @@ def storage_id(pid: Any) -> StorageId | None:
         pid = ("storage", Name(match[1], match[2]), match[3], match[4], int(match[5]))
     if pid[0] != "storage":
         return None
-    _, kind, key, device, count, *view = pid
-    if not (isinstance(key, str | int) and isinstance(device, str) and type(count) is int and count >= 0):
+    kind, key, device, count = pid[1:5]
+    if not (type(key) in (str, int) and isinstance(device, str) and type(count) is int and count >= 0):
         raise ValueError("a malformed storage id")
     dtype = storage_dtype(kind)
-    return StorageId(dtype, str(key), device, count * dtype.size, view[0] if view else None)
+    return StorageId(dtype, str(key), device, count * dtype.size, pid[5] if len(pid) > 5 else None)
 
 
 def converter(notes: Notes, find: Callable[[StorageId], Storage]) -> Converter:

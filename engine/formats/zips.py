@@ -5,11 +5,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from ..base import limits
 from ..base.progress import allow_cancel, report
 from ..core.blobs import CHUNK, Blob, Memory
+from ..core.records import record
 from ..core.scratch import spill
 from .damage import not_a_checkpoint
 from .source import Archive, Member, member_name, small
@@ -29,7 +29,8 @@ MOST_FILES = limits.TENSORS + 10_000  # a record for each tensor, and a TorchScr
 WINDOW = 1 << 14
 
 
-class _Entry(NamedTuple):
+@record()
+class _Entry:
     name: bytes
     flags: int
     method: int
@@ -122,14 +123,18 @@ class _Reader:
 
     def load(self, entry: _Entry) -> Blob:
         """A member whose header is gone is empty, so its tensors count as lost."""
-        header = self._peek(entry.offset, LOCAL_HEADER.size + len(entry.name))
-        if len(header) < LOCAL_HEADER.size + len(entry.name) or not header.startswith(SIGNATURE):
+        header_size = LOCAL_HEADER.size + len(entry.name)
+        header = self._peek(entry.offset, header_size)
+        if len(header) < header_size or not header.startswith(SIGNATURE):
             return Memory(b"")
-        *_, name_size, extra_size = LOCAL_HEADER.unpack_from(header)
+        name_size, extra_size = LOCAL_HEADER.unpack_from(header)[-2:]
         if name_size != len(entry.name) or not header.endswith(entry.name):
             raise ValueError(f"the zip has two names for {_decoded(entry)}")
-        start = min(entry.offset + LOCAL_HEADER.size + name_size + extra_size, self.blob.size)
-        data = self.blob.part(start, min(entry.packed_size, self.blob.size - start))
+        start = entry.offset + header_size + extra_size
+        if start + entry.packed_size <= self.blob.size:
+            data = self.blob.part(start, entry.packed_size)
+        else:
+            data = self.blob.part(min(start, self.blob.size), max(self.blob.size - start, 0))
         if entry.method == zipfile.ZIP_STORED:
             return data
         if entry.method == zipfile.ZIP_DEFLATED:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, ClassVar
 from ...base import limits
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob
-from .dense_records import LONGEST_RECORD, enforce_limit_ahead, read_record
+from .dense_records import RUN_BYTES, RecordReader, enforce_limit_ahead
 
 INLINE = 1024  # longer bytes stay in the file
 INLINE_TEXT = 1 << 14
@@ -120,6 +120,7 @@ class _Machine(pickle._Unpickler):
         self.append = self.stack.append
         self.names: set[Name] = set()
         self.references: list[Any] = []
+        self.records = RecordReader(self.memo, REBUILD_TENSOR, ORDERED_DICT)
 
     def run(self) -> Pickle:
         read = self.file.read
@@ -175,22 +176,24 @@ class _Machine(pickle._Unpickler):
         return _BY_IDENTITY.get(found, found)
 
     def persistent_load(self, pid: Any) -> Call:
-        self._refer(pid)
+        self._refer([pid])
         return Call(PERSISTENT, (pid,))
 
-    def _refer(self, pid: Any) -> None:
-        self.references.append(pid)
-        if len(self.references) == MANY_TENSORS:
-            enforce_limit_ahead(self.blob, self.file.tell(), MANY_TENSORS - 1)
+    def _refer(self, pids: list[Any]) -> None:
+        were_few = len(self.references) < MANY_TENSORS
+        self.references += pids
+        if were_few and len(self.references) >= MANY_TENSORS:
+            enforce_limit_ahead(self.blob, self.file.tell(), len(self.references))
 
     def _mark(self) -> None:
         if self.stack and self.stack[-1] is REBUILD_TENSOR and not self.locate:
-            data = self.file.read(LONGEST_RECORD)
-            record = read_record(data, self.memo, ORDERED_DICT)
-            self.file.seek((record[1] if record else 0) - len(data), 1)
-            if record:
-                self.stack[-1] = record[0]
-                self._refer(record[0].pid)
+            allow_cancel()
+            data = self.file.read(RUN_BYTES)
+            values, length = self.records.read_run(data)
+            self.file.seek(length - len(data), 1)
+            if values:
+                self.stack[-1:] = values
+                self._refer([dense.pid for dense in values[::2]])
                 return
         self.load_mark()
 

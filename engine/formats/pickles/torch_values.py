@@ -22,6 +22,10 @@ SPARSE_PARTS = {
     **dict.fromkeys(("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"), ("compressed", "indices", "values")),
 }
 NESTED_PARTS = ("values", "sizes", "strides", "offsets")
+_BY_CLASS = {
+    "UntypedStorage": DTYPES["uint8"],
+    **{kind + suffix: dtype for kind, dtype in BY_STORAGE.items() for suffix in ("Storage", "Tensor")},
+}
 
 
 @dataclass(slots=True)
@@ -40,12 +44,9 @@ def storage_dtype(name: Any) -> DType:
     """For a class such as torch.FloatStorage or torch.cuda.HalfTensor."""
     if not isinstance(name, Name):
         raise ValueError("a storage without a type")
-    if name.name == "UntypedStorage":
-        return DTYPES["uint8"]
-    kind = name.name.removesuffix("Storage").removesuffix("Tensor")
-    if kind not in BY_STORAGE:
+    if name.name not in _BY_CLASS:
         raise unknown_dtype(str(name))
-    return BY_STORAGE[kind]
+    return _BY_CLASS[name.name]
 
 
 def tensor_in(
@@ -54,15 +55,15 @@ def tensor_in(
     dtype = dtype or storage.dtype
     shape = tuple(shape)
     size = byte_count(dtype, shape)
-    if {type(offset), *map(type, strides)} != {int}:
-        raise ValueError("a stride is not a number")
     try:
-        if isinstance(storage.data, Absent) and size:
+        if type(storage.data) is Absent and size:
             raise EOFError
-        if dtype.block > 1 or (not offset and strides == _row_major(shape)):
+        if dtype.block > 1 or (offset == 0 and strides == _row_major(shape)):
             data = storage.data.part(0, size)
-        else:
+        elif all(type(number) is int for number in (offset, *strides)):
             data = view(storage.data, dtype.size, offset, shape, tuple(strides))
+        else:
+            raise ValueError("a stride is not a number")
     except EOFError:
         data = Absent(size)
     tensor = Tensor(dtype, shape, data, storage.device, storage.checksums, requires_grad=requires_grad)
