@@ -1,5 +1,6 @@
 """Loads a checkpoint into its model and runs it, to notice weights that load and are wrong."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +33,10 @@ CODES = {
     "English little better than chance.",
     "activation-overflow": "A layer's output would not fit float16. `keys` starts with the first such layer.",
 }
-LOWEST_FIT = 0.5
+# Late layers of sound models fall to 0.3, since generated images are not quite photographs.
+LOWEST_FIT = 0.22
+LEAST_SHIFT = 0.3
+LARGE_SHIFT = 0.7
 HIGHEST_LOSS = 0.7  # of the loss of a uniform guess
 
 
@@ -133,9 +137,17 @@ def _overflow(layers: tuple[LayerOutput, ...]) -> Iterator[Finding]:
         yield _warning("activation-overflow", f"{counted(len(large), 'layer')} would overflow float16", detail, large)
 
 
+def _is_misfit(layer: LayerOutput) -> bool:
+    if layer.statistics_fit is None or layer.statistics_shift is None:
+        return False
+    if layer.statistics_fit < LOWEST_FIT:
+        return layer.statistics_shift > LEAST_SHIFT
+    by_chance = 3 / math.sqrt(layer.shape[1])  # few channels can correlate that well with the wrong weights
+    return layer.statistics_fit < by_chance and layer.statistics_shift > LARGE_SHIFT
+
+
 def _statistics(layers: tuple[LayerOutput, ...]) -> Iterator[Finding]:
-    unfit = [layer for layer in layers if layer.statistics_fit is not None and layer.statistics_fit < LOWEST_FIT]
-    if unfit:
+    if unfit := [layer for layer in layers if _is_misfit(layer)]:
         title = f"The stored statistics of {counted(len(unfit), 'norm layer')} do not fit what the run gave"
         detail = (
             f"{unfit[0].name} is the first: its stored means correlate at {unfit[0].statistics_fit:.2f} with those "

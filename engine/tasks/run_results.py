@@ -23,6 +23,7 @@ class LayerOutput:
     inf: int
     zeros: int
     statistics_fit: float | None = None  # a norm layer's stored means, correlated with those that it saw
+    statistics_shift: float | None = None  # the median distance between the two, in stored standard deviations
 
     @property
     def largest(self) -> float:

@@ -112,7 +112,7 @@ class Changes:
         if not all(len(self.shape(layer)) > 1 for layer in group):
             return
         for before, parts, after in self._as_parts(group):
-            for what, kind, change in _head_changes(parts, self.widths, reordered):
+            for what, kind, change in _head_changes(parts, self.widths, reordered, len(group) == 1):
                 yield Change(what, group, [*before, *change, *after], (len(group), kind))
 
     def _row_keys(self, layer: str) -> Keys:
@@ -141,28 +141,55 @@ class _Part(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _head_changes(parts: list[_Part], widths: set[int], reordered: bool) -> Iterator[tuple[str, Any, Steps]]:
+def _head_changes(
+    parts: list[_Part], widths: set[int], reordered: bool, is_fused: bool
+) -> Iterator[tuple[str, Any, Steps]]:
     if len({(tuple(sorted(part.keys)), part.shape[1:]) for part in parts}) > 1:
         return
     orders = list(itertools.permutations(range(len(parts))))
+    moves = {order: _moved_parts(parts, order) for order in orders}
+    if is_fused and not reordered:
+        yield from (("parts reordered", order, move) for order, move in moves.items() if move)
+    if is_fused and all(len(part.shape) == 2 and part.shape[0] == part.shape[1] for part in parts):
+        turns = [steps.transpose(part.keys["weight"]) for part in parts]
+        for order in orders[1:] if reordered else orders[:1]:
+            yield "parts transposed", ("turn", order), turns + (moves[order] or [])
     for size in _head_sizes(parts, widths):
         for order in orders[1:] if reordered else orders[:1]:
-            movable = all(parts[old].shape == parts[new].shape for new, old in enumerate(order))
-            names = {key: parts[n].keys[role] for n, old in enumerate(order) for role, key in parts[old].keys.items()}
-            move = steps.rename(names) if movable else None
-            for way, rotary in _rotary_changes(parts, size):
-                if move is not None:
+            move = moves[order]
+            if move is not None:
+                for way, rotary in _rotary_changes(parts, size):
                     yield "rotary rows reordered", (size, order, way), move + rotary
             for stack in (True, False):
-                change = _interleaving([parts[number] for number in order], size, stack)
-                if change is None:
-                    continue
-                yield "heads regrouped", (size, order, stack), change
-                for way, rotary in _rotary_changes(parts, size) if reordered or len(parts) == 3 else ():
-                    yield "heads regrouped, rotary rows reordered", (size, order, stack, way), change + rotary
-                if move and len(parts) == 3:
-                    plain = _interleaving(parts, size, stack) or []
-                    yield "heads regrouped", (size, order, stack, "moved"), plain + move if stack else move + plain
+                for kind, change in _head_orders(parts, order, move, size, stack):
+                    yield "heads regrouped", (size, order, stack, kind), change
+
+
+def _moved_parts(parts: list[_Part], order: tuple[int, ...]) -> Steps | None:
+    names = {}
+    for new, old in zip(parts, (parts[number] for number in order)):
+        if old.shape != new.shape:
+            return None
+        names.update({key: new.keys[role] for role, key in old.keys.items()})
+    return steps.rename(names)
+
+
+def _head_orders(
+    parts: list[_Part], order: tuple[int, ...], move: Steps | None, size: int, stack: bool
+) -> Iterator[tuple[Any, Steps]]:
+    """Any other change is made while the projections lie one after another."""
+
+    def joined(interleaving: Steps, other: Steps) -> Steps:
+        return interleaving + other if stack else other + interleaving
+
+    in_order = _interleaving([parts[number] for number in order], size, stack)
+    if in_order:
+        yield None, in_order
+        for way, rotary in _rotary_changes(parts, size):
+            yield way, joined(in_order, rotary)
+    plain = _interleaving(parts, size, stack)
+    if plain and move:
+        yield "moved", joined(plain, move)
 
 
 def _head_sizes(parts: list[_Part], widths: set[int]) -> list[int]:

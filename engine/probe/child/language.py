@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .runnable import Runnable
+from .samples import weights_of
 
 TEXT = (
     "The village lies at the foot of a long hill, where the river turns to the south. In the morning the children "
@@ -17,18 +18,18 @@ TEXT = (
     "good, they like to sit outside in the evening and talk about what has happened during the day."
 )
 MASK_EVERY = 7
+FEWEST_WORDS = 32
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
 
 
 def text_loss(model: Runnable, folder: str, outputs: list[Any]) -> dict[str, Any] | None:
     """None for a model that predicts no tokens. Else its loss, or why there is none."""
-    tables = {model.shape(key)[0] for key in model.slots if len(model.shape(key)) == 2}
     logits = next((output for output in outputs[:1] if output.ndim == 3), None)
-    embeddings = [module for _, module in model.modules() if type(module).__name__.endswith("Embedding")]
-    sizes = {getattr(module, "num_embeddings", None) or getattr(module, "vocab_size", None) for module in embeddings}
-    names = list(model.signature().parameters)
-    if logits is None or logits.shape[-1] < max(filter(None, sizes & tables), default=math.inf):
+    # A table of positions may have as many rows as the model is wide, and one of token types as it has labels.
+    tables = [shape for _, shape in weights_of(model, "Embedding") if shape[0] != shape[-1] and shape[0] > FEWEST_WORDS]
+    if logits is None or all(shape[0] != logits.shape[-1] for shape in tables):
         return None
+    names = list(model.signature().parameters)
     if names[:1] != ["input_ids"] and hasattr(model.model, "main_input_name"):  # it listens or looks
         return None
     if "decoder_input_ids" in names:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def _place_copies(copies: dict[str, str], names: dict[str, str], target: Runnabl
                 names[copy] = places[0]
 
 
-def _choices(offered: list[Layer], wanted: list[Layer]) -> Any:
+def _choices(offered: list[Layer], wanted: list[Layer]) -> Iterator[tuple[list[Layer], list[Layer]]]:
     """Which of the file's layers can fill the next of the model's, the earliest first."""
     for start, layer in enumerate(offered):
         if not layer.fed or not wanted[0].fed:
@@ -147,39 +147,68 @@ def _layout_steps(key: str, old: tuple[int, ...], new: tuple[int, ...]) -> list[
 
 
 def _are_parts(parts: list[Layer], whole: Layer) -> bool:
-    """Whether they read one input, and their rows make up the whole, which may be stored transposed."""
+    """Whether they read one input, and their rows make up the whole. Either side may be stored transposed."""
     if len(parts) < 2 or any(part.shapes.keys() != whole.shapes.keys() for part in parts):
         return False
     if not all(part.fed and parts[0].fed and is_same_input(part.fed, parts[0].fed) for part in parts):
         return False
-    for role, shape in whole.shapes.items():
-        shapes = [part.shapes[role] for part in parts]
-        if not all(shapes) or len({one[1:] for one in shapes}) > 1:
-            return False
-        if _layout_steps("", _stacked(parts, role), shape) is None:
-            return False
-    return True
+    return all(_stacking(parts, whole, role) for role in whole.shapes)
 
 
 def is_same_input(one: Activation, other: Activation) -> bool:
     return one.size == other.size and one.upstream == other.upstream and one.distance(other) == 0
 
 
-def _stacked(parts: list[Layer], role: str) -> tuple[int, ...]:
-    return (sum(part.shapes[role][0] for part in parts), *parts[0].shapes[role][1:])
+class _Stacking(NamedTuple):
+    rows: list[int]
+    shape: tuple[int, ...]
+    is_turned: bool  # the parts are stored as (in, out)
+
+
+def _stacking(parts: list[Layer], whole: Layer, role: str) -> _Stacking | None:
+    for is_turned in (False, True):
+        shapes = [part.shapes[role][::-1] if is_turned else part.shapes[role] for part in parts]
+        if all(shapes) and len({shape[1:] for shape in shapes}) == 1 and (len(shapes[0]) == 2 or not is_turned):
+            rows = [shape[0] for shape in shapes]
+            stacked = (sum(rows), *shapes[0][1:])
+            if _layout_steps("", stacked, whole.shapes[role]) is not None:
+                return _Stacking(rows, stacked, is_turned)
+    return None
 
 
 def _add_steps(taken: list[Layer], filled: list[Layer], names: dict[str, str], later: list[Step]) -> None:
-    if len(taken) == len(filled) and "counter" in taken[0].keys and "counter" in filled[0].keys:
-        names[taken[0].keys["counter"]] = filled[0].keys["counter"]
-    for role, shape in filled[0].shapes.items():
-        old, new = taken[0].keys[role], filled[0].keys[role]
-        if len(taken) > 1:
-            later.append(steps.fuse([layer.keys[role] for layer in taken], new))
-            later += _layout_steps(new, _stacked(taken, role), shape) or []
-        elif len(filled) > 1:
-            later += _layout_steps(old, taken[0].shapes[role], _stacked(filled, role)) or []
-            later.append(steps.split(old, [one.keys[role] for one in filled], [one.shapes[role][0] for one in filled]))
-        else:
-            names[old] = new
-            later += _layout_steps(new, taken[0].shapes[role], shape) or []
+    if len(taken) > 1:
+        later += _fusing(_queries_first(taken), filled[0])
+    elif len(filled) > 1:
+        later += _splitting(taken[0], _queries_first(filled))
+    else:
+        names.update({key: filled[0].keys[role] for role, key in taken[0].keys.items() if role in filled[0].keys})
+        for role, shape in filled[0].shapes.items():
+            later += _layout_steps(filled[0].keys[role], taken[0].shapes[role], shape) or []
+
+
+def _queries_first(parts: list[Layer]) -> list[Layer]:
+    """They are the largest part, where heads share their keys and values."""
+    return sorted(parts, key=lambda part: -int(np.prod(part.shapes.get("weight", ()))))
+
+
+def _fusing(parts: list[Layer], whole: Layer) -> Iterator[Step]:
+    for role, shape in whole.shapes.items():
+        stacking = _stacking(parts, whole, role)
+        assert stacking
+        keys = [part.keys[role] for part in parts]
+        if stacking.is_turned:
+            yield from map(steps.transpose, keys)
+        yield steps.fuse(keys, whole.keys[role])
+        yield from _layout_steps(whole.keys[role], stacking.shape, shape) or []
+
+
+def _splitting(whole: Layer, parts: list[Layer]) -> Iterator[Step]:
+    for role, shape in whole.shapes.items():
+        stacking = _stacking(parts, whole, role)
+        assert stacking
+        keys = [part.keys[role] for part in parts]
+        yield from _layout_steps(whole.keys[role], shape, stacking.shape) or []
+        yield steps.split(whole.keys[role], keys, stacking.rows)
+        if stacking.is_turned:
+            yield from map(steps.transpose, keys)

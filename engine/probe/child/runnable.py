@@ -83,13 +83,13 @@ class Runnable(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
         self.slots: dict[str, Any] = {}  # the framework's own tensors
+        self.layers: dict[str, dict[str, str]] = {}  # a tied tensor belongs to the first of its layers
         self.seed = 0
 
-    @property
-    def layers(self) -> dict[str, dict[str, str]]:
-        """A tied tensor belongs to the first of its layers."""
-        first = {id(tensor): key for key, tensor in reversed(list(self.slots.items()))}
-        return layers_of(key for key, tensor in self.slots.items() if first[id(tensor)] == key)
+    def _set_slots(self, slots: dict[str, Any]) -> None:
+        first = {id(tensor): key for key, tensor in reversed(list(slots.items()))}
+        self.slots = slots
+        self.layers = layers_of(key for key, tensor in slots.items() if first[id(tensor)] == key)
 
     def shape(self, key: str) -> tuple[int, ...]:
         return tuple(self.slots[key].shape)
@@ -176,7 +176,7 @@ class RunnableModule(Runnable):
         self.model = model.float()
         self.model.eval()
         state = model.state_dict(keep_vars=True)
-        self.slots = {key: value for key, value in state.items() if isinstance(value, self.torch.Tensor)}
+        self._set_slots({key: value for key, value in state.items() if isinstance(value, self.torch.Tensor)})
 
     def load(self, arrays: Arrays) -> list[str]:
         lazy = [key for key, tensor in self.slots.items() if self.torch.nn.parameter.is_lazy(tensor) and key in arrays]
@@ -245,7 +245,7 @@ class RunnableCell(Runnable):
         with contextlib.suppress(SystemError):
             mindspore.Tensor([1.0]).asnumpy()
         model.set_train(False)
-        self.slots = {parameter.name: parameter for parameter in model.get_parameters()}
+        self._set_slots({parameter.name: parameter for parameter in model.get_parameters()})
 
     def is_learned(self, key: str) -> bool:
         return True

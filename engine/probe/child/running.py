@@ -15,6 +15,7 @@ from .tracing import Call
 BATCH = 4
 FLOAT16_MAX = 65504
 FEWEST_CHANNELS = 16  # a correlation of fewer says little
+LEAST_CONTRAST = 0.1
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     return {
         "input": sample.describe(),
         "layers": layers,
-        "has_statistics": any(_stored_means(module) is not None for _, module in model.modules()),
+        "has_statistics": any(_stored(module) for _, module in model.modules()),
         "is_natural": is_natural,
         "is_finite": not any(np.isnan(output).any() or np.isposinf(output).any() for output in outputs),
         "is_constant": sample.batch > 1 and _is_constant(outputs, sample.batch),
@@ -59,7 +60,8 @@ def _measure(model: Runnable, call: Call, is_natural: bool, send: Callable[..., 
         faults.update(new_faults)
         uses[name] = uses.get(name, 0) + 1
         if new_faults or (uses[name] == 1 and (name not in parents or name in owners)):
-            row["statistics_fit"] = _fit(model, module, args) if is_natural and uses[name] == 1 else None
+            if is_natural and uses[name] == 1:
+                row.update(_fit(model, module, args))
             rows.append(row)
             send(progress=[len(uses), len(names)])
 
@@ -89,23 +91,31 @@ def _faults(row: dict[str, Any]) -> set[str]:
     return faults
 
 
-def _stored_means(module: Any) -> Any:
-    stored = getattr(module, "running_mean", None)
-    return getattr(module, "moving_mean", None) if stored is None else stored
+def _stored(module: Any) -> tuple[Any, Any] | None:
+    """A norm layer's means and variances."""
+    for names in (("running_mean", "running_var"), ("moving_mean", "moving_variance")):
+        means, variances = (getattr(module, name, None) for name in names)
+        if means is not None and variances is not None:
+            return means, variances
+    return None
 
 
-def _fit(model: Runnable, module: Any, args: Any) -> float | None:
-    """The correlation, over the channels, of the means that a norm layer has stored with those that it sees."""
-    stored = _stored_means(module)
-    if stored is None or not args or not model.is_float(args[0]):
-        return None
-    means, fed = model.array(stored).ravel(), model.array(args[0])
+def _fit(model: Runnable, module: Any, args: Any) -> dict[str, float]:
+    """How the means that a norm layer has stored compare, over its channels, with those that it sees."""
+    stored = _stored(module)
+    if not stored or not args or not model.is_float(args[0]):
+        return {}
+    means, variances = (model.array(tensor).ravel() for tensor in stored)
+    fed = model.array(args[0])
     if len(means) < FEWEST_CHANNELS or fed.ndim < 2 or fed.shape[1] != len(means) or not np.isfinite(fed).all():
-        return None
+        return {}
     seen = fed.mean(axis=(0, *range(2, fed.ndim)))
-    if not means.std() > 0 or not seen.std() > 0:
-        return None
-    return float(np.corrcoef(means, seen)[0, 1])
+    spread = np.sqrt(np.abs(variances) + 1e-5)
+    # Means that are all near zero, as after a model's first convolution, tell nothing.
+    if not (means / spread).std() > LEAST_CONTRAST or not seen.std() > 0:
+        return {}
+    shift = np.median(np.abs(seen - means) / spread)
+    return {"statistics_fit": float(np.corrcoef(means, seen)[0, 1]), "statistics_shift": float(shift)}
 
 
 def _is_constant(outputs: list[Any], batch: int) -> bool:

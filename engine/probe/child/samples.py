@@ -173,7 +173,7 @@ def _setting(model: Runnable, *names: str) -> Any:
     return None
 
 
-def _weights(model: Runnable, kind: str) -> list[tuple[Any, tuple[int, ...]]]:
+def weights_of(model: Runnable, kind: str) -> list[tuple[Any, tuple[int, ...]]]:
     """The modules of a class whose name has `kind` in it, with the shapes of their weights."""
     found = []
     for name, module in model.modules():
@@ -184,7 +184,7 @@ def _weights(model: Runnable, kind: str) -> list[tuple[Any, tuple[int, ...]]]:
 
 
 def _vocabularies(models: list[Runnable]) -> list[int]:
-    sizes = {shape[0] for model in models for _, shape in _weights(model, "Embedding") if len(shape) == 2}
+    sizes = {shape[0] for model in models for _, shape in weights_of(model, "Embedding") if len(shape) == 2}
     return sorted(sizes, reverse=True)[:3]
 
 
@@ -240,7 +240,9 @@ def _guesses(models: list[Runnable], vocabularies: list[int], batch: int) -> Ite
     lengths = dict.fromkeys(length for length in (*stated, TEXT_LENGTH, 4, 1) if isinstance(length, int))
     texts = [((batch, length), size) for length in lengths for size in vocabularies]
     grids = _grid_shapes(models, batch)
-    widths = [shape[1] for kind in ("LSTM", "GRU", "RNN", "Linear", "Dense") for _, shape in _weights(models[0], kind)]
+    widths = [
+        shape[1] for kind in ("LSTM", "GRU", "RNN", "Linear", "Dense") for _, shape in weights_of(models[0], kind)
+    ]
     vectors = [(batch, *middle, width) for middle in ((), (TEXT_LENGTH,)) for width in list(dict.fromkeys(widths))[:8]]
     if len(models[0].signature().parameters) > 1:
         for grid, text in itertools.product(grids[:2], texts[:3]):
@@ -253,7 +255,7 @@ def _guesses(models: list[Runnable], vocabularies: list[int], batch: int) -> Ite
 
 def _grid_shapes(models: list[Runnable], batch: int) -> list[tuple[int, ...]]:
     kinds = []
-    for module, shape in _weights(models[0], "Conv"):
+    for module, shape in weights_of(models[0], "Conv"):
         axes = 1 if "1d" in type(module).__name__.lower() else len(shape) - 2
         if len(shape) > 2 and isinstance(getattr(module, "in_channels", None), int):
             kinds.append((module.in_channels, axes))

@@ -23,6 +23,7 @@ EXACT = 2e-6
 JUMP = 8  # how many times larger a difference must become to be a new one, or smaller to be gone
 SUSPECTS = 7
 BLIND_SWAPS = 12
+FEW_CHANGES = 30
 MOST_RUNS = 5000
 BY_ORDER = "paired by the order of their first use"
 
@@ -82,7 +83,9 @@ class Search:
                     return self.ours, True
                 order = list(self.ours.fed)
                 done = order.index(difference.place) if difference.place in order else len(order)
-                if not self._mend(difference, partial(report, done, len(order) + 1)):
+                # After a difference that nothing mends, only a harmless one leaves anything to find.
+                is_hopeful = not any(self.ours.bits.get(str(place), 0) & difference.upstream for place in given_up)
+                if not self._mend(difference, is_hopeful, partial(report, done, len(order) + 1)):
                     given_up.add(difference.place)
         except OutOfBudget:
             return self.ours, False
@@ -121,23 +124,27 @@ class Search:
             places.update({old: new for old, new in zip(by_source, layers) if old != new})
         if places:
             change = Change(BY_ORDER, list(places), moved(places, self.layers, self.arrays))
-            if self._agreement(self._trace(steps.applied(self.arrays, change.steps))) > self._agreement(self.ours):
-                self._keep(change)
+            arrays = steps.applied(self.arrays, change.steps)
+            run = self._trace(arrays)
+            if self._agreement(run) > self._agreement(self.ours):
+                self._keep(change, arrays, run)
 
     def _agreement(self, run: Trace) -> int:
         close = sum(distance is not None and distance <= NOISE for distance in distances(self.theirs, run).values())
         return close + sum(result.error <= NOISE for result in judge(self.theirs, run).agreeing)
 
-    def _mend(self, difference: Difference, report: Callable[[], None]) -> bool:
-        changes = list(self._changes(difference))
+    def _mend(self, difference: Difference, is_hopeful: bool, report: Callable[[], None]) -> bool:
+        changes = list(itertools.islice(self._changes(difference), None if is_hopeful else FEW_CHANGES))
         # What worked in one block is likely to work in the next.
         worked = [change.kind for change in self.kept if change.kind]
         for change in sorted(changes, key=lambda change: change.kind not in worked):
             report()
             arrays = steps.applied(self.arrays, change.steps)
-            if self._size(difference, arrays) * JUMP < difference.size and self._is_progress(difference, arrays):
-                self._keep(change)
-                return True
+            if self._size(difference, arrays) * JUMP < difference.size:
+                run = self._trace(arrays)
+                if self._is_progress(difference, run):
+                    self._keep(change, arrays, run)
+                    return True
         return False
 
     def _size(self, difference: Difference, arrays: Arrays) -> float:
@@ -149,9 +156,9 @@ class Search:
         results = [result for result in judge(self.theirs, run).agreeing if result.ours in run.outputs]
         return min((r.error for r in results if run.outputs.index(r.ours) == difference.place), default=difference.size)
 
-    def _is_progress(self, difference: Difference, arrays: Arrays) -> bool:
+    def _is_progress(self, difference: Difference, run: Trace) -> bool:
         """A change must not buy one layer's agreement with that of an earlier one."""
-        before, after = distances(self.theirs, self.ours), distances(self.theirs, self._trace(arrays))
+        before, after = distances(self.theirs, self.ours), distances(self.theirs, run)
         for layer in itertools.takewhile(lambda layer: layer != difference.place, before):
             if (after.get(layer) or 0) > max(NOISE, JUMP * (before[layer] or 0)):
                 return False
@@ -166,7 +173,7 @@ class Search:
             yield from changes.swaps(layer, self._holders(self.ours.fed[layer]))
         for group in groups:
             yield from changes.simple(group)
-        for group in groups:
+        for group in groups[:1]:
             yield from changes.heads(group, reordered=False)
         for layer in suspects[:2]:
             yield from changes.blocks([layer])
@@ -175,11 +182,15 @@ class Search:
         for count in range(2, len(suspects) + 1, 2):  # the matrices of a recurrent layer
             if len({changes.shape(layer)[:1] for layer in suspects[:count]}) == 1:
                 yield from changes.blocks(suspects[:count])
+        for group in groups[:1]:
+            yield from changes.heads(group, reordered=True)
         for layer in suspects[:3]:
             others = [other for other in (*suspects, *self.layers) if other in suspects or other not in upstream]
             yield from itertools.islice(changes.swaps(layer, list(dict.fromkeys(others))), BLIND_SWAPS)
-        for group in groups[:2]:
-            yield from changes.heads(group, reordered=True)
+        # A norm of the queries and keys may lie between their projections and the attention.
+        for reordered, group in itertools.product((False, True), groups[1:]):
+            if len(group) > 1 or not reordered:
+                yield from changes.heads(group, reordered)
 
     def _siblings(self, layer: str) -> tuple[str, ...]:
         fed = self.ours.fed
@@ -190,11 +201,10 @@ class Search:
         readers = [name for name, one in self.theirs.fed.items() if one.size == fed.size and fed.distance(one) <= NOISE]
         return [layer for layer, origin in self.origins.items() if origin in readers and layer in self.layers]
 
-    def _keep(self, change: Change) -> None:
-        self.arrays = steps.applied(self.arrays, change.steps)
+    def _keep(self, change: Change, arrays: Arrays, run: Trace) -> None:
+        self.arrays = arrays
+        self.ours = run
         self.kept.append(change)
-        self._load(self.arrays)
-        self.ours = trace(self.target, self.call, self.made_up)
         weights = {keys.get("weight"): layer for layer, keys in self.layers.items()}
         for step in change.steps:
             places = {weights[old]: weights.get(new) for old, new in step.get("names", {}).items() if old in weights}
