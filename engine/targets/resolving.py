@@ -29,6 +29,7 @@ CODES = {
     "bad-target": "The target is unknown, or its code raised, hung or needs arguments. The message has its own error.",
 }
 LIBRARIES = ("torchvision", "timm", "transformers", "diffusers")
+_OF_ANY_LENGTH = ".quant_state.bitsandbytes__"  # JSON, kept as a tensor of bytes
 LONGEST_TEXT = 32 << 20
 
 
@@ -116,7 +117,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> Architecture:
             shared.setdefault((tensor.data, tensor.shape), []).append(key)
     return Architecture(
         checkpoint.path.name,
-        {key: Slot(shape, dtypes.get(key)) for key, shape in weights.shapes.items()},
+        {key: Slot(None if _OF_ANY_LENGTH in key else shape, dtypes.get(key)) for key, shape in weights.shapes.items()},
         checkpoint.framework if checkpoint.framework.has_models else TORCH,
         ties=tuple(tuple(keys) for keys in shared.values() if len(keys) > 1),
         ordered=checkpoint.ordered and has_real_order(weights.shapes, dtypes),

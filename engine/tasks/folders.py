@@ -17,6 +17,7 @@ from ..core.package import PEFT, Companion, Library, Package, Role, library_of
 from ..export.destination import Destination
 from ..export.hub_cache import require_outside_cache
 from ..formats.companions import QUANTIZER_FILES, main_dtype
+from ..groups.adapters.keys import is_adapter
 from ..probe.client import Probe
 from ..targets.own import corrected_sizes, fits, own_target, own_targets
 from .fixing import Repair
@@ -87,7 +88,7 @@ def packaged(result: Repair, target: Architecture | None, probe: Probe) -> Repai
     """With the package that is to be written. Each file that it does not carry is named in `left_out`."""
     fixed, options = result.fixed, result.diagnosis.options
     source = fixed.package or Package()
-    if fixed.merged_base:  # it has its base's package, and the changes to that config
+    if fixed.merged_base and fixed.config:  # it has its base's config already, with what the merge changed
         target = None
     left_out = dict.fromkeys(source.subfolders, OWN_CHECKPOINT)
     if not options.as_folder:
@@ -115,8 +116,7 @@ def _config(
 ) -> tuple[Library, dict[str, Any]]:
     """The config that describes the fixed weights; empty if there is none."""
     source = fixed.package or Package()
-    is_adapter = source.library is PEFT or fixed.adapter_config_changed or fixed.path.stem == PEFT.safetensors_stem
-    if fixed.adapter_config and is_adapter and not fixed.merged_base:
+    if fixed.adapter_config and (source.library is PEFT or is_adapter(fixed.weights.entries)):
         return PEFT, dict(fixed.adapter_config)
     rules = target.pretrained if target else None
     if rules and rules.library is PEFT:
