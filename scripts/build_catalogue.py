@@ -226,6 +226,7 @@ def model_specs() -> list[tuple[str, str]]:
 def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
     """What a folder's config and keys can be judged by without transformers."""
     import transformers
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
     classes, defaults = {}, {}
     for entry in entries:
@@ -234,12 +235,14 @@ def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
             continue
         model = getattr(transformers, name)
         config = model.config_class()
+        names = (config.model_type, name, re.sub(r"(For|LMHead|With)\w+", "Model", name))
         classes[name] = {
             "model_type": config.model_type,
             "prefix": model.base_model_prefix,
             "ignored": sorted(model._keys_to_ignore_on_load_unexpected or ()),
             "optional": sorted(model._keys_to_ignore_on_load_missing or ()),
             "tied": dict(model._tied_weights_keys or {}),
+            "converts": bool(config.sub_configs) or any(map(get_checkpoint_conversion_mapping, names)),
             # These were varied, so each is either among a template's arguments or of no effect.
             "varied": sorted({config.attribute_map.get(arg, arg) for arg in SIZES.split()} & vars(config).keys()),
         }

@@ -1,6 +1,7 @@
 """Proves a staged folder by its library's own `from_pretrained`."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,15 @@ from ..probe.runner import ProbeFailed
 from .proof import Proof
 
 CHECK = "from-pretrained"
+_SLOW_IMPORTS = {"transformers": "transformers.modeling_utils", "diffusers": "diffusers", "timm": "timm"}
 BYTES_A_PARAMETER = 5  # as float32, with room for the library
+
+
+def loading_probe(probe: Probe, package: Package, is_needed: bool) -> AbstractContextManager[Probe]:
+    """A probe that imports the folder's library while the weights are copied."""
+    if not is_needed or not package.config or _why_not(package):
+        return nullcontext(probe)
+    return probe.warmed_up("reloading", _SLOW_IMPORTS[package.library.name])
 
 
 def prove_pretrained(

@@ -14,7 +14,7 @@ from ..core.package import PEFT, TIMM, Package, Role, class_named
 from ..core.tensor import Tensor
 from ..probe.client import Probe
 from .destination import STALE_OPTIMIZER, Destination, Export
-from .folder_proof import prove_pretrained
+from .folder_proof import loading_probe, prove_pretrained
 from .folder_staging import FolderStage, remove_stale, staged_folder
 from .payload import Payload
 from .proof import UNPROVED
@@ -29,7 +29,10 @@ def export_folder(
     checkpoint: Checkpoint, payload: Payload, where: Destination, target: Architecture | None, probe: Probe
 ) -> Export:
     package = checkpoint.package or Package()
-    with staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder:
+    with (
+        staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder,
+        loading_probe(probe, package, where.verify and is_for_library(payload)) as loader,
+    ):
         names = write_model(folder, "", package, payload, where.shard_size)
         proof = UNPROVED
         if where.verify:
@@ -37,7 +40,7 @@ def export_folder(
             is_pretrained = bool(target and target.pretrained and package.config)
             proof = payload.prove([folder.root / name for name in names], None if is_pretrained else target, probe)
             if is_for_library(payload):
-                proof = prove_pretrained(proof, folder.root, {"": checkpoint}, probe)
+                proof = prove_pretrained(proof, folder.root, {"": checkpoint}, loader)
             is_chosen = target and target.build and target.pretrained and not target.pretrained.is_own
             if is_chosen and "from-pretrained" in proof.checks:
                 proof = replace(proof, level="strict-load")

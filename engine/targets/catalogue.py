@@ -42,7 +42,7 @@ def _pretrained() -> Any:
 
 
 def loading_rules(name: str) -> dict[str, Any] | None:
-    """Of a transformers class: its model type, its base model's prefix, and the keys that it ties or ignores."""
+    """Of a transformers class: its model type, its base's prefix, and what it ties, ignores or converts."""
     rules: dict[str, Any] | None = _pretrained()["classes"].get(name)
     return rules
 

@@ -96,9 +96,16 @@ def from_catalogue(model: Configured) -> tuple[Architecture | None, list[str]]:
     layout["config"] = {key: config.get(key, value) for key, value in layout["config"].items()}
     known = {*template.base, *rules["varied"]}
     defaults = catalogue.config_defaults(rules["model_type"])
-    unknown = [name for name, usual in defaults.items() if name not in known and config.get(name, usual) != usual]
+    # A size that is derived from another, as a pooler's is from the width, changes along with it.
+    in_step = [(template.defaults[name], value) for name, value in settings.items()]
+    changed = {name: (usual, config[name]) for name, usual in defaults.items() if config.get(name, usual) != usual}
+    unknown = [name for name, change in changed.items() if name not in known and not _follows(name, change, in_step)]
     unknown += [name for name in model.args if name not in known and name not in (*unknown, "tie_word_embeddings")]
     return model.architecture(layout, {**rules, "conversions": _stored_form(model.spec, settings, layout)}), unknown
+
+
+def _follows(name: str, change: tuple[Any, Any], others: list[tuple[int, int]]) -> bool:
+    return name.endswith("_size") and change in others
 
 
 def settings_of(config: Mapping[str, Any], template: Template) -> dict[str, int]:
@@ -141,8 +148,11 @@ def _timm_settings(config: Mapping[str, Any], template: Template) -> tuple[dict[
     size = described.get("input_size")
     if isinstance(size, list) and len(size) == 3:
         settings |= {"in_chans": size[0], "img_size": size[1]}
+    given = config.get("model_args")
+    given = given if isinstance(given, dict) else {}
+    settings |= given
     known = {name: value for name, value in settings.items() if name in template.base and type(value) is int}
-    return known, ["model_args"] if config.get("model_args") else []
+    return known, [name for name in given if name not in known]
 
 
 def from_library(folders: Sequence[tuple[Configured, Checkpoint]], probe: Probe) -> list[dict[str, Any]]:

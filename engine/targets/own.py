@@ -14,6 +14,7 @@ from ..core.package import PEFT, TIMM
 from ..matching.fit import Fit, compare
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
+from . import catalogue
 from .as_loaded import as_loaded, growth
 from .from_config import Configured, from_catalogue, from_library
 
@@ -131,11 +132,12 @@ def corrected_sizes(target: Architecture, checkpoint: Checkpoint) -> dict[str, i
 
 
 def _without_library(model: Configured, checkpoint: Checkpoint, why: str) -> Architecture | Finding:
-    """The catalogue knows no old names, so it cannot judge keys that are both missing and unexpected."""
+    """The catalogue knows no old names, so where a model has some, it cannot judge keys that differ."""
     known, unknown_settings = from_catalogue(model)
     if known and not unknown_settings:
         fit = fit_of(known, checkpoint)
-        if not (fit.missing and fit.unexpected):
+        rules = catalogue.loading_rules(model.name)
+        if not (fit.missing and fit.unexpected) or (rules and not rules["converts"]):
             return _as_own(known, model)
     if not known:
         return _not_checked(model, why, "The catalogue does not have it.")

@@ -33,7 +33,7 @@ def test_shards_join_by_folder_or_by_index(sharded):
 
 
 def test_written_shards_load_with_from_pretrained(sharded):
-    assert doctor("fix", "model", "-o", "again", "--shard-size", "5kB")["proof"]["level"] == "loader"
+    assert doctor("fix", "model", "-o", "again", "--shard-size", "5kB", "--no-verify").status == 0
     assert_same(transformers.BertModel.from_pretrained("again").state_dict(), sharded)
 
 
@@ -78,6 +78,42 @@ def test_a_stale_single_file_and_a_lone_shard(sharded):
     assert_same(fixed("model"), load(old))
     assert_same(fixed(INDEX), sharded)
     assert doctor("diagnose", shards()[0]).codes() == {"lone-shard"}
+
+
+@pytest.mark.parametrize(
+    "names, read",
+    [
+        (["model.safetensors", "model.fp16-00001-of-00001.safetensors"], 0),
+        (["pytorch_model.bin", "model.fp16.safetensors"], 0),
+        (["pytorch_model.bin", "model.safetensors"], 1),
+        (["model.safetensors", "adapter_model.safetensors"], 0),
+        (["diffusion_pytorch_model.non_ema.safetensors", "diffusion_pytorch_model.fp16.safetensors"], 1),
+    ],
+)
+def test_the_file_that_the_library_prefers_is_read(names, read):
+    Path("model").mkdir()
+    Path("model/config.json").write_text("{}")
+    for number, name in enumerate(names):
+        save({"fc.weight": torch.tensor([number])}, f"model/{name}")
+    assert fixed("model")["fc.weight"] == read
+    assert "stale-file" not in doctor("diagnose", "model").codes()
+
+
+def test_the_index_that_is_named_is_read():
+    Path("run").mkdir()
+    for value, name in enumerate(["ema", "model"]):
+        source = save({key: torch.full([99], value) for key in "ab"})
+        doctor("fix", source, "-o", f"run/{name}.safetensors", "--shard-size", "1kB", "--no-verify")
+    assert [fixed(f"run/{name}.safetensors.index.json")["a"][0] for name in ("ema", "model")] == [0, 1]
+
+
+def test_an_index_whose_shards_are_gone_hides_the_pickle_from_the_library(sharded):
+    for shard in shards():
+        shard.unlink()
+    save(sharded, "model/pytorch_model.bin")
+    assert doctor("diagnose", "model").codes() == {"bad-index"}
+    assert doctor("fix", "model", "-o", "again/", "--no-verify").status == 0
+    assert_same(transformers.BertModel.from_pretrained("again").state_dict(), sharded)
 
 
 def test_an_index_may_not_point_outside(sharded):

@@ -1,22 +1,50 @@
 """diffusers folders, as diffusers saves them, and AWS Neuron folders, as mocks of the documented layout."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same, doctor, fixed, load, refused
+from helpers import assert_same, doctor, fixed, prefixed, refused
+from model_folders import OFFLINE, assert_loads_as, files_in, halve, rekey, saved
 from pipelines import write_diffusers, write_neuron, write_neuron_model
 
 
-def test_a_diffusers_pipeline_is_its_parts():
+def test_a_pipeline_is_one_document_in_and_one_folder_out():
     pipeline = write_diffusers("pipe")
-    result = doctor("diagnose", "pipe", "--deep")
-    assert result.status == 0 and [part["name"] for part in result["parts"]] == ["unet", "vqvae"]
-    assert doctor("fix", "pipe", "-o", "parts", "--no-verify").status == 0
-    assert_same(load("parts/unet/diffusion_pytorch_model.safetensors"), pipeline.unet.state_dict())
-    next(Path("pipe/vqvae").glob("*.safetensors")).unlink()
-    assert doctor("diagnose", "pipe").finding("missing-submodel")["keys"] == ["vqvae"]
+    weights = "pipe/unet/diffusion_pytorch_model.safetensors"
+    rekey(lambda state: prefixed(state, "_orig_mod."), weights)
+    result = doctor("diagnose", "pipe", "--timeout", 300)
+    assert result.codes("error") == {"wrapper-prefix"} and [part["name"] for part in result["parts"]] == [
+        "unet",
+        "vqvae",
+    ]
+    result = doctor("fix", "pipe", "-o", "out", "--dtype", "float16", "--timeout", 300)
+    assert result["proof"]["checks"] == ["from-pretrained"] and files_in("out") == files_in("pipe")
+    loaded = type(pipeline).from_pretrained("out", torch_dtype=torch.float16)
+    assert_same(loaded.unet.state_dict(), pipeline.unet.half().state_dict())
+
+
+def test_faults_of_parts_stop_the_whole_pipeline():
+    write_diffusers("pipe").save_pretrained("pipe", variant="fp16")
+    halve("pipe/unet/diffusion_pytorch_model.fp16.safetensors")
+    assert doctor("diagnose", "pipe", *OFFLINE).codes() == {"damaged-companion"}
+    assert doctor("fix", "pipe", "-o", "out.safetensors", *OFFLINE).status == 2
+    for path in Path("pipe/vqvae").glob("*.safetensors"):
+        path.unlink()
+    shutil.rmtree("pipe/scheduler")
+    findings = refused("pipe", *OFFLINE, out="out")["findings"]
+    assert [f["keys"] for f in findings if f["code"] == "missing-submodel"] == [["vqvae"], ["scheduler"]]
+
+
+def test_sentence_transformers_with_its_model_in_a_subfolder():
+    model = saved("BertModel", "pipe/0_Transformer")
+    Path("pipe/modules.json").write_text("[]")
+    Path("pipe/config_sentence_transformers.json").write_text("{}")
+    assert doctor("fix", "pipe", "-o", "out", "--no-verify", *OFFLINE).status == 0
+    assert files_in("out") == files_in("pipe")
+    assert_loads_as("out/0_Transformer", model)
 
 
 @pytest.mark.parametrize(
