@@ -77,7 +77,7 @@ def examine_pipeline(folder: Path, options: Options, mode: str | None = None, pr
     loose = open_loose_files(folder, [part.name for part in parts])
     findings += loose_findings(loose, options)
     if is_compiled(folder):
-        mode = mode or neuron_plan.automatic_mode(_configs(folder))
+        mode = neuron_plan.mode_in_effect(_configs(folder), mode)
         places = {part.name: neuron_plan.placement(part.name, part.neuron or {}, mode) for part in parts}
         parts = [replace(part, cores=places[part.name][0], batch_size=places[part.name][1]) for part in parts]
         findings += neuron_plan.findings({part.name: part.neuron or {} for part in parts}, mode)

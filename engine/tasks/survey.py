@@ -14,10 +14,10 @@ from ..formats.weight_files import INDEX, SHARD, is_weights_file
 
 _CHECKPOINT = re.compile(
     r"\.(pth?|th|ckpt|bin|safetensors|pkl|pickle|jit|pt2|npz|gguf|h5|hdf5|keras|onnx|msgpack|pdparams|index|neuron|tar"
-    r"|zip|incomplete|partial)(\.(gz|bz2|xz))?$",
+    r"|zip|nemo|joblib|incomplete|partial)(\.(gz|bz2|xz))?$",
     re.I,
 )
-_PIECES = (".metadata", "_model_states.pt", ".distcp")
+_PIECES = (".metadata", "_model_states.pt", ".distcp", "_CHECKPOINT_METADATA", "manifest.ocdbt")
 _PACKAGE_MARKS = re.compile(r"(adapter_)?config\.json|trainer_state\.json|random_states_\d+\.pkl")
 _KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
