@@ -5,13 +5,13 @@ import os
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..base.findings import Refusal
 from ..base.progress import allow_cancel
+from .records import record
 
 CHUNK = 1 << 20  # small enough to stay in the processor's cache
 
@@ -77,7 +77,7 @@ def stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Span(Blob):
     """Equal spans are the same bytes, which is how ties are recognised."""
 

@@ -73,8 +73,10 @@ class Unwrap(KeyEdit):
 
     def names(self, keys: Iterable[str]) -> dict[str, str]:
         names = {}
+        wrappers = PRIVATE_WRAPPERS | {"module"} if self.inner else PRIVATE_WRAPPERS
         for key in keys:
-            new = without(key, PRIVATE_WRAPPERS | {"module"} if self.inner else PRIVATE_WRAPPERS)
+            may_be_wrapped = self.inner or key.startswith("_") or "._" in key  # as each private wrapper's name starts
+            new = without(key, wrappers) if may_be_wrapped else key
             for _ in range(self.depth):
                 new = new.removeprefix("module.")
             if new != key:

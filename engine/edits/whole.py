@@ -24,7 +24,7 @@ class Retag(CheckedEdit):
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         def on_cpu(tree: Any) -> Any:
-            return map_tensors(tree, lambda tensor: replace(tensor, device="cpu"))
+            return map_tensors(tree, Tensor.on_cpu)
 
         return replace(checkpoint, tree=on_cpu(checkpoint.tree), left_behind=on_cpu(checkpoint.left_behind))
 

@@ -72,7 +72,7 @@ def prove(
 
 def prove_same_values(file: Path, source: Checkpoint) -> Proof:
     """For a file that keeps its objects, and so must not be unpickled."""
-    copy = reopened(file, Topic.OBJECTS)
+    copy = reopened(file, Topic.OBJECTS, Topic.LOADER, Topic.PIECE)
     if any(tensor.device != "cpu" for tensor in copy.tensors.values()) or copy.has_finding(Topic.DEVICE):
         raise _disproved("Some device tags lie where they cannot be changed; export it as plain data")
     if [crc for _, crc in _crcs(copy)] != [crc for _, crc in _crcs(source)]:
