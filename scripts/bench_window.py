@@ -19,6 +19,7 @@ from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from checkpoint_doctor.widgets.views.tensor_rows import COLUMNS
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 from synthetic import layers, write
@@ -88,6 +89,7 @@ def export(controller: WindowController) -> None:
 
 def stalls(controller: WindowController, many: Path, large: Path) -> None:
     view, workspace = controller.view, controller.workspace
+    header = view.tensors.table.header()
     steps: dict[str, Callable[[], object]] = {
         f"open {TENSORS:,} tensors": lambda: workspace.open([many]),
         "fix all safe": controller.fixes.fix_all_safe,
@@ -96,18 +98,20 @@ def stalls(controller: WindowController, many: Path, large: Path) -> None:
         "select all keys": view.keys.table.selectAll,
         "preview a rename": lambda: view.keys.old.setText("blocks"),
         "Tensors": lambda: view.show_page(view.tensors),
-        "sort": lambda: view.tensors.table.header().setSortIndicator(11, Qt.SortOrder.DescendingOrder),
+        "sort": lambda: view.tensors.table.header().setSortIndicator(
+            COLUMNS.index("Std"), Qt.SortOrder.DescendingOrder
+        ),
         "filter": lambda: view.tensors.filter.setText("layer3"),
         "clear the filter": view.tensors.filter.clear,
-        "profile": lambda: view.tensors.plots.setCurrentIndex(2),
+        "profile": lambda: view.tensors.inspector.plots.setCurrentIndex(2),
         "undo": workspace.undo.undo,
         "Details": lambda: view.show_page(view.details),
         "export": lambda: export(controller),
         "close": lambda: workspace.close(view.document),
         "open 128,000 × 4,096": lambda: workspace.open([large]),
         "its profile": lambda: view.show_page(view.tensors),
-        "its heatmap": lambda: view.tensors.plots.setCurrentIndex(1),
-        "its histogram": lambda: view.tensors.plots.setCurrentIndex(0),
+        "its heatmap": lambda: view.tensors.inspector.plots.setCurrentIndex(0),
+        "its histogram": lambda: view.tensors.inspector.plots.setCurrentIndex(1),
     }
     for name, step in steps.items():
         seconds, stall = run(controller, step)

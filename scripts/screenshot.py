@@ -17,11 +17,11 @@ from PySide6.QtWidgets import QApplication, QWidget
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
+RESNET_18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 7}
 
 
-def help_text() -> str:
-    """The manual's page without its pictures and links, which the package does not carry."""
-    page = (DOCS / "window.md").read_text("utf-8")
+def without_links(page: str) -> str:
+    """The package does not carry the manual's pictures and other pages."""
     page = re.sub(r"!\[.*\]\(.*\)\n+", "", page)
     return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", page)
 
@@ -68,10 +68,9 @@ def take_pictures(settings: Settings) -> None:
     controller.workspace.shut_down()
 
 
-RESNET_18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 7}
-
 if __name__ == "__main__":
-    (ROOT / "resources/help.md").write_text(help_text(), "utf-8")
+    manual = (DOCS / "window.md").read_text("utf-8")
+    (ROOT / "resources/help.md").write_text(without_links(manual), "utf-8")
     application = QApplication([])
     with tempfile.TemporaryDirectory() as folder:
         take_pictures(Settings(Path(folder, "settings.ini")))

@@ -9,13 +9,18 @@ from ...engine.base.findings import Refusal
 from ...engine.base.wording import printable, short_list
 from ...widgets.common.theme import apply_theme
 from ...widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
+from ...widgets.views.run_view import RunView
 from ...widgets.views.welcome import INVITATION
+from .actions.check_list import CheckList
 from .actions.edit_actions import EditActions
 from .actions.export_actions import ExportActions
 from .actions.file_actions import FileActions
 from .actions.fix_actions import FixActions
 from .actions.group_actions import GroupActions
 from .actions.intake_actions import IntakeActions
+from .actions.merge_actions import MergeActions
+from .actions.output_actions import OutputActions
+from .actions.run_actions import RunActions
 from .actions.target_actions import TargetActions
 from .document_view import DocumentView
 from .main_window import TITLE, MainWindow
@@ -36,10 +41,16 @@ class WindowController(QObject):
         self.file_actions = FileActions(window, workspace)
         self.targets = TargetActions(window, workspace)
         self.exports = ExportActions(window, workspace, self.file_actions.beside)
-        self.fixes = FixActions(window, workspace, self.targets, self.exports)
+        self.outputs = OutputActions(window, workspace, self.targets)
+        self.fixes = FixActions(window, workspace, self.targets, self.exports, self.outputs)
+        self.merges = MergeActions(window, workspace)
         self.intake = IntakeActions(window, workspace, self.targets, self.exports)
         self.group_actions = GroupActions(window, workspace, self.file_actions.save_picture)
-        self.view = DocumentView(workspace, self.fixes)
+        self.runs = RunActions(workspace, RunView())
+        checks = CheckList(
+            self.targets.pick, self.runs.result_of, self._test_run, self.group_actions.accuracy, self._measure
+        )
+        self.view = DocumentView(workspace, self.fixes, self.runs.view, checks)
         self.status = Status(workspace.jobs)
         commands = Commands(
             files=self.file_actions,
@@ -76,10 +87,11 @@ class WindowController(QObject):
         workspace.jobs.crashed.connect(self.show_crash)
         view.header.model_wanted.connect(self.targets.pick)
         view.sidebar.export_wanted.connect(self.exports.export)
-        view.files.table.activated.connect(lambda index: self._show_document(index.row()))
-        view.files.job_wanted.connect(self.run_group_action)
+        view.run.model_wanted.connect(self.targets.pick)
+        view.files.opened.connect(self._show_document)
+        view.files.job_wanted.connect(lambda job: self.group_actions.run(job, view.files.selected()))
         view.tensors.csv_wanted.connect(self.file_actions.save_table)
-        for page in (view.tensors, view.details):
+        for page in (view.tensors, view.run, view.details):
             page.png_made.connect(self.file_actions.save_picture)
 
     def refresh(self) -> None:
@@ -102,7 +114,9 @@ class WindowController(QObject):
             self.view.header.next.setFocus()
 
     def run_group_action(self, job: str) -> None:
-        self.group_actions.run(job, self.view.files.selected())
+        """From the menu. A selection counts only while it is in view."""
+        is_selecting = self.view.page is self.view.files and job != "repair"
+        self.group_actions.run(job, self.view.files.selected() if is_selecting else [])
 
     def set_theme(self, theme: str) -> None:
         self.settings.theme = theme
@@ -123,13 +137,20 @@ class WindowController(QObject):
             if not self._asks_about_changes(self.workspace.family(document), close):
                 close()
 
+    def _test_run(self) -> None:
+        self.view.show_page(self.view.run)
+        self.runs.start()
+
+    def _measure(self) -> None:
+        self.group_actions.run("evaluate", [self.workspace.documents.index(self.view.document)])
+
     def _take_given(self) -> None:
         paths = self.window.given
         self.window.given = []
         if paths:
             self.intake.take(paths)
 
-    def _show_opened(self, documents: Sequence[Document]) -> None:
+    def _show_opened(self, documents: Sequence[Document], _: Document | None) -> None:
         self.view.show_page(self.view.files if len(documents) >= MANY else self.view.diagnosis)
 
     def _show_document(self, place: int) -> None:
@@ -152,7 +173,9 @@ class WindowController(QObject):
         return True
 
     def _asks_about_changes(self, documents: Sequence[Document], discard: Callable[[], None]) -> bool:
-        names = [document.path.name for document in documents if document.has_unexported_changes]
+        names = [
+            document.path.name for document in documents if document.has_unexported_changes and not document.pipeline
+        ]
         if names:
             text = f"The changes to {short_list(names)} have not been exported, and will be lost."
             self._ask("Unexported changes", text, "&Discard them", discard)

@@ -9,39 +9,43 @@ from ...engine.base.findings import Finding
 from ...engine.base.wording import counted, short_list
 from ...widgets.common.controls import column, free_elsewhere, label, row
 from ...widgets.common.marks import Mark
+from ...widgets.views.all_files_view import AllFilesView
 from ...widgets.views.details_view import DetailsView
 from ...widgets.views.diagnosis_view import DiagnosisView
-from ...widgets.views.files_view import FilesView
 from ...widgets.views.findings_view import Action, button_text
 from ...widgets.views.header import Header
 from ...widgets.views.keys_view import KeysView
 from ...widgets.views.parts_view import PartsView
+from ...widgets.views.run_view import RunView
 from ...widgets.views.sidebar import ChangeRow, Entry, Sidebar
 from ...widgets.views.tensors_view import TensorsView
-from .actions.check_list import checks_of
+from .actions.check_list import CheckList
 from .actions.fix_actions import FixActions
 from .state.document import Document
 from .state.workspace import Workspace
 
 
 class DocumentView(QWidget):
-    def __init__(self, workspace: Workspace, fixes: FixActions) -> None:
+    def __init__(self, workspace: Workspace, fixes: FixActions, run: RunView, checks: CheckList) -> None:
         super().__init__()
         self.workspace = workspace
         self.fixes = fixes
+        self.checks = checks
         background = workspace.jobs.replace
         self.sidebar = Sidebar(workspace.undo.undo, workspace.undo.redo)
         self.header = Header()
         self.diagnosis = DiagnosisView()
         self.keys = KeysView(background)
         self.tensors = TensorsView(background)
+        self.run = run
         self.details = DetailsView(background)
         self.parts = PartsView()
-        self.files = FilesView()
+        self.files = AllFilesView()
         self.entries: dict[QWidget, Entry] = {
             self.diagnosis: Entry("Diagnosis", "diagnosis"),
             self.keys: Entry("Keys", "keys"),
             self.tensors: Entry("Tensors", "tensors"),
+            self.run: Entry("Test run", "run"),
             self.details: Entry("Details", "info"),
             self.parts: Entry("Parts", "parts"),
             self.files: Entry("All files", "files"),
@@ -90,7 +94,6 @@ class DocumentView(QWidget):
         self._fill_sidebar(document)
         self._fill_header(document)
         self._fill_page(document)
-        self.files.table.show_files(self.workspace.rows())
         if document.is_scanning:
             self._ticker.start()
         else:
@@ -122,6 +125,11 @@ class DocumentView(QWidget):
         self.keys.table.keys.ticked.connect(lambda: self._fill_header(self.document))
         self.tensors.looking_at.connect(self._hurry)
         self.parts.mode_chosen.connect(lambda mode: self.document.load(mode))
+        self.parts.opened.connect(lambda name: self.workspace.open([self.document.path / name], remember=False))
+        self.details.edited.connect(lambda title, edits: self.document.apply([(title, edits)]))
+        difference = self.keys.difference
+        difference.source_wanted.connect(lambda: self.fixes.outputs.pick_source(self.document))
+        difference.run_wanted.connect(self._run_both)
         self.fixes.keys_wanted.connect(self._show_keys)
         self.fixes.problems_wanted.connect(self._show_problems)
 
@@ -130,8 +138,8 @@ class DocumentView(QWidget):
         conditions: dict[QWidget, bool] = {
             self.diagnosis: True,
             self.details: document.snapshot is not None,
-            self.parts: document.pipeline is not None,
-            self.files: len(self.workspace.documents) > 1,
+            self.parts: bool(document.pipeline or (document.source and document.source.package)),
+            self.files: sum(not other.whole for other in self.workspace.documents) > 1,
         }
         return [page for page in self.entries if conditions.get(page, has_tensors)]
 
@@ -152,7 +160,7 @@ class DocumentView(QWidget):
         sidebar.show_changes([ChangeRow(change.title, change.cost == "lossless") for change in document.changes], note)
         sidebar.undo.setEnabled(document.undo.canUndo())
         sidebar.redo.setEnabled(document.undo.canRedo())
-        sidebar.export.setEnabled(document.is_readable)
+        sidebar.export.setEnabled(document.can_export)
 
     def _fill_header(self, document: Document) -> None:
         standing = document.standing
@@ -173,6 +181,8 @@ class DocumentView(QWidget):
             self._fill_diagnosis(document)
         elif page is self.parts and document.pipeline:
             self.parts.show_pipeline(document.pipeline)
+        elif page is self.files:
+            self.files.show_files(self.workspace.rows())
         elif snapshot and self._is_new(page, snapshot):
             if page is self.keys:
                 self.keys.show_keys(snapshot.keys, document.rejected_pairs)
@@ -180,8 +190,21 @@ class DocumentView(QWidget):
                 self.tensors.show_tensors(snapshot.tensors)
             elif page is self.details:
                 self.details.show_details(snapshot.checkpoint)
+            elif page is self.parts:
+                self.parts.show_package(snapshot.revision.source)
+        if page is self.keys:
+            self._fill_comparison(document)
         if page is self.tensors and self._is_new("progress", document.value_findings is None):
             self.tensors.show_progress(document.value_findings is not None)
+
+    def _fill_comparison(self, document: Document) -> None:
+        outputs = self.fixes.outputs
+        revision = document.revision
+        self.keys.difference.setVisible(outputs.can_run(document))
+        source = revision.source_model.spec if revision.source_model else ""
+        self.keys.show_comparison(document.comparison, source, outputs.is_running)
+        if self._is_new("input", (document, revision.model_input)):
+            self.keys.difference.input.setText(revision.model_input or "")
 
     def _fill_diagnosis(self, document: Document) -> None:
         snapshot = document.snapshot
@@ -199,13 +222,17 @@ class DocumentView(QWidget):
             cards = [*findings, *self._suggestion(document)]
             self.diagnosis.show_findings(cards, partial(self.fixes.actions_for, document), fixed, empty)
         overview = snapshot.overview if snapshot and document.is_readable else None
-        checks = checks_of(document, self.fixes.targets.pick) if overview else []
+        checks = self.checks.of(document) if overview else []
         if self._is_new("overview", (document, overview, [check[:2] for check in checks])):
             self.diagnosis.show_overview(overview, checks)
 
     def _suggestion(self, document: Document) -> list[Finding]:
         """A detected model is only offered; nothing is judged against it until the user picks it."""
-        candidates = document.snapshot.diagnosis.candidates if document.snapshot and not document.target else []
+        candidates = (
+            document.snapshot.diagnosis.candidates
+            if document.snapshot and not document.target and not document.is_busy
+            else []
+        )
         best = [candidate for candidate in candidates if candidate.rank == 1]
         if not best:
             return []
@@ -221,13 +248,17 @@ class DocumentView(QWidget):
         self._shown[place] = content
         return True
 
+    def _run_both(self, search: bool) -> None:
+        self.fixes.outputs.set_input(self.document, self.keys.difference.input.text())
+        self.fixes.outputs.run(self.document, search)
+
     def _show_keys(self) -> None:
         self.show_page(self.keys)
         self.keys.table.setFocus()
 
     def _show_problems(self) -> None:
         self.show_page(self.tensors)
-        self.tensors.only.setCurrentIndex(1)
+        self.tensors.show_problems()
 
     def _hurry(self, names: list[str]) -> None:
         if self.workspace.current:
@@ -237,5 +268,7 @@ class DocumentView(QWidget):
 def _model_name(document: Document) -> str:
     if not document.target:
         return ""
-    args = document.request.args if document.request else {}
+    if not document.request:
+        return f"{document.target.name.rpartition(':')[2]}, from its config"
+    args = document.request.args
     return " ".join([document.target.name, *(f"{name}={value}" for name, value in args.items())])

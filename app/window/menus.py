@@ -52,7 +52,7 @@ class Menus:
         self.workspace = workspace
         self.view = view
         self.commands = commands
-        self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": []}
+        self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": [], "export": []}
         bar = window.menuBar()
         self._file_menu(bar.addMenu("&File"))
         self._edit_menu(bar.addMenu("&Edit"))
@@ -67,6 +67,8 @@ class Menus:
             action.setEnabled(document is not None)
         for action in self.needs["checkpoint"]:
             action.setEnabled(document is not None and document.is_readable)
+        for action in self.needs["export"]:
+            action.setEnabled(document is not None and document.can_export)
 
     def _add(self, menu: QMenu, text: str, run: Callable[[], object], keys: str | Key = "", need: str = "") -> QAction:
         action = menu.addAction(text)
@@ -87,7 +89,7 @@ class Menus:
         self._add(menu, "Try an e&xample", files.open_example)
         self._add(menu, "Re&load", lambda: self.view.document.load(), Key.Refresh, "document")
         menu.addSeparator()
-        self._add(menu, "&Export…", self.commands.exports.export, "Ctrl+E", "checkpoint")
+        self._add(menu, "&Export…", self.commands.exports.export, "Ctrl+E", "export")
         self._add(menu, "&Apply a recipe…", files.apply_recipe, need="checkpoint")
         self._add(menu, "&Save the recipe…", files.save_recipe, need="checkpoint")
         self._add(menu, "Copy the report as &Markdown", files.copy_report, "Ctrl+Shift+C", "document")
@@ -109,6 +111,7 @@ class Menus:
         self._add(menu, "Take the &next step", self.view.take_next_step, "Ctrl+N", "document")
         self._add(menu, "&Fix all safe", self.commands.fixes.fix_all_safe, "Ctrl+Return", "checkpoint")
         self._add(menu, "Choose the m&odel…", self.commands.targets.pick, "Ctrl+K", "checkpoint")
+        self._add(menu, "Merge an &adapter…", partial(self.window.choose_files, "open"), need="checkpoint")
         self._add(menu, "Extend &positions…", edits.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", edits.cast, need="checkpoint")
         self._add(menu, "Convert names to &MindSpore…", partial(edits.convert, MINDSPORE), need="checkpoint")

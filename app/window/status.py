@@ -9,7 +9,7 @@ from .state.jobs import Jobs
 
 SCANS = ("scan", "sweep")  # of the file in view, and of the others
 # Work that the user waits for, most pressing first. Other lanes only fill a view.
-LANES = ("export", "run", "target", "engine", "dialog", "picture", *SCANS)
+LANES = ("export", "run", "outputs", "target", "engine", "dialog", *SCANS)
 
 
 class Status(QStatusBar):

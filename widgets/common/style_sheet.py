@@ -6,6 +6,7 @@ STYLE_SHEET = Template("""
 QDialog, QScrollArea, QScrollArea > QWidget > QWidget { background: $page }
 QDialog, QDialog QScrollArea, QDialog QScrollArea > QWidget > QWidget { background: $surface }
 QScrollArea { border: none }
+QAbstractScrollArea::corner { background: transparent; border: none }
 QToolTip { background: $surface; color: $text; border: 1px solid $outline; padding: 4px }
 QLabel[muted="true"] { color: $muted }
 QDialogButtonBox { button-layout: 3; dialogbuttonbox-buttons-have-icons: 0 }

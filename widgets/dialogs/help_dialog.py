@@ -8,12 +8,16 @@ from PySide6.QtWidgets import QTextBrowser, QWidget
 from ..common.controls import Dialog, field, named, size_within_screen
 
 
+def help_text() -> str:
+    return (resources.files("checkpoint_doctor.resources") / "help.md").read_text("utf-8")
+
+
 class HelpDialog(Dialog):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "Help")
         self.search = field("Search the help", "Search (Ctrl+F); Return finds the next")
         self.text = named(QTextBrowser(openLinks=False), "Help")
-        self.text.setMarkdown((resources.files("checkpoint_doctor.resources") / "help.md").read_text("utf-8"))
+        self.text.setMarkdown(help_text())
         self.lay_out(self.search, self.text)
         self.confirm.setDefault(False)
         self.search.returnPressed.connect(self._find)

@@ -7,7 +7,7 @@ from ...engine.base.wording import printable
 from ..common.controls import ShortLabel, button, column, heading, literal, named, panel, row, tooltip
 from ..common.marks import Mark
 
-WIDEST_MODEL = 26  # characters
+WIDEST_MODEL = 30  # characters
 
 
 class Header(QFrame):

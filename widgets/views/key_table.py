@@ -52,7 +52,7 @@ class KeyModel(TreeModel):
     def __init__(self) -> None:
         super().__init__(["In the file", "In the model", "Shape", "Evidence"], self._cell)
         self.rejected: set[PairId] = set()
-        self.outputs: Mapping[str, str] = {}  # how a run found each layer and key of the model: same or different
+        self.outputs: Mapping[str, str] = {}  # how a run found each key of the model: same or different
 
     def is_rejected(self, row: KeyRow) -> bool:
         return bool(row.pairs) and row.pairs <= self.rejected
@@ -60,14 +60,16 @@ class KeyModel(TreeModel):
     def needs_choice(self, row: KeyRow) -> bool:
         return not row.repeats and (self.is_rejected(row) or row.state is KeyState.UNEXPECTED)
 
-    def evidence(self, row: KeyRow) -> tuple[str, str]:
+    def evidence(self, node: Node) -> tuple[str, str]:
         """Its words and their tone."""
+        row: KeyRow = node.value
         if self.is_rejected(row):
             return "Rejected", "muted"
-        if self.outputs.get(row.theirs) == "same":
-            return "Same output", "good"
-        if self.outputs.get(row.theirs) == "different":
+        outputs = {self.outputs.get(leaf.value.theirs) for leaf in node.leaves()} - {None} if self.outputs else set()
+        if "different" in outputs:
             return "Output differs", "error"
+        if outputs == {"same"}:
+            return "Same output", "good"
         if row.evidence and row.state is KeyState.RENAMED:
             return row.evidence[0].upper() + row.evidence[1:], "warning" if row.is_guess else "info"
         text, colour = row.state.value
@@ -110,7 +112,7 @@ class KeyModel(TreeModel):
         if place == THEIRS:
             return CHOOSE if self.needs_choice(row) else row.theirs
         if place == EVIDENCE:
-            return self.evidence(row)[0]
+            return self.evidence(node)[0]
         shapes = [shape_text(shape).replace(" ", "") for shape in (row.our_shape, row.their_shape) if shape is not None]
         return " → ".join(dict.fromkeys(shapes)) or ("various" if row.repeats else "")
 
@@ -135,7 +137,7 @@ class KeyDelegate(QStyledItemDelegate):
         style.drawControl(QStyle.ControlElement.CE_ItemViewItem, item, painter, self.table)
         painter.save()
         if index.column() == EVIDENCE:
-            text, colour = model.evidence(row)
+            text, colour = model.evidence(model.node(index))
             if text:
                 paint_pill(painter, area, printable(text), colour)
         elif index.column() == OURS:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QComboBox, QMenu, QWidget
 
 from ...engine.base.wording import counted, printable
 from ...engine.edits.keys import Drop, Rename, RenamePattern
+from ...engine.tasks.run_results import OutputComparison
 from ..common.controls import (
     Background,
     Dialog,
@@ -22,6 +23,7 @@ from ..common.controls import (
     panel,
     row,
 )
+from .difference_panel import DifferencePanel
 from .key_choices import Choice, layers_for, paired, renamed
 from .key_rows import KeyListing, KeyQuery, KeyRow, Keys, KeyState, PairId, key_nodes
 from .key_table import THEIRS, KeyTable
@@ -73,8 +75,9 @@ class KeysView(QWidget):
         self.rename = button("Rename", self._rename_by_pattern)
         self.preview = label(HINT, muted=True)
         self.pattern = panel(row(self.old, label("→", wrap=False), self.new, self.rename), self.preview)
+        self.difference = DifferencePanel()
         tools = row(self.filter, self.only, self.selection, self.by_pattern)
-        self.stack = column(tools, self.pattern, self.table, on=self, margin=0)
+        self.stack = column(tools, self.pattern, self.table, self.difference, on=self, margin=0)
         self.stack.setSpacing(10)
         self.stack.setStretchFactor(self.table, 1)
         self.pattern.hide()
@@ -88,6 +91,12 @@ class KeysView(QWidget):
         self.table.show_nodes(())
         self._refresh()
 
+    def show_comparison(self, comparison: OutputComparison | None, source: str, is_running: bool) -> None:
+        self.difference.show_comparison(comparison, source, is_running)
+        layers = comparison.layers if comparison else ()
+        self.table.keys.outputs = {key: layer.state for layer in layers for key in layer.keys}
+        self.table.viewport().update()
+
     def filter_by(self, text: str) -> None:
         self.only.setCurrentIndex(0)
         self.filter.setText(text)
@@ -100,6 +109,7 @@ class KeysView(QWidget):
         self.filter.returnPressed.connect(self.table.setFocus)
         self.only.currentIndexChanged.connect(self._refresh)
         self.table.selectionModel().selectionChanged.connect(self._enable)
+        self.difference.bars.picked.connect(self.filter_by)
         self.table.clicked.connect(self._on_click)
         QShortcut(QKeySequence.StandardKey.Find, self, self.filter.setFocus)
 

@@ -14,6 +14,7 @@ from ...engine.base.wording import figure, in_bytes, in_parameters, printable
 from ...engine.checks.diagnosis import Diagnosis
 from ...engine.core.checkpoint import Checkpoint
 from ...engine.core.tree import walk
+from ...engine.stats.training import Training
 from ..common.controls import ShortLabel, button, card, heading, label, row
 from ..common.marks import marked
 from ..common.theme import tone
@@ -36,7 +37,7 @@ class Check(NamedTuple):
     action: Action | None = None
 
 
-def overview_of(checkpoint: Checkpoint, diagnosis: Diagnosis) -> Overview:
+def overview_of(checkpoint: Checkpoint, diagnosis: Diagnosis, training: Training) -> Overview:
     figures = {}
     dtypes: Counter[str] = Counter()
     for tensor in cancellable(checkpoint.weights.tensors.values()):
@@ -44,10 +45,11 @@ def overview_of(checkpoint: Checkpoint, diagnosis: Diagnosis) -> Overview:
     if dtypes:
         figures["Parameters"] = f"{in_parameters(checkpoint.parameter_count)}, {dtypes.most_common(1)[0][0]}"
     figures["Tensors"] = f"{len(checkpoint.tensors):,}"
-    record = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
-    numbers = [(str(key), figure(value)) for key, value in record.items() if type(value) in (int, float)]
+    stored = {"Epoch": training.epoch, "Step": training.step, **training.metrics}
+    numbers = [(name, figure(value)) for name, value in stored.items() if value is not None]
     figures.update(numbers[:MOST_FIGURES])
-    model = diagnosis.candidates[0].label if diagnosis.candidates else ""
+    # A folder's config says what it is better than a resemblance can.
+    model = diagnosis.candidates[0].label if diagnosis.candidates and not checkpoint.config else ""
     return Overview(model, figures, sizes_of(checkpoint))
 
 

@@ -1,17 +1,49 @@
 """What was checked of a document, what was not, and how to have that done."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from ....engine.base.findings import Finding, Topic, errors_in
+from ....engine.base.findings import Topic, errors_in
+from ....engine.base.verdict import worst
+from ....engine.tasks.run_results import RunResult
+from ....widgets.views.difference_panel import VERDICT_STATES
 from ....widgets.views.findings_view import Action
 from ....widgets.views.overview import Check
 from ..state.document import Document
 from ..state.standing import losses
 
+_VERDICTS = {"same": "Same outputs as the source", "different": "Outputs differ", "not-proved": "Outputs: not compared"}
 
-def checks_of(document: Document, pick_model: Callable[[], object]) -> list[Check]:
-    findings = document.findings
-    return [_wholeness(document), _values(document), _code(document, findings), _fit(document, pick_model)]
+
+@dataclass(frozen=True)
+class CheckList:
+    pick_model: Callable[[], object]
+    run_of: Callable[[Document], RunResult | None]
+    start_run: Callable[[], object]
+    accuracy_of: Callable[[Document], float | None]
+    measure: Callable[[], object]
+
+    def of(self, document: Document) -> list[Check]:
+        checks = [_wholeness(document), _values(document), _code(document), _fit(document, self.pick_model)]
+        if document.comparison:
+            verdict = document.comparison.verdict
+            checks.append(Check(VERDICT_STATES[verdict], _VERDICTS[verdict]))
+        if document.target and document.target.build:
+            checks += [self._run(document), self._accuracy(document)]
+        return checks
+
+    def _run(self, document: Document) -> Check:
+        run = self.run_of(document)
+        if not run:
+            return Check("unchecked", "Test run: not done", Action("Run", self.start_run))
+        severity = worst(run.findings)
+        return Check(severity, run.findings[0].title) if severity else Check("good", "A test run found nothing")
+
+    def _accuracy(self, document: Document) -> Check:
+        accuracy = self.accuracy_of(document)
+        if accuracy is None:
+            return Check("unchecked", "Accuracy: unknown", Action("Measure", self.measure))
+        return Check("sound", f"Accuracy: {accuracy * 100:.2f} %")
 
 
 def _wholeness(document: Document) -> Check:
@@ -31,8 +63,8 @@ def _values(document: Document) -> Check:
     return Check("unchecked", "Values: not read", Action("Read", document.check))
 
 
-def _code(document: Document, findings: Sequence[Finding]) -> Check:
-    if any(finding.topic is Topic.CODE for finding in findings):
+def _code(document: Document) -> Check:
+    if any(finding.topic is Topic.CODE for finding in document.findings):
         return Check("error", "Loading it would run code")
     if document.revision.source.has_finding(Topic.CODE):
         return Check("pending", "Its code will be left out")

@@ -1,6 +1,6 @@
 """The export of the document in view. It replays the revision on screen, as `fix --recipe` would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,25 +8,21 @@ from weakref import WeakKeyDictionary
 
 from PySide6.QtWidgets import QWidget
 
-from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
+from ....engine.base.findings import Finding, Fix, Refusal, Topic, errors_in, obstacles
 from ....engine.base.frameworks import MINDSPORE
-from ....engine.checks.context import Options
-from ....engine.edits.whole import Extract
-from ....engine.export.exporting import Destination
-from ....engine.probe.client import Probe
-from ....engine.tasks.batch import outcome_of as result_or_refusal
 from ....engine.tasks.fixing import Repair
-from ....engine.tasks.repair import repair
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ....widgets.dialogs.export_preview import Preview, Purpose, PurposeExportDialog
 from ....widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
+from ....widgets.dialogs.review_dialog import ReviewDialog
 from ....widgets.views.findings_view import Action
 from ..state.document import Document
-from ..state.history import Change, DocumentRevision
+from ..state.history import Change
 from ..state.standing import Standing
 from ..state.workspace import Workspace
-from .export_outcome import is_conversion, outcome_of, preview_of
-from .file_actions import destination_for, natural_format
+from .export_outcome import outcome_of, preview_of
+from .export_plan import plan_for
+from .file_actions import natural_format
 
 INFERENCE = Purpose("Inference", "the weights alone", "safetensors")
 RESUMING = Purpose("Resuming", "the whole record", "torch", weights_only=False)
@@ -43,20 +39,24 @@ class ExportActions:
         self._entered: WeakKeyDictionary[Document, tuple[Purpose, ExportChoice]] = WeakKeyDictionary()
         self.written: WeakKeyDictionary[Document, Path] = WeakKeyDictionary()
 
-    def export(self) -> None:
-        document = self.workspace.current
-        if document and document.is_readable:
-            document.when_settled(partial(self._ask, document))
+    def export(self, document: Document | None = None) -> None:
+        document = document or self.workspace.current
+        if document and document.can_export:
+            self.workspace.select(document)
+            _when_all_settled([document, *document.parts], partial(self._ask, document))
 
     def _ask(self, document: Document) -> None:
-        if document is not self.workspace.current or self.window.findChildren(PurposeExportDialog):
+        is_open = any(form.isVisible() for form in self.window.findChildren(PurposeExportDialog))
+        if document is not self.workspace.current or is_open:
             return
-        assert document.snapshot
-        source = document.revision.source
         purposes, natural = _purposes(document)
-        fixed = document.snapshot.diagnosis.fixed
-        sets = list(dict.fromkeys(weights.name for weights in (fixed.weights, *fixed.weight_sets)))
-        has_objects = bool(source.pickled) and source.has_finding(Topic.OBJECTS)
+        sets: list[str] = []
+        has_objects = False
+        if document.snapshot:
+            fixed = document.snapshot.diagnosis.fixed
+            sets = list(dict.fromkeys(weights.name for weights in (fixed.weights, *fixed.weight_sets)))
+            source = document.revision.source
+            has_objects = bool(source.pickled) and source.has_finding(Topic.OBJECTS)
         dialog = PurposeExportDialog(self.window, self.beside(document, "-fixed"), purposes, sets, has_objects)
         self._fill(dialog, document, natural)
 
@@ -82,107 +82,81 @@ class ExportActions:
             dialog.restore(self._entered[document][1])
             return
         usual = self.workspace.settings.form("export")
-        # A change of framework is not a habit to take for granted.
-        habits = [
-            one for one in (INFERENCE, RESUMING) if one in dialog.purposes and one.title == usual.get(natural.title)
-        ]
-        dialog.use(habits[0] if habits else natural)
+        plain = {purpose.title: purpose for purpose in (INFERENCE, RESUMING)}
+        # A folder or a change of framework is no habit to take for granted, nor to give up unasked.
+        habit = plain.get(usual.get(natural.title, "")) if natural in plain.values() else None
+        dialog.use(habit or natural)
         dialog.verify.setChecked(usual.get("verify") != str(False))
 
     def _preview(self, document: Document, dialog: PurposeExportDialog) -> None:
-        choice = dialog.choice
         ticks = dict(dialog.ticks)
-        damage = errors_in(document.value_findings or ())
-        plan = self._planner(choice)
+        damage = errors_in(document.known_value_findings)
+        plan = plan_for(document, dialog.choice, self.workspace.protected, self.workspace.probe)
 
-        def work(revision: DocumentRevision) -> Preview:
-            result, offers, accepted = plan(revision).dry_run(ticks)
+        def work() -> Preview:
+            result, offers, accepted = plan.try_out(ticks)
             if isinstance(result, Refusal):
-                reasons = obstacles(result.findings) or result.findings
-                return Preview(reasons, offers=offers, accepted=accepted)
+                return Preview(obstacles(result.findings) or result.findings, offers=offers, accepted=accepted)
             others = [finding for finding in result.applied if finding.code not in accepted]
-            shown = preview_of(replace(result, applied=others), revision, damage)
+            shown = preview_of(replace(result, applied=others), plan.revisions, damage)
             return replace(shown, offers=offers, accepted=accepted)
 
-        def refused(refusal: Refusal | None) -> None:
-            if refusal:
-                dialog.show_preview(Preview(refusal.findings))
-
         if dialog.isVisible():
-            self.workspace.jobs.cancel("preview")
-            document.start("preview", work, dialog.show_preview, refused)
-
-    def _planner(self, choice: ExportChoice) -> Callable[[DocumentRevision], "_Plan"]:
-        """Takes what a worker needs from the GUI thread's own objects."""
-        protected = self.workspace.protected
-        probe = self.workspace.probe
-        return lambda revision: _Plan(revision, choice, destination_for(choice, protected), probe)
+            self.workspace.jobs.replace("preview", work, dialog.show_preview)
 
     def _start(self, document: Document, choice: ExportChoice, ticks: Mapping[str, bool]) -> None:
         if not choice.keep_objects:
-            _list_safe_fixes(document, ticks)
-        revision = document.revision
-        plan = self._planner(choice)
+            for member in (document, *document.parts):
+                _list_safe_fixes(member, ticks)
+        plan = plan_for(document, choice, self.workspace.protected, self.workspace.probe)
+        members = [member for member in (document, *document.parts) if member.is_readable]
+        revisions = [member.revision for member in members]
+
+        def is_current() -> bool:
+            is_open = document in self.workspace.documents
+            return is_open and revisions == [member.revision for member in members]
 
         def done(result: Repair) -> None:
             assert result.export
-            is_current = document in self.workspace.documents and document.revision is revision
-            found = document.known_value_findings
-            outcome = outcome_of(result, revision, found, is_current and document.value_findings is not None)
-            self.written[document] = result.export.files[0]
-            if is_current and not choice.keep_objects:
-                document.mark_exported(Standing(outcome.state, outcome.headline, outcome.place))
+            are_values_read = is_current() and all(member.value_findings is not None for member in members)
+            outcome = outcome_of(result, revisions, document.known_value_findings, are_values_read)
+            self.written[document] = choice.out
+            if is_current() and not choice.keep_objects:
+                for member in (document, *document.parts):
+                    member.mark_exported(Standing(outcome.state, outcome.headline, outcome.place))
+                if result.outputs:
+                    document.note_comparison(result.outputs)
             ExportedDialog(self.window, result.export, outcome).open()
 
+        def review(finding: Finding) -> None:
+            def apply(fix: Fix) -> None:
+                document.add_changes([Change.of(finding, fix)])
+                document.when_settled(partial(self._start, document, choice, ticks))
+
+            dialog = ReviewDialog(self.window, finding, ())
+            dialog.approved.connect(apply)
+            dialog.open()
+
         def ways_on(finding: Finding) -> list[Action]:
-            if not finding.fix or finding.fix.edits:  # one with no edits only asks for consent
+            """For what only the export's own run of both models could find."""
+            if not finding.fix or not is_current() or document.pipeline:
                 return []
-            return [Action(finding.fix.title, partial(self._start, document, choice, {**ticks, finding.code: True}))]
+            if not finding.fix.edits:  # it only asks for consent
+                consent = {**ticks, finding.code: True}
+                return [Action(finding.fix.title, partial(self._start, document, choice, consent))]
+            return [Action("Review and export…", partial(review, finding))] if finding.moves_tensors else []
 
         def failed(refusal: Refusal | None) -> None:
             if refusal:
                 RefusalDialog(self.window, refusal.findings, ways_on).open()
 
-        self.workspace.jobs.start("export", lambda: plan(revision).run(ticks), done, failed)
+        self.workspace.jobs.start("export", partial(plan.run, ticks), done, failed)
 
 
-class _Plan:
-    """One export, as a worker sees it."""
-
-    def __init__(self, revision: DocumentRevision, choice: ExportChoice, where: Destination, probe: Probe) -> None:
-        if choice.keep_objects:
-            revision = replace(revision, target=None)
-        elif choice.weights is not None:
-            revision = replace(revision, edits=(*revision.edits, Extract(choice.weights)))
-        self.revision = revision
-        self.where = where
-        self.probe = probe
-        self.options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
-        self.changes_framework = (choice.to == MINDSPORE.format) != (revision.source.framework is MINDSPORE)
-
-    def dry_run(self, ticks: Mapping[str, bool]) -> tuple[Repair | Refusal, list[Finding], list[str]]:
-        """What would be written, the fixes that may be ticked, and the codes of those that are."""
-        result = result_or_refusal(partial(self._repair, [], dry_run=True))
-        found = result.findings if isinstance(result, Refusal) else result.diagnosis.findings
-        offers = [finding for finding in found if self._is_optional(finding)]
-        accepted = [offer.code for offer in offers if ticks.get(offer.code, is_conversion(offer))]
-        if accepted:
-            result = result_or_refusal(partial(self._repair, accepted, dry_run=True))
-        return result, offers, accepted
-
-    def run(self, ticks: Mapping[str, bool]) -> Repair:
-        accepted = [code for code, is_ticked in ticks.items() if is_ticked]
-        if self.changes_framework and not self.revision.target:  # only then is anything ticked unasked
-            accepted += self.dry_run(ticks)[2]
-        return self._repair(accepted, dry_run=False)
-
-    def _is_optional(self, finding: Finding) -> bool:
-        if not finding.fix or finding.is_safe_to_fix or finding.is_requested:
-            return False
-        return finding.severity == "warning" or finding.code in self.revision.declined
-
-    def _repair(self, accepted: list[str], dry_run: bool) -> Repair:
-        return repair(self.revision, replace(self.options, accept=accepted), self.where, self.probe, dry_run=dry_run)
+def _when_all_settled(documents: Sequence[Document], action: Callable[[], object]) -> None:
+    for document in documents:
+        action = partial(document.when_settled, action)
+    action()
 
 
 def _list_safe_fixes(document: Document, ticks: Mapping[str, bool]) -> None:
@@ -197,6 +171,8 @@ def _list_safe_fixes(document: Document, ticks: Mapping[str, bool]) -> None:
 
 def _purposes(document: Document) -> tuple[list[Purpose], Purpose]:
     """Those on offer, and the one that keeps the file as the kind of thing that it is or that its model needs."""
+    if document.pipeline:
+        return [FOLDER], FOLDER
     source = document.revision.source
     form = natural_format(document)
     if source.framework is MINDSPORE:
@@ -205,6 +181,6 @@ def _purposes(document: Document) -> tuple[list[Purpose], Purpose]:
     purposes = [INFERENCE, RESUMING, FOLDER, TO_MINDSPORE]
     if form == MINDSPORE.format:
         return purposes, TO_MINDSPORE
-    if source.config and document.path.is_dir():
+    if document.snapshot and document.snapshot.diagnosis.fixed.package:
         return purposes, FOLDER
     return purposes, INFERENCE if form == "safetensors" else RESUMING

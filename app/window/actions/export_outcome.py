@@ -1,8 +1,9 @@
 """An export in the window's words, before it is made and after. It is green only if it is proved and whole."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from ....engine.base.findings import Finding, Topic, errors_in
+from ....engine.base.findings import Finding, errors_in
 from ....engine.base.frameworks import Framework
 from ....engine.base.wording import counted, in_bytes, printable, short_list
 from ....engine.core.lineage import LeftOut
@@ -10,6 +11,7 @@ from ....engine.tasks.fixing import Repair
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_preview import Line, Preview
 from ....widgets.dialogs.outcome_dialogs import Outcome
+from ....widgets.views.difference_panel import VERDICT_STATES
 from ....widgets.views.overview import sizes_of
 from ..state.history import Change, DocumentRevision
 from ..state.standing import losses
@@ -18,42 +20,51 @@ _UNPROVED = {"re-read": "Exported; checked by our own re-read only", "none": "Ex
 MOST_LISTED = 5000
 
 
-def preview_of(result: Repair, revision: DocumentRevision, damage: Sequence[Finding]) -> Preview:
-    """`result` is that of a dry run."""
+def preview_of(result: Repair, revisions: Mapping[str, DocumentRevision], damage: Sequence[Finding]) -> Preview:
+    """`result` is that of a dry run. The revisions are by the names of a pipeline's parts, or one with no name."""
     options = result.diagnosis.options
-    listed = () if options.keep_objects else revision.changes
-    changes = [*listed, *map(Change.of, result.applied)]
+    changes = []
+    if not options.keep_objects:
+        for name, revision in revisions.items():
+            prefix = f"{name}: " if name else ""
+            changes += [replace(change, title=prefix + change.title) for change in revision.changes]
+    changes += map(Change.of, result.applied)
     warnings = [("error", f"The export will keep this fault: {finding.title}") for finding in damage]
-    if _lacks_model(revision, options.framework):
+    if _lacks_model(revisions.values(), options.framework):
         warnings.append(("unproved", _model_needed(options.framework)))
     if result.fixed.untrained:
         warnings.append(("warning", f"Untrained: {short_list(result.fixed.untrained)}"))
     sizes = sizes_of(result.fixed)
+    source_size = sum(revision.source.size for revision in revisions.values())
     return Preview(
         warnings=warnings,
         sizes=sizes,
         changes=[("sound" if change.cost == "lossless" else "warning", change.title) for change in changes],
         left_out=_left_out_lines(result.left_out, ""),
-        summary=f"{in_bytes(revision.source.size)} → {in_bytes(sum(sizes.values()))}",
+        summary=f"{in_bytes(source_size)} → {in_bytes(sum(sizes.values()))}",
     )
 
 
 def outcome_of(
-    result: Repair, revision: Revision | None = None, others: Sequence[Finding] = (), are_values_read: bool = True
+    result: Repair, revisions: Sequence[Revision] = (), others: Sequence[Finding] = (), are_values_read: bool = True
 ) -> Outcome:
     """`others` are findings from outside the repair, such as those about values."""
     export = result.export
     assert export
     is_proved = export.proof.level not in _UNPROVED
     framework = result.diagnosis.options.framework
-    lacks_model = bool(revision and _lacks_model(revision, framework))
-    lost = losses(revision) if revision else []
+    lacks_model = _lacks_model(revisions, framework)
+    lost = [finding for revision in revisions for finding in losses(revision)]
+    outputs = result.outputs
     damage = errors_in(others)
     remaining = [finding for finding in result.diagnosis.findings if finding not in result.applied]
     to_know = [finding for finding in remaining if finding.severity == "warning" or finding.is_caveat]
     to_know += [finding for finding in (*result.notices, *others) if finding.severity != "error"]
 
-    lines = [("good" if is_proved else "unproved", export.proof.text)]
+    loading = export.proof.text.removesuffix(outputs.text if outputs else "")
+    lines = [("good" if is_proved else "unproved", loading.strip())]
+    if outputs:
+        lines.append((VERDICT_STATES[outputs.verdict], outputs.text))
     if lacks_model:
         lines.append(("unproved", _model_needed(framework)))
     lines += [("error", finding.summary) for finding in damage]
@@ -69,6 +80,8 @@ def outcome_of(
     warnings = [finding for finding in to_know if finding.severity == "warning"]
     if damage:
         state, headline = "error", "Exported, with damaged values"
+    elif outputs and outputs.verdict == "different":
+        state, headline = "error", "Exported, but it computes something else"
     elif lost:
         state, headline = "salvaged", "Salvaged: the export is not whole"
     elif not is_proved:
@@ -77,6 +90,8 @@ def outcome_of(
         state, headline = "unproved", "Exported; no model has loaded it"
     elif export.untrained:
         state, headline = "warning", f"Exported, with {counted(len(export.untrained), 'untrained tensor')}"
+    elif outputs and outputs.verdict == "not-proved":
+        state, headline = "unproved", "Exported and loaded; outputs not compared"
     elif warnings:
         state, headline = "warning", f"Exported, with {counted(len(warnings), 'warning')}"
     else:
@@ -85,14 +100,9 @@ def outcome_of(
     return Outcome(state, headline, place, lines, _listing(result))
 
 
-def is_conversion(finding: Finding) -> bool:
-    """A renaming to the other framework's conventions, which an export to its format should have."""
-    return finding.topic is Topic.KEYS and finding.severity == "warning"
-
-
-def _lacks_model(revision: Revision, goal: Framework | None) -> bool:
+def _lacks_model(revisions: Iterable[Revision], goal: Framework | None) -> bool:
     """The other framework's loader takes any names, so its success says nothing about them."""
-    return goal is not None and goal is not revision.source.framework and not revision.target
+    return goal is not None and any(one.source.framework is not goal and not one.target for one in revisions)
 
 
 def _model_needed(goal: Framework | None) -> str:

@@ -10,19 +10,20 @@ from PySide6.QtWidgets import QApplication, QWidget
 from ....engine.base.findings import Finding
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.checks import report
-from ....engine.edits.recipe import read_recipe, recipe_text
+from ....engine.edits.recipe import recipe_text
 from ....engine.export.exporting import Destination
 from ....engine.export.staging import write_whole
 from ....engine.stats.table import as_csv
 from ....engine.tasks.example import make_example
+from ....engine.tasks.recipes import open_recipe
 from ....engine.tasks.repair import Repair
 from ....engine.tasks.request import parse_size
-from ....engine.tasks.survey import model_caches
+from ....engine.tasks.survey import suggested_output
 from ....widgets.common.controls import choose_path
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ....widgets.dialogs.outcome_dialogs import ExportedDialog
 from ..state.document import Document
-from ..state.snapshot import measure
+from ..state.measuring import measure
 from ..state.workspace import Workspace
 from .export_outcome import outcome_of
 
@@ -41,7 +42,7 @@ def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
 
 def destination_for(choice: ExportChoice, protected: tuple[Path, ...]) -> Destination:
     size = parse_size(choice.shard_size) if choice.shard_size else None
-    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, protected)
+    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, protected, choice.as_folder)
 
 
 def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) -> None:
@@ -74,7 +75,7 @@ class FileActions:
 
         def chosen(path: str) -> None:
             self.jobs.start(
-                "engine", lambda: read_recipe(Path(path)), lambda edits: document.apply([(Path(path).name, edits)])
+                "engine", lambda: open_recipe(Path(path)), lambda edits: document.apply([(Path(path).name, edits)])
             )
 
         choose_path(self.window, "Apply a recipe", chosen)
@@ -98,7 +99,7 @@ class FileActions:
 
         def table(_: Path) -> bytes:
             assert snapshot
-            measure(snapshot, measured)  # whatever the scan has not reached yet
+            measure(snapshot.checkpoint, snapshot.tensors, measured)  # whatever the scan has not reached yet
             return as_csv(snapshot.tensors.tensors, snapshot.tensors.summaries)
 
         self._save("Save the table", "-tensors.csv", table)
@@ -121,10 +122,8 @@ class FileActions:
         )
 
     def beside(self, document: Document, ending: str) -> Path:
-        """Not in the example's folder, which is temporary, nor in a library's cache."""
+        """The example's own folder is temporary."""
         is_example = self._examples and document.path.parent == Path(self._examples.name)
-        is_cached = any(document.path.is_relative_to(cache) for cache in model_caches().values())
-        folder = Path.home() if is_example or is_cached else document.path.parent
-        name = self.workspace.name_of(document).rpartition("/")[2]
-        stem = name if document.path.is_dir() else Path(name).stem
-        return folder / f"{stem}{ending}"
+        path = suggested_output(document.path, "")
+        folder = Path.home() if is_example else path.parent
+        return folder / f"{path.name.removesuffix('-fixed')}{ending}"

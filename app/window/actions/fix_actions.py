@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.edit import Edit
-from ....engine.base.findings import Finding, Fix, Topic, errors_in
+from ....engine.base.findings import Finding, Fix, Topic, errors_in, obstacles
 from ....engine.base.wording import counted
 from ....engine.checks.diagnosis import edits_of
 from ....engine.edits.base import apply_edits
@@ -23,7 +23,10 @@ from ..state.history import Change
 from ..state.snapshot import Snapshot
 from ..state.workspace import Workspace
 from .export_actions import ExportActions
+from .output_actions import OutputActions
 from .target_actions import TargetActions
+
+SHOW_KEYS = "Show keys"
 
 
 class FixActions(QObject):
@@ -31,12 +34,20 @@ class FixActions(QObject):
     problems_wanted = Signal()  # the tensors whose values have one
     other_file_wanted = Signal()
 
-    def __init__(self, window: QWidget, workspace: Workspace, targets: TargetActions, exports: ExportActions) -> None:
+    def __init__(
+        self,
+        window: QWidget,
+        workspace: Workspace,
+        targets: TargetActions,
+        exports: ExportActions,
+        outputs: OutputActions,
+    ) -> None:
         super().__init__(window)
         self.window = window
         self.workspace = workspace
         self.targets = targets
         self.exports = exports
+        self.outputs = outputs
 
     def fix_all_safe(self) -> None:
         document = self.workspace.current
@@ -60,45 +71,63 @@ class FixActions(QObject):
         actions = []
         if snapshot and finding is snapshot.keys.review:
             actions.append(Action(f"Review {counted(len(snapshot.keys.offered), 'pair')}", self.keys_wanted.emit))
+        elif document.comparison and finding in document.comparison.findings:
+            actions.append(Action("Repair by running", partial(self.outputs.run, document, True)))
         elif snapshot and (finding.fix or finding.choices):
             actions.append(Action(_fix_text(finding), partial(self._fix, document, snapshot, finding)))
-        if finding.doubts_target:
+        for part in document.parts:
+            if finding.title.startswith(f"{part.path.name}: ") and finding.severity != "info":
+                return [Action(f"Go to {part.path.name}", partial(self.workspace.select, part))]
+        if finding.doubts_target and snapshot:
             actions += self.targets.better_models(document)
         if whole := finding.open_instead:
             actions.append(Action("Open the folder", partial(self.workspace.open, [whole])))
         elif snapshot and finding.topic is Topic.KEYS and finding is not snapshot.keys.review:
-            actions.append(Action("Show keys", self.keys_wanted.emit))
+            actions.append(Action(SHOW_KEYS, self.keys_wanted.emit))
         elif snapshot and finding.topic is Topic.VALUES and finding.severity != "info" and finding.keys:
             actions.append(Action("Show tensors", self.problems_wanted.emit))
         return actions
 
     def next_step(self, document: Document, on_keys_page: bool) -> Action:
         snapshot = document.snapshot
+        members = document.parts if document.pipeline else [document]
         if document.is_stale:
             return Action("Reload", document.load)
-        if not document.is_diagnosed and not document.pipeline and not document.failure:
+        if not document.failure and not all(member.is_diagnosed for member in members):
             return Action("Check again", document.check)
-        if document.exported and document in self.exports.written:
-            return Action("Show in folder", partial(show_in_folder, self.exports.written[document]))
+        written = self.exports.written.get(document) or self.exports.written.get(document.whole or document)
+        if document.exported and written:
+            return Action("Show in folder", partial(show_in_folder, written))
         if snapshot and on_keys_page and snapshot.keys.review:
             return self._pairs_step(document, snapshot)
         errors = errors_in(document.findings)
         if snapshot and (safe := _safe_to_offer(snapshot)):
             changes = [Change.of(finding) for finding in safe]
-            if all(error in safe for error in errors):
+            if all(error in safe for error in errors) and not document.whole:
                 return Action("Fix and export…", partial(self._fix_and_export, document, changes))
             problems = [finding for finding in safe if finding.severity != "info"]
             return Action(f"Fix {counted(len(problems), 'problem')}", partial(document.add_changes, changes))
-        for error in errors:
-            if actions := self.actions_for(document, error):
+        if document.pipeline and document.can_export and not obstacles(errors):
+            return Action("Fix and export…" if errors else "Export…", self.exports.export)
+        for error in obstacles(errors) or errors:
+            actions = self.actions_for(document, error)
+            if on_keys_page:
+                actions = [action for action in actions if action.text != SHOW_KEYS]
+            if actions:
                 return actions[0]
+        if any(error.topic is Topic.KEYS for error in errors) and self.outputs.can_run(document):
+            return Action("Repair by running", partial(self.outputs.run, document, True))
         if errors or not snapshot:
             return Action("Open another file…", self.other_file_wanted.emit)
         if document.value_findings is None and not document.is_scanning:
             return Action("Check the values", document.check)
-        if not document.changes and not document.target and not snapshot.revision.declined:
-            return Action("Choose a model…", self.targets.pick)
-        return Action("Export…", self.exports.export)
+        if document.whole and document.whole.can_export:
+            return Action("Export the pipeline…", partial(self.exports.export, document.whole))
+        if document.changes or document.target or snapshot.revision.declined:
+            return Action("Export…", self.exports.export)
+        if document.is_adapter:
+            return Action("Open its base…", self.other_file_wanted.emit)
+        return Action("Choose a model…", self.targets.pick)
 
     def _fix_and_export(self, document: Document, changes: Sequence[Change]) -> None:
         document.add_changes(changes)

@@ -71,7 +71,7 @@ class IntakeActions(QObject):
             self.invited.emit(_INVITATIONS["error"])
             self.files_wanted.emit("many")
 
-    def _on_opened(self, documents: Sequence[Document]) -> None:
+    def _on_opened(self, documents: Sequence[Document], _: Document | None) -> None:
         self.invited.emit("")
         if self._then:
             documents[0].when_settled(partial(self._then, documents[0]))

@@ -29,7 +29,7 @@ class TargetActions:
     def choose(self, document: Document, request: TargetRequest | None) -> None:
         if request and "\n" not in request.spec:
             self.workspace.settings.remember_model(request.spec)
-        document.choose_target(request, self.workspace.probe)
+        document.choose_target(request)
 
     def use_file(self, document: Document, path: Path) -> None:
         """A model's code is run only once the user has picked a name in it."""
@@ -86,9 +86,15 @@ class TargetActions:
         model = Path(request.spec.rpartition(":")[0]) if request and ".py:" in request.spec else None
         settings = self.workspace.settings
 
+        def use(python: str) -> None:
+            settings.python = python
+            for document in self.workspace.documents:
+                if document.source and document.source.package and not document.target:
+                    document.load()  # this interpreter may be able to build the folder's model
+
         def show(found: list[Interpreter]) -> None:
             dialog = InterpreterDialog(self.window, found, settings.python)
-            dialog.accepted.connect(lambda: setattr(settings, "python", dialog.path.text().strip()))
+            dialog.accepted.connect(lambda: use(dialog.path.text().strip()))
             dialog.open()
 
         self.jobs.replace("dialog", lambda: find_interpreters(model), show)

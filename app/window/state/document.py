@@ -18,11 +18,15 @@ from ....engine.core.checkpoint import Checkpoint
 from ....engine.formats.opening import open_or_explain
 from ....engine.probe.client import Probe
 from ....engine.targets.resolving import TargetRequest, resolve
-from ....engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
+from ....engine.tasks.folders import with_own_target
+from ....engine.tasks.pipeline import Pipeline, examine_pipeline, in_part, is_pipeline
+from ....engine.tasks.revision import Revision
+from ....engine.tasks.run_results import OutputComparison
 from ....widgets.common.controls import free_elsewhere
 from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
-from .snapshot import Measured, Snapshot, measure, take_snapshot
+from .measuring import Measured, measure
+from .snapshot import Snapshot, take_snapshot
 from .standing import Standing, standing_of
 
 T = TypeVar("T")
@@ -32,14 +36,17 @@ class Document(QObject):
     changed = Signal()
     opened_pipeline = Signal(object)
 
-    def __init__(self, parent: QObject, path: Path, jobs: Jobs) -> None:
+    def __init__(self, parent: QObject, path: Path, jobs: Jobs, probe: Callable[[], Probe]) -> None:
         super().__init__(parent)
         self.path = path
         self.jobs = jobs
+        self.probe = probe
         self.undo = QUndoStack(self)
         self.snapshot: Snapshot | None = None  # the latest; it lags behind the revision while a diagnosis runs
         self.pipeline: Pipeline | None = None
         self.whole: Document | None = None  # the pipeline that it is a part of
+        self.parts: list[Document] = []
+        self.comparison: OutputComparison | None = None  # of the revision's outputs with the source model's
         self.failure: tuple[Finding, ...] = ()
         self.value_findings: list[Finding] | None = None  # None until the revision's values have been read
         self.measured = Measured()
@@ -78,6 +85,14 @@ class Document(QObject):
         return self.source is not None and self.source.format != "unknown"
 
     @property
+    def can_export(self) -> bool:
+        return self.is_readable or (self.pipeline is not None and self.pipeline.mode is None)
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.snapshot is not None and self.snapshot.is_adapter
+
+    @property
     def is_busy(self) -> bool:
         return bool(self._running)
 
@@ -92,25 +107,30 @@ class Document(QObject):
     @property
     def exported(self) -> Standing | None:
         """How the export of this very revision went."""
-        return self._exported if self.undo.isClean() else None
+        is_clean = self.undo.isClean() and all(part.exported for part in self.parts)
+        return self._exported if is_clean else None
 
     @property
     def has_unexported_changes(self) -> bool:
-        return bool(self.changes) and not self.exported
+        is_changed = any(member.changes for member in (self, *self.parts))
+        return is_changed and not self.exported
 
     @property
     def known_value_findings(self) -> list[Finding]:
+        if self.pipeline:
+            return [found for part in self.parts for found in in_part(part.path.name, part.known_value_findings)]
         return self._damage if self.value_findings is None else self.value_findings
 
     @property
     def findings(self) -> Sequence[Finding]:
         if self.pipeline:
-            return self.pipeline.findings
+            return self._pipeline_findings(self.pipeline)
         if not self.snapshot:
             return self.failure
         if not self.is_diagnosed and not self.is_busy:
             return self._damage
-        found = self.snapshot.diagnosis.with_findings(self.known_value_findings).findings
+        from_run = self.comparison.findings if self.comparison else ()
+        found = self.snapshot.diagnosis.with_findings([*self.known_value_findings, *from_run]).findings
         return [finding for finding in found if not self.revision.has_fixed(finding)]
 
     @property
@@ -121,14 +141,19 @@ class Document(QObject):
 
     @property
     def standing(self) -> Standing:
-        if self.is_busy:
-            return Standing("unchecked", "Checking…" if self.snapshot else "Opening…")
-        if self.pipeline or self.failure:
-            return standing_of(self.findings)
-        if not self.is_diagnosed:
+        members = self.parts or [self]
+        if self.is_busy or any(member.is_busy for member in members):
+            return Standing("unchecked", "Checking…" if self.snapshot or self.pipeline else "Opening…")
+        if self.failure or (self.pipeline and not self.parts):
+            return standing_of(self.findings, [], "unread")
+        if not all(member.is_diagnosed for member in members):
             return Standing("unchecked", "Not checked", "The check was stopped before it had an answer")
-        values = "read" if self.value_findings is not None else "reading" if self.is_scanning else "unread"
-        return standing_of(self.findings, self.revision, values, self.exported)
+        values = "unread"
+        if all(member.value_findings is not None for member in members):
+            values = "read"
+        elif any(member.is_scanning for member in members):
+            values = "reading"
+        return standing_of(self.findings, [member.revision for member in members], values, self.exported)
 
     def start(
         self,
@@ -158,21 +183,24 @@ class Document(QObject):
                 self.pipeline = result
                 self.opened_pipeline.emit(result)
             elif self._revision is not before:  # it was edited meanwhile
-                self._swap(replace(self.revision, source=result.revision.source))
+                self._swap(self.revision.on(result.revision.source, None))
             else:
                 if result.revision.changes != self.changes:
                     self.undo.clear()
                 self._swap(result.revision, result)
+            if self.source and self.source.package:
+                self._find_own_target(self.source)
 
-        self._run("open", "engine", partial(_open, self.path, before, mode), done)
+        self._run("open", "engine", partial(_open, self.path, before, mode, self.probe()), done)
 
-    def choose_target(self, request: TargetRequest | None, probe: Probe) -> None:
+    def choose_target(self, request: TargetRequest | None) -> None:
         source = self.source
+        probe = self.probe()
         if not source:
             return
 
         def done(target: Architecture | None) -> None:
-            self.revise("Choose the model", target=target, target_request=request)
+            self.revise("Choose the model", target=target or self.revision.own_target, target_request=request)
 
         self._run("target", "target", lambda: resolve(request, probe, source) if request else None, done)
 
@@ -198,9 +226,16 @@ class Document(QObject):
         self.undo.setClean()
         self.changed.emit()
 
+    def note_comparison(self, comparison: OutputComparison) -> None:
+        self.comparison = comparison
+        self.changed.emit()
+
     def check(self) -> None:
         """Takes up whatever a cancel left undone."""
-        if not self._revision:
+        if self.pipeline:
+            for part in self.parts:
+                part.check()
+        elif not self._revision:
             self.load()
         elif not self.is_diagnosed:
             self._diagnose()
@@ -227,7 +262,8 @@ class Document(QObject):
 
         if self._scan:
             self._scan.cancel()
-        job = self.jobs.start(lane, partial(measure, snapshot, self.measured), ended, ended, self.revision)
+        work = partial(measure, snapshot.checkpoint, snapshot.tensors, self.measured)
+        job = self.jobs.start(lane, work, ended, ended, self.revision)
         self._scan = job
 
     def close(self) -> None:
@@ -243,6 +279,24 @@ class Document(QObject):
         self.snapshot = None
         self.measured = Measured()
 
+    def _pipeline_findings(self, pipeline: Pipeline) -> list[Finding]:
+        """Those about a part that has been worked on are taken from that part."""
+        edited = [part for part in self.parts if part.snapshot and (part.changes or part.request)]
+        prefixes = tuple(f"{part.path.name}: " for part in edited)
+        findings = [finding for finding in pipeline.findings if not finding.title.startswith(prefixes)]
+        for part in self.parts:
+            findings += in_part(part.path.name, part.findings if part in edited else part.known_value_findings)
+        return sorted(findings, key=lambda finding: finding.severity != "error")
+
+    def _find_own_target(self, source: Checkpoint) -> None:
+        """After the folder is on screen, since building the model that its config names may take seconds."""
+
+        def done(found: Revision) -> None:
+            if found.target or found.source is not source:
+                self._swap(self.revision.on(found.source, found.target))
+
+        self._run("own target", "target", partial(with_own_target, Revision(source), self.probe()), done)
+
     def _push(self, title: str, revision: DocumentRevision) -> None:
         self.undo.push(RevisionCommand(title, self.revision, revision, self._go_to))
 
@@ -254,6 +308,7 @@ class Document(QObject):
         self._revision = revision
         self._scan = None
         self.value_findings = None
+        self.comparison = None
         if snapshot:
             self._show(snapshot)
         else:
@@ -272,7 +327,7 @@ class Document(QObject):
         """The last step does not fit."""
         command = self.undo.command(self.undo.index() - 1)
         if isinstance(command, RevisionCommand):
-            before = replace(command.before, source=self.revision.source)
+            before = command.before.on(self.revision.source, self.revision.own_target)
             command.setObsolete(True)  # so the stack deletes it, where it would undo it
             self.undo.undo()
             self._swap(before)
@@ -318,13 +373,13 @@ class Document(QObject):
         self.changed.emit()
 
 
-def _open(path: Path, before: DocumentRevision | None, mode: str | None) -> Pipeline | Snapshot:
+def _open(path: Path, before: DocumentRevision | None, mode: str | None, probe: Probe) -> Pipeline | Snapshot:
     if is_pipeline(path):
-        return examine_pipeline(path, Options(), mode)
+        return examine_pipeline(path, Options(), mode, probe)
     source = open_or_explain(path)
     if not before or source.format == "unknown":
         return take_snapshot(DocumentRevision(source))
     try:
-        return take_snapshot(replace(before, source=source))
+        return take_snapshot(before.on(source, None))
     except Refusal:
-        return take_snapshot(replace(before, source=source, edits=(), changes=(), declined=frozenset()))
+        return take_snapshot(replace(before.on(source, None), edits=(), changes=(), declined=frozenset()))

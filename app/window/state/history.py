@@ -8,6 +8,8 @@ from PySide6.QtGui import QUndoCommand
 from ....engine.base.edit import Edit
 from ....engine.base.findings import Finding, Fix
 from ....engine.base.wording import printable
+from ....engine.core.architecture import Architecture
+from ....engine.core.checkpoint import Checkpoint
 from ....engine.edits.whole import Decline
 from ....engine.tasks.revision import Revision
 
@@ -34,6 +36,7 @@ class DocumentRevision(Revision):
 
     changes: tuple[Change, ...] = ()
     declined: frozenset[str] = frozenset()
+    own_target: Architecture | None = None  # that a folder's config names; it is the target while none is chosen
 
     @property
     def change_edits(self) -> tuple[Edit, ...]:
@@ -52,8 +55,13 @@ class DocumentRevision(Revision):
 
     def returned_to(self, other: "DocumentRevision") -> "DocumentRevision":
         """By an undo or a redo. The source stays, as the file may have been reloaded since."""
-        start = replace(other, source=self.source, changes=self.changes, declined=self.declined)
+        start = replace(other.on(self.source, self.own_target), changes=self.changes, declined=self.declined)
         return start.with_changes(other.changes)
+
+    def on(self, source: Checkpoint, own_target: Architecture | None) -> "DocumentRevision":
+        """The same choices, for the file as it is known now."""
+        target = self.target if self.target_request else own_target
+        return replace(self, source=source, own_target=own_target, target=target)
 
 
 def _safe_codes(changes: Iterable[Change]) -> set[str]:

@@ -23,11 +23,13 @@ def losses(revision: Revision) -> list[Finding]:
 
 def standing_of(
     findings: Sequence[Finding],
-    revision: DocumentRevision | None = None,
-    values: str = "unread",
+    revisions: Sequence[DocumentRevision],
+    values: str,
     exported: Standing | None = None,
 ) -> Standing:
-    """`values` is read, reading or unread."""
+    """A pipeline has a revision for each part. `values` is read, reading or unread."""
+    is_edited = any(revision.changes for revision in revisions)
+    lost_parts = [finding for revision in revisions for finding in losses(revision)]
     errors = errors_in(findings)
     warnings = [finding for finding in findings if finding.severity == "warning"]
     damage = [error for error in errors if error.topic is Topic.VALUES]
@@ -39,22 +41,22 @@ def standing_of(
     if exported:
         return exported
     if errors:
-        return _failing(errors, warnings, is_edited=bool(revision and revision.changes))
-    if revision and losses(revision):
-        lost = sum(len(finding.keys) for finding in losses(revision))
+        return _failing(errors, warnings, is_edited)
+    if lost_parts:
+        lost = sum(len(finding.keys) for finding in lost_parts)
         what = f"{counted(lost, 'tensor')} lost" if lost else "The file was incomplete"
         return Standing("salvaged", "Salvaged, not exported yet", f"{what}; Export lists what is left out")
-    if revision and revision.changes:
+    if is_edited:
         rest = warnings[0].title if warnings else "The file on disk is as it was"
         return Standing("pending", "Ready to export", rest if values == "read" else unread)
     if warnings:
         return Standing("warning", f"No errors, {counted(len(warnings), 'warning')}", warnings[0].title)
-    if not revision:
-        return Standing("sound", "No problems found")
     if values != "read":
         return Standing("unchecked", "No problems so far", unread)
-    if revision.target:
-        return Standing("sound", "No problems found", f"Its keys and shapes fit {revision.target.name}")
+    if len(revisions) > 1:
+        return Standing("sound", "No problems found", f"In any of its {len(revisions)} parts")
+    if target := revisions[0].target:
+        return Standing("sound", "No problems found", f"Its keys and shapes fit {target.name}")
     return Standing("sound", "No problems found", "Choose a model to check its keys too")
 
 

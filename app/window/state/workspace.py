@@ -8,12 +8,11 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
 from ....engine.base.findings import obstacles
-from ....engine.base.verdict import worst
 from ....engine.core.blobs import stamp
 from ....engine.probe.client import Probe
 from ....engine.tasks import survey
 from ....engine.tasks.pipeline import Pipeline
-from ....widgets.views.files_view import FileRow
+from ....widgets.views.all_files_view import FileRow
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings
@@ -21,7 +20,7 @@ from .settings import Settings
 
 class Workspace(QObject):
     changed = Signal()
-    opened = Signal(object)  # the documents of one drop
+    opened = Signal(object, object)  # the documents of one drop, and the one that was in view before
 
     def __init__(self, parent: QObject, settings: Settings) -> None:
         super().__init__(parent)
@@ -44,8 +43,10 @@ class Workspace(QObject):
     @property
     def protected(self) -> tuple[Path, ...]:
         """Files that nothing may be saved over."""
-        opened = [file for d in self.documents for file in (d.source.files if d.source else (d.path,))]
-        return (*opened, *(file for d in self.documents if d.request for file in d.request.files))
+        files: list[Path] = []
+        for document in self.documents:
+            files += document.revision.files if document.source else [document.path]
+        return tuple(files)
 
     def open(self, paths: Sequence[Path], remember: bool = True) -> None:
         paths = [path.absolute() for path in paths]
@@ -57,9 +58,10 @@ class Workspace(QObject):
             return [found for path in paths for found in survey.checkpoints_in(path)]
 
         def show(found: list[Path]) -> None:
+            before = self.current
             documents = self._add(found)
             self.select(documents[0])
-            self.opened.emit(documents)
+            self.opened.emit(documents, before)
 
         if paths:
             self.jobs.start("engine", find, show)
@@ -76,7 +78,7 @@ class Workspace(QObject):
     def family(self, document: Document) -> list[Document]:
         """A folder, and then its parts."""
         whole = document.whole or document
-        return [whole, *(other for other in self.documents if other.whole is whole)]
+        return [whole, *whole.parts]
 
     def close(self, document: Document) -> None:
         family = self.family(document)
@@ -102,10 +104,10 @@ class Workspace(QObject):
         for document in self.documents:
             standing = document.standing
             note = "★ last healthy" if document.path == last else ""
-            severity = worst(document.findings) or "info"
-            rows.append(
-                FileRow(self.name_of(document), str(document.path), severity, standing.headline, document.facts, note)
-            )
+            size = document.source.size if document.source else None
+            training = document.snapshot.training if document.snapshot else None
+            name = self.name_of(document)
+            rows.append(FileRow(name, str(document.path), standing.state, standing.headline, note, size, training))
         return rows
 
     def name_of(self, document: Document) -> str:
@@ -113,6 +115,8 @@ class Workspace(QObject):
         path = document.path
         if path.parent.name == "snapshots":  # the Hugging Face cache
             return path.parents[1].name.removeprefix("models--").replace("--", "/")
+        if document.whole:
+            return f"{self.name_of(document.whole)}/{path.name}"
         shared = sum(other.path.name == path.name for other in self.documents) > 1
         return f"{path.parent.name}/{path.name}" if shared else path.name
 
@@ -135,7 +139,7 @@ class Workspace(QObject):
         known = {document.path: document for document in self.documents}
         for path in paths:
             if path not in known:
-                document = Document(self, path, self.jobs)
+                document = Document(self, path, self.jobs, lambda: self.probe)
                 known[path] = document
                 self.documents.append(document)
                 self.undo.addStack(document.undo)
@@ -145,8 +149,12 @@ class Workspace(QObject):
         return [known[path] for path in paths]
 
     def _add_parts(self, whole: Document, pipeline: Pipeline) -> None:
-        for part in self._add([part.path for part in pipeline.parts if part.present]):
+        stale = [part for part in whole.parts if part.is_stale]
+        whole.parts = self._add([part.path for part in pipeline.parts if part.present])
+        for part in whole.parts:
             part.whole = whole
+        for part in stale:
+            part.load()
 
     def _on_change(self) -> None:
         if self.current and self.current.is_scanning:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import runpy
 import shutil
 import threading
 from pathlib import Path
@@ -14,14 +15,24 @@ from checkpoint_doctor.app.window.state import document
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from checkpoint_doctor.widgets.dialogs.help_dialog import HelpDialog, help_text
 from checkpoint_doctor.widgets.dialogs.interpreter_dialog import InterpreterDialog
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from helpers import TESTS, assert_same, load, prefixed, save
 from models import Net, Tied, Transformer, trained
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QFileOpenEvent, QGuiApplication
-from PySide6.QtWidgets import QAbstractItemView, QComboBox, QHeaderView, QInputDialog, QLabel, QLineEdit
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QAbstractSpinBox,
+    QComboBox,
+    QHeaderView,
+    QInputDialog,
+    QLabel,
+    QLineEdit,
+    QPushButton,
+)
 from samples import TENSORS, WRITERS, sample
 
 
@@ -90,7 +101,8 @@ def test_a_renaming_is_reviewed_saved_and_replayed(app):
     app.drop(save(prefixed(fused.state_dict())))
     app.choose_architecture(save(Transformer().state_dict(), "target.pt"))
     app.next("Fix 1 problem")
-    app.review("renamed-keys")
+    app.next("Review")
+    app.next("Apply")
     app.menu("Save the recipe…")
     app.choose_file("recipe.json")
     app.drop(shutil.copy("in.pt", "other.pt"))
@@ -119,8 +131,7 @@ def test_positions_are_extended_without_a_target(app):
     question.accept()
     app.wait()
     app.click(app.dialog(ReviewDialog).confirm)
-    Path("longer").mkdir()
-    assert app.export("longer/model.safetensors").untrained == {"wpe.weight": "rows 16 to 39"}
+    assert app.export("longer/").untrained == {"wpe.weight": "rows 16 to 39"}
     assert transformers.GPT2Model.from_pretrained("longer").wpe.num_embeddings == 40
 
 
@@ -202,11 +213,19 @@ def test_reports_and_labels_keep_a_files_text_as_text(app):
     assert "&lt;b&gt;x" in Path("report.html").read_text()
 
 
-def test_every_control_has_an_accessible_name(app, state):
-    app.drop(save(state))
+def test_every_control_has_a_name_and_every_page_fits_a_small_screen(app, state):
+    app.drop(save(prefixed(state), device="cuda:0"), save(state, "other.pt"))
+    app.menu("Fix all safe")
+    for page in ("Keys", "Tensors", "Test run", "Details", "All files", "Diagnosis", "Export…"):
+        app.menu(page)
     controls = [w for kind in (QLineEdit, QComboBox, QAbstractItemView) for w in app.window.findChildren(kind)]
-    inner = [w for w in controls if isinstance(w, QHeaderView) or w.window() is not app.window]
+    controls += [button for button in app.window.findChildren(QPushButton) if not button.text()]
+    inner = [w for w in controls if isinstance(w, QHeaderView) or isinstance(w.parent(), QAbstractSpinBox)]
+    inner += [w for w in controls if w.window().windowType() == Qt.Popup]
     assert [w for w in controls if w not in inner and not w.accessibleName()] == []
+    half_of_full_hd = QSize(960, 510)  # at 200 %, less a title bar
+    for top in (app.window, app.dialog(ExportDialog)):
+        assert top.minimumSizeHint().boundedTo(half_of_full_hd) == top.minimumSizeHint()
 
 
 def test_the_file_open_event_of_macos(app, state):
@@ -226,6 +245,54 @@ def test_choices_are_remembered(app, state):
     settings = Settings(Path(shutil.copy("settings.ini", "copy.ini")))
     assert (settings.recent, settings.theme, settings.python) == ([str(path.absolute())], "dark", python)
     assert not settings.layout("window").isEmpty()
+
+
+def test_the_export_form_remembers(app, state):
+    app.drop(save(state))
+    app.menu("Export…")
+    form = app.dialog(ExportDialog)
+    app.click(form.tiles["Inference"])
+    form.dtype.setCurrentText("float16")
+    form.path.setText("half.safetensors")
+    app.click(form.dismiss)
+    app.menu("Export…")
+    form = app.dialog(ExportDialog)
+    assert (form.path.text(), form.dtype.currentText()) == ("half.safetensors", "float16")
+    app.export("half.safetensors", start=None)
+    app.drop(save(state, "other.pt"))
+    app.menu("Export…")
+    form = app.dialog(ExportDialog)
+    assert form.tiles["Inference"].isChecked() and form.choice.dtype is None
+
+
+def test_the_preview_is_what_is_written_and_left_out(app, state):
+    average = trained().state_dict()
+    app.drop(save({"model": state, "ema": average, "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}}))
+    app.menu("Export…")
+    form = app.dialog(ExportDialog)
+    assert form.preview.sizes.keys() == {"model", "ema", "optimizer"} and not form.preview.left_out
+    app.click(form.tiles["Inference"])
+    form.weights.setCurrentText("ema")
+    app.wait()
+    assert form.preview.sizes.keys() == {"Weights"} and "model/conv.weight" in form.preview.left_out[0][1]
+    form.verify.setChecked(False)
+    assert "optimizer/state/0/exp_avg" in app.finish_export().outcome.listing
+    assert_same(load("in-fixed.safetensors"), average)
+
+
+def test_the_table_of_files_does_not_show_a_pending_fix_as_health(app, state):
+    app.drop(save(state, "a.pt", "cuda:0"), save(state, "b.pt"))
+    app.menu("Fix all safe")
+    assert [row.state for row in app.controller.workspace.rows()] == ["pending", "sound"]
+
+
+def test_the_help_is_the_manuals_page_and_is_searched(app):
+    page = (TESTS.parent / "docs/window.md").read_text("utf-8")
+    assert runpy.run_path(TESTS.parent / "scripts/screenshot.py")["without_links"](page) == help_text()
+    app.press(app.window, "F1")
+    dialog = app.dialog(HelpDialog)
+    app.type(dialog.search, "ctrl+pgup\r")
+    assert dialog.text.textCursor().selectedText() == "Ctrl+PgUp"
 
 
 def test_settings_of_version_1_open_whole():
