@@ -1,9 +1,10 @@
-"""Whole-process time and peak memory of the command line. Needs Linux, GNU time, torch and 45 GB of free disk.
+"""Whole-process time and peak memory of the command line. Needs Linux, GNU time, torch and 50 GB of free disk.
 
-Usage: python scripts/bench_speed.py [script] [rate] [size] [count] [average]
+Usage: python scripts/bench_speed.py [script] [rate] [growth] [large]
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,13 +15,13 @@ from pathlib import Path
 
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.stats.scan import summarise_all
-from synthetic import layers, write
+from synthetic import layers, write, write_adapter, write_fp8
 
 DOCTOR = [sys.executable, "-m", "checkpoint_doctor.app"]
 MATRIX = (2048, 2048)
 JOBS = {
     "diagnose": ["diagnose", "in"],
-    "fix": ["fix", "in", "--no-verify", "-o", "out.safetensors"],
+    "fix": ["fix", "in", "-o", "out.safetensors"],
     "stats": ["stats", "in"],
 }
 _LOAD = "import os, torch; s = torch.load('in', map_location='cpu', mmap=True)\n"
@@ -37,10 +38,12 @@ def measure(label: str, command: Sequence[str], rounds: int = 1) -> None:
     figures = []
     for _ in range(rounds):
         done = subprocess.run(["time", "-f", "%e %M", *command], capture_output=True, text=True)
-        if done.returncode != ("diagnose" in command) or "Traceback" in done.stderr:
+        most = 1 if "diagnose" in command else 0  # the files have faults to find
+        if done.returncode > most or "Traceback" in done.stderr:
             sys.exit(f"{label} failed: {done.stdout[-500:]}{done.stderr[-500:]}")
         figures.append([float(word) for word in done.stderr.split()[-2:]])
         Path("out.safetensors").unlink(missing_ok=True)
+        shutil.rmtree("out", ignore_errors=True)
     seconds, kib = zip(*figures, strict=True)
     print(f"{label:50}{statistics.median(seconds):7.2f} s{max(kib) / 1024:7.0f} MiB", flush=True)
 
@@ -56,7 +59,11 @@ def script() -> None:
     for job, words in JOBS.items():
         measure(f"{job}, 2 GiB", [*DOCTOR, *words], 3)
         measure(f"{job}, 2 GiB, by a torch script", [sys.executable, "-c", SCRIPTS[job]], 3)
+    measure("fix --no-verify, 2 GiB", [*DOCTOR, *JOBS["fix"], "--no-verify"], 3)
     measure("cp and sync, 2 GiB", ["sh", "-c", "cp --reflink=never in out.safetensors && sync out.safetensors"], 3)
+    write(Path("in"), layers(30_000, (8, 8)), "float32")
+    measure("diagnose, 30,000 tensors", [*DOCTOR, *JOBS["diagnose"]], 3)
+    measure("diagnose, 30,000 tensors, by a torch script", [sys.executable, "-c", SCRIPTS["diagnose"]], 3)
 
 
 def rate() -> None:
@@ -72,34 +79,49 @@ def rate() -> None:
         print(f"statistics once started, {dtype}: {checkpoint.size / statistics.median(times[1:]) / 1e9:.1f} GB/s")
 
 
-def size() -> None:
+def growth() -> None:
+    """Each job at a usual size and at ten times that: in bytes, in tensors and in files."""
+    for count in (32, 320):
+        shapes, label = layers(count, MATRIX), f"{count * 8:,} MiB"
+        write(Path("in"), shapes)
+        measure_jobs(label)
+        measure_several(label)
+        Path("model").mkdir(exist_ok=True)
+        write(Path("model/model.safetensors"), shapes, form="safetensors")
+        measure(f"cast a folder, {label}", [*DOCTOR, "fix", "model", "-o", "out/", "--dtype", "float16"])
+        write_adapter(Path("adapter.safetensors"), shapes)
+        merge = ["fix", "adapter.safetensors", "--arch", "model/model.safetensors", "--accept", "lora-adapter"]
+        measure(f"merge an adapter, {label}", [*DOCTOR, *merge, "--lora-alpha", "16", "-o", "out.safetensors"])
+        write_fp8(Path("in"), shapes)
+        measure(f"dequantize fp8, {label}", [*DOCTOR, *JOBS["fix"], "--dtype", "bfloat16"])
+    for count in (10_000, 100_000):
+        write(Path("in"), layers(count, (8, 8)))
+        measure_jobs(f"{count:,} tensors")
+        measure_several(f"{count:,} tensors")
+    Path("run").mkdir()
+    for count in (100, 1000):
+        for epoch in range(count):
+            write(Path(f"run/epoch{epoch}.pt"), layers(10, (8, 8)))
+        measure(f"diagnose, {count:,} files", [*DOCTOR, "diagnose", "run"])
+        for label in ("fix --no-verify", "the same again"):
+            measure(f"{label}, {count:,} files", [*DOCTOR, "fix", "run", "-o", "repaired", "--force", "--no-verify"])
+
+
+def measure_several(label: str) -> None:
+    measure(f"diff, {label}", [*DOCTOR, "diff", "in", "in"])
+    measure(f"average, {label}", [*DOCTOR, "average", "in", "in", "-o", "out.safetensors"])
+
+
+def large() -> None:
     write(Path("in"), layers(2560, MATRIX))
     measure_jobs("20 GiB")
     write(Path("in"), {"embed.weight": (640_000, 4096), "head.weight": MATRIX})
     measure_jobs("a tensor of 4.9 GiB")
-    measure("the same, proved by torch.load", [*DOCTOR, "fix", "in", "-o", "out.pt"])
-    os.remove("out.pt")
-
-
-def count() -> None:
-    for form in ("torch", "safetensors"):
-        for tensors in (10_000, 100_000):
-            write(Path("in"), layers(tensors, (8, 8)), form=form)
-            for job, words in JOBS.items():
-                expected = ["inspect", "in"] if (job, form) == ("diagnose", "safetensors") else words
-                measure(f"{expected[0]}, {tensors:,} tensors, {form}", [*DOCTOR, *expected])
-
-
-def average() -> None:
-    write(Path("in"), layers(60, (512, 512)), "float32")
-    for clients in (2, 100):
-        command = [*DOCTOR, "average", *["in"] * clients, "--no-verify", "-o", "out.safetensors"]
-        measure(f"average, {clients} files of 60 MiB", command)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for benchmark in (script, rate, size, count, average):
+        for benchmark in (script, rate, growth, large):
             if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 benchmark()

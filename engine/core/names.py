@@ -88,4 +88,6 @@ def is_regenerated(key: str, shape: Shape | None) -> bool:
     """Whether it is a buffer that holds nothing learned, and that library releases add and remove."""
     if leaf(key) in ("bias", "mask"):  # GPT's causal mask
         return shape is not None and len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] > 1
-    return leaf(key) in _REGENERATED or key in _ROTARY_TABLES
+    if key in _ROTARY_TABLES:  # with more axes, it is a vision model's learned table
+        return shape is not None and len(shape) == 1
+    return leaf(key) in _REGENERATED
