@@ -6,14 +6,21 @@ from dataclasses import replace
 
 from ..base.edit import Edit
 from ..base.findings import Finding, Fix, Topic
-from ..base.wording import counted, short_list
+from ..base.wording import counted, shape_text, short_list
 from ..core.architecture import Architecture
 from ..core.names import pattern
 from ..edits.groups import Dequantize
 from ..edits.layout import Transpose
 from ..edits.rounding import FLOATS
 from ..edits.whole import Focus
-from ..groups.discovery import CONV1D_MODELS, groups_in_slots, groups_of, is_turned_conv1d, loads_quantized
+from ..groups.discovery import (
+    CONV1D_MODELS,
+    groups_in_slots,
+    groups_of,
+    is_turned_conv1d,
+    loads_quantized,
+    quantization_settings,
+)
 from ..groups.group import WeightGroup
 from .context import CheckContext
 
@@ -22,23 +29,75 @@ CODES = {
     "the fix, which `--dtype` implies, dequantizes them. An unknown scheme, integers with no scale, and an edit that "
     "would part a scale from its integers are refused."
 }
+# With these in its config, transformers builds layers that cannot take floats.
+STRICT_METHODS = ("bitsandbytes", "gptq", "awq")
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    checkpoint, target, options = context.checkpoint, context.target, context.options
-    groups = [group for group in groups_of(checkpoint) if group.is_quantized]
-    expected = [group for group in groups_in_slots(target.slots) if group.is_quantized] if target else []
-    is_requested = bool(options.dtype) or options.dequantize or ("quantized" in options.accept and not target)
-    if target and (unmet := _unmet(context, expected, groups, is_requested)):
-        yield _wants_quantized(unmet)
+    target, options = context.target, context.options
+    groups = [group for group in groups_of(context.checkpoint) if group.is_quantized]
+    # Where the question is a strict load, a config gives the float model, whatever it says of quantization.
+    by_config = bool(target and target.pretrained and target.pretrained.outcome and loads_quantized(target))
+    is_requested = bool(options.dtype) or options.dequantize
+    if "quantized" in options.accept and (not target or by_config):
+        is_requested = True
+    if incomplete := [group for group in groups if group.is_incomplete]:
+        yield _incomplete(incomplete)
+    elif target and not by_config:
+        yield from _against_slots(context, target, groups, is_requested)
+    elif is_requested and (groups or not target):
+        yield from _all_sets(context)
+    elif target:
+        yield from _against_config(context, target, groups)
+    elif groups:
+        yield _notice(groups)
+
+
+def _against_slots(
+    context: CheckContext, target: Architecture, groups: list[WeightGroup], is_requested: bool
+) -> Iterator[Finding]:
+    expected = [group for group in groups_in_slots(target.slots) if group.is_quantized]
+    if unmet := _unmet(context, expected, groups, is_requested):
+        yield _wants_quantized(schemes_of(unmet), [group.key for group in unmet])
     elif is_requested:
         yield from _all_sets(context)
-    elif groups and not target:
-        yield _notice(groups)
-    elif target and (foreign := _foreign(context, target, groups, expected)):
+    elif foreign := _foreign(context, target, groups, expected):
         keys = None if len(foreign) == len(groups) else [group.key for group in foreign]
         finding = _dequantizing(foreign, (Dequantize(None, keys), *_turns(context, foreign)))
         yield replace(finding, detail=f"The model wants floats. {finding.detail}", severity="error")
+
+
+def _against_config(context: CheckContext, target: Architecture, groups: list[WeightGroup]) -> Iterator[Finding]:
+    """The target's loader builds the quantized layers that its config names."""
+    assert target.pretrained
+    checkpoint = context.checkpoint
+    wanted = quantization_settings({**target.pretrained.config, **checkpoint.config_changes}).get("quant_method")
+    stated = quantization_settings(checkpoint.config).get("quant_method")
+    if groups and wanted and stated and wanted != stated:
+        yield _wants_quantized(str(wanted), [group.key for group in groups])
+    elif misfits := [group for group in groups if _has_other_shape(target, group)]:
+        first = misfits[0]
+        stored, expected = shape_text(first.weights[first.key].shape), shape_text(target.slots[first.key].shape)
+        title = f"{counted(len(misfits), 'quantized weight')} of another shape than the config gives"
+        detail = f"{first.key} is {stored}, and {expected} by the config. Use the config that it was saved with."
+        keys = tuple(group.key for group in misfits)
+        yield Finding("shape-mismatch", "error", title, detail, keys, stops_checks=True, doubts_target=True)
+    elif not groups and wanted in STRICT_METHODS and not stated:
+        yield _wants_quantized(str(wanted), [])
+    elif not groups and wanted in STRICT_METHODS:
+        detail = (
+            f"Its quantization_config names {wanted}, so from_pretrained builds layers that fail on these floats. "
+            "This happens when a model is dequantized or merged, and saved with its old config."
+        )
+        fix = Fix("Remove quantization_config", (Dequantize(),), "review")
+        title = "The config says that the weights are quantized, and they are not"
+        yield Finding("quantized", "error", title, detail, fix=fix, is_faithful=True)
+
+
+def _has_other_shape(target: Architecture, group: WeightGroup) -> bool:
+    """The model has the pieces of each weight that fits, and the plain slot of one that does not."""
+    slot, weight = target.slots.get(group.key), group.weights.get(group.key)
+    return bool(slot and weight and slot.shape != weight.shape and not group.pieces.keys() <= target.slots.keys())
 
 
 def evidence_of(groups: Sequence[WeightGroup]) -> tuple[str, ...]:
@@ -63,8 +122,6 @@ def _foreign(
     context: CheckContext, target: Architecture, groups: list[WeightGroup], expected: list[WeightGroup]
 ) -> list[WeightGroup]:
     """The groups that the model does not take as they are."""
-    if loads_quantized(target):
-        return []
     keys, schemes = {group.key for group in expected}, {group.scheme for group in expected}
     foreign = []
     for group in groups:
@@ -104,14 +161,20 @@ def _has_pieces(context: CheckContext, wanted: WeightGroup) -> bool:
     return all(key in tensors and tensors[key].dtype.kind == piece.dtype.kind for key, piece in wanted.pieces.items())
 
 
-def _wants_quantized(unmet: list[WeightGroup]) -> Finding:
+def _wants_quantized(scheme: str, keys: list[str]) -> Finding:
+    title = f"The model is quantized ({scheme}), and the file would not be quantized like it"
+    detail = "Choose the float model as the target, and quantize the result with the model's own library."
+    return Finding("quantized", "error", title, detail, tuple(keys), stops_checks=True, doubts_target=True)
+
+
+def _incomplete(groups: list[WeightGroup]) -> Finding:
+    first = groups[0]
+    title = f"Pieces of {counted(len(groups), 'quantized weight')} are missing"
     detail = (
-        f"It keeps {counted(len(unmet), 'weight')} as {schemes_of(unmet)}, such as {unmet[0].key}, and the file "
-        "would not. Choose the float model as the target, and quantize the result with the model's own library."
+        f"{first.key} is stored as {first.scheme}, and {first.problem}. Nothing can restore them: "
+        "download the file again, or quantize the float model anew."
     )
-    keys = tuple(group.key for group in unmet)
-    title = "The model is quantized, and the file is not quantized like it"
-    return Finding("quantized", "error", title, detail, keys, stops_checks=True, doubts_target=True)
+    return Finding("quantized", "error", title, detail, tuple(group.key for group in groups), stops_checks=True)
 
 
 def _all_sets(context: CheckContext) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class Dequantize(GroupEdit):
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         if self.dtype is not None and self.dtype not in FLOATS:
             raise self.misfit(f"{self.dtype} is not one of {', '.join(FLOATS)}")
-        return dequantize(checkpoint, checkpoint.twins, self.dtype, self.keys)
+        return _without_settings(dequantize(checkpoint, checkpoint.twins, self.dtype, self.keys))
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,7 @@ def dequantize(
         if groups := _chosen(groups_of(checkpoint, weights), True, keys):
             width = DTYPES[dtype] if dtype else _usual_width(weights, groups)
             result = _with_weights(result, weights, groups, width)
-    if result is checkpoint or any(group.is_quantized for group in groups_of(result)):
-        return result
-    return _without_settings(result)
+    return checkpoint if result is checkpoint else _without_settings(result)
 
 
 def _chosen(groups: list[WeightGroup], quantized: bool, keys: Sequence[str] | None) -> list[WeightGroup]:
@@ -145,6 +143,8 @@ def _width_of_pieces(group: WeightGroup) -> DType:
 
 def _without_settings(checkpoint: Checkpoint) -> Checkpoint:
     """A loader that found them would quantize the floats again, or look for scales."""
+    if any(group.is_quantized for group in groups_of(checkpoint)):
+        return checkpoint
     config = dict(checkpoint.config or {})
     changes: dict[str, object] = {key: None for key in SETTINGS_KEYS if config.pop(key, None) is not None}
     text = config.get("text_config")

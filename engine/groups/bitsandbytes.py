@@ -11,7 +11,7 @@ import numpy as np
 from ..core.dtypes import DTYPES
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor, computed
-from .group import StateIndex, Undecodable, WeightGroup, require
+from .group import Incomplete, StateIndex, Undecodable, WeightGroup, require
 from .rows import FLOAT32, Array, by_rows, read_rows
 
 TABLES = ("absmax", "quant_map", "nested_absmax", "nested_quant_map")
@@ -34,9 +34,8 @@ def _four_bit(key: str, marker: str, pieces: Mapping[str, Tensor]) -> dict[str, 
     state = _quant_state(pieces[marker])
     tables = {name: pieces[child(key, name)] for name in TABLES if child(key, name) in pieces}
     is_nested = "nested_blocksize" in state
-    require(
-        key in pieces and tables.keys() == set(TABLES if is_nested else TABLES[:2]), "some of its pieces are missing"
-    )
+    if key not in pieces or tables.keys() != set(TABLES if is_nested else TABLES[:2]):
+        raise Incomplete("some of its pieces are missing")
     shape, block = tuple(state["shape"]), state["blocksize"]
     packed, absmax = pieces[key], tables["absmax"]  # the packed bytes may be labelled as floats, for FSDP
     count = math.prod(shape)
@@ -89,7 +88,8 @@ def _quant_state(tensor: Tensor) -> dict[str, Any]:
 
 def _eight_bit(layer: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
     key = child(layer, "weight")
-    require(key in pieces, "its integers are missing")
+    if key not in pieces:
+        raise Incomplete("its integers are missing")
     integers, absmax, layout = pieces[key], pieces[child(layer, "SCB")], pieces.get(child(layer, "weight_format"))
     require(integers.dtype == DTYPES["int8"] and len(integers.shape) == 2 and absmax.shape == integers.shape[:1])
     is_row_major = layout is None or (layout.count == 1 and layout.dtype.kind == "int" and not layout.values()[0])

@@ -84,7 +84,7 @@ def quantization_settings(config: Mapping[str, Any] | None) -> Mapping[str, Any]
 
 def loads_quantized(target: Architecture) -> bool:
     """Whether the model comes from a config that tells its loader to expect quantized weights."""
-    return bool(target.build and quantization_settings(target.build.get("config")))
+    return bool(target.pretrained and quantization_settings(target.pretrained.config))
 
 
 def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dict[Any, Any]:

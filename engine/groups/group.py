@@ -15,6 +15,10 @@ class Undecodable(Exception):
     """The pieces do not tell the weight. The message is a clause, such as "it has no scale"."""
 
 
+class Incomplete(Undecodable):
+    """The scheme is known and a piece is missing, so its own library could not load the weight either."""
+
+
 @dataclass(frozen=True, eq=False)
 class WeightGroup:
     """Finding one reads no bytes. `weights` reads a few at most, and the values are computed as they are read."""
@@ -37,20 +41,24 @@ class WeightGroup:
     @property
     def problem(self) -> str:
         """Why there are no `weights`, or nothing."""
-        return self._decoded[1]
+        return str(self._decoded[1] or "")
+
+    @property
+    def is_incomplete(self) -> bool:
+        return isinstance(self._decoded[1], Incomplete)
 
     @cached_property
-    def _decoded(self) -> tuple[dict[str, Tensor], str]:
+    def _decoded(self) -> tuple[dict[str, Tensor], Undecodable | None]:
         stored = [tensor for _, tensor in walk(dict(self.pieces))]
         if any(tensor.is_absent for tensor in stored):
-            return {}, "the file does not hold all of its pieces"
+            return {}, Undecodable("the file does not hold the values of all its pieces")
         try:
             weights = self.decode()
         except Undecodable as error:
-            return {}, str(error)
+            return {}, error
         checksums = tuple(checksum for tensor in stored for checksum in tensor.checksums)
         device = stored[0].device if stored else "cpu"
-        return {key: replace(weight, checksums=checksums, device=device) for key, weight in weights.items()}, ""
+        return {key: replace(weight, checksums=checksums, device=device) for key, weight in weights.items()}, None
 
     def refusal(self) -> Refusal:
         verb = "dequantized" if self.is_quantized else "computed"
@@ -58,11 +66,11 @@ class WeightGroup:
         return Refusal.of(self.code, f"{self.key} cannot be {verb}", detail, self.pieces)
 
 
-def undecodable(reason: str) -> Callable[[], dict[str, Tensor]]:
+def undecodable(reason: str, kind: type[Undecodable] = Undecodable) -> Callable[[], dict[str, Tensor]]:
     """The `decode` of a group that is known by its names alone."""
 
     def decode() -> dict[str, Tensor]:
-        raise Undecodable(reason)
+        raise kind(reason)
 
     return decode
 

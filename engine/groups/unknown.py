@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..core.names import child, leaf, parent
+from ..core.names import child, is_regenerated, leaf, parent
 from ..core.tensor import Tensor
-from .group import StateIndex, WeightGroup, require, undecodable
-from .layer import ACTIVATION_SCALES
+from .group import Incomplete, StateIndex, WeightGroup, require, undecodable
+from .layer import ACTIVATION_SCALES, KNOWN_METHODS
 
 # The names that give a scheme away, where no config names it.
 MARKERS = {
@@ -18,23 +18,17 @@ MARKERS = {
     "_data": "quanto",
 }
 STORED = ("weight", "kernel", "qweight", "codes", *MARKERS)
+# Methods that always store a scale, or bitsandbytes' quant_state, beside the numbers.
+ALWAYS_SCALED = ("bitsandbytes", "fp8", "fbgemm_fp8", "gptq", "awq")
 
 
 def find(index: StateIndex) -> Iterator[WeightGroup]:
     for stored in index.named(*STORED):
         if _is_quantized(index, stored):
-            layer = parent(stored)
-            pieces = index.present(
-                key for key in (*index.layers[layer], *index.layers.get(stored, ())) if leaf(key) != "bias"
-            )
-            named = [MARKERS[leaf(key)] for key in pieces if leaf(key) in MARKERS]
-            key = stored if leaf(stored) in ("weight", "kernel") else _plain_key(layer)
-            if index.method or named or len(pieces) > 1:
-                scheme, reason = index.method or next(iter(named), "an unknown scheme"), "its layout is not known"
-            else:
-                scheme, reason = index.tensors[stored].dtype.name, "it has no scale"
-            yield WeightGroup(key, scheme, pieces, undecodable(reason))
+            yield _whole_layer(index, stored)
     for key, tensor in index.narrow.items():
+        if index.method not in KNOWN_METHODS and _may_be_packed(key, tensor):
+            yield _whole_layer(index, key)
         if tensor.dtype.size == 1 and tensor.dtype.kind != "bool" and len(tensor.shape) > 1:
             if scales := _possible_scales(index, key):
                 pieces = index.present([key, *scales])
@@ -48,6 +42,20 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
             yield WeightGroup(key, scheme, pieces, partial(_beside_a_scale, key, pieces[key], pieces[scale]))
 
 
+def _whole_layer(index: StateIndex, stored: str) -> WeightGroup:
+    layer = parent(stored)
+    near = [*index.layers[layer], *index.layers.get(stored, ())]
+    pieces = index.present(key for key in near if leaf(key) != "bias")
+    key = stored if leaf(stored) in ("weight", "kernel") else _plain_key(layer)
+    if index.method in ALWAYS_SCALED and not _possible_scales(index, child(layer, "weight")):
+        return WeightGroup(key, index.method, pieces, undecodable("it has no scale", Incomplete))
+    named = [MARKERS[leaf(name)] for name in pieces if leaf(name) in MARKERS]
+    if index.method or named or len(pieces) > 1:
+        scheme = index.method or next(iter(named), "an unknown scheme")
+        return WeightGroup(key, scheme, pieces, undecodable("its layout is not known"))
+    return WeightGroup(key, index.tensors[stored].dtype.name, pieces, undecodable("it has no scale"))
+
+
 def _is_quantized(index: StateIndex, key: str) -> bool:
     tensor = index.tensors[key]
     if len(tensor.shape) < 2:
@@ -57,6 +65,11 @@ def _is_quantized(index: StateIndex, key: str) -> bool:
     if leaf(key) == "codes":
         return child(parent(key), "codebooks") in index.tensors
     return tensor.dtype.kind in ("int", "packed") and tensor.dtype.size < 8
+
+
+def _may_be_packed(key: str, tensor: Tensor) -> bool:
+    """An unknown method may give its numbers any name."""
+    return tensor.dtype.kind != "bool" and tensor.count > 1 and not is_regenerated(key, tensor.shape)
 
 
 def _possible_scales(index: StateIndex, key: str) -> list[str]:
