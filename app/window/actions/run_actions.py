@@ -1,7 +1,6 @@
 """Runs the model for the Test run page. A result is shown only beside the weights and the model that gave it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ....engine.base.findings import Refusal
 from ....engine.checks.context import Options
@@ -34,18 +33,17 @@ class RunActions:
         document = self.workspace.current
         if not document or not document.source:
             return
-        run = Run(replace(document.revision, model_input=model_input or None))
+        run = Run(replace(document.revision, model_input=model_input or document.revision.model_input))
         self._runs[document] = run
 
         def ended(outcome: RunResult | Refusal | None) -> None:
             run.outcome = outcome
-            if outcome is None and self._runs.get(document) is run:  # it was cancelled
+            if outcome is None and self._runs.get(document) is run:  # cancelled, by the user or by a change
                 del self._runs[document]
             self.workspace.changed.emit()
 
-        self.workspace.jobs.start(
-            "run", partial(run_model, run.revision, Options(), self.workspace.probe), ended, ended
-        )
+        probe = self.workspace.probe
+        document.start("run", lambda _: run_model(run.revision, Options(), probe), ended, ended)
         self.refresh()
 
     def result_of(self, document: Document) -> RunResult | None:
