@@ -103,7 +103,8 @@ class ValueGrid(QTableView):
         for header in (self.horizontalHeader(), self.verticalHeader()):
             header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
             header.setSectionsClickable(False)
-            header.setHighlightSections(False)
+            # Or, to paint one heading, Qt would ask about every cell of a selected column.
+            header.setSelectionModel(QItemSelectionModel(self.cells, header))
             header.setDefaultAlignment(_ALIGNMENT)
         self.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("-8.888e-08") + 12)
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
