@@ -149,6 +149,10 @@ class ValueGrid(QTableView):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):
             self._copy()
+        elif self.matrix and event.matches(QKeySequence.StandardKey.MoveToStartOfDocument):
+            self.go_to(0, 0)
+        elif self.matrix and event.matches(QKeySequence.StandardKey.MoveToEndOfDocument):
+            self.go_to(self.matrix.shape[0] - 1, self.matrix.shape[1] - 1)
         else:
             super().keyPressEvent(event)
 
