@@ -12,7 +12,6 @@ from .summary import BINS, QUANTILES, Summary, bin_edges, few_of, interpolated, 
 from .tally import ZERO_BLOCK, longest_run, real
 
 SMALL = 1 << 16  # values
-TINY = 512  # up to this many values of any type cannot hold a long stretch of zeros
 
 
 def summarise_small(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Summary]]:
@@ -22,13 +21,14 @@ def summarise_small(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Summar
     for (_, count), names in alike.items():
         dtype = tensors[names[0]].dtype
         # Doubles may need rescaling, and integers must stay integers.
-        if dtype.kind == "float" and dtype.size <= 4 and 0 < count <= TINY:
+        if dtype.kind == "float" and dtype.size <= 4 and count and len(names) > 1:
             data = b"".join(tensors[name].data.read(0, count * dtype.size) for name in names)
             rows = decode(data, dtype).reshape(len(names), count)
-            finite = np.isfinite(rows).all(1)
-            summaries = _of_finite_rows(rows[finite])
-            for name, is_finite in zip(names, finite.tolist(), strict=True):
-                yield name, next(summaries) if is_finite else _of_one(tensors[name])
+            few_zeros = (rows == 0).sum(1) * dtype.size < ZERO_BLOCK
+            ordinary = np.isfinite(rows).all(1) & few_zeros
+            summaries = _of_finite_rows(rows[ordinary])
+            for name, is_ordinary in zip(names, ordinary.tolist(), strict=True):
+                yield name, next(summaries) if is_ordinary else _of_one(tensors[name])
         else:
             for name in names:
                 yield name, _of_one(tensors[name])
@@ -60,9 +60,11 @@ def _of_finite_rows(rows: NDArray[Any]) -> Iterator[Summary]:
     below = np.maximum.accumulate(below, axis=1)
     below[:, -1] = count
 
-    few = int(few_of(count))
-    bulks = np.sort(np.abs(rows), axis=1)[:, -few - 1] if count > few else np.zeros(len(rows))
+    zero_counts = (rows == 0).sum(1)
+    magnitudes = np.sort(np.abs(rows).astype(np.float32), axis=1)
+    places = count - 1 - few_of(count - zero_counts)
+    bulks = np.where(places < 0, 0, magnitudes[np.arange(len(rows)), np.maximum(places, 0)])
     figures = np.stack([rows[:, 0], rows[:, -1], rows.mean(1), rows.std(1), np.linalg.norm(rows, axis=1)], axis=1)
-    columns = (rows == 0).sum(1).tolist(), figures.tolist(), quantiles.tolist(), np.diff(below), bulks.tolist()
+    columns = zero_counts.tolist(), figures.tolist(), quantiles.tolist(), np.diff(below), bulks.tolist()
     for zeros, (low, high, mean, std, norm), at_ranks, histogram, bulk in zip(*columns, strict=True):
         yield Summary(0, 0, zeros, low, high, mean, std, norm, tuple(at_ranks), histogram, bulk=bulk or None)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.stats import pictures, scan, small
+from checkpoint_doctor.engine.stats import pictures, scan
 from checkpoint_doctor.engine.stats.profile import profile
 from checkpoint_doctor.engine.stats.summary import FIGURES
 from helpers import doctor, save
@@ -104,15 +104,15 @@ def test_uneven_but_sound_tensors_have_no_outlier():
     assert deep({"model": state, "optimizer": {"state": {0: {"exp_avg_sq": variance}}}}).codes() == set()
 
 
-@pytest.mark.parametrize("count", [1, 3, 64])
-def test_tiny_tensors_taken_together_agree_with_one_at_a_time(monkeypatch, count):
-    rows = np.random.default_rng(0).normal(size=(300, count)).round(1).astype("f4")
+@pytest.mark.parametrize("count", [1, 3, 64, 5000])
+def test_small_tensors_taken_together_agree_with_one_at_a_time(count):
+    rows = np.random.default_rng(0).normal(size=(30, count)).round(1).astype("f4")
     rows[7, 0], rows[8] = np.nan, 0
     tensors = {str(number): Tensor.of(row) for number, row in enumerate(rows)}
     together = scan.summarise_all(tensors)
-    monkeypatch.setattr(small, "TINY", 0)
-    for name, alone in scan.summarise_all(tensors).items():
-        for figure in (*FIGURES, "quantiles", "histogram", "bulk", "first_non_finite"):
+    for name, tensor in tensors.items():
+        alone = scan.summarise_one(tensor)
+        for figure in (*FIGURES, "quantiles", "histogram", "bulk", "zero_run", "first_non_finite"):
             assert getattr(together[name], figure) == pytest.approx(getattr(alone, figure)), figure
 
 
