@@ -79,7 +79,8 @@ class Decoder(nn.Module):
 
 def chain(names="abcd", second="Tanh", classes=5, softmax=False):
     model = nn.Sequential()
-    for name, inputs, outputs, activation in zip(names, (6, 20, 24), (20, 24, 28), ("Tanh", second, "Tanh")):
+    activations = ("Tanh", second, "Tanh")
+    for name, inputs, outputs, activation in zip(names[:3], (6, 20, 24), (20, 24, 28), activations, strict=True):
         model.add_module(name, nn.Linear(inputs, outputs))
         model.add_module(f"after_{name}", getattr(nn, activation)())
     if classes:
@@ -99,7 +100,7 @@ class Pictures(nn.Module):
 
     def forward(self, x):
         x = x * 0 if self.deaf else x
-        for conv, norm in zip(self.convs, self.norms):
+        for conv, norm in zip(self.convs, self.norms, strict=True):
             x = norm(conv(x)).relu()
         x = F.dropout(x, 0.5, self.noisy)
         return self.fc((x.permute(0, 2, 3, 1) if self.channels_last else x).flatten(1))

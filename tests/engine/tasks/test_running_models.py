@@ -14,6 +14,7 @@ from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.probe import handover
 from checkpoint_doctor.engine.probe.child import samples, searching
+from checkpoint_doctor.engine.probe.child.runnable import own_imports, runnable
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.engine.tasks.conversion import compare_outputs
@@ -221,15 +222,13 @@ def test_two_model_files_keep_their_own_neighbours(jobs):
     for folder, activation in (("one", "Tanh"), ("two", "ReLU")):
         Path(folder).mkdir()
         Path(folder, "twin_parts.py").write_text(f"from torch.nn import {activation} as Activation")
-        code = "from torch import nn\nfrom twin_parts import Activation\nnet = nn.Sequential(nn.Linear(4, 4), Activation())"
+        code = "import torch, twin_parts\nnet = torch.nn.Sequential(twin_parts.Activation())"
         Path(folder, "net.py").write_text(code)
-    from checkpoint_doctor.engine.probe.child.runnable import own_imports, runnable
-
     kinds = []
     for folder in ("one", "two"):
         target = {"library": str(Path(folder, "net.py").absolute()), "name": "net", "args": {}}
         with own_imports(target):
-            kinds.append(type(runnable(target).model[1]).__name__)
+            kinds.append(type(runnable(target).model[0]).__name__)
     assert kinds == ["Tanh", "ReLU"]
 
 
