@@ -11,13 +11,15 @@ from ...core.blobs import CHUNK, Blob
 from ...core.records import record
 
 LONGEST_RECORD = 200
+TEXT_START = 5  # after the step's code and the length
 RUN_BYTES = 1 << 12  # read at a time, for the records that follow one another in a state dict
 _INTEGER = rb"(?:K.|M..|J....)"
 _INTEGERS = rb"(?:\)|(?:%(i)s\x85|%(i)s{2}\x86|%(i)s{3}\x87|\(%(i)s+t))" % {b"i": _INTEGER}
 _GET = rb"(h.|j....)"
 _PUT = rb"(q.|r....)"
 _UNUSED_PUT = rb"(?:q.|r....)?+"  # the pickler notes each object, and never refers to these again
-_TEXT = rb"(?:%s|X(.)\0\0\0([0-9a-ps-z:]*+)%s)" % (_GET, _PUT)  # without q and r, which would be the step after it
+# A storage's key or device. It has no q or r, which would be taken for the step after it.
+_TEXT = rb"(?:%s|(X.\0\0\0[0-9a-ps-z:]*+)%s)" % (_GET, _PUT)
 _RECORD = re.compile(
     b"".join(
         [
@@ -75,25 +77,21 @@ class RecordReader:
         if not match:
             return None, start
         memo = self.memo
-        fields = match.groups()
-        key = self._text(*fields[2:6])
-        device = self._text(*fields[6:10])
-        count, no_view, offset, shape, strides, grad, hooks, put = fields[10:]
-        if key is None or device is None or memo.get(_known_slot(hooks)) is not self.ordered_dict:
+        tag, kind, key_get, key, key_put, device_get, device, device_put, *layout, put = match.groups()
+        count, rest, offset, shape, strides, requires_grad, hooks = _layout(*layout)
+        key = memo.get(_known_slot(key_get)) if key_get else self._text(key, key_put)
+        device = memo.get(_known_slot(device_get)) if device_get else self._text(device, device_put)
+        if key is None or device is None or memo.get(hooks) is not self.ordered_dict:
             return None, start
-        pid: tuple[Any, ...] = (memo[_known_slot(fields[0])], memo[_known_slot(fields[1])], key, device, _value(count))
-        if no_view:
-            pid = (*pid, None)
-        dense = memo[_slot(put)] = Dense(pid, _value(offset), _value(shape), _value(strides), grad == pickle.NEWTRUE)
+        pid = (memo[_known_slot(tag)], memo[_known_slot(kind)], key, device, count, *rest)
+        dense = memo[_slot(put)] = Dense(pid, offset, shape, strides, requires_grad)
         return dense, match.end()
 
-    def _text(self, get: Any, length: Any, text: Any, put: Any) -> Any:
-        if get:
-            return self.memo.get(_known_slot(get))
-        if length[0] != len(text):
+    def _text(self, step: bytes, put: bytes) -> str | None:
+        if step[1] != len(step) - TEXT_START:
             return None
-        value = self.memo[_slot(put)] = text.decode()
-        return value
+        text = self.memo[_slot(put)] = step[TEXT_START:].decode()
+        return text
 
 
 def _slot(step: bytes) -> int:
@@ -104,6 +102,14 @@ _known_slot = lru_cache(256)(_slot)
 
 
 @lru_cache(4096)
+def _layout(
+    count: bytes, no_view: bytes, offset: bytes, shape: bytes, strides: bytes, grad: bytes, hooks: bytes
+) -> tuple[Any, ...]:
+    """A model has few layouts, each many times. The legacy format ends a storage's id with None."""
+    rest = (None,) if no_view else ()
+    return _value(count), rest, _value(offset), _value(shape), _value(strides), grad == pickle.NEWTRUE, _slot(hooks)
+
+
 def _value(steps: bytes) -> Any:
     """The pattern lets through only the steps for integers and tuples, so no name can reach the real unpickler."""
     return pickle.loads(steps + pickle.STOP)
