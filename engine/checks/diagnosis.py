@@ -47,7 +47,7 @@ from . import (
 from .context import CheckContext, Options
 
 # To add a check, write its module and list it here.
-FILE_CHECKS = (reading, companions, device_storage, neuron_settings)
+FILE_CHECKS = (neuron_settings, reading, companions, device_storage)
 KEY_CHECKS = (
     pieces,
     averaged,
