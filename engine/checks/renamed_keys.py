@@ -21,7 +21,8 @@ CODES = {
     "shows each pair with its evidence; what the evidence does not decide stays unmatched.",
     "unconfirmed-order": "Layers of one shape were paired by their order alone, and no run confirmed it.",
     "unconfirmed-layout": "The order of values inside a tensor was taken to be the usual one, and no run confirmed it.",
-    "unknown-head-size": "Attention rows must be reordered head by head, and neither side tells the size of a head.",
+    "unknown-row-order": "Attention rows may need another order, and nothing tells the size of a head, or how one side "
+    "pairs them for rotary positions. The window offers each answer as a choice.",
 }
 # PyTorch renames these itself when it loads.
 _OLD_WEIGHT_NORM = {"weight_g": "parametrizations.weight.original0", "weight_v": "parametrizations.weight.original1"}
@@ -42,7 +43,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield _renamed(pairs, shapes)
     yield from _doubts(plan)
     if plan.open_keys:
-        yield _unknown_head_size(plan, shapes)
+        yield _unknown_rows(plan, shapes)
 
 
 def _source(checkpoint: Checkpoint) -> Source:
@@ -128,16 +129,24 @@ def _doubt(code: str, title: str, risk: str, keys: Sequence[str]) -> Finding:
     )
 
 
-def _unknown_head_size(plan: Plan, shapes: Shapes) -> Finding:
+def _unknown_rows(plan: Plan, shapes: Shapes) -> Finding:
+    if plan.lacks_rotary:
+        title = "One side pairs neighbouring rows for its rotary positions, and nothing tells whether the other does"
+        advice = f"Reorder the rows if its code splits each head into halves, as rotate_half does. {_PROVE}"
+    else:
+        title = "The model has the rows of its attention heads in another order, and nothing tells their size"
+        advice = (
+            "Choose the model's config.json or its code as the target, or put a config.json with num_attention_heads "
+            "beside the file."
+        )
     return Finding(
-        "unknown-head-size",
+        "unknown-row-order",
         "error",
-        "The model has the rows of its attention heads in another order, and nothing tells their size",
-        f"{short_list(summarise(plan.open_keys))} would load under the model's names, and compute something else. "
-        "Choose the model's config.json or its code as the target, or put a config.json with num_attention_heads "
-        "beside the file.",
+        title,
+        f"{short_list(summarise(plan.open_keys))} would load in any order, and be right in only one. {advice}",
         tuple(plan.open_keys),
-        choices=tuple(_fix(f"A head has {size} rows", pairs, shapes) for size, pairs in plan.by_head_size.items()),
+        choices=tuple(_fix(answer, pairs, shapes) for answer, pairs in plan.answers.items()),
+        hint="Choose in the window, or pass --source-arch.",
         topic=Topic.KEYS,
         stops_checks=True,
         is_faithful=True,

@@ -25,6 +25,8 @@ from .words import is_table, segment_words
 LINEAR_LAYERS = ("", "Linear", "Dense")  # the first: a target that does not tell its layers' types
 # What was taken for granted, where names and shapes could not tell.
 ROTARY_KEPT = "Query and key keep their order of rows, though two models may pair them differently for rotary positions"
+HEADS_KEPT = "Both sides are taken to keep query, key and value head by head, though only one name says so"
+STACKED = "One side is taken to keep query, key and value one after another, as most code does"
 BARE_TURNED = "A bare square matrix is taken to multiply from the right, and so to be a linear layer's transpose"
 PATCH_ORDER = "A linear layer is taken to see each patch channel by channel, and not pixel by pixel"
 FLATTENED = "A linear layer is taken to follow a flattened feature map, whose channels come last in the file"
@@ -41,8 +43,10 @@ class Arranger:
     configs: Sequence[Mapping[str, Any]]  # that may tell the size of a head
     inputs_first: bool  # the file's matrices are (in, out), and `shapes` has them turned
     rearranged: frozenset[str]  # keys whose values an earlier edit has moved
+    assumed_rotary: Rotary | None = None  # for a side that does not tell its own
     doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # with the model's keys
-    open_links: list[Link] = field(default_factory=list)  # that need the size of a head, which nothing tells
+    open_links: list[Link] = field(default_factory=list)  # that need a fact which nothing tells
+    lacks_rotary: bool = False
     links: Sequence[Link] = ()
 
     def arrange(self, links: Sequence[Link]) -> None:
@@ -99,17 +103,19 @@ class Arranger:
 
     def _order_attention(self, link: Link) -> None:
         ours, theirs = link.match.ours, link.match.theirs
-        old, new = self._old_key(link.old[0]), link.new[0]
         kind = projection(theirs) or projection(ours)
         if kind not in ("query", "key", "fused") or link.role not in ("weight", "bias"):
             return
+        old, new = self._old_key(link.old[0]), link.new[0]
         if _last_names(old) == _last_names(new) and not self._is_another_model(old):
             return
-        old_order = self.file.fused(old) if projection(ours) == "fused" and not ours.parts else Fused.STACKED
-        new_order = self.model.fused(new) if projection(theirs) == "fused" and not theirs.parts else Fused.STACKED
-        if leaf(parent(old)) == leaf(parent(new)) and not self._is_another_model(old):
-            new_order = old_order = Fused.STACKED  # whichever it is, both have it
-        rotary = self._rotary_change(link, old, new)
+        old_order, new_order = self._fused_orders(link, old, new)
+        orders = self._rotary_orders(link, old, new)
+        if not orders:
+            self.lacks_rotary = True
+            self.open_links.append(link)
+            return
+        rotary = orders[1] if set(orders) == {Rotary.NEIGHBOURS, Rotary.HALVES} else None
         if old_order == new_order and not rotary:
             return
         rows = self._rows(link, kind, needs_heads=bool(rotary) or Fused.BY_HEADS in (old_order, new_order))
@@ -127,22 +133,43 @@ class Arranger:
         if old_order != new_order:
             link.layouts.append("heads regrouped")
 
+    def _fused_orders(self, link: Link, old: str, new: str) -> tuple[Fused, Fused]:
+        """The file's and the model's. Where both are taken to have the same, it does not matter which."""
+        ours, theirs = link.match.ours, link.match.theirs
+        same = Fused.STACKED, Fused.STACKED
+        old_order = self.file.fused(old) if projection(ours) == "fused" and not ours.parts else Fused.STACKED
+        new_order = self.model.fused(new) if projection(theirs) == "fused" and not theirs.parts else Fused.STACKED
+        if old_order == new_order or not link.is_one_to_one:
+            return old_order, new_order
+        if leaf(parent(old)) == leaf(parent(new)) and not self._is_another_model(old):
+            return same
+        if projection(ours) != projection(theirs):  # one name says nothing
+            self.doubts[HEADS_KEPT] += link.new
+            return same
+        plain = self.file if old_order is Fused.STACKED else self.model
+        if not plain.gguf and not plain.model_type:
+            self.doubts[STACKED] += link.new
+        return old_order, new_order
+
     def _is_another_model(self, key: str) -> bool:
         """One name can hide two orders, as c_attn does in GPT-2 and in StarCoder."""
         types = {self.file.model_type, self.model.model_type}
         return len(types) == 2 and "" not in types and key not in self.rearranged
 
-    def _rotary_change(self, link: Link, old: str, new: str) -> Rotary | None:
-        """The model's order, if the file has the other one."""
+    def _rotary_orders(self, link: Link, old: str, new: str) -> tuple[Rotary | None, ...]:
+        """The file's and the model's; nothing if the rows may well need to move, and one side does not tell."""
         if not (self.file.may_be_rotary and self.model.may_be_rotary):
-            return None
+            return None, None
         orders = self.file.rotary(old), self.model.rotary(new)
+        is_renamed = leaf(parent(old)) != leaf(parent(new))
         if set(orders) == {Rotary.NEIGHBOURS, Rotary.HALVES}:
-            return orders[1]
-        is_unknown_gguf = bool(self.file.gguf) and not orders[0]
-        if (orders[0] != orders[1] and leaf(parent(old)) != leaf(parent(new))) or is_unknown_gguf:
+            return orders
+        # People's own code mostly follows transformers, so its order is a fair guess. The other one is not.
+        if is_renamed and set(orders) == {Rotary.NEIGHBOURS, None}:
+            return tuple(order or self.assumed_rotary for order in orders) if self.assumed_rotary else ()
+        if (is_renamed and orders[0] != orders[1]) or (self.file.gguf and not orders[0]):
             self.doubts[ROTARY_KEPT] += link.new
-        return None
+        return None, None
 
     def _rotate(self, link: Link, rows: Rows, order: Rotary) -> None:
         theirs = link.match.theirs

@@ -1,7 +1,7 @@
 """Lets separate projections stand in for a fused one, so that the matcher can pair the two forms."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from functools import lru_cache
 
 from ..core.architecture import Shape
 from ..core.names import child, leaf, parent
@@ -19,9 +19,11 @@ _MEMBERS = frozenset({"query", "key", "value", "kv", "fused", "gate", "up", "gat
 
 def with_fused(ours: list[Layer], theirs: list[Layer]) -> tuple[list[Layer], list[Layer]]:
     """Both sides, with their projections joined where the other side has some fused, and not the same ones."""
+    our_counts = Counter(map(projection, ours))
+    their_counts = Counter(map(projection, theirs))
     for word, name, ways in FUSIONS:
-        in_ours = _count(ours, word)
-        in_theirs = _count(theirs, word)
+        in_ours = our_counts[word]
+        in_theirs = their_counts[word]
         if in_theirs and in_theirs != in_ours:
             ours = _with_joined(ours, name, ways)
         if in_ours and in_ours != in_theirs:
@@ -31,13 +33,15 @@ def with_fused(ours: list[Layer], theirs: list[Layer]) -> tuple[list[Layer], lis
 
 def projection(layer: Layer) -> str:
     """Which of the projections that can be fused it is, if its name tells."""
-    found = segment_words(leaf(layer.path))
+    member = _member(leaf(layer.path))
+    return "" if member and layer.is_norm else member
+
+
+@lru_cache(1 << 12)
+def _member(name: str) -> str:
+    found = segment_words(name)
     members = found & _MEMBERS
-    return min(members) if len(members) == 1 and "norm" not in found and not layer.is_norm else ""
-
-
-def _count(layers: Collection[Layer], word: str) -> int:
-    return sum(projection(layer) == word for layer in layers)
+    return min(members) if len(members) == 1 and "norm" not in found else ""
 
 
 def _with_joined(layers: list[Layer], name: str, ways: tuple[tuple[str, ...], ...]) -> list[Layer]:

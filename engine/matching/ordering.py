@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from string import digits
 
 from ..base.progress import cancellable
 from ..core.names import leaf, natural_order, parent
@@ -102,6 +103,26 @@ def by_definition(left: Leftovers) -> list[Match]:
 
 
 RULES = (norms_follow_their_layers, by_numbers, by_definition)
+
+
+def against_numbers(matches: Sequence[Match], file: Side, model: Side) -> set[Match]:
+    """The pairs of numbered siblings of one shape that the other side's order does not bear out."""
+    doubted: set[Match] = set()
+    by_file = {match.ours: (match.theirs, match) for match in matches}
+    by_model = {match.theirs: (match.ours, match) for match in matches}
+    for side, other, partners in ((file, model, by_file), (model, file, by_model)):
+        numbered = [layer for layer in partners if layer.path in side.ordinals]
+        for family in _grouped(numbered, lambda layer: (layer.path.rstrip(digits), signatures.exact(layer))).values():
+            if len(family) == 1:
+                continue
+            theirs = [partners[layer][0] for layer in side.by_number(family)]
+            in_turn = _in_turn(theirs, other)
+            if not in_turn:
+                # Which convolution a BatchNorm follows is better evidence.
+                doubted.update(partners[layer][1] for layer in family if "running_mean" in layer.shapes)
+            elif in_turn != theirs and not _counted(theirs, other):
+                doubted.update(partners[layer][1] for layer in family)
+    return doubted
 
 
 def by_position(layers: Iterable[Layer]) -> Group:

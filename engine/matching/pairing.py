@@ -4,7 +4,6 @@ Layers that differ only in their indices form a group, and a group's run of shap
 equal runs are told apart by the words in their names, then by what already lies beside them, and last by order.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import product
@@ -14,15 +13,15 @@ from ..core.names import leaf, numberless, parent, pattern
 from . import ordering, signatures
 from .fusion import with_fused
 from .layers import Layer, ancestors
-from .shifts import shifted_paths
+from .shifts import crossed_order, shifted_paths
 from .sides import Group, Homes, Match, Side, may_pair
 from .signatures import Signature, can_become
 from .words import GENERIC
 
 Decision = tuple[Group, Group, str]
 SAME_LAYER = "same layer"
+BY_SHAPES = ("shapes", "neighbours")  # reasons that owe nothing to the names of the two layers
 LARGEST_TIE = 40
-_NUMBER = re.compile(r"(\.?)(\d+)")
 # From coarse to fine: which numbers in a name count as indices.
 GROUPINGS: tuple[Callable[[str], str], ...] = (
     numberless,
@@ -67,6 +66,7 @@ class Pairing:
         self._count_layers()
         start = len(self.matches)
         self._pair_by_evidence()
+        self._doubt_numbered(start)
         if self.file.ordered and self.model.ordered:
             self._doubt_shapes(start)
         if not (self.wholesale or self.accounted):
@@ -114,8 +114,9 @@ class Pairing:
             is_varied = len(set(run)) > 1
             telling = is_varied or lengths[run[0]] == {len(run)}
             for ours, theirs, reason in self._decide(our_groups, their_groups, telling):
-                if not is_varied and _indices_cross(ours, theirs):
-                    continue
+                crossed = [] if is_varied else crossed_order(ours, theirs)
+                if crossed:
+                    theirs, reason = crossed, "numbers"
                 if signature is not signatures.sizes or all(map(can_become, ours, theirs)):
                     found += [Match(a, b, reason) for a, b in zip(ours, theirs, strict=True)]
         self._record(found)
@@ -192,11 +193,20 @@ class Pairing:
         partner = dict(zip(ours, theirs, strict=True))
         crossing = [match for match in fresh if partner[match.ours] is not match.theirs]
         doubted = {signature(match.ours) for match in crossing}
-        doubted -= {signature(match.ours) for match in crossing if match.reason == "role words"}
-        self.matches[start:] = [match for match in fresh if signature(match.ours) not in doubted]
-        self.file.free = ours
-        self.model.free = theirs
-        self._update_free()
+        doubted -= {signature(match.ours) for match in crossing if match.reason not in BY_SHAPES}
+        self._undo({match for match in fresh if signature(match.ours) in doubted})
+
+    def _doubt_numbered(self, start: int) -> None:
+        """bn1 and bn2 of one shape come in that order. Runs of shapes can agree by chance, and say otherwise."""
+        weak = [match for match in self.matches[start:] if match.reason in BY_SHAPES]
+        self._undo(ordering.against_numbers(weak, self.file, self.model))
+
+    def _undo(self, matches: set[Match]) -> None:
+        if not matches:
+            return
+        self.matches = [match for match in self.matches if match not in matches]
+        self.file.free = ordering.by_position([*self.file.free, *(match.ours for match in matches)])
+        self.model.free = ordering.by_position([*self.model.free, *(match.theirs for match in matches)])
         self._homes = Homes([])
 
     def _record(self, matches: list[Match]) -> None:
@@ -215,14 +225,3 @@ def _by_home(groups: list[Group], home_of: Callable[[Layer], int]) -> dict[tuple
     for group in cancellable(groups):
         homes[tuple(map(home_of, group))].append(group)
     return homes
-
-
-def _indices_cross(ours: Group, theirs: Group) -> bool:
-    """convs1.N and convs2.N count by layer and then by block; blocks.N.conv1 and blocks.N.conv2 the other way."""
-    return {_varying(ours), _varying(theirs)} == {("suffix", "index"), ("index", "suffix")}
-
-
-def _varying(group: Group) -> tuple[str, ...]:
-    """What each number is that differs between the group's first path and its last."""
-    numbers = zip(_NUMBER.findall(f".{group[0].path}"), _NUMBER.findall(f".{group[-1].path}"), strict=False)
-    return tuple("index" if first[0] else "suffix" for first, last in numbers if first != last)

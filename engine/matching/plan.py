@@ -13,7 +13,7 @@ from ..core.names import leaf
 from ..core.operands import Operand
 from ..edits.fill import Initialise
 from .arranging import Arranger
-from .conventions import Conventions
+from .conventions import Conventions, Rotary
 from .gguf_names import gguf_architecture, listed_paths
 from .layers import Layer, Shapes, layers_of
 from .links import Link, links_of
@@ -24,6 +24,7 @@ from .readings import Reading, readings_of, turned_shape
 from .sides import Side
 
 HEAD_SIZES = (32, 48, 64, 80, 96, 128, 256)  # offered where nothing tells
+ROTARY_ANSWERS = {"Keep the rows": Rotary.NEIGHBOURS, "Reorder the rows": Rotary.HALVES}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ class Source:
 class Plan:
     pairs: list[Pair]
     doubts: Mapping[str, Sequence[str]]  # what was taken for granted about a layout, with the model's keys
-    open_keys: list[str]  # of the file: their partners are known, but not the size of a head, which they need
-    by_head_size: dict[int, list[Pair]]  # what those keys would become
+    open_keys: list[str]  # of the file: their partners are known, but not the order of their rows
+    lacks_rotary: bool  # what they lack is one side's rotary order, and not only the size of a head
+    answers: dict[str, list[Pair]]  # what they would become, by the answer that the user may give
 
 
 def match(source: Source, target: Architecture) -> Plan:
@@ -73,12 +75,13 @@ class _Planner:
     def plan(self) -> Plan:
         pairing = self._pairing()
         links = links_of(pairing, self.shapes, self.wanted)
-        arranger = self._arranged(links, self._configs())
+        arranger = self._arranged(links, self._configs(), None)
         unfinished = set(arranger.open_links)
         open_keys = [self._key(name) for link in arranger.open_links for name in link.old]
         pairs = self._pairs([link for link in links if link not in unfinished])
-        by_head_size = self._for_each_head_size(pairing, set(open_keys)) if open_keys else {}
-        return Plan(_without_blocked(pairs, self.source.shapes), arranger.doubts, open_keys, by_head_size)
+        answers = self._answers(pairing, arranger, set(open_keys)) if open_keys else {}
+        pairs = _without_blocked(pairs, self.source.shapes)
+        return Plan(pairs, arranger.doubts, open_keys, arranger.lacks_rotary, answers)
 
     def _pairing(self) -> Pairing:
         # A Sequential's indices are the order in which its layers run, which need not be the one they are defined in.
@@ -102,7 +105,7 @@ class _Planner:
         configs = [{"num_heads": heads}, self.source.config, build.get("args", {}), self.target.config]
         return [*configs, build.get("config", {})]
 
-    def _arranged(self, links: list[Link], configs: Sequence[Mapping[str, Any]]) -> Arranger:
+    def _arranged(self, links: list[Link], configs: Sequence[Mapping[str, Any]], rotary: Rotary | None) -> Arranger:
         arranger = Arranger(
             self.target,
             self.shapes,
@@ -112,16 +115,24 @@ class _Planner:
             configs,
             self.source.inputs_first,
             self.source.rearranged,
+            rotary,
         )
         arranger.arrange(links)
         return arranger
 
-    def _for_each_head_size(self, pairing: Pairing, keys: set[str]) -> dict[int, list[Pair]]:
+    def _answers(self, pairing: Pairing, first: Arranger, keys: set[str]) -> dict[str, list[Pair]]:
+        """What those keys would become, for each value of the facts that are lacking."""
         found = {}
-        for size in HEAD_SIZES:
-            links = links_of(pairing, self.shapes, self.wanted)
-            if not self._arranged(links, [{"head_dim": size}]).open_links:
-                found[size] = [pair for pair in self._pairs(links) if pair.old[0] in keys]
+        orders: Mapping[str, Rotary | None] = ROTARY_ANSWERS if first.lacks_rotary else {"": None}
+        for title, rotary in orders.items():
+            for size in (None, *HEAD_SIZES):
+                links = links_of(pairing, self.shapes, self.wanted)
+                if self._arranged(links, [{"head_dim": size}] if size else self._configs(), rotary).open_links:
+                    continue
+                answer = "; ".join(filter(None, [title, f"{size} rows in a head" if size else ""]))
+                found[answer] = [pair for pair in self._pairs(links) if pair.old[0] in keys]
+                if not size:
+                    break
         return found
 
     def _key(self, name: str) -> str:

@@ -9,6 +9,7 @@ from ..core.names import in_natural_order, parent, pattern
 from .layers import Layer
 from .signatures import squeezed
 
+_NAMED_NUMBER = re.compile(r"(?<![^\W\d_])([^\W\d_]*)_?(\d+)")
 _INDEX = re.compile(r"(?<!\d)\d{1,9}(?![^.])")
 
 
@@ -25,7 +26,10 @@ def counted_backwards(ours: Collection[Layer], theirs: Collection[Layer]) -> Ite
 
     For each layer in it, the index and the path that it would have if the list were counted from the other end.
     """
-    shared = set(map(squeezed, ours)) & set(map(squeezed, theirs))
+    our_shapes = {layer: squeezed(layer) for layer in cancellable(ours)}
+    their_shapes = {layer: squeezed(layer) for layer in cancellable(theirs)}
+    common = set(our_shapes.values()) & set(their_shapes.values())
+    shared = {layer: shape for layer, shape in (our_shapes | their_shapes).items() if shape in common}
     known = {_profile(blocks, shared) for blocks in _lists(theirs).values()}
     for stem, blocks in _lists(ours).items():
         profile = _profile(blocks, shared)
@@ -39,6 +43,34 @@ def counted_backwards(ours: Collection[Layer], theirs: Collection[Layer]) -> Ite
         }
 
 
+def crossed_order(ours: list[Layer], theirs: list[Layer]) -> list[Layer]:
+    """`theirs` in the order of `ours`, if sorting both by their numbers does not give that; else nothing.
+
+    convs1.N and convs2.N count by layer and then by block; blocks.N.conv1 and blocks.N.conv2 count the other way.
+    """
+    our_numbers = _two_numbers(ours)
+    their_numbers = _two_numbers(theirs)
+    if not our_numbers or not their_numbers:
+        return []
+    (our_outer, our_rows), (our_inner, our_columns) = our_numbers
+    (their_outer, their_rows), (their_inner, their_columns) = their_numbers
+    if (our_rows, our_columns) != (their_columns, their_rows):
+        return []
+    names_cross = any(a and a == b for a, b in ((our_outer, their_inner), (our_inner, their_outer)))
+    if not names_cross or our_outer == their_outer:
+        return []
+    return [theirs[row * their_columns + column] for column in range(their_columns) for row in range(their_rows)]
+
+
+def _two_numbers(layers: list[Layer]) -> list[tuple[str, int]]:
+    """The word before each, and its count of values, if just two numbers vary and all their combinations occur."""
+    if len(layers) < 4:
+        return []
+    columns = zip(*(_NAMED_NUMBER.findall(layer.path) for layer in layers), strict=False)
+    varying = [(column[0][0].removesuffix("s"), len(set(column))) for column in columns if len(set(column)) > 1]
+    return varying if len(varying) == 2 and varying[0][1] * varying[1][1] == len(layers) else []
+
+
 def _lists(layers: Iterable[Layer]) -> dict[str, dict[int, list[Layer]]]:
     """The layers by what comes before the first index in their paths, and by that index."""
     lists: dict[str, dict[int, list[Layer]]] = defaultdict(lambda: defaultdict(list))
@@ -49,8 +81,8 @@ def _lists(layers: Iterable[Layer]) -> dict[str, dict[int, list[Layer]]]:
     return lists
 
 
-def _profile(blocks: dict[int, list[Layer]], shared: set[Hashable]) -> tuple[Hashable, ...]:
-    counts = (Counter(shape for shape in map(squeezed, blocks[index]) if shape in shared) for index in sorted(blocks))
+def _profile(blocks: dict[int, list[Layer]], shared: dict[Layer, Hashable]) -> tuple[Hashable, ...]:
+    counts = (Counter(shared[layer] for layer in blocks[index] if layer in shared) for index in sorted(blocks))
     return tuple(frozenset(count.items()) for count in counts)
 
 

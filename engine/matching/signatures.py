@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 
 from ..core.architecture import Shape
 from .axes import kernel_permutations
@@ -53,6 +54,7 @@ def without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+@lru_cache(1 << 12)
 def _unoriented(shape: Shape) -> Shape:
     shape = without_ones(shape)
     return tuple(sorted(shape)) if len(shape) == 2 else shape
