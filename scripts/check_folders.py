@@ -39,7 +39,6 @@ def load(folder: Path) -> Any:
     return getattr(transformers, name).from_pretrained(folder).eval()
 
 
-@torch.no_grad()
 def outputs(model: Any, folder: Path) -> Any:
     """Text goes through the folder's own tokenizer."""
     torch.manual_seed(0)
@@ -56,7 +55,6 @@ def outputs(model: Any, folder: Path) -> Any:
     return model(**inputs)[0]
 
 
-@torch.no_grad()
 def round_weights(model: Any) -> None:
     for tensor in model.state_dict().values():
         if tensor.is_floating_point():
@@ -89,6 +87,7 @@ def check(repository: str) -> bool:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     print("| Folder | Loaded as | Diagnosis | Alarms | Proved by its library | As torch's cast | Error | Result |")

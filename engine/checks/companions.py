@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..base.findings import Finding, Fix, Severity
 from ..base.wording import short_list
 from ..core.checksums import checksum_finding
-from ..core.package import PEFT, Companion, Role
+from ..core.package import DIFFUSERS, PEFT, Companion, Package, Role
 from ..edits.folder import LeaveOut
 from .context import CheckContext
 
@@ -14,6 +14,7 @@ CODES = {
     "or unreadable. The fix leaves it out.",
     "other-checkpoints": "The folder holds further checkpoints, which its library does not load. Open them one by one.",
 }
+_SAVED_WITH_A_CONFIG = ("tokenizer_config.json", "generation_config.json", "preprocessor_config.json")
 _EFFECTS = {
     Role.CONFIG: "The library cannot build the model without it.",
     Role.SUPPORT: "Whatever reads it will fail.",
@@ -33,10 +34,22 @@ def check(context: CheckContext) -> Iterator[Finding]:
             fault = checksum_finding([name])
         if fault:
             yield _damaged(context, name, companion, fault)
+    if _lacks_its_config(context, package):
+        detail = "from_pretrained cannot build the model without it. Fetch it again, or choose a config as the target."
+        yield Finding("bad-config", "warning", "The folder has no config.json", detail)
     others = [name for name in package.named(Role.CHECKPOINT) if not name.startswith(PEFT.safetensors_stem)]
     if others:
         detail = f"{short_list(others, 10)}. The library does not load them with the model; open each to diagnose it."
         yield Finding("other-checkpoints", "info", "The folder holds other checkpoints too", detail, tuple(others))
+
+
+def _lacks_its_config(context: CheckContext, package: Package) -> bool:
+    """Bare weights need none, but a folder with a tokenizer or a processor was saved with one."""
+    if package.library is PEFT or not package.weights or package.named(Role.CONFIG) or not is_about_folder(context):
+        return False
+    if context.target and context.target.pretrained:
+        return False
+    return package.library is DIFFUSERS or any(name in package.companions for name in _SAVED_WITH_A_CONFIG)
 
 
 def _damaged(context: CheckContext, name: str, companion: Companion, fault: Finding) -> Finding:

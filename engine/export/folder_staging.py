@@ -47,6 +47,8 @@ class FolderStage:
                 file.write(chunk)
 
     def require_free(self, names: Collection[str]) -> None:
+        if not self.out.exists():
+            return
         for name in names:
             require_writable(self.out / name, self.stage.protected, self.stage.overwrite)
 

@@ -10,6 +10,7 @@ from ..base.limits import TENSORS, enforce
 from ..base.progress import report
 from ..core.blobs import File, stamp
 from ..core.checkpoint import Checkpoint
+from ..core.lineage import LeftOut
 from ..core.package import PEFT, Package
 from . import shards
 from .archives import open_folder
@@ -31,9 +32,9 @@ def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
         raise BadRequest.of("bad-request", f"There is no file or folder {path}")
     files: list[Path] = []
     if path.is_dir():
-        checkpoint = _read_folder(open_folder(path, files), files, path)
+        checkpoint = _read_folder(path, files)
     elif path.name.endswith(".metadata"):
-        checkpoint = _read_folder(open_folder(path.parent, files), files, path.parent)
+        checkpoint = _read_folder(path.parent, files)
     elif INDEX.fullmatch(path.name):
         with damage_as_findings():
             checkpoint = shards.read(open_folder(path.parent, files), read_source, path.name)
@@ -59,15 +60,36 @@ def open_or_explain(path: Path) -> Checkpoint:
 def open_loose_files(path: Path, parts: Collection[str]) -> Checkpoint:
     """A pipeline's files outside the subfolders in `parts`, as a package without weights."""
     files: list[Path] = []
-    folder = open_folder(path, files)
+    folder, unfollowed = _with_links(path, files)
     members = {name: member for name, member in folder.members.items() if name.partition("/")[0] not in parts}
     with damage_as_findings():
         loose = with_package(Checkpoint("pipeline", {}), replace(folder, members=members), read_source, Package(), ())
-    return _located(loose, path, files)
+    return _located(replace(loose, left_out=tuple(e for e in unfollowed if e.name not in parts)), path, files)
 
 
-def _read_folder(folder: Archive, files: list[Path], path: Path) -> Checkpoint:
+def _with_links(path: Path, files: list[Path]) -> tuple[Archive, list[LeftOut]]:
+    """A subfolder that is a link is followed if it is a tokenizer or a module. Any other may be a whole data set."""
+    folder = open_folder(path, files)
+    members = dict(folder.members)
+    unfollowed = []
+    is_model = CONFIG in folder or "model_index.json" in folder or "modules.json" in folder
+    for link in sorted(filter(Path.is_symlink, path.iterdir())):
+        if not is_model or link.is_file():
+            continue
+        if any(link.glob("*config.json")) and not link.samefile(path):
+            linked = open_folder(link, files, recursive=False)
+            members |= {f"{link.name}/{name}": member for name, member in linked.members.items()}
+        else:
+            unfollowed.append(
+                LeftOut(link.name, "It is a link to a folder" if link.exists() else "It is a broken link")
+            )
+    return replace(folder, members=members), unfollowed
+
+
+def _read_folder(path: Path, files: list[Path]) -> Checkpoint:
+    folder, unfollowed = _with_links(path, files)
     checkpoint = read_archive(folder)
+    checkpoint = replace(checkpoint, left_out=(*checkpoint.left_out, *unfollowed))
     if checkpoint.package or not model_config(folder):
         return checkpoint
     # Such as DeepSpeed's or torch's distributed files, which Trainer saves beside a config and a tokenizer.

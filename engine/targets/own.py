@@ -21,7 +21,7 @@ from .from_config import Configured, from_catalogue, from_library
 CODES = {
     "not-checked": "The weights were not compared with the folder's config: the catalogue cannot vouch for the model, "
     "and the interpreter cannot build it. A folder's own code is never run.",
-    "bad-config": "The folder's config is not JSON, or its library refuses it.",
+    "bad-config": "The folder's config is absent or not JSON, or its library refuses it.",
 }
 _TORCH_FILES = (".safetensors", ".bin", ".json")
 # The settings that people change after a model is made, and the tensors whose length each gives.

@@ -43,7 +43,7 @@ class Template:
         sizes = [self._size(formula, values) for formula in self.formulas]
         if None in sizes:
             return None
-        slots = [
+        slots: list[list[Any]] = [
             [name, [size if size >= 0 else sizes[~size] for size in shape], *rest]
             for name, shape, *rest in self.rows(values)
         ]

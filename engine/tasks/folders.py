@@ -1,5 +1,6 @@
 """What is particular to repairing a model's folder: its own target, and what becomes of its other files."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +10,17 @@ from ..base.findings import BadRequest, Finding
 from ..base.paths import is_same_path
 from ..checks.context import Options
 from ..checks.diagnosis import diagnose
+from ..checks.positions import CONFIG_KEYS as POSITION_KEYS
 from ..core.architecture import Architecture
+from ..core.blobs import Memory
 from ..core.checkpoint import Checkpoint
-from ..core.configs import with_changes, with_dtype
+from ..core.configs import config_size, config_text, with_changes, with_dtype
 from ..core.lineage import LeftOut
-from ..core.package import PEFT, Companion, Library, Package, Role, library_of
+from ..core.package import PEFT, Companion, Library, Package, Role, class_named, library_of
 from ..export.destination import Destination
 from ..export.hub_cache import require_outside_cache
 from ..formats.companions import QUANTIZER_FILES, main_dtype
+from ..formats.source import small
 from ..groups.adapters.keys import is_adapter
 from ..probe.client import Probe
 from ..targets.own import corrected_sizes, fits, own_target, own_targets
@@ -103,6 +107,8 @@ def packaged(result: Repair, target: Architecture | None, probe: Probe) -> Repai
             companions[name] = companion
     if config and (library is not source.library or config != source.config):
         companions.pop(library.config_file, None)  # it is written anew
+    if "tokenizer_config.json" in companions:
+        companions["tokenizer_config.json"] = _with_length(companions["tokenizer_config.json"], source.config, config)
     package = replace(source, library=library, config=config, companions=companions, subfolders=())
     return _leaving(replace(result, fixed=replace(fixed, package=package)), left_out)
 
@@ -150,6 +156,19 @@ def _still_true(config: dict[str, Any], fixed: Checkpoint, probe: Probe) -> dict
     return {}
 
 
+def _with_length(tokenizer: Companion, old: Mapping[str, Any], new: Mapping[str, Any]) -> Companion:
+    """A tokenizer would go on cutting its input at the old number of positions."""
+    name = next((name for name in POSITION_KEYS if config_size(old, name) and config_size(new, name)), None)
+    if not name or old[name] == new[name] or tokenizer.fault:
+        return tokenizer
+    settings = json.loads(small(tokenizer.blob))
+    length = config_size(settings, "model_max_length")
+    if length is None or old[name] - length not in (0, 2):  # RoBERTa counts two reserved rows
+        return tokenizer
+    settings["model_max_length"] = length + new[name] - old[name]
+    return replace(tokenizer, blob=Memory(config_text(settings)))
+
+
 def _from_target(target: Architecture | None, library: Library) -> dict[str, Companion]:
     """Bare weights take the tokenizer and the like of the folder that they were fitted to."""
     package = target.pretrained.package if target and target.pretrained else None
@@ -170,6 +189,7 @@ def _why_left_out(name: str, companion: Companion, fixed: Checkpoint, library: L
         return "It does not describe the exported weights"
     if name in _QUANTIZER_FILES and "quantization_config" in fixed.config_changes:
         return "The weights are no longer quantized"
-    if companion.role is Role.TRAINING and library is not source.library:
+    is_other_class = bool(source.config) and class_named(config) != class_named(source.config)
+    if companion.role is Role.TRAINING and (library is not source.library or is_other_class):
         return "It is the training state of another model"
     return ""

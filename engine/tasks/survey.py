@@ -18,7 +18,9 @@ _CHECKPOINT = re.compile(
     re.I,
 )
 _PIECES = (".metadata", "_model_states.pt", ".distcp", "_CHECKPOINT_METADATA", "manifest.ocdbt")
-_PACKAGE_MARKS = re.compile(r"(adapter_)?config\.json|trainer_state\.json|random_states_\d+\.pkl")
+_PACKAGE_MARKS = re.compile(
+    r"((adapter|tokenizer|generation|preprocessor)_)?config\.json|trainer_state\.json|random_states_\d+\.pkl"
+)
 _KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _NOT_MODELS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)")

@@ -64,7 +64,9 @@ def test_the_config_follows_a_cast():
 
 def test_the_config_follows_more_positions():
     saved("BertModel", max_position_embeddings=16)
+    Path("model/tokenizer_config.json").write_text('{"model_max_length": 16}')
     assert export("--extend-positions", 24).status == 0
+    assert json.loads(Path("out/tokenizer_config.json").read_text()) == {"model_max_length": 24}
     assert transformers.BertModel.from_pretrained("out")(torch.ones(1, 24, dtype=int))[0].shape[1] == 24
 
 
@@ -118,6 +120,22 @@ def test_a_config_that_is_not_json():
     llama()
     Path("model/config.json").write_text('{"model_type": "llama",}')
     assert export().codes("error") == {"bad-config"} and not Path("out").exists()
+
+
+def test_a_folder_without_its_config_keeps_its_other_files():
+    llama()
+    Path("model/config.json").unlink()
+    assert export().codes() == {"bad-config"} and files_in("out") == files_in("model")
+
+
+def test_linked_subfolders_are_copied_or_named():
+    llama()
+    for name, file in (("1_Pooling", "config.json"), ("data", "rows.csv")):
+        Path(name).mkdir()
+        Path(name, file).write_text("{}")
+        Path("model", name).symlink_to(f"../{name}")
+    Path("model/tokenizer.json").symlink_to("../gone")
+    assert left_out(export()) == {"data", "tokenizer.json"} and "1_Pooling/config.json" in files_in("out")
 
 
 def test_earlier_weights_go_and_other_files_stay():

@@ -1,6 +1,5 @@
 """A folder against its own config, as its library would load it."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.own import fit_of, own_targets
 from helpers import doctor, fixed, prefixed, save
-from model_folders import OFFLINE, assert_loads_as, config_of, configure, llama, rekey, saved
+from model_folders import OFFLINE, assert_loads_as, configure, llama, rekey, saved
 
 
 def offline(*words):
@@ -145,8 +144,9 @@ def test_a_class_of_the_same_family_takes_the_folders_sizes_and_gets_its_labels(
 def test_a_timm_folder_and_its_class_count():
     model = timm.create_model("test_resnet", num_classes=5)
     timm.models._hub.save_for_hf(model, "model", {"label_names": list("abcde")}, safe_serialization=True)
+    configure(model_args={})  # as in a published folder
     assert offline()["findings"] == []
-    Path("model/config.json").write_text(json.dumps(config_of("model") | {"num_classes": 9}))
+    configure(num_classes=9)
     assert doctor("fix", "model", "-o", "out/", "--accept", "shape-mismatch", "--no-verify", *OFFLINE).status == 0
     assert torch.equal(timm.create_model("local-dir:out", pretrained=True).fc.weight, model.fc.weight)
 
