@@ -10,6 +10,7 @@ from ..core.configs import config_size
 from ..core.names import summarise
 from ..edits.keys import Drop
 from ..edits.whole import Configure
+from ..groups.discovery import loads_quantized
 from ..targets.as_loaded import as_loaded
 from ..targets.own import corrected_sizes
 from .companions import is_about_folder
@@ -25,7 +26,9 @@ def with_target_as_loaded(context: CheckContext, target: Architecture | None) ->
     """What the library converts as it loads is no fault. That depends on the keys, so it follows each fix."""
     if not context.target or not target or not target.pretrained:
         return context
-    if not target.pretrained.is_own and not is_about_folder(context):
+    # Only from_pretrained builds the layers that a quantized config names.
+    is_quantized = loads_quantized(target) and context.options.as_folder is None
+    if not target.pretrained.is_own and not is_about_folder(context) and not is_quantized:
         return context
     return replace(context, target=as_loaded(target, context.checkpoint))
 

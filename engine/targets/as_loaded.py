@@ -10,6 +10,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.configs import config_size
 from ..core.names import WRAPPERS, is_regenerated, leaf, parent, without
 from ..core.package import SPARE_KEY, TRANSFORMERS, LoadOutcome, Pretrained
+from ..groups.discovery import groups_of, loads_quantized
 
 Shapes = Mapping[str, Shape | None]
 OLD_SPELLINGS = {
@@ -23,7 +24,18 @@ _IN_A_BLOCK = re.compile(r"(^|\.)\d+\.")
 
 def as_loaded(target: Architecture, checkpoint: Checkpoint) -> Architecture:
     """The target itself, unless it is a model that a library loads folders into."""
-    return spelled_as(target, checkpoint.weights.shapes, checkpoint.config_changes)
+    loaded = spelled_as(target, checkpoint.weights.shapes, checkpoint.config_changes)
+    if loaded is target or not loads_quantized(target):
+        return loaded
+    # Pieces are taken as they are stored only if the weight that they stand for has the model's shape.
+    slots = dict(loaded.slots)
+    for group in groups_of(checkpoint):
+        slot, weight = target.slots.get(group.key), group.weights.get(group.key)
+        if group.is_quantized and slot and weight and slot.shape not in (None, weight.shape):
+            for key in group.pieces:
+                slots.pop(key, None)
+            slots[group.key] = slot
+    return replace(loaded, slots=slots)
 
 
 def bare_shapes(shapes: Shapes, target: Architecture) -> dict[str, Shape | None]:
