@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...base.findings import Finding, Refusal
@@ -12,7 +12,7 @@ from ...core.checkpoint import Checkpoint
 from ...core.names import child
 from ...core.tensor import Tensor
 from . import keys as spelling
-from .config import AdapterConfig, config_of
+from .config import AdapterConfig, config_of, is_pefts_file
 from .keys import Part, Piece, Saved
 
 CODES = {
@@ -150,9 +150,6 @@ def _layers(checkpoint: Checkpoint, pieces: Mapping[str, Piece]) -> list[Layer]:
             raise _broken(f"{key} and {keys[piece.part]} are the same part of one layer", [key])
         keys[piece.part] = key
     configs = {component: config_of(checkpoint, component) for component in {name for name, _ in by_layer}}
-    for config in configs.values():
-        if option := config.unsupported_option:
-            raise unsupported(f"the option {option}")
     layers = []
     for (component, module), keys in cancellable(by_layer.items()):
         tensors = {part: checkpoint.weights.tensors[key] for part, key in keys.items()}
@@ -163,7 +160,13 @@ def _layers(checkpoint: Checkpoint, pieces: Mapping[str, Piece]) -> list[Layer]:
         # An alpha in the file itself is kohya's, whose scale owes nothing to a config that happens to lie beside it.
         config = AdapterConfig({}) if "alpha" in keys else configs[component]
         layers.append(Layer(component, module, name, keys, tensors, config))
-        _require_sound(layers[-1])
+    # A config that lists none of a file's layers is that of another adapter in the same folder.
+    if not is_pefts_file(checkpoint) and all(layer.config.targets(layer.name_in_config) is False for layer in layers):
+        layers = [replace(layer, config=AdapterConfig({})) for layer in layers]
+    for layer in layers:
+        if option := layer.config.unsupported_option:
+            raise unsupported(f"the option {option}")
+        _require_sound(layer)
     return layers
 
 

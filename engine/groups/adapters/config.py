@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ...base.findings import Refusal
@@ -37,7 +38,7 @@ class AdapterConfig:
     def method(self) -> str:
         return str(self.values.get("peft_type") or "LORA").upper()
 
-    @property
+    @cached_property
     def unsupported_option(self) -> str:
         for name, value in self.values.items():
             is_variant = _VARIANT.fullmatch(name) and name not in _KNOWN_VARIANTS
