@@ -98,9 +98,7 @@ def stalls(controller: WindowController, many: Path, large: Path) -> None:
         "select all keys": view.keys.table.selectAll,
         "preview a rename": lambda: view.keys.old.setText("blocks"),
         "Tensors": lambda: view.show_page(view.tensors),
-        "sort": lambda: view.tensors.table.header().setSortIndicator(
-            COLUMNS.index("Std"), Qt.SortOrder.DescendingOrder
-        ),
+        "sort": lambda: header.setSortIndicator(COLUMNS.index("Std"), Qt.SortOrder.DescendingOrder),
         "filter": lambda: view.tensors.filter.setText("layer3"),
         "clear the filter": view.tensors.filter.clear,
         "profile": lambda: view.tensors.inspector.plots.setCurrentIndex(2),

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QFrame, QStackedWidget, QTreeView, QWidget
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QFrame, QScrollArea, QStackedWidget, QTreeView, QWidget
 
 from ...engine.base.findings import Finding
 from ...engine.base.wording import counted, short_list
-from ...widgets.common.controls import column, free_elsewhere, label, row
+from ...widgets.common.controls import column, free_elsewhere, label, named, row
 from ...widgets.common.marks import Mark
 from ...widgets.views.all_files_view import AllFilesView
 from ...widgets.views.details_view import DetailsView
@@ -51,8 +51,11 @@ class DocumentView(QWidget):
             self.files: Entry("All files", "files"),
         }
         self.pages = QStackedWidget()
-        for page in self.entries:
-            self.pages.addWidget(page)
+        for page, entry in self.entries.items():
+            area = named(QScrollArea(widgetResizable=True), entry.text)  # for a screen that is too small for the page
+            area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            area.setWidget(page)
+            self.pages.addWidget(area)
         self.stale = QFrame()
         self.stale.setObjectName("notice")
         column(row(Mark("warning", 1.2), label("The file has changed on disk.")), on=self.stale, margin=8)
@@ -76,7 +79,7 @@ class DocumentView(QWidget):
 
     @property
     def page(self) -> QWidget:
-        return self.pages.currentWidget() or self.diagnosis
+        return list(self.entries)[self.pages.currentIndex()]
 
     def show_page(self, page: QWidget) -> None:
         self._wanted = page
@@ -89,7 +92,7 @@ class DocumentView(QWidget):
             return
         self._available = self._pages_of(document)
         page = self._wanted if self._wanted in self._available else self.diagnosis
-        self.pages.setCurrentWidget(page)
+        self.pages.setCurrentIndex(list(self.entries).index(page))
         self.stale.setVisible(document.is_stale)
         self._fill_sidebar(document)
         self._fill_header(document)

@@ -169,7 +169,7 @@ def test_job_7_mindspore_to_torch_and_back(app):
     app.choose_architecture(f"{TESTS / 'models.py'}:Net")
     app.next("Review")
     app.next("Apply")
-    app.next("Export")
+    app.next("Fix and export")
     export_unproved(app)
     model = Net().eval()
     model.load_state_dict(load("theirs-fixed.pt"))
