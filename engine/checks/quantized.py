@@ -15,8 +15,8 @@ from ..edits.rounding import FLOATS
 from ..edits.whole import Focus
 from ..groups.discovery import (
     CONV1D_MODELS,
-    groups_in_slots,
     groups_of,
+    groups_of_target,
     is_turned_conv1d,
     loads_quantized,
     quantization_settings,
@@ -56,7 +56,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 def _against_slots(
     context: CheckContext, target: Architecture, groups: list[WeightGroup], is_requested: bool
 ) -> Iterator[Finding]:
-    expected = [group for group in groups_in_slots(target.slots) if group.is_quantized]
+    expected = [group for group in groups_of_target(target) if group.is_quantized]
     if unmet := _unmet(context, expected, groups, is_requested):
         yield _wants_quantized(schemes_of(unmet), [group.key for group in unmet])
     elif is_requested:
@@ -135,7 +135,7 @@ def _foreign(
 def _has_slots(target: Architecture, group: WeightGroup) -> bool:
     if group.pieces.keys() == {group.key} and group.key in target.slots:
         return target.slots[group.key].dtype not in FLOATS
-    return group.pieces.keys() <= target.slots.keys()
+    return all(key in target.slots for key, piece in group.pieces.items() if piece is not None)
 
 
 def _unmet(
@@ -145,8 +145,6 @@ def _unmet(
     stored = {group.key: group for group in groups}
     unmet = []
     for wanted in expected:
-        if wanted.scheme.startswith("GGUF"):  # such a target lends its names alone
-            continue
         if held := stored.get(wanted.key):
             is_alike = held.scheme == wanted.scheme or held.pieces.keys() == wanted.pieces.keys()
             if dequantizes or not is_alike:

@@ -11,7 +11,7 @@ from ..core.names import leaf
 from ..edits.groups import Fold, Reparametrize
 from ..edits.keys import Rename
 from ..groups import spectral_norm, weight_norm
-from ..groups.discovery import REVERSIBLE, groups_in_slots, groups_of
+from ..groups.discovery import REVERSIBLE, groups_of, groups_of_target
 from ..groups.group import Undecodable, WeightGroup
 from .context import CheckContext
 from .quantized import evidence_of, is_surplus, schemes_of
@@ -35,7 +35,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _against(context: CheckContext, target: Architecture, groups: list[WeightGroup]) -> Iterator[Finding]:
-    expected = {group.key: group for group in groups_in_slots(target.slots) if not group.is_quantized}
+    expected = {group.key: group for group in groups_of_target(target) if not group.is_quantized}
     schemes = {group.scheme for group in expected.values()}
     names: dict[str, str] = {}
     to_fold = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..core.architecture import Architecture, Slot
 from ..core.blobs import Absent
@@ -10,7 +11,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES
 from ..core.names import leaf, parent
 from ..core.tensor import Tensor, byte_count
-from ..core.tree import at
+from ..core.tree import Route, at
 from ..core.weights import WeightSet
 from . import (
     awq,
@@ -41,6 +42,9 @@ SETTINGS_KEYS = ("quantization_config", "compression_config")
 # transformers' Conv1D keeps (input, output), and its quantizers turn it into a Linear.
 CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
+# Several checks ask, and both kinds of key are immutable.
+_OF_CHECKPOINTS: WeakKeyDictionary[Checkpoint, dict[Route, list[WeightGroup]]] = WeakKeyDictionary()
+_OF_TARGETS: WeakKeyDictionary[Architecture, list[WeightGroup]] = WeakKeyDictionary()
 
 
 def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = None) -> list[WeightGroup]:
@@ -61,7 +65,16 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
 def groups_of(checkpoint: Checkpoint, weights: WeightSet | None = None) -> list[WeightGroup]:
     """Those of one set of weights; by default, of the set in focus."""
     weights = weights or checkpoint.weights
-    return find_groups(at(checkpoint.tree, weights.route), checkpoint.config) if weights.entries else []
+    found = _OF_CHECKPOINTS.setdefault(checkpoint, {})
+    if weights.entries and weights.route not in found:
+        found[weights.route] = find_groups(at(checkpoint.tree, weights.route), checkpoint.config)
+    return found.get(weights.route, [])
+
+
+def groups_of_target(target: Architecture) -> list[WeightGroup]:
+    if target not in _OF_TARGETS:
+        _OF_TARGETS[target] = groups_in_slots(target.slots)
+    return _OF_TARGETS[target]
 
 
 def groups_in_slots(slots: Mapping[str, Slot]) -> list[WeightGroup]:

@@ -36,7 +36,7 @@ def _weights(index: StateIndex) -> Iterator[WeightGroup]:
         pieces = {name: index.state[name] for name in names if name in index.state}
         yield WeightGroup(child(layer, "weight"), SCHEME, pieces, partial(_unpack, layer, index.state[stored]))
     for key, tensor in index.narrow.items():
-        if tensor.quantization:
+        if tensor.quantization or tensor.dtype.kind == "quantized":
             pieces = {key: tensor}
             if leaf(key) == "weight":
                 pieces |= index.in_layer(parent(key), "scale", "zero_point")

@@ -118,6 +118,8 @@ def test_torch_static_quantization():
     expected = {f"{n}.weight": quantized[n].weight().dequantize() for n in (1, 3)} | {"3.bias": quantized[3].bias()}
     torch.testing.assert_close(dict(torch.load("out.pt")), expected)
     assert {"0.scale", "1.zero_point"} <= {entry["name"] for entry in result["left_out"]}
+    assert not doctor("diagnose", "in.pt", "--arch", save(quantized.state_dict(), "alike.pt"))["findings"]
+    assert doctor("diagnose", "out.pt", "--arch", "alike.pt").codes() == {"quantized"}
 
 
 @pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
@@ -166,3 +168,9 @@ def test_what_is_not_understood_is_named_and_never_cast(pieces, settings, said):
 def test_a_scale_that_the_config_promises_is_missed():
     path = folder({"fc.weight": INTEGERS.to(torch.float8_e4m3fn)}, quant_method="fp8")
     assert "no scale" in refused(path, "--accept", "all").finding("quantized")["message"]
+
+
+def test_onnx_runtime_scales_the_columns_of_a_matrix():
+    numbers, scale, zero = torch.randint(256, (6, 24)).byte(), torch.rand(24), torch.randint(256, (24,)).byte()
+    path = save({"fc.w_quantized": numbers, "fc.w_scale": scale, "fc.w_zero_point": zero})
+    assert_dequantizes(path, (numbers.float() - zero) * scale, "fc.w")
