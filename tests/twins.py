@@ -115,22 +115,29 @@ class NeedsText(nn.Module):
         return text.upper()
 
 
-def cell(swapped=False):
-    """The MindSpore twin of `square`."""
+def cell():
+    """The MindSpore twin of `Gated`, whose names say nothing."""
     from mindspore import nn as cells
 
-    class Square(cells.Cell):
+    class GatedCell(cells.Cell):
         def __init__(self):
             super().__init__()
-            self.left = cells.Dense(8, 8)
-            self.right = cells.Dense(8, 8)
+            self.tick, self.tack, self.tock, self.tuck = (cells.Dense(8, 8) for _ in range(4))
+            self.norm = cells.BatchNorm1d(8)
 
         def construct(self, x):
-            first, second = (self.right, self.left) if swapped else (self.left, self.right)
-            return second(first(x).tanh())
+            x = self.norm(self.tock(x))
+            return self.tick(self.tuck(x) * self.tack(x).tanh())
 
-    return Square()
+    return GatedCell()
 
 
-def square():
-    return nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.gate, self.up, self.last = (nn.Linear(8, 8) for _ in range(4))
+        self.bn = nn.BatchNorm1d(8)
+
+    def forward(self, x):
+        x = self.bn(self.first(x))
+        return self.last(self.gate(x).tanh() * self.up(x))

@@ -15,6 +15,7 @@ from ..core.tensor import Tensor
 
 ALIGNMENT = 64
 LARGEST_INPUT = 1 << 26  # values
+LARGEST_INPUT_FILE = 10**9
 _SPARE_MEMORY = 1 << 30  # for the framework itself, and activations
 
 
@@ -27,9 +28,17 @@ def parse_input(text: str | None) -> dict[str, Any] | None:
         if not 0 < math.prod(shape) <= LARGEST_INPUT:
             raise BadRequest.of("bad-request", f"An input must have from 1 to {LARGEST_INPUT:,} values")
         return {"shape": shape}
-    if not zipfile.is_zipfile(text):
+    try:
+        with zipfile.ZipFile(text) as archive:
+            members = archive.infolist()
+    except (OSError, ValueError, zipfile.BadZipFile):
+        members = []
+    if not members or not all(member.filename.endswith(".npy") for member in members):
         advice = "Give a shape such as 1x3x224x224, or a file saved with numpy.savez."
         raise BadRequest.of("bad-request", f"{text} is neither a shape nor an .npz file", advice)
+    if sum(member.file_size for member in members) > LARGEST_INPUT_FILE:
+        title = f"{Path(text).name} holds more than {in_bytes(LARGEST_INPUT_FILE)}"
+        raise BadRequest.of("bad-request", title, "A few samples are enough.")
     return {"file": str(Path(text).absolute())}
 
 

@@ -29,8 +29,10 @@ def compare_outputs(revision: Revision, options: Options, probe: Probe, search: 
     if isinstance(source, OutputComparison):
         return source
     diagnosis = diagnose(revision.replay(), revision.target, replace(options, deep=False))
-    pending = edits_of(takewhile(_keeps_every_weight, diagnosis.steps))
-    comparison = run_both(revision, pending, source, probe, search=search, is_fixed=False)
+    steps = list(takewhile(_keeps_every_weight, diagnosis.steps))
+    pending = edits_of(steps)
+    is_fixed = all(error in steps for error in diagnosis.errors)
+    comparison = run_both(revision, pending, source, probe, search=search, is_fixed=is_fixed)
     if comparison.fix:
         return replace(comparison, fix=replace(comparison.fix, edits=(*pending, *comparison.fix.edits)))
     return comparison
@@ -69,13 +71,18 @@ class _Conversion:
             result = apply_fixes(self.checkpoint, self.target, self.options)
         except Refusal as refusal:
             is_about_keys = any(finding.topic is Topic.KEYS for finding in refusal.findings)
-            paired = self._paired(diagnose(self.checkpoint, self.target, self.options)) if is_about_keys else None
+            if not is_about_keys or not self._may_pair():
+                raise
+            diagnosis = diagnose(self.checkpoint, self.target, self.options)
+            # Outputs that differ are worth telling only against a source that the user has named.
+            verdicts = ("same", "different") if self.revision.source_model else ("same",)
+            paired = self._paired(diagnosis, verdicts)
             if not paired:
                 raise
             return self._proved(paired)
         # Layers that were dropped, and others that were made up, may be the same ones.
-        if not all(map(_keeps_every_weight, result.applied)):
-            if paired := self._paired(result.diagnosis):
+        if self._may_pair() and not all(map(_keeps_every_weight, result.applied)):
+            if paired := self._paired(result.diagnosis, ("same",)):
                 return self._proved(paired)
         if not self._converts(result):
             return result
@@ -85,23 +92,29 @@ class _Conversion:
         options = replace(self.options, dtype=None, extend_positions=None)
         return self._proved(self._continued(result.diagnosis, result.applied, comparison, options))
 
+    def _has_own_target(self) -> bool:
+        """A folder's own model is its source too, and bringing old names up to date for it is no conversion."""
+        return bool(self.target) and not self.revision.target_request and not self.revision.source_model
+
+    def _may_pair(self) -> bool:
+        return bool(self.target and self.target.build) and not self._has_own_target()
+
     def _converts(self, result: Repair) -> bool:
         if self.revision.source_model:
             return True
-        if not any(map(converts, (*self.revision.edits, *result.edits))):
-            return False
-        # Old names that are brought up to date for the folder's own model are no conversion.
-        return self.revision.target_request is not None or self.target is None
+        return not self._has_own_target() and any(map(converts, (*self.revision.edits, *result.edits)))
 
-    def _paired(self, diagnosis: Diagnosis) -> Repair | None:
-        """The repair in which a run has paired the layers that names could not."""
+    def _paired(self, diagnosis: Diagnosis, verdicts: tuple[str, ...]) -> Repair | None:
+        """The repair in which a run has paired the layers that names could not, if it ends in such a verdict."""
+        assert self.target
         steps = list(takewhile(_keeps_every_weight, diagnosis.steps))
-        if not self.target or not self.target.build or not all(is_accepted(step, self.options) for step in steps):
+        if not all(is_accepted(step, self.options) for step in steps):
             return None
-        if not _has_leftovers(apply_edits(self.checkpoint, edits_of(steps)), self.target):
+        checkpoint = apply_edits(self.checkpoint, edits_of(steps))
+        if not _has_leftovers(checkpoint, self.target, is_eager=self.revision.source_model is not None):
             return None
         comparison = self._compare(steps, search=True, is_fixed=False)
-        if not comparison.fix or comparison.verdict == "not-proved":
+        if not comparison.fix or comparison.verdict not in verdicts:
             return None
         return self._continued(diagnosis, steps, comparison, self.options)
 
@@ -149,15 +162,17 @@ def _keeps_every_weight(step: Finding) -> bool:
     return not any(edit.op in ("drop", "initialise", "resize") for edit in edits_of([step])) or step.is_safe_to_fix
 
 
-def _has_leftovers(checkpoint: Checkpoint, target: Architecture) -> bool:
-    """Whether the file has matrices with no place that could fill places of the model, whole or in parts."""
+def _has_leftovers(checkpoint: Checkpoint, target: Architecture, is_eager: bool) -> bool:
+    """Whether the file's tensors with no place could fill the model's empty places, and are not just another head."""
     shapes = checkpoint.weights.shapes
     fit = compare(shapes, target)
     ours = _sizes({key: shapes[key] for key in (*fit.unexpected, *fit.mismatched)})
     theirs = _sizes({key: target.slots[key].shape for key in (*fit.missing, *fit.mismatched)})
-    if ours.keys() & theirs.keys():
+    fewer, more = sorted((sum(ours.elements()), sum(theirs.elements())))
+    if is_eager and ours.keys() & theirs.keys():
         return True
-    return bool(ours) and sum(ours.elements()) == sum(theirs.elements())
+    is_much = 4 * fewer > checkpoint.parameter_count and (is_eager or fewer > 0.8 * more)
+    return fewer > 0 and (fewer == more or is_much)
 
 
 def _sizes(shapes: dict[str, Shape | None]) -> Counter[int]:

@@ -78,6 +78,7 @@ def run_both(
                 "is_fixed": is_fixed,
                 "input": parse_input(revision.model_input),
                 "search": search,
+                "may_pair": search and not is_fixed,
                 "seconds": seconds,
             }
             report("Running the source model and the target")
@@ -115,7 +116,7 @@ def _verdict(answer: dict[str, Any], source: str, target: str) -> OutputComparis
     names = short_list(summarise(layer["name"] for layer in unproved))
     new = [layer["name"] for layer in answer["layers"] if layer["is_new"] and layer["ran"]]
     if answer["error"] is None:
-        why = f"{short_list(new)} has new values" if new else "the two models give results of other shapes, or NaN"
+        why = f"{short_list(new)} has new values" if new else "no output of one model has a counterpart in the other"
         return not_proved(why)
     if any(layer["ran"] and layer["is_matrix"] for layer in unproved) or 2 * len(unproved) > len(carried):
         where = f"follow the new values of {new[0]}" if new else "have no effect on a result that both models give"

@@ -37,6 +37,7 @@ CODES = {
 LOWEST_FIT = 0.22
 LEAST_SHIFT = 0.3
 LARGE_SHIFT = 0.7
+SPARE_KEYS = 3  # published models often lack a pooler or a mask token
 HIGHEST_LOSS = 0.7  # of the loss of a uniform guess
 
 
@@ -53,6 +54,7 @@ def run_model(revision: Revision, options: Options, probe: Probe) -> RunResult:
         request = {
             "target": model.build,
             "weights": write_arrays(float_tensors(checkpoint), Path(folder, "weights")),
+            "may_lack": 0 if refusal else SPARE_KEYS,
             "input": given,
             "folder": str(path if path.is_dir() else path.parent),
         }
@@ -158,6 +160,8 @@ def _statistics(layers: tuple[LayerOutput, ...]) -> Iterator[Finding]:
 
 
 def _not_checked(answer: dict[str, Any]) -> Iterator[str]:
+    if answer["made_up"]:
+        yield f"The file lacks {short_list(answer['made_up'])}, so the model ran with its initial values there."
     if answer["has_statistics"] and not answer["is_natural"]:
         yield "Stored statistics were not checked: that needs an image, or an input of the model's own kind."
     if why := (answer["language"] or {}).get("why_not"):

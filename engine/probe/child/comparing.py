@@ -36,15 +36,14 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
     sample, calls, (theirs, ours) = find_sample(request, [source, target], [_layers(absent), made_up])
 
     found = []
-    pairing = (
-        pair_leftovers(arrays, source, theirs, target, ours) if request["search"] and not request["is_fixed"] else []
-    )
+    paired: list[str] = []
+    pairing = pair_leftovers(arrays, source, theirs, target, ours) if request["may_pair"] else []
     if pairing:
         arrays, before = steps.applied(arrays, pairing), made_up
         made_up = _layers([*target.load(arrays), *request["made_up"]])
         ours = trace(target, calls[1], made_up)
-        layers = [layer for layer in before if layer not in made_up]
-        found.append({"what": BY_ORDER, "layers": layers, "steps": pairing})
+        paired = [layer for layer in before if layer not in made_up]
+        found.append({"what": BY_ORDER, "layers": paired, "steps": pairing})
 
     judgement, is_complete = judge(theirs, ours), True
     if judgement.differing and _is_random(source, calls[0], theirs):
@@ -58,6 +57,10 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
             found += [{"what": one.what, "layers": list(one.layers), "steps": one.steps} for one in search.kept]
             ours, judgement = after, judge(theirs, after)
 
+    # The layers of an old head may have the shapes of a new head's, and still not be them.
+    unfounded = [layer for layer in paired if layer in ours.fed and not ours.bits[layer] & judgement.used]
+    if unfounded and not judgement.differing and judgement.up_to_head:
+        return _compare({**request, "may_pair": False}, send)
     return {
         "input": sample.describe(),
         "found": found,

@@ -28,6 +28,7 @@ class Judgement:
     agreeing: list[Result] = field(default_factory=list)
     differing: list[Result] = field(default_factory=list)
     up_to_head: bool = False
+    used: int = 0  # the layers that a final output or a head's input vouches for, and not just their own output
 
     @property
     def error(self) -> float | None:
@@ -55,7 +56,8 @@ def judge(source: Trace, target: Trace) -> Judgement:
     judgement.up_to_head = bool(taken) and not any(final in taken for final in finals)
     for output in unmatched:
         _add_if_comparable(judgement, output, [final for final in finals if final not in taken])
-    if not judgement.agreeing and not judgement.differing and not target.made_up:
+    judgement.used = judgement.covered
+    if not (judgement.agreeing or judgement.differing or target.made_up or source.made_up):
         for output in unmatched:  # the target may be the source without its head
             _add_if_comparable(judgement, output, head_inputs[-1:])
     if any(output.upstream & target.made_up & ~judgement.covered for output in target.outputs):
@@ -73,12 +75,13 @@ def _judge_features(judgement: Judgement, source: Trace, target: Trace, anywhere
             continue
         judgement.up_to_head = True
         if _add_if_agreeing(judgement, features, anywhere):
+            judgement.used |= features.upstream
             continue
         # The heads may pool in different ways, after the last layer that they share.
         last = target.recent.get(layers[-1])
         if last and _add_if_agreeing(judgement, last, [*anywhere, *source.recent.values()]):
             continue
-        if is_head:
+        if is_head and not source.made_up:
             _add_if_comparable(judgement, features, late)
 
 

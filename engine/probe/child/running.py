@@ -21,7 +21,7 @@ LEAST_CONTRAST = 0.1
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     model = runnable(request["target"])
     missing = model.load_as_published(read_arrays(request["weights"]))
-    if missing:
+    if len(missing) > request["may_lack"]:
         return {"missing": missing}
     try:
         sample, (call,), _ = find_sample(request, [model], [[]], BATCH)
@@ -33,6 +33,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     return {
         "input": sample.describe(),
         "layers": layers,
+        "made_up": missing,
         "has_statistics": any(_stored(module) for _, module in model.modules()),
         "is_natural": is_natural,
         "is_finite": not any(np.isnan(output).any() or np.isposinf(output).any() for output in outputs),

@@ -85,6 +85,9 @@ def _first_call(model: Runnable, sample: Sample, made_up: Any) -> tuple[Call, Tr
 def _calls(model: Runnable, arrays: Arrays) -> Iterator[Call]:
     """By name where the model has the names, and else by position, in any order."""
     parameters = model.signature().parameters
+    mask = parameters.get("attention_mask")
+    if mask and mask.default is mask.empty and "input_ids" in arrays:
+        arrays = {"attention_mask": np.ones_like(arrays["input_ids"]), **arrays}
     if set(arrays) <= set(parameters):
         yield Call([], arrays)
         return
@@ -120,8 +123,6 @@ def _read(path: str) -> Arrays:
         arrays = {name: archive[name] for name in archive.files}
     if set(arrays) == {"x", "y"} and arrays["y"].ndim == 1 and arrays["y"].dtype.kind in "iu":
         arrays = {"x": arrays["x"][:MOST_SAMPLES]}
-    if not arrays:
-        raise CannotRun("the input file holds no array")
     # Bytes are pixels; wider integers are token ids.
     kinds = {"b": "bool", "i": "int64", "u": "int64"}
     return {

@@ -26,20 +26,19 @@ class Activation:
     """Its fingerprint is a sample of its sorted values, and so the same in any layout."""
 
     def __init__(self, values: Any, upstream: int, keep: bool = True) -> None:
-        self.size, self.upstream = values.size, upstream
-        self.values = values
-        if not keep:
-            self.fingerprint  # noqa: B018
-            self.values = None
+        self.size = values.size
+        self.upstream = upstream
+        self.values: Any = values if keep else None
+        self._fingerprint = None if keep else _fingerprint(values)
 
-    @cached_property
+    @property
     def fingerprint(self) -> Any:
-        places = np.linspace(0, self.size - 1, min(self.size, QUANTILES)).astype(int)
-        return np.nan_to_num(np.sort(self.values, axis=None)[places], nan=1e30, posinf=1e30, neginf=-1e30)
+        if self._fingerprint is None:
+            self._fingerprint = _fingerprint(self.values)
+        return self._fingerprint
 
     def distance(self, other: Activation) -> float:
-        scale = np.abs(other.fingerprint).mean(dtype=float) + 1e-30
-        return float(np.abs(self.fingerprint - other.fingerprint).mean(dtype=float) / scale)
+        return float(_distances(self.fingerprint, other.fingerprint))
 
 
 @dataclass
@@ -54,11 +53,26 @@ class Trace:
     def layers_in(self, upstream: int) -> list[str]:
         return [layer for layer in self.fed if self.bits[layer] & upstream]
 
+    @cached_property
+    def _fingerprints(self) -> dict[int, Any]:
+        by_size: dict[int, list[Any]] = {}
+        for activation in self.fed.values():
+            by_size.setdefault(activation.size, []).append(activation.fingerprint)
+        return {size: np.stack(rows) for size, rows in by_size.items()}
+
     def nearest(self, activation: Activation) -> float | None:
         """How far it is from the closest thing that one of these layers was fed."""
-        return min(
-            (activation.distance(ours) for ours in self.fed.values() if ours.size == activation.size), default=None
-        )
+        others = self._fingerprints.get(activation.size)
+        return None if others is None else float(_distances(activation.fingerprint, others).min())
+
+
+def _fingerprint(values: Any) -> Any:
+    places = np.linspace(0, values.size - 1, min(values.size, QUANTILES)).astype(int)
+    return np.nan_to_num(np.sort(values, axis=None)[places], nan=1e30, posinf=1e30, neginf=-1e30)
+
+
+def _distances(fingerprint: Any, others: Any) -> Any:
+    return np.abs(others - fingerprint).mean(-1, dtype=float) / (np.abs(others).mean(-1, dtype=float) + 1e-30)
 
 
 class _Reached(BaseException):
@@ -166,18 +180,25 @@ def _run_cell(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tupl
     model, result = recorder.model, recorder.result
     bit_of = {key: result.bits[layer] for layer, keys in model.layers.items() for key in keys.values()}
     upstream = INPUT
+    first_seen: dict[int, tuple[Any, int]] = {}  # the tensor is kept, so that its id stays its own
 
-    def watch(name: str, cell: Any, given: Any, output: Any) -> None:
+    def own_layers(cell: Any) -> int:
+        return union_of(bit_of.get(parameter.name, 0) for parameter in cell.get_parameters(expand=False))
+
+    def before(cell: Any, given: Any) -> None:
         nonlocal upstream
-        own = union_of(bit_of.get(parameter.name, 0) for parameter in cell.get_parameters(expand=False))
-        tensors = [value for value in given if isinstance(value, model.mindspore.Tensor)]
-        if own and tensors:
-            recorder.before(own, tensors[0], upstream)
-            upstream |= own
-            for tensor in model.floats_in(output)[:1]:
-                recorder.after(own, tensor, upstream)
+        for tensor in [value for value in given if isinstance(value, model.mindspore.Tensor)][:1]:
+            recorder.before(own_layers(cell), *first_seen.setdefault(id(tensor), (tensor, upstream)))
+        upstream |= own_layers(cell)
 
-    with model.watching(watch):
+    def after(name: str, cell: Any, given: Any, output: Any) -> None:
+        tensors = model.floats_in(output)
+        if tensors and own_layers(cell):
+            recorder.after(own_layers(cell), tensors[0], upstream)
+
+    with model.watching(after), contextlib.ExitStack() as hooks:
+        for _, cell in model.modules():
+            hooks.callback(cell.register_forward_pre_hook(before).remove)
         output = model.call(args, kwargs)
     return [(tensor, upstream) for tensor in model.floats_in(output) if tensor.size]
 

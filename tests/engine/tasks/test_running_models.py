@@ -172,12 +172,13 @@ def test_the_source_may_be_wrapped_and_nested(jobs):
 
 
 def test_between_torch_and_mindspore(jobs):
-    model = trained(twins.square())
-    options = models("square", {}, {"swapped": True}, "cell")
+    model = trained(twins.Gated())
+    options = models("Gated", {}, {}, "cell")
     assert is_proved(doctor("fix", "in.pt", "-o", "out.ckpt", *options, *RENAME))
-    back = models("cell", {"swapped": True}, {}, "square")
+    back = models("cell", {}, {}, "Gated")
     assert is_proved(doctor("fix", "out.ckpt", "-o", "out.pt", *back, *RENAME))
     assert_same(load("out.pt"), model.state_dict())
+    assert len(doctor("run", "out.ckpt", "--arch", spec("cell"))["layers"]) == 5
 
 
 def why_not_proved(*words):
@@ -191,7 +192,7 @@ def test_what_cannot_be_run_is_not_proved(jobs, monkeypatch):
     assert "source model is not known" in why_not_proved("--arch", spec("chain"), "--arch-arg", "names=wxyz")
     options = models("chain", {}, {"names": "wxyz"})
     assert "RuntimeError" in why_not_proved(*options, "--input", "2x7")
-    assert "does not load into" in why_not_proved(*models("square", {}, {"names": "wxyz"}, "chain"))
+    assert "does not load into" in why_not_proved(*models("Gated", {}, {"names": "wxyz"}, "chain"))
     assert convert(*options, *RENAME, "--input", "nothing.npz").status == 2
     trained(twins.NeedsText())
     assert "no input could be inferred" in why_not_proved(*models("NeedsText", {}, {"name": "dense"}))
@@ -216,6 +217,20 @@ def test_a_folders_config_is_its_source_model(jobs):
     trained(transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))).save_pretrained("llama")
     transformers.Phi3Config(**sizes, architectures=["Phi3ForCausalLM"]).save_pretrained("phi")
     assert is_proved(doctor("fix", "llama", "-o", "out.pt", "--arch", "phi/config.json", *RENAME))
+
+
+def test_an_old_head_is_not_paired_with_a_new_one_of_its_shape(jobs):
+    import transformers
+
+    sizes = {"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(**sizes, intermediate_size=24)
+    trained(transformers.BertForMaskedLM(config)).save_pretrained("bert")
+    target = ["--arch", "transformers:BertForSequenceClassification", "--arch-config", "bert/config.json"]
+    words = ["fix", "bert", "-o", "out.pt", "--force", *target, "--accept", "all"]
+    untrained = doctor(*words)["untrained"]
+    assert "bert.pooler.dense.weight" in untrained and "comparing" not in jobs
+    result = doctor(*words, "--source-arch", "bert/config.json")
+    assert is_proved(result) and result["untrained"] == untrained
 
 
 def test_two_model_files_keep_their_own_neighbours(jobs):
@@ -337,7 +352,7 @@ def test_run_scores_a_language_model(jobs):
 def test_run_says_why_it_cannot(jobs):
     trained(twins.chain())
     assert doctor("run", "in.pt").status == 2
-    assert run("square").status == 1
+    assert run("Gated").status == 1
     assert run("chain", "--input", "2x7").codes() == {"run-failed"}
     trained(twins.NeedsText())
     assert "--input" in run("NeedsText").finding("run-failed")["message"]
