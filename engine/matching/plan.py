@@ -16,6 +16,7 @@ from .arranging import Arranger
 from .conventions import Conventions, Rotary
 from .gguf_names import gguf_architecture, listed_paths
 from .layers import Layer, Shapes, layers_of
+from .linked import Linked
 from .links import Link, links_of
 from .ordering import ORDER, put_in_order_of_use
 from .ordering import has_real_order as has_real_order
@@ -75,13 +76,13 @@ class _Planner:
     def plan(self) -> Plan:
         pairing = self._pairing()
         links = links_of(pairing, self.shapes, self.wanted)
-        arranger = self._arranged(links, self._configs(), None)
-        unfinished = set(arranger.open_links)
-        open_keys = [self._key(name) for link in arranger.open_links for name in link.old]
+        linked = self._arranged(links, self._configs(), None)
+        unfinished = set(linked.open_links)
+        open_keys = [self._key(name) for link in linked.open_links for name in link.old]
         pairs = self._pairs([link for link in links if link not in unfinished])
-        answers = self._answers(pairing, arranger, set(open_keys)) if open_keys else {}
+        answers = self._answers(pairing, linked, set(open_keys)) if open_keys else {}
         pairs = _without_blocked(pairs, self.source.shapes)
-        return Plan(pairs, arranger.doubts, open_keys, arranger.lacks_rotary, answers)
+        return Plan(pairs, linked.doubts, open_keys, linked.lacks_rotary, answers)
 
     def _pairing(self) -> Pairing:
         # A Sequential's indices are the order in which its layers run, which need not be the one they are defined in.
@@ -105,8 +106,9 @@ class _Planner:
         configs = [{"num_heads": heads}, self.source.config, build.get("args", {}), self.target.config]
         return [*configs, build.get("config", {})]
 
-    def _arranged(self, links: list[Link], configs: Sequence[Mapping[str, Any]], rotary: Rotary | None) -> Arranger:
-        arranger = Arranger(
+    def _arranged(self, links: list[Link], configs: Sequence[Mapping[str, Any]], rotary: Rotary | None) -> Linked:
+        linked = Linked(
+            links,
             self.target,
             self.shapes,
             self.readings,
@@ -117,10 +119,10 @@ class _Planner:
             self.source.rearranged,
             rotary,
         )
-        arranger.arrange(links)
-        return arranger
+        Arranger(linked).arrange()
+        return linked
 
-    def _answers(self, pairing: Pairing, first: Arranger, keys: set[str]) -> dict[str, list[Pair]]:
+    def _answers(self, pairing: Pairing, first: Linked, keys: set[str]) -> dict[str, list[Pair]]:
         """What those keys would become, for each value of the facts that are lacking."""
         found = {}
         orders: Mapping[str, Rotary | None] = ROTARY_ANSWERS if first.lacks_rotary else {"": None}

@@ -146,7 +146,7 @@ def _variable_names(path: str, shapes: list[Shape]) -> tuple[str, ...]:
         return ("embeddings",)
     if ranks[:2] in ([3, 3], [4, 4]):
         return "depthwise_kernel", "pointwise_kernel", "bias"
-    return "depthwise_kernel" if "depthwise" in leaf(path) else "kernel", "bias"
+    return "kernel", "bias"
 
 
 def _plain(path: str, name: str, keys: Mapping[str, str], shapes: Mapping[str, Shape]) -> Reading:
@@ -167,7 +167,7 @@ def _plain(path: str, name: str, keys: Mapping[str, str], shapes: Mapping[str, S
         is_output = "out" in segment_words(leaf(path))
         matrix = (shape[0] * shape[1], shape[2]) if is_output else (shape[0], shape[1] * shape[2])
         return Reading(key, {weight: matrix[::-1]}, (Reshape(key, matrix), Transpose(key)), "heads joined, transposed")
-    if name == "depthwise_kernel":
+    if len(shape) > 2 and (name == "depthwise_kernel" or "depthwise" in leaf(path)):
         kernel = (shape[-2] * shape[-1], 1, *shape[:-2])
         edits = (Transpose(key, permutation("SIO", "IOS", len(shape))), Reshape(key, kernel))
         return Reading(key, {weight: kernel}, edits, "channels first")
