@@ -55,7 +55,7 @@ def read(source: Source) -> Checkpoint:
         checksums = [Checksum(blob, int.from_bytes(trailer[len(TRAILER) :]))]
     entries, cut = _entries(Wire(blob))
     tree: dict[str, Any] = {}
-    replaced = {}  # when a name returns, MindSpore takes the later tensor
+    replaced: dict[str, Any] = {}  # when a name returns, MindSpore takes the later tensor
     for entry in entries:
         if entry.name in tree and entry.dtype:
             replaced[f"{entry.name} (earlier {len(replaced)})"] = tree[entry.name]

@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from .arrays import array_value
 from .damage import with_cut
+from .members import with_trailing_bytes
 from .pickles.machine import unpickle
 from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
@@ -27,7 +29,8 @@ def is_npz(archive: Archive) -> bool:
 
 def read_npy(source: Source) -> Checkpoint:
     notes = Notes()
-    return _checkpoint("npy", _array(source.blob, notes), notes, False)
+    value, end = _array(source.blob, notes)
+    return with_trailing_bytes(_checkpoint("npy", value, notes, False), source.blob, end)
 
 
 def read_npz(archive: Archive, _: Open) -> Checkpoint:
@@ -36,7 +39,7 @@ def read_npz(archive: Archive, _: Open) -> Checkpoint:
     for name, member in archive.members.items():
         if archive.cut and not member.crc and member.blob.size < 128:  # cut inside its header
             break
-        value = _array(member.blob, notes)
+        value, _end = _array(member.blob, notes)
         if isinstance(value, Tensor):
             value = replace(value, checksums=member.checksums)
         else:
@@ -50,13 +53,18 @@ def _checkpoint(form: str, tree: Any, notes: Notes, cut: bool) -> Checkpoint:
     return with_cut(pickled_checkpoint(form, tree, notes, refused), cut)
 
 
-def _array(blob: Blob, notes: Notes) -> Any:
+def _array(blob: Blob, notes: Notes) -> tuple[Any, int]:
+    """And where it ends."""
     file = blob.open()
     version = npy.read_magic(file)
     # NumPy allocates a header's declared length before it checks it.
     blob.part(0, int.from_bytes(blob.peek(8, 2 if version == (1, 0) else 4), "little"))
     shape, fortran, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(file)
     if not dtype.hasobject:
-        return array_value(dtype, shape, blob.part(file.tell(), blob.size - file.tell()), fortran)
-    items = converter(notes, no_storages).plain(unpickle(blob, file.tell()))
-    return items[0] if not shape and isinstance(items, list) else items  # np.save of a dict
+        end = file.tell() + math.prod(shape) * dtype.itemsize
+        return array_value(dtype, shape, blob.part(file.tell(), blob.size - file.tell()), fortran), end
+    loaded = unpickle(blob, file.tell())
+    items = converter(notes, no_storages).plain(loaded)
+    if not shape and isinstance(items, list):  # np.save of a dict
+        return items[0], loaded.end
+    return items, loaded.end

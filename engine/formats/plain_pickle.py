@@ -10,6 +10,7 @@ from ..core.blobs import Joined
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from .damage import not_a_checkpoint, with_cut
+from .members import with_trailing_bytes
 from .pickles.machine import JOBLIB_ARRAY, unpickle
 from .pickles.notes import Notes
 from .pickles.verdict import pickled_checkpoint
@@ -39,7 +40,7 @@ def read(source: Source) -> Checkpoint:
     else:
         refused = "It was written by pickle.dump, not torch.save."
         checkpoint = pickled_checkpoint("pickle", tree, notes, refused, pickled=source.blob)
-    checkpoint = with_cut(checkpoint)
+    checkpoint = with_cut(with_trailing_bytes(checkpoint, source.blob, position))
     if isinstance(tree, dict) and (PADDLE_NAMES in tree or source.name.endswith((".pdparams", ".pdopt"))):
         findings = checkpoint.findings_except(Topic.OBJECTS)
         return replace(checkpoint, format="paddle", framework=PADDLE, tree=_paddle(tree), findings=findings)

@@ -2,6 +2,7 @@
 
 from ..core.checkpoint import Checkpoint
 from .damage import with_cut
+from .members import with_trailing_bytes
 from .pickles.notes import Notes
 from .pickles.torch_values import Storage
 from .pickles.verdict import pickled_checkpoint
@@ -15,7 +16,8 @@ def matches(source: Source) -> bool:
 
 def read(source: Source) -> Checkpoint:
     notes = Notes()
-    tree = read_legacy(source.blob, notes)
+    tree, end = read_legacy(source.blob, notes)
     tree = tree.whole() if isinstance(tree, Storage) else tree
     checkpoint = pickled_checkpoint("torch-legacy", tree, notes, pickled=source.blob)
+    checkpoint = with_trailing_bytes(checkpoint, source.blob, end)
     return with_cut(checkpoint, symptom="RuntimeError: unexpected EOF. The file might be corrupted.")

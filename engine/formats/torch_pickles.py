@@ -92,15 +92,16 @@ def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
     return pickles
 
 
-def read_legacy(blob: Blob, notes: Notes) -> Any:
-    """The contents; a Storage, if that is all there is."""
+def read_legacy(blob: Blob, notes: Notes) -> tuple[Any, int]:
+    """The contents, or a Storage if that is all there is; and where they end."""
     *preamble, main = legacy_pickles(blob)
     ids = {stored.key: stored for stored in map(storage_id, main.references) if stored}
     try:
         keys = unpickle(blob, main.end)
     except EOFError:
         keys = Pickle([], blob.size, set(), set(), [])
-    places = _legacy_storages(blob, keys.end, [ids[key] for key in keys.value if isinstance(key, str)])
+    listed = [ids[key] for key in keys.value if isinstance(key, str)]
+    places = _legacy_storages(blob, keys.end, listed)
 
     def find(stored: StorageId) -> Storage:
         if (data := places.get(stored.key)) is None:
@@ -115,7 +116,8 @@ def read_legacy(blob: Blob, notes: Notes) -> Any:
         reader.note(other)
     tree = reader.plain(main)
     storage = reader.convert(main.value)
-    return storage if isinstance(storage, Storage) else tree
+    end = keys.end + sum(8 + stored.size for stored in listed)
+    return storage if isinstance(storage, Storage) else tree, end
 
 
 def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[str, Blob]:
@@ -142,7 +144,7 @@ def nested(blob: Blob, notes: Notes) -> Any:
     """The contents of a checkpoint that is held in a pickle as bytes."""
     head = blob.peek(0, 32)
     if is_legacy(head):
-        return read_legacy(blob, notes)
+        return read_legacy(blob, notes)[0]
     if head.startswith(SIGNATURE):
         archive = open_zip(blob)
         root = torch_root(archive)

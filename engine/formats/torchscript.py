@@ -98,7 +98,7 @@ def _traced_devices(devices: list[str]) -> Finding:
         f"Tracing fixed a device in the code ({short_list(devices)})",
         "map_location does not reach it, so the model loads and then fails when called. This matters only if the "
         "file is to stay TorchScript.",
-        hint="It does with --keep-objects.",
+        hint="--keep-objects keeps it so.",
         fix=Fix("Rewrite to CPU", (Resolve("device-in-code"),), "review", evidence=(*(f"{d} → cpu" for d in devices),)),
         topic=Topic.DEVICE,
     )

@@ -229,15 +229,14 @@ class Converter:
         if name == "copyreg._reconstructor":
             name = str(args[0])
             args = () if args[2] is None else args[2:]
-        state = convolution_attributes(name, state) or state
+        state = convolution_attributes(name, state)
         if is_module(state):
             return state_dict(name, state, self.notes)
         if name == "torch.nn.parameter.Parameter" or (name.endswith(".Variable") and isinstance(state, tuple)):
             return state[0]
-        if state is None:
-            attributes = {}
-        else:
-            attributes = state if isinstance(state, dict) else {"state": state}
+        attributes = {} if state is None else state
+        if not isinstance(attributes, dict):
+            attributes = {"state": state}
         if _PACKED_WEIGHTS.match(name):
             self.notes.opaque[id(attributes)] = name
         if call.pairs:

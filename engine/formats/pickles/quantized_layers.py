@@ -15,9 +15,10 @@ padding_mode weight bias scale zero_point training""".split()  # noqa: SIM905
 LINEAR_VERSION = 3
 
 
-def convolution_attributes(kind: str, state: Any) -> dict[str, Any] | None:
+def convolution_attributes(kind: str, state: Any) -> Any:
+    """As any other module would have pickled them. Another object's state is given back as it is."""
     if not (_QUANTIZED.match(kind) and isinstance(state, tuple) and len(state) == len(_CONVOLUTION)):
-        return None
+        return state
     return {"_parameters": {}, "_buffers": {}, "_modules": {}, **dict(zip(_CONVOLUTION, state, strict=True))}
 
 

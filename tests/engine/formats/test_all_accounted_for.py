@@ -82,6 +82,17 @@ def test_the_extra_files_and_code_of_torchscript_are_named():
     assert left_out("in.pt") == {"(code)", "in/extra/config.txt"}
 
 
+@pytest.mark.parametrize("name", ["in.pt", "in.npy"])
+def test_a_second_save_to_the_same_file_is_named(name):
+    for count in (1, 2):
+        with open(name, "ab") as file:
+            if name == "in.npy":
+                np.save(file, ARRAYS["bias"])
+            else:
+                torch.save(TENSORS, file, _use_new_zipfile_serialization=False)
+        assert len(left_out(name)) == count - 1
+
+
 def test_tensors_in_odd_places_of_a_pickle_are_named():
     weight = torch.nn.Parameter(torch.ones(2))
     weight.scale = torch.full((3,), 2.0)
