@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from ..base.findings import Finding, Severity, Topic
@@ -71,12 +70,6 @@ class Measured(NamedTuple):
 def scan_values(checkpoint: Checkpoint) -> Iterator[Finding]:
     listing = list_weights(checkpoint)
     return (finding for finding, _ in judge_values(listing, summarise_all(listing.tensors)))
-
-
-def check_values(checkpoint: Checkpoint, summaries: Mapping[str, Summary]) -> Iterator[Finding]:
-    """From summaries of the tensors as they are stored."""
-    listing = replace(list_weights(checkpoint), tensors=checkpoint.tensors)
-    return (finding for finding, _ in judge_values(listing, summaries))
 
 
 def judge_values(listing: Listing, summaries: Mapping[str, Summary]) -> Iterator[Judgement]:

@@ -1,26 +1,12 @@
-"""The open files: a short list for the side, and a table of verdicts with the jobs that take several."""
+"""The table that lists of files are shown in."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from ...engine.base.findings import Severity
-from ...engine.base.verdict import MARKS
 from ...engine.base.wording import printable
-from ..common.controls import STRETCH, button, column, label, row, tooltip
-from ..common.theme import tone
-
-
-class FileRow(NamedTuple):
-    name: str
-    path: str
-    severity: Severity | None
-    verdict: str
-    facts: str
-    note: str
+from ..common.controls import tooltip
 
 
 class Table(QTreeWidget):
@@ -48,28 +34,3 @@ class Table(QTreeWidget):
                     item.setText(place, printable(text))
                     item.setToolTip(place, tooltip(text))
         return items
-
-
-class FileTable(Table):
-    def show_files(self, files: Sequence[FileRow]) -> None:
-        rows = [[f"{MARKS[f.severity]} {f.name}{' ★' * ('★' in f.note)}", f.verdict, f.note, f.facts] for f in files]
-        for item, file in zip(self.set_rows(rows), files, strict=True):
-            item.setForeground(0, tone(file.severity))
-            item.setToolTip(0, tooltip(f"{file.path}\n{file.verdict}"))
-
-
-class FilesView(QWidget):
-    job_wanted = Signal(str)  # repair, average, compare or evaluate
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.table = FileTable("All open files", ["File", "Verdict", "", "Contents"])
-        self.table.setAlternatingRowColors(True)
-        self.table.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
-        titles = {"repair": "Repair all…", "average": "Average…", "compare": "Compare", "evaluate": "Evaluate…"}
-        jobs = [button(title, partial(self.job_wanted.emit, job)) for job, title in titles.items()]
-        hint = label("These act on the selected files, or on all if fewer than two are selected.", wrap=False)
-        column(self.table, row(hint, STRETCH, *jobs), on=self)
-
-    def selected(self) -> list[int]:
-        return sorted(self.table.indexOfTopLevelItem(item) for item in self.table.selectedItems())

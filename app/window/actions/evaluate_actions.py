@@ -1,6 +1,6 @@
 """Scores the open files on the user's data, each before and after its changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -49,7 +49,7 @@ class EvaluateActions:
         dialog.accepted.connect(lambda: self._start(revisions, dialog.form))
         dialog.open()
 
-    def _start(self, revisions: dict[Document, Revision], form: EvaluationForm) -> None:
+    def _start(self, revisions: Mapping[Document, Revision], form: EvaluationForm) -> None:
         self.form = form
         rows: list[tuple[str, Revision]] = []
         for document, revision in revisions.items():

@@ -8,12 +8,15 @@ import pytest
 import torch
 from checkpoint_doctor.engine.edits.cast import Cast
 from checkpoint_doctor.widgets.views.colour_bar import OUTLIER
+from checkpoint_doctor.widgets.views.metadata_panel import MetadataDialog
 from checkpoint_doctor.widgets.views.tensor_rows import COLUMNS
 from helpers import save
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtTest import QAbstractItemModelTester, QTest
 from PySide6.QtWidgets import QApplication
+from safetensors import safe_open
+from safetensors.torch import save_file
 
 
 @pytest.fixture
@@ -134,3 +137,45 @@ def test_details_show_the_record_and_plot_its_history(app, tensors):
     assert {node.label: node.value for node in details.tree.rows.root.children}["epoch"] == "12"
     assert details.series == {"losses": [2.0, 1.5, 1.2]}
     assert details.plot.view.getPlotItem().items[0].yData.tolist() == [2.0, 1.5, 1.2]
+
+
+def test_details_show_a_pickled_models_modules(app):
+    app.drop(save(torch.nn.Sequential(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, dilation=3)), torch.nn.ReLU())))
+    app.menu("Details")
+    (model,) = app.view.details.modules.rows.root.children
+    kind, settings = model.children[0].children[0].value
+    assert app.view.details.modules.isVisible() and kind == "Conv2d" and "dilation=(3, 3)" in settings
+
+
+def test_metadata_is_changed_added_and_removed(app, state):
+    save_file(state, "in.safetensors", {"format": "pt", "note": "old", "path": "private"})
+    app.drop("in.safetensors")
+    app.menu("Details")
+    metadata = app.view.details.metadata
+
+    def press_on(key, keys):
+        metadata.tree.go_to([[node.label for node in metadata.tree.rows.root.children].index(key)])
+        app.press(metadata.tree, keys)
+
+    press_on("format", "Del")
+    assert app.changes == []
+    press_on("path", "Del")
+    press_on("note", "F2")
+    app.dialog(MetadataDialog).value.setPlainText("<b>new</b>")
+    app.click(app.dialog(MetadataDialog).confirm)
+    app.click(metadata.add)
+    app.type(app.dialog(MetadataDialog).key, "licence")
+    app.type(app.dialog(MetadataDialog).value, "MIT")
+    app.click(app.dialog(MetadataDialog).confirm)
+    app.export("out.safetensors")
+    with safe_open("out.safetensors", "pt") as file:
+        assert file.metadata() == {"format": "pt", "note": "<b>new</b>", "licence": "MIT"}
+
+
+def test_a_quantized_weight_is_shown_as_the_weight(app):
+    integers = torch.randint(-127, 128, (8, 16), dtype=torch.int8)
+    app.drop(save({"fc.weight": integers, "fc.weight_scale": torch.tensor(0.25)}))
+    app.menu("Tensors")
+    heatmap = app.view.tensors.inspector.heatmap
+    app.until(lambda: heatmap.picture)
+    assert app.view.tensors.names == ["fc.weight"] and heatmap.picture.cells.tolist() == (integers / 4).tolist()

@@ -1,0 +1,23 @@
+"""The Test run page."""
+
+import math
+
+from checkpoint_doctor.engine.edits.cast import Cast
+from helpers import TESTS, save
+
+
+def test_a_run_shows_the_first_nan_until_the_weights_change(app, state):
+    state["bn.weight"][0] = math.nan
+    app.drop(save(state))
+    app.menu("Test run")
+    page = app.view.run
+    assert page.choose.isVisible()
+    app.choose_architecture(f"{TESTS / 'models.py'}:Net")
+    app.type(page.input, "2x3x8x8\r")
+    app.wait()
+    assert [finding.keys[0] for finding in page.result.findings if finding.code == "implausible-outputs"] == ["bn"]
+    assert page.table.rows.node(page.table.currentIndex()).value == "bn"
+    assert page.profile.odd[page.profile.names.index("bn")] and page.layers["bn"].shape[0] == 2
+    app.document.apply([("Cast", [Cast("float16")])])
+    app.wait()
+    assert page.result is None and not page.table.isVisible()
