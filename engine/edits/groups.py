@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..base.findings import Refusal
 from ..core.architecture import Slot
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES, DType
@@ -104,9 +103,6 @@ def _with_weights(
     for group in groups:
         if group.problem:
             raise group.refusal()
-        if taken := [key for key in group.weights if key in state and key not in owners]:
-            detail = f"It is also there in pieces, as {group.scheme}. Drop one of the two."
-            raise Refusal.of(group.code, f"The file holds {taken[0]} twice", detail, taken)
         first = next(iter(group.pieces))
         dtype = width or _width_of_pieces(group)
         made[first] = {key: rounded(key, weight, dtype) for key, weight in group.weights.items()}

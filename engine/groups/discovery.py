@@ -54,7 +54,8 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
     claimed: set[str] = set()
     for scheme in SCHEMES:
         for group in scheme.find(index):
-            if claimed.isdisjoint(group.pieces):
+            is_also_whole = group.key in state and group.key not in group.pieces
+            if claimed.isdisjoint(group.pieces) and not is_also_whole:
                 claimed.update(group.pieces)
                 groups.append(group)
     if config and config.get("model_type") in CONV1D_MODELS:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+import numpy as np
+
 from ..core.names import parent
 from ..core.tensor import Tensor, can_decode, computed
 from .group import StateIndex, WeightGroup, require
@@ -28,7 +30,7 @@ def _decode(key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
     require(original.shape == mask.shape and original.dtype.kind == "float" and can_decode(mask.dtype))
 
     def make(start: int, stop: int) -> Array:
-        return original.values(start, stop) * mask.values(start, stop)
+        return np.asarray(original.values(start, stop) * mask.values(start, stop))
 
     return {key: Tensor(original.dtype, original.shape, computed(original.dtype, original.shape, make))}
 

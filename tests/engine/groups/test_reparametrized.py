@@ -175,3 +175,10 @@ def test_an_averaged_model_whose_statistics_were_never_updated():
     update_bn([IMAGES], averaged)
     assert "batchnorm-statistics" not in doctor("diagnose", save(averaged.state_dict())).codes()
     assert not doctor("diagnose", save({"model": model.state_dict(), "ema": model.state_dict()})).codes()
+
+
+def test_pieces_beside_the_whole_weight_are_only_surplus():
+    source, model = net("weight norm"), net()
+    path = save(source.state_dict() | {"0.weight": source[0].weight.detach()})
+    checkpoint_doctor.load_into(model, path, accept="unexpected-keys")
+    torch.testing.assert_close(model(X), source(X))

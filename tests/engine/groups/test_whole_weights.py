@@ -118,6 +118,8 @@ def test_a_bitsandbytes_folder(family):
     assert doctor("diagnose", "packed")["findings"] == []
     assert doctor("fix", "packed", "-o", "out/", "--dtype", "float32", "--no-verify").status == 0
     torch.testing.assert_close(causal.from_pretrained("out").state_dict(), plain.state_dict())
+    assert doctor("average", "packed", "packed", "-o", "mean/", "--no-verify").status == 0
+    torch.testing.assert_close(causal.from_pretrained("mean").state_dict(), plain.state_dict())
     shutil.copy("packed/config.json", "out")  # floats, under a config that says they are not
     assert doctor("diagnose", "out").codes() == {"quantized"}
     assert doctor("fix", "out", "-o", "again/", "--accept", "quantized", "--no-verify").status == 0
