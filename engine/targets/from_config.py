@@ -172,5 +172,5 @@ def from_library(folders: Sequence[tuple[Configured, Checkpoint]], probe: Probe)
         answers |= dict(zip(unasked, new, strict=True))
     if len(_answers) > MOST_REMEMBERED:
         _answers.clear()
-    _answers.update((question, answer) for question, answer in answers.items() if "layout" in answer)
+    _answers.update((question, answer) for question, answer in answers.items() if not answer.get("absent"))
     return [answers[question] for question in questions]

@@ -82,6 +82,14 @@ def test_a_config_follows_a_checkpoint_target_or_is_left_out():
     }
 
 
+def test_bare_weights_and_a_config_become_a_folder():
+    model = saved("MixtralForCausalLM", num_key_value_heads=2, num_local_experts=3)
+    source = save(prefixed(load("model/model.safetensors")), "last.pth")
+    result = doctor("fix", source, "-o", "out/", "--arch", "model/config.json", "--timeout", 300)
+    assert (result["proof"]["level"], result["proof"]["checks"]) == ("strict-load", ["from-pretrained"])
+    assert_loads_as("out", model)
+
+
 def test_bare_weights_and_a_folder_as_target_become_that_folder():
     model = llama()
     Path("model/tokenizer.json").write_text("{}")

@@ -14,7 +14,8 @@ from pipelines import write_diffusers, write_neuron, write_neuron_model
 def test_a_pipeline_is_one_document_in_and_one_folder_out():
     pipeline = write_diffusers("pipe")
     weights = "pipe/unet/diffusion_pytorch_model.safetensors"
-    rekey(lambda state: prefixed(state, "_orig_mod."), weights)
+    # diffusers still reads its old name for a query, so that is no fault.
+    rekey(lambda state: prefixed({k.replace(".to_q.", ".query."): v for k, v in state.items()}, "_orig_mod."), weights)
     result = doctor("diagnose", "pipe", "--timeout", 300)
     assert result.codes("error") == {"wrapper-prefix"} and [part["name"] for part in result["parts"]] == [
         "unet",
