@@ -17,6 +17,7 @@ from ..probe.runner import ProbeFailed
 from . import catalogue
 from .as_loaded import as_loaded, growth
 from .from_config import Configured, from_catalogue, from_library
+from .identify import identify
 
 CODES = {
     "not-checked": "The weights were not compared with the folder's config: the catalogue cannot vouch for the model, "
@@ -80,9 +81,22 @@ def _model_of(checkpoint: Checkpoint) -> Configured | None:
     if not any(name == named or (name.startswith(stems) and name.endswith(_TORCH_FILES)) for name in package.weights):
         return None
     name = package.loading_class(without(key, WRAPPERS) for key in checkpoint.weights.entries)
+    name = name or _class_by_keys(checkpoint, package.config.get("model_type"))
     if not name or not checkpoint.format.startswith(("safetensors", "torch")):
         return None
     return Configured(name, package.config, {})
+
+
+def _class_by_keys(checkpoint: Checkpoint, model_type: object) -> str | None:
+    """A config that was saved by itself names no class, and the Auto classes go by its model type."""
+    if not model_type:
+        return None
+    for candidate in identify(checkpoint.weights.shapes, model_type):
+        name = candidate.arch.partition(":")[2]
+        rules = catalogue.loading_rules(name)
+        if candidate.rank == 1 and rules and rules["model_type"] == model_type:
+            return name
+    return None
 
 
 def _as_own(target: Architecture, model: Configured) -> Architecture:

@@ -76,7 +76,7 @@ def test_grown_weights_are_kept_and_the_config_is_corrected():
     model = llama()
     model.resize_token_embeddings(53, mean_resizing=False)
     model.save_pretrained("model")
-    configure(vocab_size=50)
+    configure(vocab_size=50, architectures=None)  # as a config that is saved by itself
     assert offline().finding("shape-mismatch")["fix"]["cost"] == "lossless"
     assert doctor("fix", "model", "-o", "out/", "--no-verify", *OFFLINE).status == 1
     assert doctor("fix", "model", "-o", "out/", "--no-verify", *OFFLINE, "--accept", "shape-mismatch").status == 0
