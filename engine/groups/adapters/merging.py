@@ -16,7 +16,7 @@ from .keys import Saved
 from .new_shapes import changes_for
 from .placing import Finder, place, wrong_base
 from .stored_names import OLD_LEAVES
-from .ties import model_class, shared_storage, tied_head
+from .ties import model_class, shared_storage, tied_head, token_tables
 
 
 @dataclass
@@ -80,6 +80,7 @@ class _Merger:
         for layer, module in placement.modules.items():
             self._add(layer, layout.weight_key(module, unmerged), scales[layer] * strength, orientations)
             self.result.scales[layer] = scales[layer]
+        self._require_one_vocabulary()
         self._settle_ties()
         self._describe_new_shapes()
         self.result.elsewhere = placement.elsewhere
@@ -184,6 +185,15 @@ class _Merger:
                 raise unsupported(f"lora_bias on {layer.name}, where the base has no bias to take it,")
             self.state[bias_key] = merged_bias(bias_key, bias, layer, scale)
             self.result.sources.setdefault(bias_key, []).append(layer.keys["bias"])
+
+    def _require_one_vocabulary(self) -> None:
+        """Training resizes the embedding and the head together. If the adapter brings just one, its base differed."""
+        rows: dict[int, int] = {}
+        for key in token_tables(self.base):
+            old, new = self.base[key].shape[0], self.state[key].shape[0]
+            if rows.setdefault(old, new) != new:
+                other = new if new != old else rows[old]
+                raise wrong_base(self.base_name, f"It has {other:,} tokens, and the base has {old:,}.")
 
     def _settle_ties(self) -> None:
         """The result must compute what the adapted model did, so two names that now differ are untied."""

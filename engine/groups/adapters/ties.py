@@ -43,6 +43,12 @@ def tied_head(base: Mapping[str, Tensor], config: Mapping[str, Any], adapter: Ad
     return None
 
 
+def token_tables(base: Mapping[str, Tensor]) -> list[str]:
+    """The keys of the embedding and the head, which have a row for each token."""
+    names = {f"{name}.weight" for name in (*_EMBEDDINGS, *_HEADS)}
+    return [key for key, tensor in base.items() if len(tensor.shape) == 2 and ".".join(key.split(".")[-2:]) in names]
+
+
 def shared_storage(base: Mapping[str, Tensor]) -> list[list[str]]:
     names: dict[object, list[str]] = {}
     for key, tensor in base.items():

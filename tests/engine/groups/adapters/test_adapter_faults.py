@@ -70,6 +70,12 @@ def test_an_adapter_for_another_base(change):
     assert refused("adapter", *MERGE).codes() == {"wrong-architecture"}
 
 
+def test_a_head_for_another_vocabulary():
+    adapted(modules_to_save=["lm_head"]).save_pretrained("adapter")
+    llama(vocab_size=44).save_pretrained("base")
+    assert "40 tokens" in refused("adapter", *MERGE).finding("wrong-architecture")["message"]
+
+
 def test_another_base_of_the_same_shapes():
     llama(1).save_pretrained("chat")
     llama(2).save_pretrained("base")
