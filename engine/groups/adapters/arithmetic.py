@@ -108,10 +108,11 @@ class _Merge:
         data = self.weight.data.read(start * row_bytes, (stop - start) * row_bytes)
         is_half = kind.name in HALVES
         stored = (np.frombuffer(data, np.uint16) if is_half else decode(data, kind)).reshape(-1, self.width)
+        wide = np.float64 if kind.size > 4 else np.float32
         step = max(_BLOCK // self.width, 1)
         for first in range(0, stop - start, step):
             block = stored[first : first + step]
-            rows = (left[first : first + step] @ right).astype(np.float64 if kind.size > 4 else np.float32, copy=False)
+            rows: Array = (left[first : first + step] @ right).astype(wide, copy=False)
             rows += widened(block, kind) if is_half else block
             yield start + first, rows
 

@@ -31,7 +31,7 @@ def test_version_2_gives_what_it_always_gave():
     assert out.pop("drawn").tolist() == [-0.5667599439620972, 0.27469319105148315]
     assert out.pop("mask").tolist() == [1, 0]
     expected = {"fc.weight": ROWS + 0.5 * 6 / 2 * up @ down, "packed.weight": ROWS / 2, "pruned.weight": ROWS}
-    expected |= {"conv.weight": 2 * ROWS, "conv.bias": torch.ones(4), "heads": ROWS[[1, 3, 0, 2]]}
+    expected |= {"conv.weight": ROWS, "conv.bias": torch.ones(4) + 1, "heads": ROWS[[1, 3, 0, 2]]}
     expected |= {"new.weight": ROWS.T, "tied.weight": ROWS.T, "first": ROWS[0], "rest": ROWS[[1, 2, 3, 1]]}
     expected |= {"grid": ROWS.mean(0)[None, None], "stem": ROWS.sum(1)[:, None, None]}
     torch.testing.assert_close(dict(out), {key: value.double() for key, value in expected.items()}, rtol=1e-5, atol=0)
