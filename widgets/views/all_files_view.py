@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, Signal
+from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, Qt, Signal
+from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QAbstractItemView, QTreeWidgetItem, QWidget
 
 from ...engine.base.wording import counted, figure, in_bytes
@@ -18,6 +19,7 @@ from .files_view import Table
 from .sort_box import ASCENDING, DESCENDING, SortBox
 
 _WORST_FIRST = ("error", "salvaged", "warning", "unproved", "pending", "unchecked", "info", "sound", "good")
+_ICON = Qt.ItemDataRole.DecorationRole
 _JOBS = {"compare": "Compare", "average": "Average…", "evaluate": "Evaluate…", "repair": "Repair…"}
 
 
@@ -104,6 +106,9 @@ class AllFilesView(QWidget):
         header = self.table.header()
         section = header.sortIndicatorSection()
         title = self.columns[section] if 0 <= section < len(self.columns) else None
+        if self.columns:  # their icons would stay behind in the column that Health had
+            for place in range(self.table.topLevelItemCount()):
+                self.table.model().setData(self.table.model().index(place, len(self.columns) - 1), None, _ICON)
         self.columns = columns
         self.table.setColumnCount(len(columns))
         self.table.setHeaderLabels(columns)
@@ -123,7 +128,7 @@ class AllFilesView(QWidget):
         return known + [number for number in numbers if not _is_known(values[number])]
 
     def _mark(self, items: Sequence[QTreeWidgetItem], shown: Sequence[FileRow]) -> None:
-        icons = {state: icon(*STATES[state]) for state in {file.state for file in shown}}
+        icons = {state: _state_icon(state) for state in {file.state for file in shown}}
         health = self.columns.index("Health")
         for item, file in zip(items, shown, strict=True):
             item.setIcon(health, icons[file.state])
@@ -138,6 +143,14 @@ class AllFilesView(QWidget):
             self.hint.setText(f"{chosen:,} of {counted(len(self.files), 'file')} selected")
         else:
             self.hint.setText(f"All {counted(count, 'file')}; Ctrl or Shift selects some")
+
+
+def _state_icon(state: str) -> QIcon:
+    """It keeps its colour in a selected row, where the accent would pass for good news."""
+    made = icon(*STATES[state])
+    for size in made.availableSizes():
+        made.addPixmap(made.pixmap(size, 1.0), QIcon.Mode.Selected)
+    return made
 
 
 def _columns(files: Sequence[FileRow]) -> list[str]:

@@ -49,8 +49,10 @@ class DetailsView(QWidget):
         save = button("Save plot…", lambda: self.png_made.emit(self.plot.png()), "As PNG", kind="link")
         self.history = card(row(self.which, save), self.plot)
 
+        title = heading("Contents")
+        title.setMinimumHeight(self.metadata.add.fontMetrics().height() + 8)  # level with the buttons beside it
         sides = _splitter(Qt.Orientation.Vertical, self.metadata, self.history)
-        records = _splitter(Qt.Orientation.Horizontal, panel(heading("Contents"), self.tree), sides)
+        records = _splitter(Qt.Orientation.Horizontal, panel(title, self.tree), sides)
         column(_splitter(Qt.Orientation.Vertical, self.structure, records), on=self, margin=0)
         self.history.hide()
         self.structure.hide()
@@ -63,7 +65,9 @@ class DetailsView(QWidget):
 
     def _show(self, details: Details) -> None:
         self.series = details.series
-        self.tree.show_nodes(details.contents or [Node("(nothing)", "The file holds tensors alone.")])
+        self.tree.show_nodes(
+            details.contents or [Node("(nothing)", "It holds no settings or history beside its tensors.")]
+        )
         self.modules.show_nodes(details.modules, most_open=16)
         self.structure.setVisible(bool(details.modules))
         self.metadata.show_nodes(details.metadata)

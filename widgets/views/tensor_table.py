@@ -12,7 +12,7 @@ from ..common.theme import tone
 from ..common.tree import Index, Node, Tree, TreeModel
 from .tensor_rows import COLUMNS, FIGURE_COLUMNS, Tensors, Total
 
-WIDTHS = {"Name": 33, "Shape": 14, "Values": 10, "NaN": 6, "Inf": 6, "Zeros": 8}  # in characters
+WIDTHS = {"Name": 33, "Shape": 14, "Values": 10, "Max |x|": 12, "NaN": 6, "Inf": 6, "Zeros": 8}  # in characters
 BARS = 16
 
 

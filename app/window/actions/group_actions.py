@@ -9,7 +9,6 @@ from typing import NamedTuple
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import BadRequest, Refusal, obstacles
-from ....engine.base.wording import short_list
 from ....engine.checks.context import Options
 from ....engine.export.exporting import Destination
 from ....engine.export.writers.registry import WRITERS
@@ -27,6 +26,7 @@ from ....widgets.dialogs.job_dialogs import AverageDialog, RepairAllDialog, Repa
 from ..state.document import Document
 from ..state.workspace import Workspace
 from .evaluate_actions import EvaluateActions
+from .export_outcome import outcome_of
 from .file_actions import destination, natural_format, show_export
 
 
@@ -90,7 +90,7 @@ class GroupActions:
                 chosen = [Member(name, replace(revision, edits=edits)) for name, revision in members]
             inputs = [member.as_input() for member in chosen]
             outcomes = repair_all(inputs, Options(deep=True), Destination(folder, to, protected=protected), probe)
-            return [[m.name, *_repair_cells(outcome)] for m, (_, outcome) in zip(members, outcomes, strict=True)]
+            return [_repair_cells(member, result) for member, (_, result) in zip(members, outcomes, strict=True)]
 
         def start() -> None:
             job = partial(work, Path(dialog.folder.text()), dialog.recipe.text(), dialog.format.currentData())
@@ -130,15 +130,10 @@ class GroupActions:
         self.jobs.start("run", work, show)
 
 
-def _repair_cells(outcome: Repair | Refusal) -> list[str]:
-    if isinstance(outcome, Refusal):
-        reason = (obstacles(outcome.findings) or outcome.findings)[0]
-        return [f"✖ {reason.title}", reason.detail]
-    export = outcome.export
-    assert export
-    caveats = []
-    if export.untrained:
-        caveats.append(f"Untrained: {short_list(export.untrained)}.")
-    is_whole_and_proved = export.proof.level in ("strict-load", "loader") and not caveats
-    mark = "✔" if is_whole_and_proved else "▲"
-    return [f"{mark} {export.files[0]}", " ".join([*caveats, export.proof.text])]
+def _repair_cells(member: Member, result: Repair | Refusal) -> list[str]:
+    if isinstance(result, Refusal):
+        reason = (obstacles(result.findings) or result.findings)[0]
+        return [member.name, f"✖ {reason.title}", reason.detail]
+    outcome = outcome_of(result, [member.revision])
+    mark = "✔" if outcome.state == "good" else "▲"
+    return [member.name, f"{mark} {outcome.headline}", " ".join(text for _, text in outcome.lines)]
