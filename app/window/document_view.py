@@ -167,7 +167,10 @@ class DocumentView(QWidget):
 
     def _fill_header(self, document: Document) -> None:
         standing = document.standing
-        self.header.show_standing(standing.state, standing.headline, standing.detail)
+        detail = standing.detail
+        if self.page is self.keys and standing.state == "error" and document.snapshot and document.snapshot.keys.review:
+            detail = "Untick a wrong pair, or choose another layer for it"
+        self.header.show_standing(standing.state, standing.headline, detail)
         self.header.show_model(_model_name(document) if document.is_readable else None)
         if document.is_busy:  # the button keeps its place and its focus, and does nothing
             self._next = None

@@ -124,8 +124,9 @@ def key_nodes(keys: Keys, query: KeyQuery) -> KeyListing:
         layers.setdefault(layer, []).append(Node(row.ours, row))
     nodes = []
     for patterns in groups.values():
-        for names, layers in cancellable(patterns.items()):
-            members = [_group(layer, leaves, repeats=0) for layer, leaves in layers.items()]
+        for layers in cancellable(patterns.values()):
+            members = [_group(layer, leaves, repeats=0) for layer, leaves in cancellable(layers.items())]
+            names = _shared([ours for ours, _ in layers]), _shared([theirs for _, theirs in layers])
             nodes.append(_group(names, members, repeats=len(members)))
     if not typed:
         return KeyListing(folded(nodes), "No key matches." if query.rename else "")
@@ -173,6 +174,12 @@ def _layer_of(row: KeyRow) -> tuple[str, str]:
     if ours == theirs and row.ours != row.theirs:
         return row.ours, row.theirs
     return ours or row.ours, theirs or row.theirs
+
+
+def _shared(names: list[str]) -> str:
+    """With * for just those indices that vary: whether layer2 becomes stages.1 or stages.2 is worth seeing."""
+    columns = zip(*(name.split(".") for name in names), strict=False)
+    return ".".join(segments[0] if len(set(segments)) == 1 else "*" for segments in columns)
 
 
 def _group(names: tuple[str, str], members: list[Node], repeats: int) -> Node:

@@ -135,6 +135,10 @@ class FixActions(QObject):
 
     def _fix(self, document: Document, snapshot: Snapshot, finding: Finding) -> None:
         before = snapshot.diagnosis.before(finding)
+        rejected = document.rejected_pairs
+        if snapshot.keys.review in before and any(pair_id(pair) in rejected for pair in snapshot.keys.offered):
+            self.keys_wanted.emit()  # this fix rests on every pair, so those must be settled first
+            return
 
         def apply(fix: Fix) -> None:
             document.add_changes([*map(Change.of, before), Change.of(finding, fix)])

@@ -25,8 +25,8 @@ class Mine(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Conv2d(3, 8, 3)
+        self.gate = nn.Conv2d(8, 8, 5)
         self.norm = nn.BatchNorm2d(8)
-        self.gate = nn.Conv2d(8, 4, 5)
         self.classifier = nn.Linear(8, 3)
 """
 
@@ -53,8 +53,9 @@ def test_job_1_a_gpu_file_becomes_a_proved_export_in_a_drop_and_two_clicks(app, 
 
 def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
     Path("model.py").write_text(OWN_MODEL)
-    unrelated = {"aux.weight": torch.randn(4, 8, 5, 5), "aux.bias": torch.randn(4)}
-    app.drop(save(state | unrelated), "model.py")
+    unrelated = {"aux.weight": torch.randn(8, 8, 5, 5), "aux.bias": torch.randn(8)}
+    first = {key: state[key] for key in ("conv.weight", "conv.bias")}
+    app.drop(save(first | unrelated | state), "model.py")
     app.click(app.dialog(ArchitecturePicker).confirm)
     app.next("Review")
     assert ("aux", "gate") in [(row.ours, row.theirs) for row in app.key_rows()]
