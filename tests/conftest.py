@@ -69,5 +69,6 @@ def app(qt, monkeypatch):
     window.close()
     window.deleteLater()
     run_events(1)
-    if raised:
-        raise raised[0]
+    for error in raised:
+        if "compiled using NumPy 1.x" not in str(error):  # MindSpore prints that, and works
+            raise error

@@ -119,6 +119,9 @@ class FixActions(QObject):
             return Action("Repair by running", partial(self.outputs.run, document, True))
         if errors or not snapshot:
             return Action("Open another file…", self.other_file_wanted.emit)
+        for finding in document.findings:
+            if finding.open_instead:
+                return Action("Open the folder", partial(self.workspace.open, [finding.open_instead]))
         if document.value_findings is None and not document.is_scanning:
             return Action("Check the values", document.check)
         if document.whole and document.whole.can_export:

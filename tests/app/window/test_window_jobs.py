@@ -53,15 +53,14 @@ def test_job_1_a_gpu_file_becomes_a_proved_export_in_a_drop_and_two_clicks(app, 
 
 def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
     Path("model.py").write_text(OWN_MODEL)
-    unrelated = {"aux.weight": torch.randn(8, 8, 5, 5), "aux.bias": torch.randn(8)}
+    unrelated = {"blur.weight": torch.randn(8, 8, 5, 5), "blur.bias": torch.randn(8)}
     first = {key: state[key] for key in ("conv.weight", "conv.bias")}
     app.drop(save(first | unrelated | state), "model.py")
     app.click(app.dialog(ArchitecturePicker).confirm)
     app.next("Review")
-    assert ("aux", "gate") in [(row.ours, row.theirs) for row in app.key_rows()]
-    app.press(app.select_keys("aux"), "Space")
+    assert ("blur", "gate") in [(row.ours, row.theirs) for row in app.key_rows()]
+    app.press(app.select_keys("blur"), "Space")
     app.next("Apply")
-    app.next("Drop 2 rejected keys")
     while app.state == "error":
         app.click(app.view.header.next)
         app.click(app.dialog(ReviewDialog).confirm)
@@ -71,7 +70,7 @@ def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
     assert set(export.untrained) == {"gate.weight", "gate.bias", "classifier.weight", "classifier.bias"}
     assert torch.equal(written["stem.weight"], state["conv.weight"])
     assert torch.equal(written["norm.running_var"], state["bn.running_var"])
-    assert not torch.equal(written["gate.weight"], unrelated["aux.weight"])
+    assert not torch.equal(written["gate.weight"], unrelated["blur.weight"])
 
 
 @pytest.mark.parametrize("file_first", [True, False])

@@ -87,6 +87,8 @@ def test_one_pair_of_a_group_is_unticked_by_the_mouse(app, capfd):
     assert group.data(Qt.CheckStateRole) == Qt.PartiallyChecked
     app.next("Apply 26 pairs")
     assert [key for key in current_keys(app) if key not in state] == ["layers.1.up.weight", "layers.1.up.bias"]
+    app.next("Drop 2 rejected keys")
+    assert app.codes == {"missing-keys"}
 
 
 def test_keys_are_paired_by_a_pattern_by_selection_and_by_choosing_a_layer(app):
