@@ -1,16 +1,17 @@
-"""Weights that move between PyTorch and MindSpore."""
+"""Weights that move between PyTorch and MindSpore, or leave Paddle with no model to go by."""
 
 import re
 from collections.abc import Iterator
 
 from ..base.edit import Edit
 from ..base.findings import Finding, Fix, Topic
-from ..base.frameworks import MINDSPORE, TORCH
+from ..base.frameworks import MINDSPORE, PADDLE, TORCH
 from ..base.wording import counted, short_list
 from ..core.names import child, leaf, parent, pattern
 from ..edits.keys import Drop, Rename
 from ..edits.layout import Reshape
 from ..matching.layers import Layer, layers_of
+from ..matching.readings import is_linear_weight
 from .context import CheckContext
 
 CODES = {"unrecorded-settings": "PyTorch and MindSpore differ in defaults that no checkpoint records."}
@@ -25,6 +26,8 @@ CAVEATS = (
 
 def check(context: CheckContext) -> Iterator[Finding]:
     goal = context.target.framework if context.target else context.options.framework
+    if context.checkpoint.framework is PADDLE and goal and not context.target:
+        yield from _still_paddles(context)
     if {goal, context.checkpoint.framework} != {TORCH, MINDSPORE}:
         return
     yield Finding(
@@ -52,6 +55,19 @@ def check(context: CheckContext) -> Iterator[Finding]:
             topic=Topic.KEYS,
             is_faithful=True,
             moves_tensors=True,
+        )
+
+
+def _still_paddles(context: CheckContext) -> Iterator[Finding]:
+    shapes = context.checkpoint.weights.shapes
+    keys = tuple(key for key, shape in shapes.items() if len(shape or ()) == 2 and is_linear_weight(key))
+    if keys:
+        detail = (
+            f"Paddle stores a linear layer as (in, out), so a square one would load and be wrong: {short_list(keys)}. "
+            "Choose an architecture to have them transposed."
+        )
+        yield Finding(
+            "unconfirmed-layout", "warning", "The matrices keep Paddle's layout", detail, keys, is_caveat=True
         )
 
 

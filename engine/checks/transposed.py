@@ -13,7 +13,7 @@ from ..core.architecture import Architecture
 from ..core.names import leaf, parent, summarise
 from ..edits.conventions import AdoptTorchLayout
 from ..edits.layout import Transpose
-from ..matching.axes import KERNEL_RANKS, Axes, kernel_permutations
+from ..matching.axes import KERNEL_RANKS, LINEAR_LAYERS, Axes, kernel_permutations
 from ..matching.layers import Shapes
 from ..matching.pair_edits import edits_for
 from ..matching.words import is_table
@@ -34,7 +34,9 @@ def check(context: CheckContext) -> Iterator[Finding]:
     present = [*context.fit.mismatched, *context.fit.loaded]
     turned, verdicts = _matrices(present, shapes, context.target)
     if is_paddle:
-        verdicts = {key: {True} for key in verdicts if context.target.slots[key].layer in ("", "Linear", "Dense")}
+        # Siblings that fit as they are show a target that has Paddle's layout too.
+        linear = [key for key in verdicts if context.target.slots[key].layer in LINEAR_LAYERS]
+        verdicts = {key: verdicts[key] or {True} for key in linear}
     elif not turned:
         verdicts = {}
     kernels = _kernels(present, shapes, context.target)

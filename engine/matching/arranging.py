@@ -10,14 +10,13 @@ from ..core.names import leaf, parent
 from ..edits.conventions import Offset
 from ..edits.layout import Regroup, Reshape, Transpose
 from .attention import AttentionArranger
-from .axes import MOST_CHANNELS
+from .axes import LINEAR_LAYERS, MOST_CHANNELS
 from .conventions import NORMS_PLUS_ONE, PATCHES_BY_PIXELS
 from .linked import Linked, are_turned, is_bare
 from .links import Link
 from .signatures import is_flat_kernel, without_ones
 from .words import segment_words
 
-LINEAR_LAYERS = ("", "Linear", "Dense")  # the first: a target that does not tell its layers' types
 # What was taken for granted, where names and shapes could not tell.
 BARE_TURNED = "A bare square matrix is taken to multiply from the right, and so to be a linear layer's transpose"
 PATCH_ORDER = "A linear layer is taken to see each patch channel by channel, and not pixel by pixel"

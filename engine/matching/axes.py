@@ -11,6 +11,7 @@ _CHANGES = (
     ("OSI", "OIS"),  # MLX, TFLite and spconv 2, against PyTorch
 )
 KERNEL_RANKS = range(3, 6)
+LINEAR_LAYERS = ("", "Linear", "Dense")  # these store (out, in). The first: a target that tells no layer types
 MOST_CHANNELS = 4  # a convolution that takes more is not the one that sees the image
 
 

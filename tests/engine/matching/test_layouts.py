@@ -295,6 +295,13 @@ def test_paddle_turns_linear_layers_and_no_tables():
     assert_same(convert("in.pdparams", randomised(model)).state_dict(), expected)
 
 
+def test_paddles_layout_stays_for_a_target_that_has_it_and_is_warned_of_with_none():
+    state = {"0.weight": torch.randn(4, 4), "1.weight": torch.randn(4, 2)}
+    Path("in.pdparams").write_bytes(pickle.dumps({key: value.numpy() for key, value in state.items()}))
+    assert_same(fixed("in.pdparams", "--arch", "in.pdparams", "--accept", "all"), state)
+    assert doctor("fix", "in.pdparams", "-o", "plain.pt", "--no-verify").codes() == {"unconfirmed-layout"}
+
+
 class DefinedOutOfTurn(nn.Module):
     def __init__(self):
         super().__init__()
