@@ -1,6 +1,6 @@
 """Weight norm, spectral norm or a pruning mask that only the file has, or only the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..base.edit import Edit
@@ -8,6 +8,7 @@ from ..base.findings import Finding, Fix, Topic
 from ..base.wording import counted
 from ..core.architecture import Architecture
 from ..core.names import leaf
+from ..core.tensor import Tensor
 from ..edits.groups import Fold, Reparametrize
 from ..edits.keys import Rename
 from ..groups import spectral_norm, weight_norm
@@ -53,13 +54,25 @@ def _against(context: CheckContext, target: Architecture, groups: list[WeightGro
     if names:
         yield _respelling(names)
     if to_fold:
-        keys = None if len(to_fold) == len(groups) else [group.key for group in to_fold]
-        finding = _folding(to_fold, Fold(keys))
-        yield replace(finding, detail=f"The model does not store them so. {finding.detail}")
+        yield _refolding(to_fold, len(to_fold) == len(groups), expected)
     stored = context.checkpoint.weights.tensors
     plain = [group for key, group in expected.items() if key in stored and stored.keys().isdisjoint(group.pieces)]
     if plain:
-        yield _spelling_out(context, plain)
+        yield _spelling_out(stored, plain)
+
+
+def _refolding(groups: list[WeightGroup], are_all: bool, expected: Mapping[str, WeightGroup]) -> Finding:
+    """Where the model has pieces of another kind, one fix makes those too."""
+    finding = _folding(groups, Fold(None if are_all else [group.key for group in groups]))
+    finding = replace(finding, detail=f"The model does not store them so. {finding.detail}")
+    wanted = [expected[group.key] for group in groups if group.key in expected]
+    if not finding.fix or not wanted:
+        return finding
+    second = _spelling_out({group.key: group.weights[group.key] for group in groups}, wanted)
+    if not second.fix:
+        return second
+    edits, evidence = finding.fix.edits + second.fix.edits, finding.fix.evidence + second.fix.evidence
+    return replace(second, fix=replace(second.fix, edits=edits, evidence=evidence))
 
 
 def _has_other_axis(group: WeightGroup, wanted: WeightGroup) -> bool:
@@ -105,16 +118,18 @@ def _folding(groups: list[WeightGroup], edit: Fold) -> Finding:
     )
 
 
-def _spelling_out(context: CheckContext, wanted: list[WeightGroup]) -> Finding:
+def _spelling_out(weights: Mapping[str, Tensor], wanted: list[WeightGroup]) -> Finding:
     keys = tuple(group.key for group in wanted)
     title = f"The model keeps {counted(len(wanted), 'weight')} in pieces ({schemes_of(wanted)})"
     edits: list[Edit] = []
     for group in wanted:
-        if not _can_spell(context, group):
-            detail = f"The file has {group.key} whole. Load it into the plain model, then reparametrize that."
+        if not _can_spell(weights[group.key], group):
+            detail = (
+                f"Those of {group.key} cannot be made. Load the file into the plain model, then reparametrize that."
+            )
             return Finding("reparametrized", "error", title, detail, keys, stops_checks=True)
         edits.append(Reparametrize(group.key, {name: list(piece.shape) for name, piece in group.pieces.items()}))
-    detail = "The file has them whole. The pieces can be made so that each layer computes the same weight."
+    detail = "The file lacks those pieces. They can be made so that each layer computes the same weight."
     if any(group.scheme == spectral_norm.SCHEME for group in wanted):
         detail += (
             " That holds in eval mode: in training, spectral norm scales a weight to a largest singular value of 1."
@@ -133,8 +148,7 @@ def _spelling_out(context: CheckContext, wanted: list[WeightGroup]) -> Finding:
     )
 
 
-def _can_spell(context: CheckContext, group: WeightGroup) -> bool:
-    weight = context.checkpoint.weights.tensors[group.key]
+def _can_spell(weight: Tensor, group: WeightGroup) -> bool:
     if group.scheme not in REVERSIBLE or weight.dtype.kind != "float" or weight.is_absent:
         return False
     try:

@@ -26,8 +26,8 @@ X = torch.linspace(-2, 2, 56).reshape(2, 4, 7)
 IMAGES = torch.linspace(-2, 2, 150).reshape(2, 3, 5, 5)
 
 
-def net(wrap=None, layer=nn.Conv1d):
-    model = nn.Sequential(layer(4, 4, 3))
+def net(wrap=None, layer=nn.Conv1d, outputs=4):
+    model = nn.Sequential(layer(4, outputs, 3))
     if wrap:
         WRAPS[wrap](model[0])
     with torch.no_grad():
@@ -50,12 +50,8 @@ def test_into_a_plain_model(wrap, layer):
 @pytest.mark.parametrize("wrap", WRAPS)
 @pytest.mark.parametrize("origin", [None, "weight norm", "spectral norm", "parametrized spectral norm"])
 def test_into_a_reparametrized_model(origin, wrap):
-    def linear(wrap):
-        model = nn.Sequential(nn.Conv1d(4, 6, 3))
-        return (WRAPS[wrap](model[0]) if wrap else None, model(X), model.eval())[-1]
-
-    source, model = linear(origin), linear(wrap)
-    checkpoint_doctor.load_into(model, save(source.state_dict()), accept="all")
+    source, model = net(origin, outputs=6), net(wrap, outputs=6)
+    checkpoint_doctor.load_into(model, save(source.state_dict()), accept="reparametrized")
     torch.testing.assert_close(model(X), source(X))
 
 
