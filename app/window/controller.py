@@ -75,9 +75,7 @@ class WindowController(QObject):
     def _connect(self) -> None:
         window, workspace, view = self.window, self.workspace, self.view
         window.may_close = self._may_close
-        window.paths_given.connect(self._take_given)
-        window.welcome.example_wanted.connect(self.file_actions.open_example)
-        window.welcome.job_wanted.connect(self.intake.start_job)
+        window.asked.connect(self._take_given)
         self.intake.files_wanted.connect(window.choose_files)
         self.intake.invited.connect(lambda text: window.welcome.invitation.setText(text or INVITATION))
         self.fixes.other_file_wanted.connect(partial(window.choose_files, "many"))
@@ -146,7 +144,13 @@ class WindowController(QObject):
 
     def _take_given(self) -> None:
         paths = self.window.given
+        job = self.window.job
         self.window.given = []
+        self.window.job = ""
+        if job == "example":
+            self.file_actions.open_example()
+        elif job:
+            self.intake.start_job(job)
         if paths:
             self.intake.take(paths)
 

@@ -15,16 +15,19 @@ from ...widgets.views.welcome import Welcome
 from .state.settings import Settings
 
 TITLE = "Checkpoint Doctor"
+MENUS = ("File", "Edit", "View", "Tools", "Help")
 
 
 class MainWindow(QMainWindow):
-    paths_given = Signal()
+    asked = Signal()
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         apply_theme(settings.theme)
         self.settings = settings
-        self.given: list[Path] = []  # until the controller takes them
+        # What the user asks for waits here until the controller takes it, as the engine may still be loading.
+        self.given: list[Path] = []
+        self.job = ""
         self.may_close: Callable[[], bool] = lambda: True
         self.setWindowTitle(TITLE)
         self.setWindowIcon(QIcon(str(resources.files("checkpoint_doctor.resources") / "icon.svg")))
@@ -34,7 +37,9 @@ class MainWindow(QMainWindow):
         self.welcome.set_recent(settings.recent)
         self.welcome.open_wanted.connect(self.choose_files)
         self.welcome.recent_chosen.connect(lambda path: self.give([path]))
+        self.welcome.job_wanted.connect(self.ask_for)
         self.pages.addWidget(self.welcome)
+        self.menus = {title: self.menuBar().addMenu(f"&{title}") for title in MENUS}  # now, so that nothing jumps later
         self.setCentralWidget(self.pages)
         self.welcome.open.setFocus()
         size_within_screen(self, 1300, 720)
@@ -42,7 +47,11 @@ class MainWindow(QMainWindow):
 
     def give(self, paths: Sequence[Path]) -> None:
         self.given += paths
-        self.paths_given.emit()
+        self.asked.emit()
+
+    def ask_for(self, job: str) -> None:
+        self.job = job
+        self.asked.emit()
 
     def choose_files(self, kind: str) -> None:
         start = str(Path(self.settings.recent[0]).parent) if self.settings.recent else ""

@@ -53,12 +53,11 @@ class Menus:
         self.view = view
         self.commands = commands
         self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": [], "export": []}
-        bar = window.menuBar()
-        self._file_menu(bar.addMenu("&File"))
-        self._edit_menu(bar.addMenu("&Edit"))
-        self._view_menu(bar.addMenu("&View"))
-        self._tools_menu(bar.addMenu("&Tools"))
-        self._add(bar.addMenu("&Help"), "&Help", lambda: HelpDialog(window).open(), "F1")
+        self._file_menu(window.menus["File"])
+        self._edit_menu(window.menus["Edit"])
+        self._view_menu(window.menus["View"])
+        self._tools_menu(window.menus["Tools"])
+        self._add(window.menus["Help"], "&Help", lambda: HelpDialog(window).open(), "F1")
         view.sidebar.files.aboutToShow.connect(partial(self._list_files, view.sidebar.files))
 
     def refresh(self) -> None:

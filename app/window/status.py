@@ -31,10 +31,10 @@ class Status(QStatusBar):
         timer = QTimer(self, interval=100)
         timer.timeout.connect(self._refresh)
         timer.start()
-        self._refresh()
 
     def show_facts(self, facts: str) -> None:
         self.facts.setText(facts)
+        self._refresh()
 
     def cancel(self) -> None:
         """Stops what is shown; a scan that runs behind an export goes on."""
@@ -50,6 +50,7 @@ class Status(QStatusBar):
     def _refresh(self) -> None:
         lane = self._busy_lane()
         job = next((job for job in self.jobs.active if job.lane == lane and not job.is_cancelled), None)
+        self.setVisible(job is not None or bool(self.facts.text()))
         for widget in (self.text, self.bar, self.cancel_button):
             widget.setVisible(job is not None)
         if job:

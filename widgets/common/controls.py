@@ -142,7 +142,7 @@ class Tile(Button):
         self.setAccessibleName(name)
         self.content = column(content, on=self)
         self.content.setContentsMargins(12, 9, 12, 9)
-        policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
+        policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         policy.setHeightForWidth(self.content.hasHeightForWidth())
         self.setSizePolicy(policy)
         for child in self.findChildren(QWidget):
@@ -209,7 +209,7 @@ def scrolling(name: str) -> QScrollArea:
     """For content that `refill` replaces."""
     area = named(QScrollArea(widgetResizable=True), name)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # for the arrow keys
     return area
 
 

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame, QToolTip, QWidget
 
 from ...engine.base.wording import figure, printable
 from ...engine.tasks.run_results import LayerDifference, OutputComparison
-from ..common.controls import ShortLabel, button, column, field, label, literal, named, row, tooltip
+from ..common.controls import button, column, field, label, literal, named, row, tooltip
 from ..common.marks import Mark
 from ..common.theme import tone
 
@@ -86,7 +86,7 @@ class DifferencePanel(QFrame):
         super().__init__()
         self.setObjectName("card")
         self.mark = Mark("unchecked", 1.2)
-        self.verdict = ShortLabel(UNPROVED)
+        self.verdict = label(UNPROVED)
         tip = "The model that these weights were made for"
         self.source = named(button("", self.source_wanted.emit, tip, icon_name="down"), "Source model")
         self.source.setLayoutDirection(Qt.LayoutDirection.RightToLeft)
@@ -97,7 +97,9 @@ class DifferencePanel(QFrame):
         self.bars = DifferenceBars()
         self.bars.hide()
         tools = row(label("Made for", wrap=False, muted=True), self.source, self.input, self.compare, self.search)
-        column(row(self.mark, self.verdict), self.bars, tools, on=self, margin=10)
+        title = row(self.mark, self.verdict)
+        title.setStretch(1, 1)
+        column(title, self.bars, tools, on=self, margin=10)
         self.input.returnPressed.connect(self.compare.click)
 
     def show_comparison(self, comparison: OutputComparison | None, source: str, is_running: bool) -> None:
@@ -107,7 +109,7 @@ class DifferencePanel(QFrame):
         if is_running:
             self.verdict.setText("Running both models…")
         else:
-            self.verdict.setText(printable(comparison.text) if comparison else UNPROVED)
+            self.verdict.setText(printable(comparison.text[:600]) if comparison else UNPROVED)
         self.bars.layers = comparison.layers if comparison else ()
         self.bars.setVisible(bool(self.bars.layers))
         self.bars.update()

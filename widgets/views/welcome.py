@@ -24,8 +24,7 @@ _JOBS = {
 
 class Welcome(QScrollArea):
     open_wanted = Signal(str)  # many, or folder
-    job_wanted = Signal(str)  # one of _JOBS
-    example_wanted = Signal()
+    job_wanted = Signal(str)  # one of _JOBS, or example
     recent_chosen = Signal(object)
 
     def __init__(self) -> None:
@@ -46,7 +45,7 @@ class Welcome(QScrollArea):
         buttons = row(STRETCH, self.open, folder, STRETCH)
         column(picture, self.invitation, formats, buttons, on=self.target, margin=30).setSpacing(10)
         self.jobs = {job: self._tile(job) for job in _JOBS}
-        self.example = button("Try an example", self.example_wanted.emit, kind="link")
+        self.example = button("Try an example", partial(self.job_wanted.emit, "example"), kind="link")
         self._recent_title = heading("Recent")
         self._recent = column()
         self._recent.setSpacing(0)
@@ -57,7 +56,9 @@ class Welcome(QScrollArea):
         parts = (title, subtitle, self.target, row(*self.jobs.values()), footer, self._recent)
         column(STRETCH, *parts, STRETCH, on=middle, margin=16).setSpacing(12)
         middle.setMaximumWidth(self.fontMetrics().height() * WIDEST)
-        self.setWidget(panel(row(middle)))
+        centred = row(STRETCH, middle, STRETCH)
+        centred.setStretch(1, 1000)  # it takes all the width that it may
+        self.setWidget(panel(centred))
 
     def set_recent(self, paths: Sequence[str]) -> None:
         self._recent_title.setVisible(bool(paths))

@@ -126,6 +126,8 @@ class ExportActions:
                     member.mark_exported(Standing(outcome.state, outcome.headline, outcome.place))
                 if result.outputs:
                     document.note_comparison(result.outputs)
+            if outcome.state == "good" and not are_values_read:  # the header turns green once they are
+                outcome = outcome._replace(state="unchecked")
             ExportedDialog(self.window, result.export, outcome).open()
 
         def review(finding: Finding) -> None:
