@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFormLayout, QLayout, QSpinBox, QWidget
 
 from ...engine.base.findings import Refusal, obstacles
@@ -100,13 +100,14 @@ class ScoresDialog(Dialog):
         self.table = Table("Scores", ["File", "Accuracy", "Loss", "Samples", "Note"])
         items = self.table.set_rows([[name, *_cells(outcome)] for name, outcome in outcomes])
         self.details = scrolling("About the selected score")
+        self.details.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.add_button("Change the input…", self._again)
         layout = self.lay_out(self.table, self.details)
         layout.setStretch(0, 2)
         layout.setStretch(1, 3)
         self.table.currentItemChanged.connect(self._describe)
         self.table.setCurrentItem(items[-1])
-        size_within_screen(self, 820, 520)
+        size_within_screen(self, 900, 440)
 
     def _again(self) -> None:
         self.close()

@@ -39,7 +39,7 @@ class DetailsView(QWidget):
         self.series: Series = {}
         self.tree = Tree("Contents", TreeModel(["Name", "Value"], lambda n, place: n.value if place else n.label), [28])
         modules = TreeModel(["Module", "Class", "Settings"], lambda n, place: n.value[place - 1] if place else n.label)
-        self.modules = Tree("Modules", modules, [18, 16])
+        self.modules = Tree("Modules", modules, [26, 18])
         self.modules.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.structure = panel(heading("The pickled model"), self.modules)
         self.metadata = MetadataPanel()

@@ -55,6 +55,7 @@ class RunView(QWidget):
 
         self.notice = scrolling("State of the test run")
         self.summary = scrolling("Findings of the test run")
+        self.summary.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # it has no button that would scroll it
         self.profile = ProfilePanel(FIGURES, "layer, in the order of the run")
         self.profile.odd_text = "Named by a finding"
         self.profile.quiet_text = ""
@@ -79,9 +80,8 @@ class RunView(QWidget):
         self.profile.chosen.connect(self.go_to)
         self.show_waiting("Not run yet")
 
-    def set_available(self, has_model: bool, can_start: bool) -> None:
+    def set_has_model(self, has_model: bool) -> None:
         self.choose.setVisible(not has_model)
-        self.start.setEnabled(can_start)
 
     def show_waiting(self, title: str, detail: str = INTRODUCTION) -> None:
         self._show_notice([_entry("unchecked", title, detail)])
@@ -95,7 +95,9 @@ class RunView(QWidget):
         self.layers = {layer.name: layer for layer in result.layers}
         self.flagged = {key for finding in result.findings if finding.severity != "info" for key in finding.keys}
         self.table.show_nodes(folded([Node(name or "(the model)", name) for name in self.layers]))
-        refill(self.summary, card(*self._summary(result), STRETCH))
+        summary = column(*self._summary(result), STRETCH)
+        summary.setSpacing(12)
+        refill(self.summary, panel(card(summary)))
         self.pages.setCurrentIndex(1)
         self._plot()
         first = next((name for name in self.layers if name in self.flagged), None)
@@ -118,8 +120,8 @@ class RunView(QWidget):
         if all(finding.severity == "info" for finding in result.findings):
             detail = "One input does not show that its answers are right."
             entries.insert(0, _entry("sound", "It ran, and nothing looks wrong", detail))
-        facts = [result.model, counted(len(result.layers), "layer"), f"input: {result.input}"]
-        entries += [heading("This run"), label(printable(" · ".join(facts)))]
+        entries.append(label(printable(f"Model: {result.model}, {counted(len(result.layers), 'layer')}")))
+        entries.append(label(printable(f"Input: {result.input}")))
         if result.loss is not None:
             chance = f"; a blind guess gives {result.chance_loss:.2f}" if result.chance_loss else ""
             entries.append(label(f"Loss on plain English: {result.loss:.2f}{chance}"))

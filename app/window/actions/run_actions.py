@@ -33,6 +33,9 @@ class RunActions:
         document = self.workspace.current
         if not document or not document.source:
             return
+        earlier = self._current_run(document)
+        if earlier and earlier.outcome is None:  # the button stays enabled, so that it keeps the focus
+            return
         run = Run(replace(document.revision, model_input=model_input or document.revision.model_input))
         self._runs[document] = run
 
@@ -57,8 +60,7 @@ class RunActions:
         if not document:
             return
         run = self._current_run(document)
-        is_running = run is not None and run.outcome is None
-        self.view.set_available(document.target is not None, document.source is not None and not is_running)
+        self.view.set_has_model(document.target is not None)
         if run:
             content = run.outcome or "Running…"
         elif document in self._runs:

@@ -179,3 +179,28 @@ def test_a_quantized_weight_is_shown_as_the_weight(app):
     heatmap = app.view.tensors.inspector.heatmap
     app.until(lambda: heatmap.picture)
     assert app.view.tensors.names == ["fc.weight"] and heatmap.picture.cells.tolist() == (integers / 4).tolist()
+
+
+def test_every_kind_of_tensor_can_be_looked_at(app):
+    odd = {
+        "scalar": torch.tensor(3),
+        "empty": torch.zeros(0, 4),
+        "flags": torch.eye(3).bool(),
+        "complex": torch.tensor([1 + 2j, 0]),
+        "huge": torch.tensor([[1e308, -1e308]], dtype=torch.float64),
+        "void": torch.full((2, 2), math.nan),
+        "deep": torch.ones(2, 1, 3, 1, 2, 2),
+    }
+    app.drop(save(odd))
+    app.menu("Tensors")
+    page = app.view.tensors
+    captions = []
+    for name in odd:
+        page.go_to(name)
+        for plot in (page.inspector.histogram, page.inspector.heatmap):
+            page.plots.setCurrentWidget(plot)
+            app.wait()
+            plot.grab()
+        app.wait()
+        captions.append(page.inspector.heatmap.caption.text().rpartition(" = ")[2])
+    assert captions == ["3", "It has no values that can be read.", "True", "(1+2j)", "1e+308", "nan", "1.0"]
