@@ -29,11 +29,15 @@ def check(context: CheckContext) -> Iterator[Finding]:
         return
     lacking = [parent(key) for key in context.fit.missing if leaf(key) == "running_mean"]
     surplus = [parent(key) for key in context.fit.unexpected if leaf(key) == "running_mean"]
-    # With some on each side, they have only been renamed.
-    if lacking and not surplus:
+    # With some on each side, they have only been renamed, perhaps to another framework's moving_mean.
+    if lacking and not _has_means(context.fit.unexpected):
         yield from _unfolding(context, context.target, lacking)
-    elif surplus and not lacking:
+    elif surplus and not _has_means(context.fit.missing):
         yield from _folding(context, context.target, surplus)
+
+
+def _has_means(keys: list[str]) -> bool:
+    return any("mean" in leaf(key) for key in keys)
 
 
 def _unfolding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
