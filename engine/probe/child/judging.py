@@ -147,7 +147,8 @@ def relative_error(ours: Any, theirs: Any) -> float:
 def is_telling(result: Result, batch: int) -> bool:
     """A result that hardly depends on the input would agree with the wrong weights too."""
     values = result.theirs.values
-    if not result.ours.upstream & INPUT or batch < 2 or values.shape[:1] != (batch,):
-        return bool(values.any())
-    variation = relative_error(values[0], values[1]) if values.any() else 0
-    return variation > max(20 * result.error, 1e-5)
+    if not result.ours.upstream & INPUT or not values.any():
+        return False
+    if batch < 2 or values.shape[:1] != (batch,):
+        return True
+    return relative_error(values[0], values[1]) > max(20 * result.error, 1e-5)
