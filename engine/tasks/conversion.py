@@ -56,7 +56,10 @@ def with_outputs(proof: Proof, comparison: OutputComparison | None) -> Proof:
 
 class _Conversion:
     def __init__(self, revision: Revision, checkpoint: Checkpoint, options: Options, probe: Probe) -> None:
-        self.revision, self.checkpoint, self.options, self.probe = revision, checkpoint, options, probe
+        self.revision = revision
+        self.checkpoint = checkpoint
+        self.options = options
+        self.probe = probe
         self.target = revision.target
         self._source: Architecture | OutputComparison | None = None
 

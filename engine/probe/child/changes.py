@@ -39,7 +39,9 @@ def shapes_of(keys: Keys, arrays: Arrays) -> tuple[Any, ...]:
 
 class Changes:
     def __init__(self, layers: dict[str, Keys], arrays: Arrays, widths: set[int]) -> None:
-        self.layers, self.arrays, self.widths = layers, arrays, widths
+        self.layers = layers
+        self.arrays = arrays
+        self.widths = widths
 
     def shape(self, layer: str) -> tuple[int, ...]:
         key = self.layers[layer].get("weight")
@@ -222,7 +224,8 @@ def _interleaving(parts: list[_Part], size: int, stack: bool) -> Steps | None:
     each = queries + len(parts) - 1
     change = []
     for role, first in parts[0].keys.items():
-        keys, whole = [part.keys[role] for part in parts], f"{first}:all"
+        keys = [part.keys[role] for part in parts]
+        whole = f"{first}:all"
         sizes = (groups, each, size) if stack else (each, groups, size)
         middle = [
             steps.fuse(keys, whole),

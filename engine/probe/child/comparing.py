@@ -39,13 +39,15 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
     paired: list[str] = []
     pairing = pair_leftovers(arrays, source, theirs, target, ours) if request["may_pair"] else []
     if pairing:
-        arrays, before = steps.applied(arrays, pairing), made_up
+        before = made_up
+        arrays = steps.applied(arrays, pairing)
         made_up = _layers([*target.load(arrays), *request["made_up"]])
         ours = trace(target, calls[1], made_up)
         paired = [layer for layer in before if layer not in made_up]
         found.append({"what": BY_ORDER, "layers": paired, "steps": pairing})
 
-    judgement, is_complete = judge(theirs, ours), True
+    judgement = judge(theirs, ours)
+    is_complete = True
     if judgement.differing and _is_random(source, calls[0], theirs):
         raise CannotRun("the source model draws random numbers, so no two runs of it agree")
     if request["search"] and next(differences(theirs, ours), None):
@@ -55,7 +57,8 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
         after, is_complete = search.run(ours, seconds, lambda done, total: send(progress=[done, total]))
         if search.kept and (not agrees or _is_better(judge(theirs, after), judgement)):
             found += [{"what": one.what, "layers": list(one.layers), "steps": one.steps} for one in search.kept]
-            ours, judgement = after, judge(theirs, after)
+            ours = after
+            judgement = judge(theirs, after)
 
     # The layers of an old head may have the shapes of a new head's, and still not be them.
     unfounded = [layer for layer in paired if layer in ours.fed and not ours.bits[layer] & judgement.used]
@@ -103,7 +106,9 @@ def _first_difference(theirs: Trace, ours: Trace, judgement: Judgement) -> dict[
 
 def _describe_layers(target: Runnable, theirs: Trace, ours: Trace, judgement: Judgement) -> list[dict[str, Any]]:
     """Those that ran come first, in that order."""
-    layers, sizes, covered = target.layers, distances(theirs, ours), judgement.covered
+    layers = target.layers
+    sizes = distances(theirs, ours)
+    covered = judgement.covered
     rows = []
     for layer in dict.fromkeys([*ours.fed, *layers]):
         keys = [key for key in layers[layer].values() if target.is_learned(key)]

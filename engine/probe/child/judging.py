@@ -44,7 +44,8 @@ def judge(source: Trace, target: Trace) -> Judgement:
     finals = _trusted(source, source.outputs)
     inner = _trusted(source, source.fed.values())
     head_inputs = _trusted(source, list(source.fed.values())[-HEAD_LAYERS:])
-    judgement, unmatched = Judgement(), []
+    judgement = Judgement()
+    unmatched = []
     for output in target.outputs:
         if _add_if_agreeing(judgement, output, finals):
             continue
@@ -119,7 +120,8 @@ def _closest(ours: Activation, others: list[Activation], or_part: bool = False) 
 
 def _alignments(ours: Any, theirs: Any) -> Iterator[tuple[Any, Any]]:
     """Channels may come last, or the batch second."""
-    ours, theirs = ours.squeeze(), theirs.squeeze()
+    ours = ours.squeeze()
+    theirs = theirs.squeeze()
     if sorted(ours.shape) == sorted(theirs.shape):
         for axes in itertools.permutations(range(ours.ndim)) if ours.ndim <= 5 else [range(ours.ndim)]:
             if tuple(ours.shape[axis] for axis in axes) == theirs.shape:

@@ -67,7 +67,8 @@ def runnable(target: dict[str, Any]) -> Runnable:
 @contextlib.contextmanager
 def own_imports(target: dict[str, Any]) -> Iterator[None]:
     """Two model files may each import a `layers.py` of their own, so the first one's are forgotten afterwards."""
-    path, known = list(sys.path), set(sys.modules)
+    path = list(sys.path)
+    known = set(sys.modules)
     yield
     if not target["library"].endswith(".py"):
         return

@@ -62,8 +62,12 @@ def differences(source: Trace, target: Trace) -> Iterator[Difference]:
 
 class Search:
     def __init__(self, source: Runnable, theirs: Trace, target: Runnable, call: Call, arrays: Arrays) -> None:
-        self.source, self.theirs, self.target, self.call = source, theirs, target, call
-        self.arrays = self.loaded = arrays
+        self.source = source
+        self.theirs = theirs
+        self.target = target
+        self.call = call
+        self.arrays = arrays  # after the changes that were kept
+        self.loaded = arrays  # what the model holds at the moment
         self.kept: list[Change] = []
         self.runs = 0
         self.deadline = 0.0
@@ -71,7 +75,8 @@ class Search:
 
     def run(self, ours: Trace, seconds: float, report: Callable[[int, int], None]) -> tuple[Trace, bool]:
         """Gives the trace after the changes in `kept`, and whether the search came to its end."""
-        self.ours, self.deadline = ours, time.monotonic() + seconds
+        self.ours = ours
+        self.deadline = time.monotonic() + seconds
         self.made_up = [layer for layer, bit in ours.bits.items() if bit & ours.made_up]
         self.layers = self._movable()
         given_up: set[str | int] = set()
@@ -158,7 +163,8 @@ class Search:
 
     def _is_progress(self, difference: Difference, run: Trace) -> bool:
         """A change must not buy one layer's agreement with that of an earlier one."""
-        before, after = distances(self.theirs, self.ours), distances(self.theirs, run)
+        before = distances(self.theirs, self.ours)
+        after = distances(self.theirs, run)
         for layer in itertools.takewhile(lambda layer: layer != difference.place, before):
             if (after.get(layer) or 0) > max(NOISE, JUMP * (before[layer] or 0)):
                 return False

@@ -94,7 +94,9 @@ def trace(model: Runnable, call: Call, made_up: Iterable[str] = (), only: str | 
 
 class _Recorder:
     def __init__(self, model: Any, result: Trace, only: str | None) -> None:
-        self.model, self.result, self.only = model, result, only
+        self.model = model
+        self.result = result
+        self.only = only
         self.names = {bit: layer for layer, bit in result.bits.items()}
 
     def _layers(self, bits: int) -> list[str]:
@@ -129,7 +131,8 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import tree_flatten
 
-    model, result = recorder.model, recorder.result
+    model = recorder.model
+    result = recorder.result
     depends: dict[Any, int] = {}  # by storage, so that views and changes in place count
 
     def upstream_of(tensor: Any) -> int:
@@ -140,7 +143,9 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
 
     def dispatch(_: Any, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tensors = [value for value in tree_flatten((args, kwargs))[0] if model.is_dense(value)]
-        weights, upstream, data = 0, 0, []
+        weights = 0
+        upstream = 0
+        data = []
         for tensor in tensors:
             bits = upstream_of(tensor)
             upstream |= bits
@@ -177,7 +182,8 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
 
 def _run_cell(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tuple[Any, int]]:
     """MindSpore shows only its cells, so a value is taken to depend on every layer that ran before it."""
-    model, result = recorder.model, recorder.result
+    model = recorder.model
+    result = recorder.result
     bit_of = {key: result.bits[layer] for layer, keys in model.layers.items() for key in keys.values()}
     upstream = INPUT
     first_seen: dict[int, tuple[Any, int]] = {}  # the tensor is kept, so that its id stays its own

@@ -13,7 +13,8 @@ from checkpoint_doctor.engine.base.progress import Cancelled, Watcher, watched_b
 from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.probe import handover
-from checkpoint_doctor.engine.probe.child import samples, searching
+from checkpoint_doctor.engine.probe.child import layout, samples, searching
+from checkpoint_doctor.engine.probe.child.language import TEXT
 from checkpoint_doctor.engine.probe.child.runnable import own_imports, runnable
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
@@ -269,7 +270,7 @@ def test_the_search_is_bounded(jobs, monkeypatch):
     assert result.verdict == "different" and "reached its limit" in result.findings[0].detail
 
 
-def test_the_search_reports_progress_and_can_be_cancelled(request):
+def test_the_search_reports_progress_and_can_be_cancelled():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Probe, "run", lambda _, job, given, *more: describe(given))
         revision = rotary_revision()
@@ -279,8 +280,6 @@ def test_the_search_reports_progress_and_can_be_cancelled(request):
 
 
 def describe(request):
-    from checkpoint_doctor.engine.probe.child import layout
-
     return layout.describe(twins.Decoder(**request["target"]["args"]))
 
 
@@ -326,7 +325,6 @@ def test_run_notices_statistics_that_do_not_fit(jobs):
 def test_run_scores_a_language_model(jobs):
     import tokenizers
     import transformers
-    from checkpoint_doctor.engine.probe.child.language import TEXT
 
     words = {word: number for number, word in enumerate(dict.fromkeys(TEXT.split()))}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "the"))
