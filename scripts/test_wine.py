@@ -66,7 +66,11 @@ def main(words: list[str]) -> int:
     folders = ["--distpath", "build/wine/dist", "--workpath", "build/wine/work"]
     libraries = f"Z:{PYTHON.parent / 'Library/bin'}"  # where conda keeps the DLLs of Python's own modules
     status = wine(PYTHON, "-m", "PyInstaller", "--noconfirm", *folders, "scripts/app.spec", WINEPATH=libraries)
-    return status or wine(PYTHON, *tests, DOCTOR=f"Z:{WORK / 'dist/CheckpointDoctor/checkpoint-doctor.exe'}")
+    if status:
+        return status
+    app = WORK / "dist/CheckpointDoctor"
+    shutil.copy(PYTHON.with_name("ucrtbase.dll"), app)  # Wine's own lacks functions that NumPy calls
+    return wine(PYTHON, *tests, DOCTOR=f"Z:{app / 'checkpoint-doctor.exe'}")
 
 
 if __name__ == "__main__":

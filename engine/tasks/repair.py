@@ -46,10 +46,10 @@ def plan_output(
     # MindSpore's own files are flat already, optimizer state and all.
     flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
     weights_only = options.weights_only or flattens or bool(where.shard_size) or where.is_folder
-    framework = writer.framework
+    written_for = writer.framework
     if writer.name == "safetensors" and checkpoint.framework is MINDSPORE and not target:
-        framework = TORCH  # as the file's header and the snippet will say
-    return writer, replace(options, weights_only=weights_only, framework=framework, as_folder=where.is_folder)
+        written_for = TORCH  # as the file's header and the snippet will say
+    return writer, replace(options, weights_only=weights_only, framework=written_for, as_folder=where.is_folder)
 
 
 def only_device_tags() -> Refusal:
