@@ -25,7 +25,7 @@ def profile(
     odd = broken | outliers(names, values)
     # Biases and statistics live on other scales, and would only blur the picture.
     matrices = np.array([len(tensors[name].shape) > 1 for name in cancellable(names)], bool)
-    shown = np.flatnonzero(matrices | odd | (not matrices.any()))
+    shown = np.flatnonzero(matrices | odd) if matrices.any() else np.arange(len(names))
     return [names[place] for place in shown], values[shown], odd[shown]
 
 
