@@ -50,7 +50,7 @@ class WindowController(QObject):
         checks = CheckList(
             self.targets.pick, self.runs.result_of, self._test_run, self.group_actions.accuracy, self._measure
         )
-        self.view = DocumentView(workspace, self.fixes, self.runs.view, checks)
+        self.view = DocumentView(window.pages, workspace, self.fixes, self.runs.view, checks)
         self.status = Status(workspace.jobs)
         commands = Commands(
             files=self.file_actions,

@@ -26,8 +26,10 @@ from .state.workspace import Workspace
 
 
 class DocumentView(QWidget):
-    def __init__(self, workspace: Workspace, fixes: FixActions, run: RunView, checks: CheckList) -> None:
-        super().__init__()
+    def __init__(
+        self, parent: QWidget, workspace: Workspace, fixes: FixActions, run: RunView, checks: CheckList
+    ) -> None:
+        super().__init__(parent)
         self.workspace = workspace
         self.fixes = fixes
         self.checks = checks
@@ -51,11 +53,6 @@ class DocumentView(QWidget):
             self.files: Entry("All files", "files"),
         }
         self.pages = QStackedWidget()
-        for page, entry in self.entries.items():
-            area = named(QScrollArea(widgetResizable=True), entry.text)  # for a screen that is too small for the page
-            area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            area.setWidget(page)
-            self.pages.addWidget(area)
         self.stale = QFrame()
         self.stale.setObjectName("notice")
         column(row(Mark("warning", 1.2), label("The file has changed on disk.")), on=self.stale, margin=8)
@@ -65,6 +62,12 @@ class DocumentView(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(0)
         self.setLayout(layout)
+        # Last, and from the outside in: Qt styles a whole page anew each time that it gets another ancestor.
+        for page, entry in self.entries.items():
+            area = named(QScrollArea(widgetResizable=True), entry.text)  # for a screen that is too small for the page
+            area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            self.pages.addWidget(area)
+            area.setWidget(page)
         self._wanted: QWidget = self.diagnosis  # shown whenever the document has it
         self._available: list[QWidget] = []
         self._next: Action | None = None

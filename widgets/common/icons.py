@@ -55,6 +55,11 @@ def paint_icon(painter: QPainter, area: QRectF, name: str, colour: str) -> None:
 
 def icon(name: str, colour: str = "muted") -> QIcon:
     """In the theme in use; it does not follow a change of theme."""
+    return _icon(name, colour, tone("page").name())
+
+
+@cache
+def _icon(name: str, colour: str, _theme: str) -> QIcon:
     made = QIcon()
     modes = {QIcon.Mode.Normal: colour, QIcon.Mode.Selected: "accent", QIcon.Mode.Disabled: "outline"}
     for mode, shade in modes.items():
