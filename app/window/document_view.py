@@ -219,7 +219,7 @@ class DocumentView(QWidget):
         snapshot = document.snapshot
         findings = document.findings
         is_known = document.is_diagnosed or document.pipeline is not None
-        empty = "Nothing is left to fix." if document.changes else "Nothing was found."
+        empty = "Nothing is left to fix." if document.changes else "Nothing is wrong, as far as the checks go."
         if not is_known:
             empty = document.standing.headline
         if self._is_new(self.diagnosis, (document, snapshot, *findings, *document.changes, empty)):
@@ -271,7 +271,7 @@ class DocumentView(QWidget):
 
     def _hurry(self, names: list[str]) -> None:
         if self.workspace.current:
-            self.document.measured.urgent = names
+            self.document.values.measured.urgent = names
 
 
 def _model_name(document: Document) -> str:

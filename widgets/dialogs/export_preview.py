@@ -119,7 +119,7 @@ class PurposeExportDialog(ExportDialog):
         layout.setStretchFactor(body, 1)
         layout.removeWidget(self.buttons)
         layout.addLayout(row(self.summary, self.buttons))
-        size_within_screen(self, 860, 560)
+        size_within_screen(self, 860, 520)
         self.path.setFocus()
 
     def use(self, purpose: Purpose) -> None:

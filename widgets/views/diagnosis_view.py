@@ -72,3 +72,4 @@ def _replace(holder: QWidget, items: Sequence[QWidget]) -> None:
     content = QWidget()
     column(*items, STRETCH, on=content, margin=0).setSpacing(10)
     layout.addWidget(content)
+    content.show()  # at once, or one frame would be blank

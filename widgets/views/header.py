@@ -45,7 +45,7 @@ class Header(QFrame):
         self._model_box.setVisible(name is not None)
         text = printable(name or "Choose")
         room = self.fontMetrics().horizontalAdvance("0" * WIDEST_MODEL)
-        self.model.setText(literal(self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, room)))
+        self.model.setText(literal(self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)))
         self.model.setToolTip(tooltip(f"{name or 'The model that should load this file'} (Ctrl+K)"))
         self.model.setAccessibleDescription(text)
 

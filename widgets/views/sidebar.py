@@ -34,7 +34,7 @@ from ..common.controls import (
 from ..common.icons import icon
 from ..common.marks import STATES, Glyph
 
-WIDTH = 15  # lines of text
+WIDTH = 16  # lines of text
 
 
 class Entry(NamedTuple):

@@ -1,5 +1,6 @@
 """An export in the window's words, before it is made and after. It is green only if it is proved and whole."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -28,13 +29,18 @@ def preview_of(result: Repair, revisions: Mapping[str, DocumentRevision], damage
         for name, revision in revisions.items():
             prefix = f"{name}: " if name else ""
             changes += [replace(change, title=prefix + change.title) for change in revision.changes]
-    changes += map(Change.of, result.applied)
+    for finding in result.applied:
+        change = Change.of(finding)
+        changes.append(replace(change, title=finding.title) if finding.is_requested else change)
     warnings = [("error", f"The export will keep this fault: {finding.title}") for finding in damage]
     if _lacks_model(revisions.values(), options.framework):
         warnings.append(("unproved", _model_needed(options.framework)))
     if result.fixed.untrained:
         warnings.append(("warning", f"Untrained: {short_list(result.fixed.untrained)}"))
     sizes = sizes_of(result.fixed)
+    companions = result.fixed.package.companions if options.as_folder and result.fixed.package else {}
+    if companions:
+        sizes[short_list(companions, 2)] = sum(companion.blob.size for companion in companions.values())
     source_size = sum(revision.source.size for revision in revisions.values())
     return Preview(
         warnings=warnings,
@@ -96,7 +102,9 @@ def outcome_of(
         state, headline = "warning", f"Exported, with {counted(len(warnings), 'warning')}"
     else:
         state, headline = "good", "Exported and proved"
-    place = short_list([str(file) for file in export.files], 2)
+    place = str(export.files[0])
+    if len(export.files) > 1:
+        place = f"{os.path.commonpath(export.files)} · {counted(len(export.files), 'file')}"
     return Outcome(state, headline, place, lines, _listing(result))
 
 

@@ -95,7 +95,7 @@ class FileActions:
 
     def save_table(self) -> None:
         snapshot = self.document.snapshot
-        measured = self.document.measured
+        measured = self.document.values.measured
 
         def table(_: Path) -> bytes:
             assert snapshot

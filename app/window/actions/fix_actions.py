@@ -79,7 +79,9 @@ class FixActions(QObject):
             if finding.title.startswith(f"{part.path.name}: ") and finding.severity != "info":
                 return [Action(f"Go to {part.path.name}", partial(self.workspace.select, part))]
         if finding.doubts_target and snapshot:
-            actions += self.targets.better_models(document)
+            other_model = self.targets.better_model(document)
+            # Where other arguments would do, the file is right and needs no surgery.
+            actions.insert(0 if self.targets.needs_other_arguments(document) else len(actions), other_model)
         if whole := finding.open_instead:
             actions.append(Action("Open the folder", partial(self.workspace.open, [whole])))
         elif snapshot and finding.topic is Topic.KEYS and finding is not snapshot.keys.review:

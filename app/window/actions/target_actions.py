@@ -66,11 +66,19 @@ class TargetActions:
 
         self.jobs.replace("dialog", catalogue.specs, show)
 
-    def better_models(self, document: Document) -> list[Action]:
+    def better_model(self, document: Document) -> Action:
         request = self.detected(document)
-        if request and request != document.request:
-            return [Action("Use the file's model", partial(self.choose, document, request))]
-        return [Action("Change the model…", self.pick)]
+        if not request or request == document.request:
+            return Action("Change the model…", self.pick)
+        text = "Use the file's model" if document.target else "Use this model"
+        if self.needs_other_arguments(document) and request.args:
+            text = "Use " + " ".join(f"{name}={value}" for name, value in request.args.items())
+        return Action(text, partial(self.choose, document, request))
+
+    def needs_other_arguments(self, document: Document) -> bool:
+        detected = self.detected(document)
+        chosen = document.request
+        return bool(detected and chosen and detected.spec == chosen.spec and detected != chosen)
 
     def detected(self, document: Document) -> TargetRequest | None:
         if not document.snapshot:

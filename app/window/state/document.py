@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QUndoStack
 
 from ....engine.base.edit import Edit
-from ....engine.base.findings import Finding, Refusal, errors_in
+from ....engine.base.findings import Finding, Refusal
 from ....engine.base.wording import counted
 from ....engine.checks.context import Options
 from ....engine.core.architecture import Architecture
@@ -25,9 +25,11 @@ from ....engine.tasks.run_results import OutputComparison
 from ....widgets.common.controls import free_elsewhere
 from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
-from .measuring import Measured, measure
+from .measuring import Measured
+from .pending import Pending
 from .snapshot import Snapshot, take_snapshot
 from .standing import Standing, standing_of
+from .value_scan import ValueScan
 
 T = TypeVar("T")
 
@@ -48,16 +50,12 @@ class Document(QObject):
         self.parts: list[Document] = []
         self.comparison: OutputComparison | None = None  # of the revision's outputs with the source model's
         self.failure: tuple[Finding, ...] = ()
-        self.value_findings: list[Finding] | None = None  # None until the revision's values have been read
-        self.measured = Measured()
+        self.values = ValueScan(jobs, self.changed.emit)
         self.is_stale = False  # the file has changed on disk
         self.rejected_pairs: set[Any] = set()  # unticked on the Keys page
         self._revision: DocumentRevision | None = None
         self._exported: Standing | None = None  # holds while the undo stack is clean
-        self._damage: list[Finding] = []  # as the last whole scan found it; it stands until another one ends
-        self._running: dict[str, Job] = {}  # that open the file, build a target or diagnose
-        self._scan: Job | None = None
-        self._waiting: list[Callable[[], object]] = []
+        self._pending = Pending(jobs, self.changed.emit)
 
     @property
     def revision(self) -> DocumentRevision:
@@ -94,11 +92,15 @@ class Document(QObject):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._running)
+        return bool(self._pending.running)
 
     @property
     def is_scanning(self) -> bool:
-        return self._scan is not None
+        return self.values.job is not None
+
+    @property
+    def value_findings(self) -> list[Finding] | None:
+        return self.values.findings
 
     @property
     def is_diagnosed(self) -> bool:
@@ -119,7 +121,7 @@ class Document(QObject):
     def known_value_findings(self) -> list[Finding]:
         if self.pipeline:
             return [found for part in self.parts for found in in_part(part.path.name, part.known_value_findings)]
-        return self._damage if self.value_findings is None else self.value_findings
+        return self.values.known
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -128,7 +130,7 @@ class Document(QObject):
         if not self.snapshot:
             return self.failure
         if not self.is_diagnosed and not self.is_busy:
-            return self._damage
+            return self.values.known
         from_run = self.comparison.findings if self.comparison else ()
         found = self.snapshot.diagnosis.with_findings([*self.known_value_findings, *from_run]).findings
         return [finding for finding in found if not self.revision.has_fixed(finding)]
@@ -167,8 +169,7 @@ class Document(QObject):
 
     def when_settled(self, action: Callable[[], object]) -> None:
         """Once all that the user has asked for so far is in the revision; never, if some of it fails or is stopped."""
-        self._waiting.append(action)
-        self._announce()
+        self._pending.then(action)
 
     def load(self, mode: str | None = None) -> None:
         """Opens it, or opens it again; the changes are kept if they still fit. `mode` is for a pipeline."""
@@ -176,7 +177,7 @@ class Document(QObject):
 
         def done(result: Pipeline | Snapshot) -> None:
             self.is_stale = False
-            self.measured = Measured()
+            self.values.measured = Measured()
             self.failure = ()
             self._exported = None
             if isinstance(result, Pipeline):
@@ -191,7 +192,7 @@ class Document(QObject):
             if self.source and self.source.package:
                 self._find_own_target(self.source)
 
-        self._run("open", "engine", partial(_open, self.path, before, mode, self.probe()), done)
+        self._pending.start("open", "engine", partial(_open, self.path, before, mode, self.probe()), done, self._refuse)
 
     def choose_target(self, request: TargetRequest | None) -> None:
         source = self.source
@@ -202,7 +203,10 @@ class Document(QObject):
         def done(target: Architecture | None) -> None:
             self.revise("Choose the model", target=target or self.revision.own_target, target_request=request)
 
-        self._run("target", "target", lambda: resolve(request, probe, source) if request else None, done)
+        def work() -> Architecture | None:
+            return resolve(request, probe, source) if request else None
+
+        self._pending.start("target", "target", work, done, self._refuse)
 
     def apply(self, steps: Sequence[tuple[str, Sequence[Edit]]]) -> None:
         """Each step is a title and its edits."""
@@ -244,40 +248,18 @@ class Document(QObject):
             self.changed.emit()
 
     def scan(self, lane: str = "scan") -> None:
-        """Reads the values in the background."""
-        snapshot = self.snapshot
-        if not snapshot or not self.is_diagnosed or self.value_findings is not None:
-            return
-        if self._scan and (self._scan.lane == lane or self._scan.is_cancelled):
-            return
-
-        def ended(result: list[Finding] | Refusal | None) -> None:
-            if self._scan is not job:
-                return
-            self._scan = None
-            if result is not None:
-                self.value_findings = list(result.findings) if isinstance(result, Refusal) else result
-                self._damage = errors_in(self.value_findings)
-            self.changed.emit()
-
-        if self._scan:
-            self._scan.cancel()
-        work = partial(measure, snapshot.checkpoint, snapshot.tensors, self.measured)
-        job = self.jobs.start(lane, work, ended, ended, self.revision)
-        self._scan = job
+        if self.snapshot and self.is_diagnosed:
+            self.values.start(self.snapshot, lane)
 
     def close(self) -> None:
-        for job in self._running.values():
-            job.cancel()
+        self._pending.cancel()
         self.jobs.drop(self._revision)
-        free_elsewhere(self._revision, self.snapshot, self.measured)
+        self.values.forget()
+        free_elsewhere(self._revision, self.snapshot, self.values.measured)
         self.undo.clear()
-        self._running.clear()
-        self._waiting.clear()
         self._revision = None
-        self._scan = None
         self.snapshot = None
-        self.measured = Measured()
+        self.values.measured = Measured()
 
     def _pipeline_findings(self, pipeline: Pipeline) -> list[Finding]:
         """Those about a part that has been worked on are taken from that part."""
@@ -295,7 +277,9 @@ class Document(QObject):
             if found.target or found.source is not source:
                 self._swap(self.revision.on(found.source, found.target))
 
-        self._run("own target", "target", partial(with_own_target, Revision(source), self.probe()), done)
+        self._pending.start(
+            "own target", "target", partial(with_own_target, Revision(source), self.probe()), done, self._refuse
+        )
 
     def _push(self, title: str, revision: DocumentRevision) -> None:
         self.undo.push(RevisionCommand(title, self.revision, revision, self._go_to))
@@ -306,8 +290,7 @@ class Document(QObject):
     def _swap(self, revision: DocumentRevision, snapshot: Snapshot | None = None) -> None:
         self.jobs.drop(self._revision)
         self._revision = revision
-        self._scan = None
-        self.value_findings = None
+        self.values.forget()
         self.comparison = None
         if snapshot:
             self._show(snapshot)
@@ -316,61 +299,28 @@ class Document(QObject):
 
     def _diagnose(self) -> None:
         work = partial(take_snapshot, self.revision)
-        self._run("diagnosis", "engine", work, self._show, self._take_back, self.revision)
+        self._pending.start("diagnosis", "engine", work, self._show, self._take_back, self.revision)
 
     def _show(self, snapshot: Snapshot) -> None:
         free_elsewhere(self.snapshot)
         self.snapshot = snapshot
         self.scan("sweep")
 
-    def _take_back(self) -> None:
+    def _refuse(self, refusal: Refusal) -> None:
+        if self.snapshot:
+            self.jobs.refused.emit(refusal)
+        else:
+            self.failure = refusal.findings
+
+    def _take_back(self, refusal: Refusal) -> None:
         """The last step does not fit."""
+        self._refuse(refusal)
         command = self.undo.command(self.undo.index() - 1)
         if isinstance(command, RevisionCommand):
             before = command.before.on(self.revision.source, self.revision.own_target)
             command.setObsolete(True)  # so the stack deletes it, where it would undo it
             self.undo.undo()
             self._swap(before)
-
-    def _run(
-        self,
-        purpose: str,
-        lane: str,
-        work: Callable[[], T],
-        done: Callable[[T], None],
-        refused: Callable[[], None] | None = None,
-        revision: DocumentRevision | None = None,
-    ) -> None:
-        """In place of an earlier job for the same purpose."""
-
-        def succeeded(result: T) -> None:
-            del self._running[purpose]
-            done(result)
-            self._announce()
-
-        def failed(refusal: Refusal | None) -> None:
-            if self._running.get(purpose) is not job:
-                return
-            del self._running[purpose]
-            self._waiting.clear()
-            if refusal and not self.snapshot:
-                self.failure = refusal.findings
-            elif refusal:
-                self.jobs.refused.emit(refusal)
-                if refused:
-                    refused()
-            self._announce()
-
-        if purpose in self._running:
-            self._running[purpose].cancel()
-        job = self.jobs.start(lane, work, succeeded, failed, revision)
-        self._running[purpose] = job
-        self.changed.emit()
-
-    def _announce(self) -> None:
-        while self._waiting and not self.is_busy:
-            self._waiting.pop(0)()
-        self.changed.emit()
 
 
 def _open(path: Path, before: DocumentRevision | None, mode: str | None, probe: Probe) -> Pipeline | Snapshot:

@@ -44,7 +44,7 @@ def take_snapshot(revision: DocumentRevision) -> Snapshot:
     pending = edits_of(diagnosis.steps)
     focus = [edit for edit in pending if isinstance(edit, Focus)][:1] if revision.target else []
     focused = apply_edits(checkpoint, focus)
-    target = as_loaded(revision.target, focused) if revision.target else None
+    target = as_loaded(revision.target, diagnosis.fixed) if revision.target else None
     training = training_of(revision.source)
     return Snapshot(
         revision=revision,

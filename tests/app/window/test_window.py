@@ -77,7 +77,9 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     app.click(app.view.header.model)
     (picker := app.dialog(ArchitecturePicker)).args.clear()
     app.click(picker.confirm)
-    app.review("shape-mismatch")
+    assert app.card("shape-mismatch").buttons[0].text() == "Use num_classes=7"
+    app.click(app.card("shape-mismatch").buttons[1])
+    app.click(app.dialog(ReviewDialog).confirm)
     assert list(app.export("out.safetensors").untrained) == ["fc.weight", "fc.bias"]
     assert load("out.safetensors")["fc.bias"].shape == (1000,)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoint_doctor.app.window.actions import export_actions
-from checkpoint_doctor.app.window.state import document
+from checkpoint_doctor.app.window.state import document, value_scan
 from checkpoint_doctor.engine.edits.keys import Drop, Rename
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
@@ -104,7 +104,7 @@ def test_after_a_cancelled_change_of_target_the_export_is_for_the_model_on_scree
 def test_cancelling_a_rescan_leaves_a_file_with_nan_red(app, hold, state):
     state["fc.bias"][1] = math.nan
     app.drop(save(prefixed(state)))
-    scan = hold(document, "measure")
+    scan = hold(value_scan, "measure")
     app.menu("Fix all safe", wait=False)
     app.until(scan.reached.is_set)
     app.until(lambda: not app.document.is_busy)
@@ -116,7 +116,7 @@ def test_cancelling_a_rescan_leaves_a_file_with_nan_red(app, hold, state):
 
 
 def test_a_cancelled_first_scan_is_not_checked(app, hold, state):
-    scan = hold(document, "measure")
+    scan = hold(value_scan, "measure")
     app.controller.workspace.open([save(state)])
     app.until(scan.reached.is_set)
     cancel(app)
