@@ -25,7 +25,9 @@ class MergeDialog(Dialog):
         self.fix: Fix | None = None
         self.strength = named(QDoubleSpinBox(minimum=-100, maximum=100, singleStep=0.05, value=1), "Strength")
         self.strength.setLocale(QLocale.c())
-        self.slider = named(QSlider(Qt.Orientation.Horizontal, minimum=0, maximum=2 * STEPS, value=STEPS), "Strength")
+        self.slider = named(QSlider(Qt.Orientation.Horizontal), "Strength")
+        self.slider.setRange(0, 2 * STEPS)
+        self.slider.setValue(STEPS)
         self.slider.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.alpha = field("Alpha", f"lora_alpha of the training script; often {rank} or twice that")
         form = QFormLayout()

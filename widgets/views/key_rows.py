@@ -54,6 +54,7 @@ class Keys:
     review: Finding | None = None  # the pending fix whose pairs can be ticked
     pairs: Mapping[str, Pair] = field(default_factory=dict)  # those, by the model's key
     relaid: Collection[str] = ()  # keys of the model whose values are fused, split or turned on the way
+    our_share: float = 0.5  # of the room that the names of the file and of the model need
 
     @property
     def offered(self) -> Sequence[Pair]:
@@ -82,7 +83,16 @@ def keys_of(checkpoint: Checkpoint, diagnosis: Diagnosis, target: Architecture |
     every = (pair for _, pairs in paired for pair in pairs)
     relaid = {key for pair in every if pair.layout or len(pair.old) != len(pair.new) for key in pair.new}
     pairs = {key: pair for pair in offered for key in pair.new}
-    return Keys(checkpoint.weights.shapes, target, _proposed(checkpoint, diagnosis.fixed), review, pairs, relaid)
+    shapes = checkpoint.weights.shapes
+    proposed = _proposed(checkpoint, diagnosis.fixed)
+    return Keys(shapes, target, proposed, review, pairs, relaid, _our_share(shapes, target.slots if target else shapes))
+
+
+def _our_share(ours: Collection[str], theirs: Collection[str]) -> float:
+    tick = 6  # characters, with the indent
+    our_length = max(map(len, ours), default=0) + tick
+    their_length = max(map(len, theirs), default=0)
+    return min(max(our_length / (our_length + their_length), 0.35), 0.65)
 
 
 def _proposed(checkpoint: Checkpoint, fixed: Checkpoint) -> dict[str, list[str]]:

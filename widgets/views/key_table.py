@@ -16,6 +16,7 @@ from ..common.tree import Index, Node, Tree, TreeModel
 from .key_rows import KeyRow, KeyState, PairId
 
 OURS, THEIRS, SHAPE, EVIDENCE = range(4)
+NAMES_SHARE = 0.72
 CHOOSE = "Choose a layer ▾"
 _CHECK = Qt.ItemDataRole.CheckStateRole
 Piece = tuple[str, bool]  # some of a name, and whether the other name lacks it
@@ -39,7 +40,7 @@ def shortened(parts: list[Piece], most: int) -> list[Piece]:
     excess = sum(len(text) + 1 for text, _ in parts) - 1 - most
     for place in sorted(range(len(parts)), key=lambda n: (parts[n][1], -len(parts[n][0]))):
         text, differs = parts[place]
-        if excess > 0:
+        if excess > 0 and len(text) > 2:
             kept = max(len(text) - excess - 1, 0)
             parts[place] = "…" + text[len(text) - kept :], differs
             excess -= len(text) - kept - 1
@@ -174,13 +175,15 @@ class KeyDelegate(QStyledItemDelegate):
 class KeyTable(Tree):
     def __init__(self) -> None:
         self.keys = KeyModel()
+        self.our_share = 0.5  # of the width that the two names have
         super().__init__("Keys", self.keys, [])
         self.setItemDelegate(KeyDelegate(self))
         self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.keys.ticked.connect(self.viewport().update)
 
-    def show_model_names(self, shown: bool) -> None:
+    def show_model_names(self, shown: bool, our_share: float) -> None:
+        self.our_share = our_share
         for place in (THEIRS, EVIDENCE):
             self.setColumnHidden(place, not shown)
         self._share_width()
@@ -209,6 +212,7 @@ class KeyTable(Tree):
         self._share_width()
 
     def _share_width(self) -> None:
-        shares = (0.78, 0, 0.2) if self.isColumnHidden(THEIRS) else (0.35, 0.29, 0.17)
+        ours = 0.82 if self.isColumnHidden(THEIRS) else NAMES_SHARE * self.our_share
+        shares = (ours, NAMES_SHARE - ours, 0.13)
         for place, share in enumerate(shares):
-            self.setColumnWidth(place, round(self.viewport().width() * share))
+            self.setColumnWidth(place, max(round(self.viewport().width() * share), 0))

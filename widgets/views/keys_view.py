@@ -131,7 +131,7 @@ class KeysView(QWidget):
 
     def _show(self, listing: KeyListing) -> None:
         is_renaming = any(names != [key] for key, names in self.keys.proposed.items())
-        self.table.show_model_names(bool(self.keys.target or listing.preview or is_renaming))
+        self.table.show_model_names(bool(self.keys.target or listing.preview or is_renaming), self.keys.our_share)
         self.table.show_nodes(listing.nodes, most_open=0)
         self.preview.setText(listing.preview or HINT)
         self.rename.setEnabled(listing.can_rename)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoint_doctor.app.window.actions import export_actions
+from checkpoint_doctor.app.window.actions import export_plan
 from checkpoint_doctor.app.window.state import document, value_scan
 from checkpoint_doctor.engine.edits.keys import Drop, Rename
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
@@ -142,7 +142,7 @@ def test_an_edit_during_an_export_is_not_called_exported(app, hold, state):
     app.drop(save(state))
     app.menu("Export…")
     (form := app.dialog(ExportDialog)).verify.setChecked(False)
-    export = hold(export_actions, "repair")
+    export = hold(export_plan, "repair")
     app.click(form.confirm, wait=False)
     app.until(export.reached.is_set)
     app.document.apply([("Drop", [Drop(["fc.bias"])])])
@@ -154,7 +154,7 @@ def test_an_edit_during_an_export_is_not_called_exported(app, hold, state):
 def test_quitting_during_an_export_asks_first(app, hold, state):
     app.drop(save(state))
     app.menu("Export…")
-    export = hold(export_actions, "repair")
+    export = hold(export_plan, "repair")
     app.click(app.dialog(ExportDialog).confirm, wait=False)
     app.until(export.reached.is_set)
     for button, stays in (("dismiss", True), ("confirm", False)):
