@@ -20,6 +20,7 @@ from ..probe.handover import memory_shortfall, parse_input, write_arrays
 from ..probe.runner import ProbeFailed
 from ..targets.resolving import resolve
 from .fixing import apply_fixes
+from .folders import with_own_target
 from .outputs import GIVE_AN_INPUT
 from .revision import Revision
 from .run_results import FLOAT16_MAX, LayerOutput, RunResult
@@ -78,7 +79,7 @@ def run_model(revision: Revision, options: Options, probe: Probe) -> RunResult:
 
 
 def _model(revision: Revision, probe: Probe) -> Architecture:
-    model = revision.target
+    model = with_own_target(revision, probe).target
     if not model and (request := known_source(revision)):
         model = resolve(request, probe, revision.source)
     if not model:

@@ -189,7 +189,7 @@ class RunnableModule(Runnable):
 
     def load_as_published(self, arrays: Arrays) -> list[str]:
         is_transformers = any(cls.__name__ == "PreTrainedModel" for cls in type(self.model).__mro__)
-        if not is_transformers or not self.unfilled(self.fitting(arrays)):
+        if not is_transformers or self._loads_plainly(self.fitting(arrays)):
             return self.load(arrays)
         model, report = type(self.model).from_pretrained(
             None,
@@ -202,6 +202,15 @@ class RunnableModule(Runnable):
         self._take(model)
         resized = [entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"]]
         return [key for key in self.slots if key in (*report["missing_keys"], *resized) and self.is_learned(key)]
+
+    def _loads_plainly(self, arrays: Arrays) -> bool:
+        """Not if tied tensors differ in the file, since the library then unties them."""
+        first: dict[int, Any] = {}
+        for key, array in arrays.items():
+            twin = first.setdefault(id(self.slots[key]), array)
+            if twin is not array and not np.array_equal(twin, array):
+                return False
+        return not self.unfilled(arrays)
 
     def is_learned(self, key: str) -> bool:
         return isinstance(self.slots[key], self.torch.nn.Parameter) or layer_and_role(key)[1] in ("mean", "variance")
