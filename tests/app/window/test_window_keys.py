@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
+from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from checkpoint_doctor.widgets.views.key_table import pieces, shortened
 from checkpoint_doctor.widgets.views.keys_view import RenameDialog
@@ -88,6 +90,7 @@ def test_one_pair_of_a_group_is_unticked_by_the_mouse(app, capfd):
     app.next("Apply 26 pairs")
     assert [key for key in current_keys(app) if key not in state] == ["layers.1.up.weight", "layers.1.up.bias"]
     app.next("Drop 2 rejected keys")
+    app.menu("Diagnosis")
     assert app.codes == {"missing-keys"}
 
 
@@ -119,7 +122,9 @@ def test_keys_are_paired_by_a_pattern_by_selection_and_by_choosing_a_layer(app):
     assert_same(load("out.pt"), state)
 
 
-def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app):
+@pytest.fixture
+def twins(app):
+    """Two models whose layers are paired wrongly by their order, both chosen in the window."""
     Path("twins.py").write_text(TWINS)
     models = {}
     exec(TWINS, models)
@@ -127,18 +132,35 @@ def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app):
     app.drop(save(source.state_dict()))
     app.choose_architecture("twins.py:target")
     app.next("Review")
-    panel = app.view.keys.difference
-    app.click(panel.source)
+    app.click(app.view.keys.difference.source)
     picker = app.dialog(ArchitecturePicker)
     picker.search.setText("twins.py:source")
     app.click(picker.confirm)
+    return source, models["target"]()
+
+
+def assert_same_outputs(source, target, path):
+    target.load_state_dict(load(path))
+    x = torch.randn(2, 6)
+    torch.testing.assert_close(target(x), source(x))
+
+
+def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app, twins):
+    panel = app.view.keys.difference
     app.click(panel.compare)
     assert panel.mark.state == "error" and "different" in [layer.state for layer in panel.bars.layers]
     app.click(panel.search)
     app.click(app.dialog(ReviewDialog).confirm)
     assert panel.mark.state == "good" and {layer.state for layer in panel.bars.layers} == {"same"}
-    app.export("out.pt")
-    target = models["target"]()
-    target.load_state_dict(load("out.pt"))
-    x = torch.randn(2, 6)
-    torch.testing.assert_close(target(x), source(x))
+    assert app.state == "pending"
+
+
+def test_an_export_of_wrong_pairs_is_stopped_by_its_run_and_offers_the_repair(app, twins):
+    app.next("Apply")
+    app.next("Export")
+    app.click(app.dialog(ExportDialog).confirm)
+    assert not Path("in-fixed.pt").exists()
+    app.click(app.dialog(RefusalDialog).findings.cards[0].buttons[0])
+    app.click(app.dialog(ReviewDialog).confirm)
+    assert "same-outputs" in app.dialog(ExportedDialog).export.proof.checks and app.state == "good"
+    assert_same_outputs(*twins, "in-fixed.pt")
