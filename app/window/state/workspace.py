@@ -16,6 +16,7 @@ from ....widgets.views.all_files_view import FileRow
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings
+from .standing import losses
 
 
 class Workspace(QObject):
@@ -97,8 +98,7 @@ class Workspace(QObject):
 
     def rows(self) -> list[FileRow]:
         checked = [(d, d.source) for d in self.documents if d.source and not d.whole]  # parts are no series
-        # Until its values have been read, a file may yet turn out to hold NaN.
-        healthy = [file for d, file in checked if d.value_findings is not None and not obstacles(d.findings)]
+        healthy = [file for d, file in checked if _is_healthy(d)]
         last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
         rows = []
         for document in self.documents:
@@ -161,6 +161,11 @@ class Workspace(QObject):
             self.current.scan()  # ahead of the files that are not in view
         if not self._soon.isActive():
             self._soon.start(0 if len(self.documents) < 10 else 150)
+
+
+def _is_healthy(document: Document) -> bool:
+    """Until its values have been read, it may yet turn out to hold NaN. One that was salvaged is still cut short."""
+    return document.value_findings is not None and not obstacles(document.findings) and not losses(document.revision)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
