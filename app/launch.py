@@ -18,6 +18,7 @@ def main() -> None:
         from .window.application import run_window
 
         sys.exit(run_window(arguments.paths))
+    gc.set_threshold(200_000, 50, 50)  # modules and an index are millions of objects, none of them garbage
     # NumPy's BLAS would start a thread for each core as it is imported, and we have no use for them.
     added = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

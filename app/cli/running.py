@@ -1,7 +1,6 @@
 """Runs a command: progress on standard error, results on standard output, and an exit status."""
 
 import errno
-import gc
 import io
 import json
 import os
@@ -56,7 +55,6 @@ def import_command(name: str) -> ModuleType:
 
 def run(arguments: Namespace) -> int:
     command = import_command(arguments.command)
-    gc.set_threshold(200_000, 50, 50)  # an index is millions of objects, none of them garbage
     on_interrupt(signal.default_int_handler)  # so that a kill or a closed terminal clears up like Ctrl+C
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # a command imports only the task that it runs
     from ...engine.core.lineage import LeftOut
     from ...engine.targets.identify import Candidate
     from ...engine.tasks.compare import Comparison
-    from ...engine.tasks.repair import Repair
+    from ...engine.tasks.fixing import Repair
     from ...engine.tasks.run_results import RunResult
 
 MOST_EVIDENCE = 12

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from ..base.findings import BadRequest, Refusal
 from ..base.frameworks import Framework
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -43,3 +44,8 @@ class CheckContext:
     def fit(self) -> Fit:
         """Empty without a target."""
         return compare(self.checkpoint.weights.shapes, self.target) if self.target else Fit([], [], [], [], 0)
+
+
+def only_device_tags() -> Refusal:
+    title = "Keeping the objects changes device tags alone"
+    return BadRequest.of("bad-request", title, hint="With --keep-objects, leave out the other options.")

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from ..base.findings import Finding, Fix, Topic
 from ..base.wording import counted
-from ..core.architecture import Architecture, Shape
+from ..core.architecture import Architecture
 from ..core.names import child, leaf, parent
+from ..core.shape import Shape
 from ..edits.keys import Rename
 from ..edits.norms import FoldNorm, UnfoldNorm
 from ..groups.folded_norm import NORM_TENSORS

@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 from ..base.edit import Edit
 from ..base.findings import Finding, Fix
-from ..core.architecture import Shape
 from ..core.names import leaf
+from ..core.shape import Shape
 from ..edits.fill import Initialise, Resize, Rule
 from ..edits.whole import Configure
 from .context import CheckContext, Growth

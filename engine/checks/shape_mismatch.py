@@ -8,8 +8,8 @@ from typing import get_args
 from ..base.edit import Edit
 from ..base.findings import Finding, Fix
 from ..base.wording import counted, shape_text, short_list
-from ..core.architecture import Shape
 from ..core.names import leaf
+from ..core.shape import Shape
 from ..edits.cast import casts_for
 from ..edits.fill import Resize
 from ..edits.keys import Tie

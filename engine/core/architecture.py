@@ -11,8 +11,6 @@ from .shape import Shape
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint
 
-__all__ = ["Architecture", "Shape", "Slot"]
-
 
 class Slot(NamedTuple):
     """One key of the model. A shape or dtype of None accepts anything."""

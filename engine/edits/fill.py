@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.wording import shape_text
-from ..core.architecture import Shape
 from ..core.blobs import Memory
 from ..core.checksums import crc32
 from ..core.dtypes import DTYPES, DType
 from ..core.lineage import Move
+from ..core.shape import Shape
 from ..core.strides import concatenated, sliced, with_size
 from ..core.tensor import MADE_UP, Tensor, computed
 from .base import KeyEdit, State

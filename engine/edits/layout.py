@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..base.wording import shape_text
-from ..core.architecture import Shape
 from ..core.lineage import Move
+from ..core.shape import Shape
 from ..core.strides import concatenated, permuted, sliced, with_size
 from ..core.tensor import Tensor
 from .base import KeyEdit, State

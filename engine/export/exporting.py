@@ -23,8 +23,6 @@ from .writers.registry import Writer
 from .writers.retagged import write_retagged
 from .writers.tensor_stream import TensorStream
 
-__all__ = ["Destination", "Export", "export", "export_with_objects"]
-
 
 def export(
     checkpoint: Checkpoint, writer: Writer, where: Destination, target: Architecture | None, probe: Probe

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.architecture import Shape
+from ..core.shape import Shape
 from ..core.tensor import Tensor, can_decode
 from .group import Undecodable, require
 from .rows import FLOAT32, Array, by_rows, covering_rows, pick_rows, read_rows, reshaped

@@ -49,7 +49,10 @@ _OF_TARGETS: WeakKeyDictionary[Architecture, list[WeightGroup]] = WeakKeyDiction
 
 def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = None) -> list[WeightGroup]:
     """`config` is the model's config.json. It says how some schemes are decoded."""
-    index = StateIndex(state, quantization_settings(config))
+    settings = quantization_settings(config)
+    if not settings and all(map(_is_ordinary, state.items())):
+        return []
+    index = StateIndex(state, settings)
     groups: list[WeightGroup] = []
     claimed: set[str] = set()
     for scheme in SCHEMES:
@@ -61,6 +64,13 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
     if config and config.get("model_type") in CONV1D_MODELS:
         return [_as_conv1d(group) if is_turned_conv1d(group) else group for group in groups]
     return groups
+
+
+def _is_ordinary(entry: tuple[Any, Any]) -> bool:
+    """A weight or a bias in wide floats. No scheme is made of those alone."""
+    key, value = entry
+    is_wide = isinstance(value, Tensor) and value.dtype.kind == "float" and value.dtype.size > 1
+    return is_wide and isinstance(key, str) and key.endswith((".weight", ".bias"))
 
 
 def groups_of(checkpoint: Checkpoint, weights: WeightSet | None = None) -> list[WeightGroup]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.architecture import Shape
 from ..core.checkpoint import Checkpoint
 from ..core.names import is_regenerated, leaf, parent
+from ..core.shape import Shape
 from ..core.tensor import Tensor
 from ..core.tree import Route, at, route_name
 from ..core.weights import WeightSet, is_average

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.progress import allow_cancel
-from ..core.architecture import Shape
 from ..core.blobs import CHUNK, Computed
 from ..core.dtypes import DTYPES, DType
+from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor, byte_count, encode
 

@@ -6,8 +6,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..core.architecture import Shape
 from ..core.names import parent
+from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor, computed
 from .group import StateIndex, WeightGroup, require

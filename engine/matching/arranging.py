@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..base.progress import cancellable
-from ..core.architecture import Shape
 from ..core.names import leaf, parent
+from ..core.shape import Shape
 from ..edits.conventions import Offset
 from ..edits.layout import Regroup, Reshape, Transpose
 from .attention import AttentionArranger

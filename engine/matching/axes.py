@@ -1,6 +1,6 @@
 """The orders in which libraries store the axes of a convolution's kernel."""
 
-from ..core.architecture import Shape
+from ..core.shape import Shape
 
 Axes = tuple[int, ...]
 # O is the output channels, I the input channels, and S the spatial axes, which keep their order.

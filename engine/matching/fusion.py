@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from functools import lru_cache
 
-from ..core.architecture import Shape
 from ..core.names import child, leaf, parent
+from ..core.shape import Shape
 from .layers import PART_BIASES, Layer
 from .words import gated_roles, segment_words
 

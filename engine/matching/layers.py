@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from hashlib import blake2s
 
 from ..base.progress import cancellable
-from ..core.architecture import Shape
 from ..core.names import child, is_regenerated, parent
+from ..core.shape import Shape
 
 Shapes = Mapping[str, Shape | None]
 

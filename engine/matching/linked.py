@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..core.architecture import Architecture, Shape
+from ..core.architecture import Architecture
 from ..core.names import leaf
+from ..core.shape import Shape
 from .conventions import Conventions, Rotary
 from .layers import Shapes
 from .links import Link

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from ..base.edit import Edit
 from ..base.progress import cancellable
-from ..core.architecture import Shape
 from ..core.names import child, leaf, parent
 from ..core.operands import Operand
+from ..core.shape import Shape
 from ..edits.layout import Regroup, Reshape, Transpose
 from .axes import KERNEL_RANKS, permutation, permuted_shape
 from .layers import Shapes

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 
-from ..core.architecture import Shape
+from ..core.shape import Shape
 from .axes import kernel_permutations
 from .layers import Layer
 

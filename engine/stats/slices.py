@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..base.findings import BadRequest
 from ..base.wording import shape_text
-from ..core.architecture import Shape
 from ..core.dtypes import DTYPES
+from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor
 

@@ -79,7 +79,7 @@ def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
 
 
 def _count(patterns: NDArray[Any], result: Tally) -> None:
-    from .kernels import count_patterns  # compiled as it is imported
+    from .kernels import count_patterns
 
     count_patterns(patterns, result.counts)
 

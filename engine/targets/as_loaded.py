@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..core.architecture import Architecture, Shape, Slot
+from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
 from ..core.configs import config_size
 from ..core.names import WRAPPERS, is_regenerated, leaf, parent, without
 from ..core.package import SPARE_KEY, TRANSFORMERS, LoadOutcome, Pretrained
+from ..core.shape import Shape
 from ..groups.discovery import groups_of, loads_quantized
 
 Shapes = Mapping[str, Shape | None]

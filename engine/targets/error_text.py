@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from ..base.findings import BadRequest, Refusal
-from ..core.architecture import Architecture, Shape, Slot
+from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
 from ..core.names import COUNTER, child, leaf, parent
+from ..core.shape import Shape
 from ..matching.layers import Shapes
 from ..matching.prefixes import best_prefixes
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.progress import allow_cancel
-from ..core.architecture import Architecture, Shape
+from ..core.architecture import Architecture
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
 from ..core.package import TRANSFORMERS, class_named, library_of
+from ..core.shape import Shape
 from ..matching.fit import compare
 from . import catalogue
 from .as_loaded import bare_shapes, modern, spelled_as

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.architecture import Shape
 from ..core.names import parent
+from ..core.shape import Shape
 
 Args = dict[str, int]
 NORM_VERSION = 2

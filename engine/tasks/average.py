@@ -16,14 +16,15 @@ from ..core.lineage import LeftOut
 from ..core.names import leaf
 from ..core.tree import like
 from ..edits.groups import Dequantize
-from ..export.exporting import Destination
+from ..export.destination import Destination
 from ..groups.discovery import groups_of
 from ..probe.client import Probe
 from ..targets.resolving import from_checkpoint
 from .average_adapters import averageable
 from .blending import Part, mean_state
+from .fixing import Repair
 from .preparing import about, bare_repair
-from .repair import Repair, repair
+from .repair import repair
 from .revision import Input
 
 BATCH_NORM = Finding(

@@ -8,17 +8,15 @@ from pathlib import Path
 from ..base.findings import Refusal
 from ..base.outcomes import outcome_of
 from ..checks.context import Options
-from ..export.exporting import Destination
+from ..export.destination import Destination
 from ..export.staging import make_folder
 from ..export.writers.registry import WRITERS
 from ..probe.client import Probe
+from .fixing import Repair
 from .pipeline import is_pipeline
 from .pipeline_repair import repair_input
-from .repair import Repair
 from .revision import Input
 from .survey import is_model_folder, output_names
-
-__all__ = ["outcome_of", "repair_all"]
 
 
 def repair_all(

@@ -9,9 +9,10 @@ from itertools import takewhile
 from ..base.findings import Finding, Refusal, Topic
 from ..checks.context import Options
 from ..checks.diagnosis import Diagnosis, diagnose, edits_of, is_accepted
-from ..core.architecture import Architecture, Shape
+from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..core.names import is_regenerated
+from ..core.shape import Shape
 from ..edits.base import apply_edits
 from ..export.proof import Proof
 from ..matching.fit import compare

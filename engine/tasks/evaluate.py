@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ..base.findings import BadRequest, Finding, Refusal
+from ..base.outcomes import outcome_of
 from ..base.progress import report
 from ..base.wording import counted, short_list
 from ..checks.context import Options
-from ..export.exporting import Destination
+from ..export.destination import Destination
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
-from .batch import outcome_of
 from .image_folder import ImageFolder, list_images, preprocessor_config, stated_classes
 from .repair import repair
 from .revision import Input, Revision

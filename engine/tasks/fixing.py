@@ -14,7 +14,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut
 from ..edits.base import apply_edits
 from ..edits.whole import Extract
-from ..export.exporting import Export
+from ..export.destination import Export
 from .optimizer import follow_parameters, order_for_optimizer
 from .run_results import OutputComparison
 

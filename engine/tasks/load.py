@@ -18,7 +18,8 @@ from ..core.scratch import KEEP_FREE
 from ..core.tensor import Tensor
 from ..edits.base import apply_edits
 from ..edits.cast import casts_for
-from ..export.exporting import Destination, export
+from ..export.destination import Destination
+from ..export.exporting import export
 from ..export.writers.registry import WRITERS
 from ..groups.adapters.keys import is_adapter
 from ..probe import live, live_module

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.findings import BadRequest, Finding, Refusal, errors_in
-from ..checks.context import Options
+from ..checks.context import Options, only_device_tags
 from ..checks.diagnosis import edits_of, is_accepted
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut
@@ -17,7 +17,7 @@ from ..probe.client import Probe
 from .fixing import Repair, apply_fixes
 from .folders import OWN_CHECKPOINT, packaged, require_other_folder
 from .pipeline import absences, in_part, is_compiled, is_pipeline, loose_findings, open_parts, parts_of
-from .repair import only_device_tags, plan_output, repair
+from .repair import plan_output, repair
 from .revision import Input, Revision
 
 

@@ -7,24 +7,24 @@ from pathlib import Path
 from ..base.findings import BadRequest, Refusal
 from ..base.frameworks import MINDSPORE, TORCH
 from ..base.paths import is_same_path
-from ..checks.context import Options
+from ..checks.context import Options, only_device_tags
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.recipe import recipe_text
 from ..edits.whole import Resolve
-from ..export.exporting import Destination, export, export_with_objects
+from ..export.destination import Destination
+from ..export.exporting import export, export_with_objects
 from ..export.staging import require_writable, staged
 from ..export.writers.registry import Writer, choose_writer, require_fit
 from ..probe.client import Probe
 from .conversion import fix_and_compare, with_outputs
-from .fixing import Repair, apply_fixes
+from .fixing import Repair
 from .folders import for_destination, packaged
 from .revision import Revision
 
 CODES = {
     "bad-request": "A path, a recipe or a combination of options cannot be used.",
 }
-__all__ = ["Repair", "apply_fixes", "only_device_tags", "plan_output", "repair"]
 
 
 def plan_output(
@@ -50,11 +50,6 @@ def plan_output(
     if writer.name == "safetensors" and checkpoint.framework is MINDSPORE and not target:
         written_for = TORCH  # as the file's header and the snippet will say
     return writer, replace(options, weights_only=weights_only, framework=written_for, as_folder=where.is_folder)
-
-
-def only_device_tags() -> Refusal:
-    title = "Keeping the objects changes device tags alone"
-    return BadRequest.of("bad-request", title, hint="With --keep-objects, leave out the other options.")
 
 
 def repair(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.edit import Edit
 from ..base.findings import BadRequest
-from ..checks.context import Options
+from ..checks.context import Options, only_device_tags
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.everyday import Select, SetMetadata
@@ -18,7 +18,6 @@ from ..formats.opening import open_or_explain
 from ..probe.client import Probe
 from ..targets.resolving import TargetRequest, resolve
 from .recipes import open_recipe
-from .repair import only_device_tags
 from .revision import Input, Revision
 
 

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...engine.base.findings import Finding, obstacles
 from ...engine.base.wording import printable
-from ...engine.export.exporting import Export
+from ...engine.export.destination import Export
 from ..common.controls import (
     STRETCH,
     Dialog,

@@ -11,9 +11,10 @@ from ...engine.base.pair import Pair
 from ...engine.base.progress import cancellable
 from ...engine.base.wording import counted
 from ...engine.checks.diagnosis import Diagnosis
-from ...engine.core.architecture import Architecture, Shape
+from ...engine.core.architecture import Architecture
 from ...engine.core.checkpoint import Checkpoint
 from ...engine.core.names import parent, pattern
+from ...engine.core.shape import Shape
 from ...engine.edits.keys import RenamePattern
 from ..common.tree import Node, folded
 

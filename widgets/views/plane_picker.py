@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QComboBox, QGridLayout, QSpinBox, QWidget
 
-from ...engine.core.architecture import Shape
+from ...engine.core.shape import Shape
 from ..common.controls import named
 
 PER_LINE = 4

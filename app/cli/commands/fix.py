@@ -8,9 +8,9 @@ from pathlib import Path
 from ....engine.base.findings import BadRequest, Refusal
 from ....engine.base.outcomes import outcome_of
 from ....engine.tasks.batch import repair_all
+from ....engine.tasks.fixing import Repair
 from ....engine.tasks.pipeline import is_compiled, parts_of
 from ....engine.tasks.pipeline_repair import repair_input
-from ....engine.tasks.repair import Repair
 from .. import text
 from ..replies import Reply, refused
 from ..translating import destination_of, paths_of, request_of

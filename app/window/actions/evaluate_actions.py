@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import BadRequest, Refusal
+from ....engine.base.outcomes import outcome_of
 from ....engine.base.wording import short_list
 from ....engine.checks.context import Options
 from ....engine.probe.client import Probe
-from ....engine.tasks.batch import outcome_of
 from ....engine.tasks.evaluate import Data, Score, evaluate
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.evaluation_dialogs import EvaluateDialog, EvaluationForm, ScoresDialog

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ....engine.base.findings import Finding, Refusal, Topic
 from ....engine.base.frameworks import MINDSPORE
+from ....engine.base.outcomes import outcome_of
 from ....engine.checks.context import Options
 from ....engine.edits.whole import Extract
 from ....engine.export.destination import Destination
 from ....engine.probe.client import Probe
-from ....engine.tasks.batch import outcome_of
 from ....engine.tasks.fixing import Repair
 from ....engine.tasks.pipeline_repair import repair_pipeline
 from ....engine.tasks.repair import repair

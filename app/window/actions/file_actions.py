@@ -11,12 +11,12 @@ from ....engine.base.findings import Finding
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.checks import report
 from ....engine.edits.recipe import recipe_text
-from ....engine.export.exporting import Destination
+from ....engine.export.destination import Destination
 from ....engine.export.staging import write_whole
 from ....engine.stats.table import as_csv
 from ....engine.tasks.example import make_example
+from ....engine.tasks.fixing import Repair
 from ....engine.tasks.recipes import open_recipe
-from ....engine.tasks.repair import Repair
 from ....engine.tasks.request import parse_size
 from ....engine.tasks.survey import suggested_output
 from ....widgets.common.controls import choose_path

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from ...base.wording import shape_text
-from ...core.architecture import Shape
 from ...core.names import child, parent
+from ...core.shape import Shape
 from ...core.tensor import Tensor
 from .adapter import Layer
 
