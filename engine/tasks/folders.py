@@ -17,6 +17,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.configs import config_size, config_text, with_changes, with_dtype
 from ..core.lineage import LeftOut
 from ..core.package import PEFT, Companion, Library, Package, Role, class_named, library_of
+from ..edits.keys import Drop
 from ..export.destination import Destination
 from ..export.hub_cache import require_outside_cache
 from ..formats.companions import QUANTIZER_FILES, main_dtype
@@ -28,6 +29,7 @@ from .fixing import Repair
 from .revision import Revision
 
 _QUANTIZER_FILES = (*QUANTIZER_FILES, "hf_quant_config.json")
+HEAD = "lm_head.weight"
 OWN_CHECKPOINT = "It is a checkpoint of its own"
 ONE_FILE = "One file holds the weights alone; export a folder to keep it"
 OTHER_FORM = "It is the source's model in another variant or format, without the changes"
@@ -99,6 +101,8 @@ def packaged(result: Repair, target: Architecture | None, probe: Probe) -> Repai
         left_out |= dict.fromkeys(source.companions, ONE_FILE)
         return _leaving(result, left_out)
     library, config = _config(fixed, target, options, probe)
+    if fixed.merged_base and config and config.get("tie_word_embeddings", True):
+        fixed = _without_tied_head(fixed)
     companions = _from_target(target, library) if library is not source.library or not source.config else {}
     for name, companion in source.companions.items():
         if reason := _why_left_out(name, companion, fixed, library, config):
@@ -111,6 +115,15 @@ def packaged(result: Repair, target: Architecture | None, probe: Probe) -> Repai
         companions["tokenizer_config.json"] = _with_length(companions["tokenizer_config.json"], source.config, config)
     package = replace(source, library=library, config=config, companions=companions, subfolders=())
     return _leaving(replace(result, fixed=replace(fixed, package=package)), left_out)
+
+
+def _without_tied_head(merged: Checkpoint) -> Checkpoint:
+    """A merge names the head for a strict load. from_pretrained ties it again, so a folder needs no second copy."""
+    tensors = merged.weights.tensors
+    head = tensors.get(HEAD)
+    if head and any(tensor.data == head.data for key, tensor in tensors.items() if key != HEAD):
+        return Drop([HEAD]).apply(merged)
+    return merged
 
 
 def _leaving(result: Repair, reasons: Mapping[str, str]) -> Repair:

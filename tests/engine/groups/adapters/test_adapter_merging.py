@@ -108,6 +108,12 @@ def test_tied_embeddings_are_untied_only_if_the_adapter_parts_them(options, stay
     assert merged.config.tie_word_embeddings == stays_tied
 
 
+def test_a_folder_holds_a_tied_head_once():
+    model = saved_pair(tied_llama)
+    assert gap(merged := merged_folder(), model) < CLOSE
+    assert "lm_head.weight" not in load(f"{merged.name_or_path}/model.safetensors")
+
+
 def test_a_model_that_cannot_be_untied_is_refused():
     config = transformers.T5Config(vocab_size=40, d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     saved_pair(lambda: transformers.T5ForConditionalGeneration(config), target_modules=["q", "lm_head"])
