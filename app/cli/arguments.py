@@ -77,6 +77,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def not_empty(text: str) -> str:
+    """An unset shell variable would otherwise mean the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
 def finite(text: str) -> float:
     if not math.isfinite(float(text)):
         raise ValueError
@@ -111,7 +118,15 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
     option("diagnose fix average evaluate", "paths", nargs="+", type=Path, metavar="PATH")
     option("desktop", "action", choices=("install", "remove"))
-    option(write, "-o", "--output", required=True, metavar="OUT", help="the file, or folder/, to write; never an input")
+    option(
+        write,
+        "-o",
+        "--output",
+        type=not_empty,
+        required=True,
+        metavar="OUT",
+        help="the file, or folder/, to write; never an input",
+    )
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
     switch("diagnose fix", "--deep", "also read the values: checksums, NaN, infinities")
     option("stats", "--csv", type=Path, metavar="FILE", help="also write the table as CSV")

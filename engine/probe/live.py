@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..core.architecture import Architecture
@@ -14,7 +15,10 @@ from .child.raw import mindspore_bytes
 
 
 def architecture_of(model: Any) -> Architecture:
-    return Architecture.from_layout(type(model).__name__, describe(model), None)
+    target = Architecture.from_layout(type(model).__name__, describe(model), None)
+    # bitsandbytes keeps a layer's settings as the bytes of a JSON text, whose length depends on the values.
+    texts = {key: slot._replace(shape=None) for key, slot in target.slots.items() if ".quant_state." in key}
+    return replace(target, slots={**target.slots, **texts})
 
 
 def is_first_rank() -> bool:

@@ -121,3 +121,9 @@ def test_a_full_disk_under_standard_output():
 def test_names_that_windows_reserves():
     assert all(map(paths.is_reserved, ["NUL", "con.pt", "aux.tar.gz", "COM1.pt", "a.", "a:b.pt"]))
     assert not any(map(paths.is_reserved, ["null.pt", "control.pt", "com10.pt", "模型.pt"]))
+
+
+def test_an_empty_output_is_not_the_current_folder():
+    with pytest.raises(SystemExit):
+        doctor("fix", save(filled(1)), "-o", "")
+    assert os.listdir() == ["in.pt"]

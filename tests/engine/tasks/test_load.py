@@ -106,7 +106,7 @@ def test_an_offloaded_model(fails):
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_four_bit_model(fails):
     pytest.importorskip("bitsandbytes")
-    config = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    config = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_use_double_quant=True)
     llama(0, "a"), llama(1, "b")
     wanted, model, other = (Causal.from_pretrained(f, quantization_config=config, device_map="cpu") for f in "abb")
     wanted.save_pretrained("wanted")
@@ -130,6 +130,23 @@ def test_a_quantized_layer_is_restored_by_its_own_load():
     hook.remove()
     load_into(model, "in.pt")
     assert torch.equal(model(x), wanted(x))
+
+
+@pytest.mark.parametrize("family", ["Mixtral", "Olmoe"])
+def test_experts_that_were_saved_one_by_one_are_stacked(family):
+    sizes = {
+        "vocab_size": 50,
+        "hidden_size": 32,
+        "intermediate_size": 16,
+        "num_hidden_layers": 2,
+        "num_local_experts": 4,
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2, "eos_token_id": 2}
+    config = getattr(transformers, f"{family}Config")(**sizes, **heads)
+    wanted, model = Causal.from_config(config), Causal.from_config(config)
+    wanted.save_pretrained("wanted")
+    assert not load_into(model, "wanted", ["renamed-keys"]).untrained
+    assert_same(model.state_dict(), wanted.state_dict())
 
 
 def test_a_lazy_layer_takes_its_shape_from_the_file():
