@@ -36,7 +36,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         detail += f" Left over: {short_list(summarise(extra))}."
         edits.append(Drop(extra))
     if added:
-        detail += f" Left out: {short_list(summarise(added))}."
+        detail += f" The file lacks: {short_list(summarise(added))}."
         edits += added.values()
     side, example = ("Unexpected", extra[0]) if extra else ("Missing", next(iter(added)))
     yield Finding(

@@ -38,6 +38,9 @@ def export(
     notes = list(written.notes)
     if written.untrained and has_moments:
         notes.append(STALE_OPTIMIZER)
+    source = checkpoint.original or checkpoint
+    if not target and any(tensor.is_absent for tensor in source.weights.tensors.values()):
+        notes.append("Some weights were lost, so a strict load will fail. Load it with strict=False, and train them.")
     carried = payload.metadata if writer.name == "safetensors" else {}
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
     if lost:

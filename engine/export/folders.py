@@ -20,6 +20,7 @@ from .payload import Payload
 from .proof import UNPROVED
 from .sharding import index_and_shards, index_name, index_of, shards
 from .snippet import load_snippet
+from .staging import require_writable
 from .writers.registry import Writer
 
 USUAL_SHARD_SIZE = 5_000_000_000
@@ -49,6 +50,14 @@ def export_folder(
     snippet = snippet or load_snippet(files, payload.writer, payload.framework, payload.route)
     notes = notes_on(checkpoint, where.shard_size)
     return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, notes)
+
+
+def require_free_folder(checkpoint: Checkpoint, writer: Writer, where: Destination) -> None:
+    """For a dry run: refuses if the export would, since its main files are there already."""
+    package = checkpoint.package or Package()
+    weights = _weights_name(package, writer)
+    for name in (weights, index_name(weights), *package.companions):
+        require_writable(where.out / name, where.protected, where.overwrite)
 
 
 def write_model(folder: FolderStage, prefix: str, package: Package, payload: Payload, most: int | None) -> list[str]:

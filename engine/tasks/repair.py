@@ -14,6 +14,7 @@ from ..edits.recipe import recipe_text
 from ..edits.whole import Resolve
 from ..export.destination import Destination
 from ..export.exporting import export, export_with_objects
+from ..export.folders import require_free_folder
 from ..export.staging import require_writable, staged
 from ..export.writers.registry import Writer, choose_writer, require_fit
 from ..probe.client import Probe
@@ -107,6 +108,8 @@ def _written(
         return result if dry_run else replace(result, export=export_with_objects(checkpoint, where))
     if dry_run:
         require_fit(writer, result.fixed.tree)
+        if where.is_folder:
+            require_free_folder(result.fixed, writer, where)
         return result
     with ExitStack() as stack:
         if where.verify:  # the framework is imported while the bytes are copied

@@ -52,6 +52,7 @@ def test_a_salvage_names_what_was_lost(state):
     os.truncate(path := save(state, legacy=True), path.stat().st_size - 30)
     lost = [tensor["name"] for tensor in doctor("inspect", path)["tensors"] if tensor["lost"]]
     assert lost and left_out(path, "--accept", "truncated") == lost
+    assert "strict=False" in doctor("fix", path, "-o", "again.pt", "--no-verify", "--accept", "truncated")["notes"][0]
 
 
 def test_a_tensor_in_no_state_dict_of_a_pickled_model():

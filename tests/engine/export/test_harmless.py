@@ -127,3 +127,9 @@ def test_an_empty_output_is_not_the_current_folder():
     with pytest.raises(SystemExit):
         doctor("fix", save(filled(1)), "-o", "")
     assert os.listdir() == ["in.pt"]
+
+
+def test_a_dry_run_says_that_a_folder_is_taken():
+    words = ["fix", save(filled(1)), "-o", "out/", "--no-verify"]
+    assert doctor(*words, "--dry-run").status == doctor(*words).status == 0
+    assert doctor(*words, "--dry-run").codes() == {"cannot-write"}
