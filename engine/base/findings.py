@@ -19,6 +19,7 @@ class Topic(Enum):
 
     OTHER = auto()
     NO_CHECKPOINT = auto()  # the file is something else, and is not damaged
+    UNREAD = auto()  # a limit or the disk stopped the reading, and the file may be sound
     PACKING = auto()  # an archive around the checkpoint
     CUT = auto()  # the file ends early
     CODE = auto()  # that a load would run

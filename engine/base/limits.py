@@ -1,6 +1,6 @@
 """How much input is accepted. Each limit is well above real use; docs/formats.md states them."""
 
-from .findings import Refusal
+from .findings import Refusal, Topic
 
 NESTING = 150
 WRAPPINGS = 8
@@ -13,4 +13,4 @@ UNPACKED_BYTES = 1 << 40
 
 def enforce(amount: int, limit: int, what: str) -> None:
     if amount > limit:
-        raise Refusal.of("over-limit", f"Too much to open: {what}", f"The limit is {limit:,}.")
+        raise Refusal.of("over-limit", f"Too much to open: {what}", f"The limit is {limit:,}.", topic=Topic.UNREAD)

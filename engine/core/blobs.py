@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..base.findings import Refusal
+from ..base.findings import Refusal, Topic
 from ..base.progress import allow_cancel
 from .records import record
 
@@ -65,12 +65,16 @@ class File(Blob):
                     data += more
                 unchanged = stamp(os.fstat(file.fileno())) == self.stamp
         except OSError as error:
-            raise Refusal.of("unreadable", f"{self.path.name} cannot be read", f"{error.strerror}.") from error
+            raise _unreadable(f"{self.path.name} cannot be read", f"{error.strerror}.") from error
         if not unchanged:
-            raise Refusal.of("unreadable", f"{self.path.name} changed while it was open", "Open it again.")
+            raise _unreadable(f"{self.path.name} changed while it was open", "Open it again.")
         if len(data) < size:
             raise EOFError
         return data
+
+
+def _unreadable(title: str, detail: str) -> Refusal:
+    return Refusal.of("unreadable", title, detail, topic=Topic.UNREAD)
 
 
 def stamp(status: os.stat_result) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable
 
 from ..base import limits
-from ..base.findings import Refusal
+from ..base.findings import Refusal, Topic
 from ..base.progress import report
 from .blobs import Blob, Joined, Memory, Span
 
@@ -17,7 +17,7 @@ KEEP_FREE = 512 << 20
 
 def _no_room(cause: str) -> Refusal:
     advice = "The file may well be sound. Free some space in the temporary folder, or point TMPDIR at a larger disk."
-    return Refusal.of("over-limit", "There is no room to unpack this file", f"{cause}. {advice}")
+    return Refusal.of("over-limit", "There is no room to unpack this file", f"{cause}. {advice}", topic=Topic.UNREAD)
 
 
 class _Scratch(Blob):

@@ -93,7 +93,7 @@ def damage_as_findings() -> Iterator[None]:
         detail = "It ends inside the part that names its tensors, so none can be recovered. Fetch or save it again."
         raise Refusal.of("truncated", "The file is cut short", detail) from error
     except RecursionError as error:
-        raise Refusal.of("over-limit", "Too much to open: levels of nesting") from error
+        raise Refusal.of("over-limit", "Too much to open: levels of nesting", topic=Topic.UNREAD) from error
     except _MALFORMED as error:
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         detail = f"Its structure cannot be read ({cause}). Fetch or save it again."

@@ -19,7 +19,6 @@ from .merging import merged_findings
 from .source import Archive, Open, member_source
 from .weight_files import SHARD, Form, by_preference, forms_in, is_weights_file
 
-_NOT_THE_SHARDS_FAULT = ("over-limit", "unreadable")
 _OUTSIDE = re.compile(r"^/|^\w:|(^|/)\.\.(/|$)")
 
 
@@ -87,7 +86,7 @@ def _sharded(archive: Archive, open_source: Open, form: Form) -> Checkpoint:
                 raise Refusal.of("missing-shard", "missing")
             shards[file] = open_source(member_source(archive, file))
         except Refusal as refusal:
-            if refusal.findings[0].code in _NOT_THE_SHARDS_FAULT:
+            if refusal.findings[0].topic is Topic.UNREAD:
                 raise
             broken[file] = refusal.findings[0]
     state, places = _joined(shards, form.weight_map)

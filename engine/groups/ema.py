@@ -93,7 +93,8 @@ def _dotless(checkpoint: Checkpoint) -> Iterator[NamelessAverage]:
             if sources := _restored(checkpoint, weights, holder, shadows):
                 yield NamelessAverage(holder, sources)
         record = at(checkpoint.tree, weights.route[:-1]) if weights.route else None
-        for name, value in record.items() if isinstance(record, dict) else ():
+        siblings = record if isinstance(record, dict) else {}
+        for name, value in siblings.items():
             if isinstance(value, dict) and is_average(str(name)) and not any("." in str(key) for key in value):
                 home = (*weights.route[:-1], name)
                 shadows = {k: (*home, k) for k, v in value.items() if isinstance(v, Tensor) and k not in BOOKKEEPING}

@@ -73,7 +73,9 @@ def _channel_axis(numbers: Tensor, scale: Tensor, is_onnx: bool) -> int:
 
 def _stated_blocks(settings: Mapping[str, Any]) -> Any:
     schemes = settings.get("config_groups")  # compressed-tensors
-    for scheme in schemes.values() if isinstance(schemes, Mapping) else ():
+    if not isinstance(schemes, Mapping):
+        schemes = {}
+    for scheme in schemes.values():
         weights = scheme.get("weights") if isinstance(scheme, Mapping) else None
         if isinstance(weights, Mapping) and weights.get("block_structure"):
             return weights["block_structure"]

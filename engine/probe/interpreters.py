@@ -42,8 +42,9 @@ def find_interpreters(near: Path | None = None) -> list[Interpreter]:
 
 def _places(near: Path | None) -> Iterator[tuple[Path, str]]:
     environments = [(os.environ.get("VIRTUAL_ENV"), "active venv"), (os.environ.get("CONDA_PREFIX"), "active conda")]
-    for folder in near.absolute().parents[:3] if near else ():
-        environments += [(str(folder / name), "beside the model") for name in (".venv", "venv")]
+    if near:
+        for folder in near.absolute().parents[:3]:
+            environments += [(str(folder / name), "beside the model") for name in (".venv", "venv")]
     with suppress(OSError):
         listed = (Path.home() / ".conda/environments.txt").read_text(errors="replace").splitlines()
         environments += [(line.strip(), "conda") for line in listed]

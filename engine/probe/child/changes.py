@@ -92,7 +92,9 @@ class Changes:
             return
         rows = self.shape(layers[0])[0]
         for count in (2, 3, 4):
-            for order in list(itertools.permutations(range(count)))[1:] if rows % count == 0 else ():
+            if rows % count:
+                continue
+            for order in list(itertools.permutations(range(count)))[1:]:
                 change: Steps = []
                 for key in (key for layer in layers for key in self._row_keys(layer).values()):
                     parts = [f"{key}:{number}" for number in range(count)]
