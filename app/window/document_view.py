@@ -15,14 +15,17 @@ from ...widgets.views.diagnosis_view import DiagnosisView
 from ...widgets.views.findings_view import Action, button_text
 from ...widgets.views.header import Header
 from ...widgets.views.keys_view import KeysView
-from ...widgets.views.parts_view import PartsView
+from ...widgets.views.parts_view import PartNote, PartsView
 from ...widgets.views.run_view import RunView
 from ...widgets.views.sidebar import ChangeRow, Entry, Sidebar
 from ...widgets.views.tensors_view import TensorsView
 from .actions.check_list import CheckList
 from .actions.fix_actions import FixActions
 from .state.document import Document
+from .state.standing import Standing
 from .state.workspace import Workspace
+
+EXPORTING = Standing("unchecked", "Exporting…", "Esc stops it, and leaves nothing half-written")
 
 
 class DocumentView(QWidget):
@@ -169,13 +172,14 @@ class DocumentView(QWidget):
         sidebar.export.setEnabled(document.can_export)
 
     def _fill_header(self, document: Document) -> None:
-        standing = document.standing
+        is_exporting = self.fixes.exports.is_exporting(document)
+        standing = EXPORTING if is_exporting else document.standing
         detail = standing.detail
         if self.page is self.keys and standing.state == "error" and document.snapshot and document.snapshot.keys.review:
             detail = "Untick a wrong pair, or choose another layer for it"
         self.header.show_standing(standing.state, standing.headline, detail)
         self.header.show_model(_model_name(document) if document.is_readable else None)
-        if document.is_busy:  # the button keeps its place and its focus, and does nothing
+        if document.is_busy or is_exporting:  # the button keeps its place and its focus, and does nothing
             self._next = None
             self.header.show_next("Please wait…")
         else:
@@ -189,7 +193,8 @@ class DocumentView(QWidget):
         if page is self.diagnosis:
             self._fill_diagnosis(document)
         elif page is self.parts and document.pipeline:
-            self.parts.show_pipeline(document.pipeline)
+            notes = {part.path.name: PartNote(part.facts, part.standing.headline) for part in document.parts}
+            self.parts.show_pipeline(document.pipeline, notes)
         elif page is self.files:
             self.files.show_files(self.workspace.rows())
         elif snapshot and self._is_new(page, snapshot):

@@ -47,15 +47,17 @@ class MainWindow(QMainWindow):
 
     def give(self, paths: Sequence[Path]) -> None:
         self.given += paths
+        if paths:
+            self.welcome.invitation.setText("Opening…")
         self.asked.emit()
 
     def ask_for(self, job: str) -> None:
         self.job = job
         self.asked.emit()
 
-    def choose_files(self, kind: str) -> None:
+    def choose_files(self, kind: str, title: str = "") -> None:
         start = str(Path(self.settings.recent[0]).parent) if self.settings.recent else ""
-        choose_paths(self, "Open", lambda paths: self.give([Path(path) for path in paths]), kind, start)
+        choose_paths(self, title or "Open", lambda paths: self.give([Path(path) for path in paths]), kind, start)
 
     def event(self, event: QEvent) -> bool:
         if event.type() != QEvent.Type.UpdateRequest:

@@ -121,6 +121,7 @@ class Plot(QWidget):
         dots = self._pg.ScatterPlotItem(places, self._heights(values), pen=None, brush=tone(colour), **look)
         dots.sigClicked.connect(lambda _, points, *__: self.picked.emit(round(points[0].pos().x())))
         self.view.addItem(dots)
+        self.view.getAxis("bottom").tickStrings = _whole_numbers
 
     def image(self, colours: NDArray[Any], area: QRectF, whole: QRectF) -> None:
         self.view.invertY(True)

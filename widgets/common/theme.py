@@ -63,6 +63,7 @@ def apply_theme(theme: str) -> None:
     application = QApplication.instance()
     assert isinstance(application, QApplication)
     if application.styleSheet() != sheet:
+        application.setStyleSheet("")  # from one sheet straight to another, Qt takes four times as long
         application.setPalette(palette)
         application.setStyleSheet(sheet)
 

@@ -156,12 +156,17 @@ class PurposeExportDialog(ExportDialog):
         if preview.sizes:
             items += [_section("Written"), *(figure_row(name, in_bytes(size)) for name, size in preview.sizes.items())]
         if not preview.obstacles:
-            items += [_section("Changes: exactly these"), *_lines(preview.changes or [("info", "None")])]
+            items += [_section("Changes: exactly these"), *_lines(preview.changes)]
+            if not preview.changes and not preview.accepted:
+                items += _lines([("info", "None")])
         had_focus = [code for code, box in self.offers.items() if box.hasFocus()]
         self.offers = {
             finding.code: self._offer(finding, finding.code in preview.accepted) for finding in preview.offers
         }
-        items += self.offers.values()
+        for finding in {offer.code: offer for offer in preview.offers}.values():
+            reason = label(printable(finding.title[:600]), muted=True)  # apart, since a tick box cannot wrap
+            reason.setIndent(24)
+            items += [self.offers[finding.code], reason]
         if not preview.obstacles:
             items += [_section("Left out"), *_lines(preview.left_out or [("info", "Nothing")])]
         refill(self.area, panel(*items, STRETCH))
@@ -178,8 +183,8 @@ class PurposeExportDialog(ExportDialog):
 
     def _offer(self, finding: Finding, accepted: bool) -> QCheckBox:
         assert finding.fix
-        text = f"{finding.fix.title}: {finding.title}"
-        box = QCheckBox(literal(printable(text if len(text) < 60 else f"{text[:59]}…")))
+        box = QCheckBox(literal(printable(finding.fix.title[:60])))
+        box.setAccessibleDescription(printable(finding.title))
         box.setToolTip(tooltip("\n".join([finding.summary, *finding.fix.evidence[:20]])))
         box.setChecked(accepted)
         box.toggled.connect(partial(self._tick, finding.code))

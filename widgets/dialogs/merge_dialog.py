@@ -23,6 +23,7 @@ class MergeDialog(Dialog):
         super().__init__(parent, "Merge an adapter", "Merge")
         self.needs_alpha = rank is not None
         self.fix: Fix | None = None
+        self._last_strength = 1.0
         self.strength = named(QDoubleSpinBox(minimum=-100, maximum=100, singleStep=0.05, value=1), "Strength")
         self.strength.setLocale(QLocale.c())
         self.slider = named(QSlider(Qt.Orientation.Horizontal), "Strength")
@@ -38,7 +39,7 @@ class MergeDialog(Dialog):
         self.lay_out(label(printable(f"Merge {adapter} into {base}"), scale=1.4), form, self.area)
         size_within_screen(self, 680, 380)
         self.slider.actionTriggered.connect(lambda: self.strength.setValue(self.slider.sliderPosition() / STEPS))
-        self.strength.valueChanged.connect(self._on_edit)
+        self.strength.valueChanged.connect(self._on_strength)
         self.alpha.textChanged.connect(self._on_edit)
         self.confirm.setEnabled(False)
         (self.alpha if self.needs_alpha else self.strength).setFocus()
@@ -72,8 +73,14 @@ class MergeDialog(Dialog):
         refill(self.area, panel(*(marked(state, printable(text[:600])) for state, text in lines[:MOST_LINES]), STRETCH))
         self.confirm.setEnabled(self.fix is not None)
 
+    def _on_strength(self, strength: float) -> None:
+        if strength == self._last_strength:  # Qt sends it again on Return, which is meant for the Merge button
+            return
+        self._last_strength = strength
+        self.slider.setValue(round(strength * STEPS))
+        self._on_edit()
+
     def _on_edit(self) -> None:
-        self.slider.setValue(round(self.strength.value() * STEPS))
         self.fix = None
         self.confirm.setEnabled(False)
         self.edited.emit()

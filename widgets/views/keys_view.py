@@ -234,7 +234,6 @@ class KeysView(QWidget):
 
     def _rename_by_pattern(self) -> None:
         edit = RenamePattern(self.old.text(), self.new.text())
-        self.old.clear()
-        self.new.clear()
+        self._toggle_pattern()
         title = f"Rename {edit.old} → {edit.new}" if edit.new else f"Remove “{edit.old}”"
         self.edited.emit(title, [edit])

@@ -1,5 +1,8 @@
 """What a folder is made of: a model's files, or a pipeline's parts and, for AWS Neuron, where each one runs."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
@@ -13,6 +16,7 @@ from ..common.controls import STRETCH, column, label, named, panel, row
 from .files_view import Table
 
 MOST_FILES = 500
+NEURON_COLUMNS = ("Cores", "Batch to feed", "Compiler", "Static shapes")
 _ROLES = {
     Role.CONFIG: "Config",
     Role.SUPPORT: "Goes with the model",
@@ -22,13 +26,18 @@ _ROLES = {
 }
 
 
+class PartNote(NamedTuple):
+    facts: str = ""
+    health: str = ""
+
+
 class PartsView(QWidget):
     mode_chosen = Signal(str)
     opened = Signal(str)  # a name in the folder
 
     def __init__(self) -> None:
         super().__init__()
-        self.table = Table("Parts", ["Part", "Weights", "Cores", "Batch to feed", "Compiler", "Static shapes"])
+        self.table = Table("Parts", ["Part", "Weights", *NEURON_COLUMNS, "Health", "Holds"])
         self.files = Table("Files of the folder", ["File", "Size", "What it is"])
         self.mode = named(QComboBox(), "Data-parallel mode")
         self.mode.addItems(MODES)
@@ -39,14 +48,14 @@ class PartsView(QWidget):
         for table in (self.table, self.files):
             table.activated.connect(lambda index: self._open(index.row()))
 
-    def show_pipeline(self, pipeline: Pipeline) -> None:
+    def show_pipeline(self, pipeline: Pipeline, notes: Mapping[str, PartNote]) -> None:
         self.files.hide()
         self.table.show()
         self.choice.setVisible(pipeline.mode is not None)
         self.mode.setCurrentText(pipeline.mode or "")
-        for place in range(2, self.table.columnCount()):
+        for place in range(2, 2 + len(NEURON_COLUMNS)):
             self.table.setColumnHidden(place, pipeline.mode is None)
-        self.table.set_rows([_cells(part) for part in pipeline.parts])
+        self.table.set_rows([_cells(part, notes.get(part.name, PartNote())) for part in pipeline.parts])
         self._openable = {place: part.name for place, part in enumerate(pipeline.parts) if part.present}
 
     def show_package(self, source: Checkpoint) -> None:
@@ -70,9 +79,9 @@ class PartsView(QWidget):
             self.opened.emit(self._openable[place])
 
 
-def _cells(part: Part) -> list[str]:
+def _cells(part: Part, note: PartNote) -> list[str]:
     settings = part.neuron or {}
     batch = "any (dynamic)" if settings.get("dynamic_batch_size") else str(part.batch_size or "")
     cores = {1: "one", 2: "both"}.get(part.cores or 0, "")
     weights = "✔ present" if part.present else "✖ missing"
-    return [part.name, weights, cores, batch, compiler_of(settings), static_shapes(settings)]
+    return [part.name, weights, cores, batch, compiler_of(settings), static_shapes(settings), note.health, note.facts]

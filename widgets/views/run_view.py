@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLayout, QSplitter, QStackedWidget, QWidget
 
 from ...engine.base.findings import Finding
-from ...engine.base.wording import counted, figure, in_percent, printable
+from ...engine.base.wording import counted, figure, in_percent, printable, short_list
 from ...engine.tasks.run_results import FLOAT16_MAX, LayerOutput, RunResult
 from ..common.controls import (
     STRETCH,
@@ -61,7 +61,7 @@ class RunView(QWidget):
         self.profile.quiet_text = ""
         save = button("Save plot…", lambda: self.png_made.emit(self.profile.plot.png()), "As PNG", kind="link")
         self.profile.controls.addWidget(save)
-        self.table = Tree("Layers", TreeModel(COLUMNS, self._cell, self._tone), [38, 18, 18, 10, 10, 10, 8, 6, 6])
+        self.table = Tree("Layers", TreeModel(COLUMNS, self._cell, self._tone), [32, 16, 18, 10, 10, 10, 8, 6, 6])
         top = QSplitter(childrenCollapsible=False, handleWidth=12)
         top.addWidget(self.summary)
         top.addWidget(card(self.profile))
@@ -90,12 +90,15 @@ class RunView(QWidget):
         reasons = [_entry(finding.severity, finding.title, finding.detail) for finding in findings]
         self._show_notice([heading("It could not be run"), *reasons])
 
-    def show_result(self, result: RunResult) -> None:
+    def show_result(self, result: RunResult, fixes: Sequence[str] = ()) -> None:
         self.result = result
         self.layers = {layer.name: layer for layer in result.layers}
         self.flagged = {key for finding in result.findings if finding.severity != "info" for key in finding.keys}
         self.table.show_nodes(folded([Node(name or "(the model)", name) for name in self.layers]))
-        summary = column(*self._summary(result), STRETCH)
+        entries = self._summary(result)
+        if fixes:
+            entries.append(marked("pending", printable(f"It ran with the safe fixes: {short_list(fixes)}")))
+        summary = column(*entries, STRETCH)
         summary.setSpacing(12)
         refill(self.summary, panel(card(summary)))
         self.pages.setCurrentIndex(1)
@@ -132,7 +135,7 @@ class RunView(QWidget):
         layers = self.layers.values()
         values = np.array([_figure(layer, chosen) for layer in layers], float)
         odd = np.array([layer.name in self.flagged for layer in layers], bool)
-        self.profile.level = (FLOAT16_MAX, "float16 overflows") if chosen == FIGURES[0] else None
+        self.profile.level = (FLOAT16_MAX, "the limit of float16") if chosen == FIGURES[0] else None
         self.profile.show_profile((list(self.layers), values, odd))
 
     def _cell(self, node: Node, place: int) -> str:

@@ -11,6 +11,7 @@ from ....engine.base.findings import BadRequest, Refusal
 from ....engine.base.outcomes import outcome_of
 from ....engine.base.wording import short_list
 from ....engine.checks.context import Options
+from ....engine.edits.whole import Decline
 from ....engine.probe.client import Probe
 from ....engine.tasks.evaluate import Data, Score, evaluate
 from ....engine.tasks.revision import Revision
@@ -53,11 +54,7 @@ class EvaluateActions:
         self.form = form
         rows: list[tuple[str, Revision]] = []
         for document, revision in revisions.items():
-            name = self.workspace.name_of(document)
-            if revision.edits:
-                rows.append((f"{name}, before the changes", replace(revision, edits=())))
-                name = f"{name}, after the changes"
-            rows.append((name, revision))
+            rows += _stages(self.workspace.name_of(document), document, revision)
 
         def done(outcomes: dict[Revision, Score | Refusal]) -> None:
             for document, revision in revisions.items():
@@ -71,6 +68,26 @@ class EvaluateActions:
 
         work = partial(_score_all, [revision for _, revision in rows], form.data(), self.workspace.probe)
         self.workspace.jobs.start("run", work, done)
+
+
+def _stages(name: str, document: Document, revision: Revision) -> list[tuple[str, Revision]]:
+    """The rows of one file. An evaluation applies the safe fixes by itself, so the file as it is declines them."""
+    findings = [change.finding for change in document.changes]
+    if document.snapshot:
+        findings += document.snapshot.safe
+    codes = {found.code for found in findings if found and found.is_safe_to_fix and found.severity == "error"}
+    untouched = replace(revision, edits=tuple(Decline(code) for code in sorted(codes)))
+    if not revision.edits:
+        return (
+            [(f"{name}, as it is", untouched), (f"{name}, with the safe fixes", revision)]
+            if codes
+            else [(name, revision)]
+        )
+    rows = [(f"{name}, before the changes", untouched)]
+    has_other_changes = any(not change.finding or change.finding.code not in codes for change in document.changes)
+    if codes and has_other_changes:
+        rows.append((f"{name}, with only the safe fixes", replace(revision, edits=())))
+    return [*rows, (f"{name}, after the changes", revision)]
 
 
 def _score_all(revisions: Sequence[Revision], data: Data, probe: Probe) -> dict[Revision, Score | Refusal]:

@@ -17,7 +17,7 @@ from ....widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
 from ....widgets.dialogs.review_dialog import ReviewDialog
 from ....widgets.views.findings_view import Action
 from ..state.document import Document
-from ..state.history import Change
+from ..state.history import Change, DocumentRevision
 from ..state.standing import Standing
 from ..state.workspace import Workspace
 from .export_outcome import outcome_of, preview_of
@@ -38,6 +38,12 @@ class ExportActions:
         self.beside = beside
         self._entered: WeakKeyDictionary[Document, tuple[Purpose, ExportChoice]] = WeakKeyDictionary()
         self.written: WeakKeyDictionary[Document, Path] = WeakKeyDictionary()
+        self._writing: list[list[DocumentRevision]] = []  # for each export that is running
+
+    def is_exporting(self, document: Document) -> bool:
+        """As it is now, and not as it was before some later change."""
+        revisions = _revisions_of(document)
+        return bool(revisions) and any(set(revisions) <= set(written) for written in self._writing)
 
     def export(self, document: Document | None = None) -> None:
         document = document or self.workspace.current
@@ -110,14 +116,19 @@ class ExportActions:
                 _list_safe_fixes(member, ticks)
         plan = plan_for(document, choice, self.workspace.protected, self.workspace.probe)
         members = [member for member in (document, *document.parts) if member.is_readable]
-        revisions = [member.revision for member in members]
+        revisions = _revisions_of(document)
 
         def is_current() -> bool:
             is_open = document in self.workspace.documents
             return is_open and revisions == [member.revision for member in members]
 
+        def note_end() -> None:
+            self._writing.remove(revisions)
+            self.workspace.changed.emit()
+
         def done(result: Repair) -> None:
             assert result.export
+            note_end()
             are_values_read = is_current() and all(member.value_findings is not None for member in members)
             outcome = outcome_of(result, revisions, document.known_value_findings, are_values_read)
             self.written[document] = choice.out
@@ -149,10 +160,17 @@ class ExportActions:
             return [Action("Review and export…", partial(review, finding))] if finding.moves_tensors else []
 
         def failed(refusal: Refusal | None) -> None:
+            note_end()
             if refusal:
                 RefusalDialog(self.window, refusal.findings, ways_on).open()
 
         self.workspace.jobs.start("export", partial(plan.run, ticks), done, failed)
+        self._writing.append(revisions)
+        self.workspace.changed.emit()
+
+
+def _revisions_of(document: Document) -> list[DocumentRevision]:
+    return [member.revision for member in (document, *document.parts) if member.is_readable]
 
 
 def _when_all_settled(documents: Sequence[Document], action: Callable[[], object]) -> None:

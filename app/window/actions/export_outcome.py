@@ -7,7 +7,9 @@ from dataclasses import replace
 from ....engine.base.findings import Finding, errors_in
 from ....engine.base.frameworks import Framework
 from ....engine.base.wording import counted, in_bytes, printable, short_list
+from ....engine.core.configs import config_text
 from ....engine.core.lineage import LeftOut
+from ....engine.core.package import Package
 from ....engine.tasks.fixing import Repair
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_preview import Line, Preview
@@ -38,9 +40,8 @@ def preview_of(result: Repair, revisions: Mapping[str, DocumentRevision], damage
     if result.fixed.untrained:
         warnings.append(("warning", f"Untrained: {short_list(result.fixed.untrained)}"))
     sizes = sizes_of(result.fixed)
-    companions = result.fixed.package.companions if options.as_folder and result.fixed.package else {}
-    if companions:
-        sizes[short_list(companions, 2)] = sum(companion.blob.size for companion in companions.values())
+    if options.as_folder and result.fixed.package:
+        sizes |= _other_files(result.fixed.package)
     source_size = sum(revision.source.size for revision in revisions.values())
     return Preview(
         warnings=warnings,
@@ -80,6 +81,7 @@ def outcome_of(
     lines += [(finding.severity, finding.summary) for finding in to_know]
     if not are_values_read:
         lines.append(("unchecked", "The values have not been checked for NaN and infinity."))
+    lines += [("info", finding.title) for finding in result.applied if finding.is_requested]
     lines += [("info", note) for note in export.notes]
     lines += _left_out_lines(result.left_out, "Left out: ")
 
@@ -106,6 +108,14 @@ def outcome_of(
     if len(export.files) > 1:
         place = f"{os.path.commonpath(export.files)} · {counted(len(export.files), 'file')}"
     return Outcome(state, headline, place, lines, _listing(result))
+
+
+def _other_files(package: Package) -> dict[str, int]:
+    """One line for all that goes beside the weights. A config that is written anew is no companion."""
+    sizes = {name: companion.blob.size for name, companion in package.companions.items()}
+    if package.config:
+        sizes = {package.library.config_file: len(config_text(package.config))} | sizes
+    return {short_list(sizes, 2): sum(sizes.values())} if sizes else {}
 
 
 def _lacks_model(revisions: Iterable[Revision], goal: Framework | None) -> bool:

@@ -24,7 +24,7 @@ _INVITATIONS = {
 
 
 class IntakeActions(QObject):
-    files_wanted = Signal(str)  # many, or folder
+    files_wanted = Signal(str, str)  # many, or folder; and the title of the dialog, which covers the invitation
     invited = Signal(str)  # what the empty window should ask for
 
     def __init__(self, window: QWidget, workspace: Workspace, targets: TargetActions, exports: ExportActions) -> None:
@@ -36,6 +36,7 @@ class IntakeActions(QObject):
         workspace.opened.connect(self._on_opened)
 
     def take(self, paths: Sequence[Path]) -> None:
+        self.invited.emit("")
         models = [path for path in paths if path.suffix == ".py" or path.name == "config.json"]
         others = [path for path in paths if path not in models]
         document = self.workspace.current
@@ -58,7 +59,7 @@ class IntakeActions(QObject):
             return
         self._then = self._export if job == "convert" else None
         self.invited.emit(_INVITATIONS.get(job, ""))
-        self.files_wanted.emit("folder" if job == "run" else "many")
+        self.files_wanted.emit("folder" if job == "run" else "many", _INVITATIONS.get(job, ""))
 
     def _use_pasted(self, pasted: list[Path] | TargetRequest) -> None:
         document = self.workspace.current
@@ -69,7 +70,7 @@ class IntakeActions(QObject):
         else:
             self._then = partial(self._use_error, pasted)
             self.invited.emit(_INVITATIONS["error"])
-            self.files_wanted.emit("many")
+            self.files_wanted.emit("many", _INVITATIONS["error"])
 
     def _on_opened(self, documents: Sequence[Document], _: Document | None) -> None:
         self.invited.emit("")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ....engine.base.findings import Refusal
+from ....engine.base.findings import Refusal, errors_in
 from ....engine.checks.context import Options
 from ....engine.tasks.revision import Revision
 from ....engine.tasks.run import run_model
@@ -16,6 +16,7 @@ from .evaluate_actions import computes_the_same
 @dataclass(eq=False)
 class Run:
     revision: Revision
+    fixes: list[str]  # the titles of the safe ones, which a run applies by itself
     outcome: RunResult | Refusal | None = None  # None while it runs
 
 
@@ -36,7 +37,9 @@ class RunActions:
         earlier = self._current_run(document)
         if earlier and earlier.outcome is None:  # the button stays enabled, so that it keeps the focus
             return
-        run = Run(replace(document.revision, model_input=model_input or document.revision.model_input))
+        revision = replace(document.revision, model_input=model_input or document.revision.model_input)
+        safe = document.snapshot.safe if document.snapshot and document.is_diagnosed else []
+        run = Run(revision, [error.fix.title for error in errors_in(safe) if error.fix])
         self._runs[document] = run
 
         def ended(outcome: RunResult | Refusal | None) -> None:
@@ -70,11 +73,11 @@ class RunActions:
         if content is self._shown:
             return
         self._shown = content
-        if isinstance(content, RunResult):
-            self.view.show_result(content)
+        if run and isinstance(content, RunResult):
+            self.view.show_result(content, run.fixes)
         elif isinstance(content, Refusal):
             self.view.show_failure(content.findings)
-        else:
+        elif isinstance(content, str):
             self.view.show_waiting(content)
 
     def _current_run(self, document: Document) -> Run | None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from PySide6.QtGui import QUndoCommand
 
 from ....engine.base.edit import Edit
-from ....engine.base.findings import Finding, Fix
-from ....engine.base.wording import printable
+from ....engine.base.findings import Finding, Fix, Topic
+from ....engine.base.wording import counted, printable
 from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.edits.whole import Decline
@@ -27,7 +27,10 @@ class Change:
     def of(cls, finding: Finding, fix: Fix | None = None) -> "Change":
         fix = fix or finding.fix
         assert fix
-        return cls(fix.title, fix.edits, fix.cost, finding)
+        title = fix.title
+        if " " not in title and finding.topic is Topic.KEYS and finding.keys:  # a bare verb, away from its card
+            title = f"{title} {counted(len(finding.keys), 'key')}"
+        return cls(title, fix.edits, fix.cost, finding)
 
 
 @dataclass(frozen=True, eq=False)

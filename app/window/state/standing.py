@@ -70,6 +70,10 @@ def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) ->
     safe = sum(problem.is_safe_to_fix for problem in problems)
     if safe == len(problems):
         return Standing("error", headline, "Safe to fix: no value changes, and nothing is guessed")
+    if all(error.is_safe_to_fix for error in errors):
+        return Standing(
+            "error", headline, f"{safe} safe to fix, and {counted(len(problems) - safe, 'warning')} to read"
+        )
     if safe:
         return Standing("error", headline, f"{safe} safe to fix; the rest need a look from you")
     return Standing("error", headline, errors[0].title)

@@ -16,6 +16,7 @@ from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from helpers import TESTS, assert_same, load, prefixed, save
 from models import Net, trained
 from pipelines import write_diffusers
+from PySide6.QtWidgets import QLabel
 from safetensors.torch import save_file
 
 OWN_MODEL = """
@@ -102,7 +103,9 @@ def test_job_4_a_model_folder_is_cast_and_exported_as_a_folder(app):
     assert app.view.parts.files.topLevelItem(0).text(0) == "model.safetensors"
     app.next("Export")
     app.dialog(ExportDialog).dtype.setCurrentText("bfloat16")
-    export_unproved(app)
+    app.wait()
+    assert "config.json, generation_config.json" in app.dialog(ExportDialog).preview.sizes
+    assert ("info", "Cast 12 tensors to bfloat16") in export_unproved(app).outcome.lines
     cast = transformers.AutoModelForCausalLM.from_pretrained("llama-fixed", dtype="auto")
     assert_same(cast.state_dict(), model.bfloat16().state_dict())
 
@@ -114,6 +117,10 @@ def test_a_pipeline_is_one_document_and_is_exported_with_the_changes_to_its_part
     save_file(prefixed(sound), file)
     app.drop("pipe")
     assert [entry.text for entry in app.view.sidebar.parts.entries] == ["pipe", "unet", "vqvae"]
+    app.menu("Parts")
+    unet = app.view.parts.table.topLevelItem(0)
+    assert unet.text(6).startswith("Will not load") and "tensors" in unet.text(7)
+    app.menu("Diagnosis")
     app.click(app.card("wrapper-prefix").buttons[0])
     app.next("Fix 1 problem")
     app.next("Export the pipeline")
@@ -180,6 +187,8 @@ def test_job_7_mindspore_to_torch_and_back(app):
     form = app.dialog(ExportDialog)
     app.click(form.tiles["MindSpore"])
     assert any(text.startswith("Still needed: the MindSpore model") for _, text in form.preview.warnings)
+    shown = [label.text() for label in form.findChildren(QLabel) if label.isVisible()]
+    assert "None" not in shown and form.preview.offers[0].title in shown
     form.verify.setChecked(True)
     result = app.finish_export()
     assert result.export.proof.level == "loader" and result.outcome.state == "unproved" and app.state == "unproved"
@@ -219,6 +228,7 @@ def test_job_9_a_backbone_is_taken_out(app, state):
     app.type(keys.old, "backbone")
     app.wait()
     app.press(keys.old, "Return")
+    assert not keys.pattern.isVisible() and keys.table.hasFocus()
     app.press(app.window, "Ctrl+E")
     assert "head.conv.weight" in app.dialog(ExportDialog).preview.left_out[0][1]
     export_unproved(app)
