@@ -22,8 +22,8 @@ from ..engine.probe.client import Probe
 from ..engine.targets.resolving import TargetRequest
 from ..engine.tasks import evaluate as evaluating
 from ..engine.tasks import load
-from ..engine.tasks import repair as repairing
 from ..engine.tasks.examine import examine
+from ..engine.tasks.fixing import Repair
 from ..engine.tasks.pipeline import Pipeline
 from ..engine.tasks.pipeline_repair import repair_input
 from ..engine.tasks.request import Request, everyday_edits, parse_size
@@ -302,7 +302,7 @@ def _diagnosed(result: diagnosis.Diagnosis) -> Report:
     return Report(_public(result.findings), not result.errors, candidates=tuple(c.to_json() for c in result.candidates))
 
 
-def _repaired(result: repairing.Repair) -> Report:
+def _repaired(result: Repair) -> Report:
     return replace(
         _diagnosed(result.diagnosis),
         ok=True,
