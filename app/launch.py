@@ -28,6 +28,5 @@ def main() -> None:
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
     status = run(arguments)
-    on_interrupt(lambda *_: os._exit(status))  # the work is done
-    gc.freeze()  # or Python searches a large index for garbage on its way out
-    sys.exit(status)
+    # All is written and flushed. Python's own way out would free every module and index, one object at a time.
+    os._exit(status)

@@ -5,14 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 
 from ...engine.base.findings import BadRequest
-from ...engine.base.paths import expanded, extended
+from ...engine.base.paths import expanded
 from ...engine.checks.context import Options
-from ...engine.export.destination import Destination, names_a_folder
 from ...engine.probe.client import Probe
 from ...engine.targets.resolving import TargetRequest, parse_args
 from ...engine.tasks import survey
 from ...engine.tasks.recipes import parse_inputs
-from ...engine.tasks.request import Request, everyday_edits, parse_size
+from ...engine.tasks.request import Request, everyday_edits
 
 
 def request_of(arguments: Namespace, spec: str | None = None) -> Request:
@@ -40,12 +39,6 @@ def request_of(arguments: Namespace, spec: str | None = None) -> Request:
         source_model=source_model,
         model_input=given.get("input"),
     )
-
-
-def destination_of(arguments: Namespace, request: Request) -> Destination:
-    size = parse_size(arguments.shard_size) if arguments.shard_size else None
-    out, as_folder = extended(Path(arguments.output)), names_a_folder(arguments.output)
-    return Destination(out, arguments.to, size, arguments.force, not arguments.no_verify, request.files, as_folder)
 
 
 def paths_of(arguments: Namespace) -> list[Path]:

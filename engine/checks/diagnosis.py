@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 from ..base.edit import Edit
@@ -14,67 +15,49 @@ from ..edits.groups import GroupEdit
 from ..edits.whole import Extract, Focus
 from ..groups.integrity import Parted
 from ..targets.identify import Candidate, candidates_for, identify
-from . import (
-    adapter,
-    averaged,
-    blended_ids,
-    cast,
-    companions,
-    conversion,
-    device_storage,
-    exported_names,
-    folded_norms,
-    folder_config,
-    key_sets,
-    neuron_settings,
-    optimizer_state,
-    orphan_moments,
-    pieces,
-    positions,
-    quantized,
-    reading,
-    renamed_keys,
-    reparametrized,
-    shape_mismatch,
-    stacked_experts,
-    stale_buffers,
-    tied_weights,
-    transposed,
-    values,
-    weight_sets,
-    wrapper_prefix,
-    wrong_architecture,
-)
+from . import folder_config
 from .context import CheckContext, Options
 
-# To add a check, write its module and list it here.
-FILE_CHECKS = (neuron_settings, reading, companions, device_storage)
+# To add a check, write its module and name it here. Each is imported when it is first run.
+FILE_CHECKS = ("neuron_settings", "reading", "companions", "device_storage")
 KEY_CHECKS = (
-    pieces,
-    averaged,
-    weight_sets,
-    orphan_moments,
-    optimizer_state,
-    adapter,
-    wrapper_prefix,
-    quantized,
-    reparametrized,
-    stacked_experts,
-    exported_names,
-    folded_norms,
-    renamed_keys,
-    conversion,
-    transposed,
-    tied_weights,
-    stale_buffers,
-    folder_config,
-    blended_ids,
-    positions,
-    wrong_architecture,
-    shape_mismatch,
-    key_sets,
-    cast,
+    "pieces",
+    "averaged",
+    "weight_sets",
+    "orphan_moments",
+    "optimizer_state",
+    "adapter",
+    "wrapper_prefix",
+    "quantized",
+    "reparametrized",
+    "stacked_experts",
+    "exported_names",
+    "folded_norms",
+    "renamed_keys",
+    "conversion",
+    "transposed",
+    "tied_weights",
+    "stale_buffers",
+    "folder_config",
+    "blended_ids",
+    "positions",
+    "wrong_architecture",
+    "shape_mismatch",
+    "key_sets",
+    "cast",
 )
+# These have nothing to say without a target, and the matcher that they import takes as long as a diagnosis.
+NEED_A_TARGET = {
+    "stacked_experts",
+    "exported_names",
+    "folded_norms",
+    "renamed_keys",
+    "tied_weights",
+    "stale_buffers",
+    "wrong_architecture",
+    "shape_mismatch",
+    "key_sets",
+}
 _SEVERITIES = ("error", "warning", "info")
 
 
@@ -130,10 +113,13 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
     order: dict[Finding, int] = {}
     steps: list[Finding] = []
     share = None
-    for check in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
-        if check is positions and context.target:
+    for name in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
+        if name in NEED_A_TARGET and not context.target:
+            continue
+        if name == "positions" and context.target:  # the first check whose fix makes values up
             share = context.fit.share
-        found = [_unless_declined(finding, checkpoint) for finding in check.check(context)]
+        check = import_module(f".{name}", __package__).check
+        found = [_unless_declined(finding, checkpoint) for finding in check(context)]
         taken = len(steps)
         for finding in found:
             order[finding] = taken  # the findings of one check are independent
@@ -149,13 +135,13 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
                 del steps[taken:]
                 break
             context = folder_config.with_target_as_loaded(_without_spent_target(context), target)
-            if check is weight_sets:
+            if name == "weight_sets":
                 context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
         if any(finding.rejects_target for finding in found):
             # Whatever was paired by chance is noise.
             order = {f: n for f, n in order.items() if not f.assumes_target}
             steps = [step for step in steps if step in order]
-        if _is_dead_end(found) or (check is reading and not checkpoint.tensors and found and not steps):
+        if _is_dead_end(found) or (name == "reading" and not checkpoint.tensors and found and not steps):
             break
     diagnosis = Diagnosis(
         _worst_first(order), tuple(steps), context.checkpoint, context.candidates, share, options, order
@@ -179,6 +165,8 @@ def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
 
 def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
     """Keys are named as after the safe fixes."""
+    from . import values  # which brings in the statistics
+
     safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
     return [*values.broken_checksums(safe), *values.scan_values(safe)]
 

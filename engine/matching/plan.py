@@ -19,7 +19,6 @@ from .layers import Layer, Shapes, layers_of
 from .linked import Linked
 from .links import Link, links_of
 from .ordering import ORDER, put_in_order_of_use
-from .ordering import has_real_order as has_real_order
 from .pairing import Pairing
 from .readings import Reading, readings_of, turned_shape
 from .sides import Side

@@ -11,8 +11,7 @@ from typing import Any
 
 from ..base import limits
 from ..core.checkpoint import Checkpoint
-from ..core.tensor import Tensor
-from .scan import is_measurable
+from ..core.tensor import Tensor, can_decode
 
 MOST_METRICS = 12
 LARGEST_RECORD = 200  # a dict with more entries than this holds weights
@@ -127,7 +126,7 @@ def _number(value: Any) -> float | None:
     """Of a history, its latest entry."""
     if isinstance(value, list) and value:
         value = value[-1]
-    if isinstance(value, Tensor) and value.count == 1 and is_measurable(value):
+    if isinstance(value, Tensor) and value.count == 1 and can_decode(value.dtype) and not value.is_absent:
         value = value.values()[0].item()
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None

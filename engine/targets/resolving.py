@@ -18,7 +18,6 @@ from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
 from ..core.package import DIFFUSERS, PEFT, TRANSFORMERS, Pretrained, class_named, library_of
 from ..formats.opening import open_checkpoint
-from ..matching.plan import has_real_order
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
 from . import catalogue
@@ -107,6 +106,8 @@ def _from_path(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> 
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Architecture:
+    from ..matching.ordering import has_real_order  # a diagnosis with no target does without the matcher
+
     if not checkpoint.weight_sets:
         raise Refusal.of("not-a-checkpoint", "It holds no weights")
     weights, package = checkpoint.weights, checkpoint.package

@@ -1,10 +1,12 @@
 """What is particular to repairing a model's folder: its own target, and what becomes of its other files."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..base.findings import BadRequest, Finding
 from ..base.paths import is_same_path
@@ -18,15 +20,17 @@ from ..core.configs import config_size, config_text, with_changes, with_dtype
 from ..core.lineage import LeftOut
 from ..core.package import PEFT, Companion, Library, Package, Role, class_named, library_of
 from ..edits.keys import Drop
-from ..export.destination import Destination
 from ..export.hub_cache import require_outside_cache
 from ..formats.companions import QUANTIZER_FILES, main_dtype
 from ..formats.source import small
 from ..groups.adapters.keys import is_adapter
 from ..probe.client import Probe
 from ..targets.own import corrected_sizes, fits, own_target, own_targets
-from .fixing import Repair
 from .revision import Revision
+
+if TYPE_CHECKING:  # a diagnosis needs none of the export's modules
+    from ..export.destination import Destination
+    from .fixing import Repair
 
 _QUANTIZER_FILES = (*QUANTIZER_FILES, "hf_quant_config.json")
 HEAD = "lm_head.weight"

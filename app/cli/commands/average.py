@@ -6,8 +6,9 @@ from functools import partial
 
 from ....engine.tasks.average import average
 from .. import text
+from ..destinations import destination_of
 from ..replies import Reply
-from ..translating import destination_of, paths_of, request_of
+from ..translating import paths_of, request_of
 
 
 def replies(arguments: Namespace) -> Iterator[Reply]:

@@ -12,8 +12,9 @@ from ....engine.tasks.fixing import Repair
 from ....engine.tasks.pipeline import is_compiled, parts_of
 from ....engine.tasks.pipeline_repair import repair_input
 from .. import text
+from ..destinations import destination_of
 from ..replies import Reply, refused
-from ..translating import destination_of, paths_of, request_of
+from ..translating import paths_of, request_of
 
 
 def replies(arguments: Namespace) -> Iterator[Reply]:
