@@ -13,6 +13,7 @@ from ..core.checkpoint import Checkpoint
 from ..edits.base import KeyEdit, apply_edits
 from ..edits.groups import GroupEdit
 from ..edits.whole import Extract, Focus
+from ..groups.adapters.keys import has_factors, other_method
 from ..groups.integrity import Parted
 from ..targets.identify import Candidate, candidates_for, identify
 from . import folder_config
@@ -46,12 +47,12 @@ KEY_CHECKS = (
     "key_sets",
     "cast",
 )
-# These have nothing to say without a target, and the matcher that they import takes as long as a diagnosis.
 NEED_A_TARGET = {
     "stacked_experts",
     "exported_names",
     "folded_norms",
     "renamed_keys",
+    "transposed",
     "tied_weights",
     "stale_buffers",
     "wrong_architecture",
@@ -114,10 +115,10 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
     steps: list[Finding] = []
     share = None
     for name in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
-        if name in NEED_A_TARGET and not context.target:
-            continue
         if name == "positions" and context.target:  # the first check whose fix makes values up
             share = context.fit.share
+        if not _applies(name, context):
+            continue
         check = import_module(f".{name}", __package__).check
         found = [_unless_declined(finding, checkpoint) for finding in check(context)]
         taken = len(steps)
@@ -149,6 +150,23 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
     return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
 
 
+def _applies(name: str, context: CheckContext) -> bool:
+    """Importing the checks that have nothing to say would take longer than running all the others."""
+    checkpoint, options = context.checkpoint, context.options
+    if name in NEED_A_TARGET:
+        return context.target is not None
+    if name == "conversion":
+        return bool(context.target or options.framework)
+    if name == "positions":
+        return bool(options.extend_positions)
+    if name == "cast":
+        return bool(options.dtype)
+    if name == "adapter":
+        keys = checkpoint.weights.entries
+        return bool(checkpoint.adapter_config is not None or has_factors(keys) or other_method(keys))
+    return True
+
+
 def _without_spent_target(context: CheckContext) -> CheckContext:
     """A base no longer describes the model once an adapter is merged into it, which may bring a head or more tokens."""
     base = context.target.source if context.target else None
@@ -165,7 +183,7 @@ def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
 
 def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
     """Keys are named as after the safe fixes."""
-    from . import values  # which brings in the statistics
+    from . import values
 
     safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
     return [*values.broken_checksums(safe), *values.scan_values(safe)]

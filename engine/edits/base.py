@@ -78,3 +78,11 @@ def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
         steps += taken
         tree = replaced(tree, weights.route, state)
     return checkpoint.edited(tree, *steps)
+
+
+def replay(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Checkpoint:
+    """A recipe may have been edited by hand, so a value that makes no sense is a misfit too."""
+    try:
+        return apply_edits(checkpoint, edits)
+    except (ValueError, KeyError, IndexError, EOFError) as error:
+        raise Refusal.of("edit-misfit", "A step of the recipe does not fit this file", f"{error!r}.") from error

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ..base.edit import Edit
-from ..base.findings import BadRequest, Refusal
+from ..base.findings import BadRequest
 from ..core.checkpoint import Checkpoint
 from .adapter import ConvertAdapter, MergeAdapter
-from .base import apply_edits
 from .cast import Cast
 from .conventions import AdoptTorchLayout, Offset
 from .everyday import Select, SetMetadata
@@ -85,14 +84,6 @@ def _input_paths(recipe: Path, stored: Any, given: Mapping[str, Path]) -> dict[s
             hint = f"Give its place with --recipe-input {name}=PATH."
             raise BadRequest.of("bad-request", title, f"There is no {place}.", hint=hint)
     return places
-
-
-def replay(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Checkpoint:
-    """A recipe may have been edited by hand, so a value that makes no sense is a misfit too."""
-    try:
-        return apply_edits(checkpoint, edits)
-    except (ValueError, KeyError, IndexError, EOFError) as error:
-        raise Refusal.of("edit-misfit", "A step of the recipe does not fit this file", f"{error!r}.") from error
 
 
 def _edit(number: int, step: Any, inputs: Mapping[str, Checkpoint]) -> Edit:

@@ -25,7 +25,7 @@ PREFIX = f".checkpoint-doctor-{crc32(platform.node().encode()):08x}-"
 
 
 class Stage:
-    """A hidden folder beside the outputs, where they are written, synced and proved."""
+    """A hidden folder beside the outputs, where they are written, proved and synced."""
 
     def __init__(self, folder: Path, protected: Collection[Path], overwrite: bool) -> None:
         self.folder, self.protected, self.overwrite = folder, protected, overwrite
@@ -39,8 +39,6 @@ class Stage:
         self.moves[out] = self.folder / f"{len(self.moves)}{suffix}"
         with open(self.moves[out], "xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
 
     def write(self, out: Path, content: bytes) -> None:
         with self.open(out, "") as file:
@@ -50,6 +48,12 @@ class Stage:
         """A file of an earlier export, which goes as the new ones arrive."""
         require_writable(out, self.protected, self.overwrite)
         self.removals.append(out)
+
+    def sync(self) -> None:
+        """Not as each file is closed: the disk catches up while the proof runs."""
+        for written in self.moves.values():
+            with open(written, "r+b") as file:
+                os.fsync(file.fileno())
 
     def commit(self) -> None:
         """Old files step aside before any new one arrives, so that the two are never mixed. A failure undoes it."""
@@ -78,6 +82,7 @@ def staged(beside: Path, protected: Collection[Path] = (), overwrite: bool = Fal
         hidden.mkdir()
         stage = Stage(hidden, protected, overwrite)
         yield stage
+        stage.sync()
         allow_cancel()
         for out in stage.moves:
             require_writable(out, protected, overwrite)

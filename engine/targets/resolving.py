@@ -106,7 +106,7 @@ def _from_path(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> 
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Architecture:
-    from ..matching.ordering import has_real_order  # a diagnosis with no target does without the matcher
+    from ..matching.ordering import has_real_order
 
     if not checkpoint.weight_sets:
         raise Refusal.of("not-a-checkpoint", "It holds no weights")

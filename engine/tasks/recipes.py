@@ -5,12 +5,13 @@ from pathlib import Path
 
 from ..base.edit import Edit
 from ..base.findings import BadRequest
-from ..edits.recipe import read_recipe
 from ..formats.opening import open_checkpoint
 
 
 def open_recipe(path: Path, inputs: Mapping[str, Path] | None = None) -> list[Edit]:
     """`inputs` gives other paths for the recipe's inputs, by name."""
+    from ..edits.recipe import read_recipe  # which imports every edit
+
     return read_recipe(path, open_checkpoint, inputs)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ..base.edit import Edit
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
+from ..edits.base import replay
 from ..edits.inputs import inputs_of
-from ..edits.recipe import replay
 from ..targets.resolving import TargetRequest
 
 

@@ -8,8 +8,7 @@ from ....engine.base.findings import Finding
 from ....engine.checks.diagnosis import Diagnosis, diagnose, edits_of
 from ....engine.checks.report import facts
 from ....engine.core.checkpoint import Checkpoint
-from ....engine.edits.base import apply_edits
-from ....engine.edits.recipe import replay
+from ....engine.edits.base import apply_edits, replay
 from ....engine.edits.whole import Focus
 from ....engine.stats.training import Training, training_of
 from ....engine.targets.as_loaded import as_loaded
