@@ -160,7 +160,7 @@ def _applies(name: str, context: CheckContext) -> bool:
     if name == "positions":
         return bool(options.extend_positions)
     if name == "cast":
-        return bool(options.dtype)
+        return bool(options.dtype or context.target)
     if name == "adapter":
         keys = checkpoint.weights.entries
         return bool(checkpoint.adapter_config is not None or has_factors(keys) or other_method(keys))
