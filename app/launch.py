@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from argparse import Namespace
 
 from ..engine.base.interrupts import on_interrupt
 from .cli.arguments import parse
@@ -19,6 +20,15 @@ def main() -> None:
 
         sys.exit(run_window(arguments.paths))
     gc.set_threshold(200_000, 50, 50)  # modules and an index are millions of objects, none of them garbage
+    from .cli.head_start import head_start
+
+    with head_start(arguments):
+        status = _run_command(arguments)
+    # All is written and flushed. Python's own way out would free every module and index, one object at a time.
+    os._exit(status)
+
+
+def _run_command(arguments: Namespace) -> int:
     # NumPy's BLAS would start a thread for each core as it is imported, and we have no use for them.
     added = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -27,6 +37,4 @@ def main() -> None:
     import_command(arguments.command)
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
-    status = run(arguments)
-    # All is written and flushed. Python's own way out would free every module and index, one object at a time.
-    os._exit(status)
+    return run(arguments)

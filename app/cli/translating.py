@@ -7,11 +7,11 @@ from pathlib import Path
 from ...engine.base.findings import BadRequest
 from ...engine.base.paths import expanded
 from ...engine.checks.context import Options
-from ...engine.probe.client import Probe
 from ...engine.targets.resolving import TargetRequest, parse_args
 from ...engine.tasks import survey
 from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.request import Request, everyday_edits
+from .head_start import probe_of
 
 
 def request_of(arguments: Namespace, spec: str | None = None) -> Request:
@@ -31,7 +31,7 @@ def request_of(arguments: Namespace, spec: str | None = None) -> Request:
     return Request(
         target,
         options,
-        Probe(given.get("python"), given.get("timeout", 60)),
+        probe_of(arguments),
         weights=given.get("weights"),
         recipe=given.get("recipe"),
         recipe_inputs=parse_inputs(given.get("recipe_input", [])),

@@ -35,6 +35,9 @@ class Probe:
     @contextmanager
     def warmed_up(self, job: str, framework: str) -> Iterator["Probe"]:
         """A probe whose process for that job starts now, and imports the framework while we do something else."""
+        if job in self.waiting and self.waiting[job].preload == framework:
+            yield self
+            return
         try:
             child = Child(self.interpreter(), framework)
         except ProbeFailed:  # the job itself will say so

@@ -35,6 +35,7 @@ class Child:
 
     def __init__(self, python: str, preload: str | None = None) -> None:
         """It imports the module `preload` while it waits for its job."""
+        self.preload = preload
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
         self.process = _start(python, self.log, preload)
 

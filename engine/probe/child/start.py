@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -39,6 +40,14 @@ def listen(requests: BinaryIO, received: queue.SimpleQueue[bytes]) -> None:
     os._exit(1)
 
 
+def preload(module: str) -> None:
+    gc.disable()  # a framework's import makes a million objects, and no garbage
+    with contextlib.suppress(ImportError):  # the job will say so, if it needs it
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
     requests = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -59,8 +68,7 @@ def main() -> None:
     sys.modules[PACKAGE].__path__ = [here]
     try:
         if sys.argv[1]:
-            with contextlib.suppress(ImportError):  # the job will say so, if it needs it
-                importlib.import_module(sys.argv[1])
+            preload(sys.argv[1])
         request = json.loads(received.get())
         send(result=importlib.import_module(f"{PACKAGE}.{request['job']}").run(request, send))
     except BaseException as error:  # a model file may call sys.exit
