@@ -142,7 +142,7 @@ def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options
             # Whatever was paired by chance is noise.
             order = {f: n for f, n in order.items() if not f.assumes_target}
             steps = [step for step in steps if step in order]
-        if _is_dead_end(found) or (name == "reading" and not checkpoint.tensors and found and not steps):
+        if _is_dead_end(found) or (name == "reading" and found and not steps and not checkpoint.tensors):
             break
     diagnosis = Diagnosis(
         _worst_first(order), tuple(steps), context.checkpoint, context.candidates, share, options, order
