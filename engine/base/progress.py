@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Event
+from itertools import chain, compress, repeat
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -67,7 +68,11 @@ def report(label: str, done: int = 0, total: int = 0) -> None:
 
 
 def cancellable(items: Iterable[T]) -> Iterator[T]:
-    for count, item in enumerate(items):
-        if not count % 256:
-            allow_cancel()
-        yield item
+    """The same items. No Python runs between the checks, so that a long loop is hardly slower for them."""
+    return compress(items, chain.from_iterable(_checks()))
+
+
+def _checks() -> Iterator[Iterable[bool]]:
+    while True:
+        allow_cancel()
+        yield repeat(True, 256)

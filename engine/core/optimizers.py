@@ -8,7 +8,7 @@ from .architecture import Architecture
 from .names import is_regenerated, leaf
 from .shape import Shape
 from .tensor import Tensor
-from .tree import Route, children, route_name
+from .tree import BRANCHES, Route, children, route_name
 from .weights import WeightSet
 
 DEEPEST = 4
@@ -44,7 +44,7 @@ def find_optimizers(tree: Any, route: Route = ()) -> Iterator[Optimizer]:
         yield Optimizer(route, tree["state"], list(tree["param_groups"]))
     elif len(route) < DEEPEST:
         for key, value in children(tree):
-            if isinstance(value, dict | list | tuple):
+            if isinstance(value, BRANCHES):
                 yield from find_optimizers(value, (*route, key))
 
 

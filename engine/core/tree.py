@@ -48,7 +48,8 @@ class Compound:
     coalesced: bool | None = None
 
 
-_CONTAINERS = (dict, list, tuple, Compound, Tensor)
+BRANCHES = (dict, list, tuple)
+_CONTAINERS = (*BRANCHES, Compound, Tensor)
 
 
 def children(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -101,7 +102,9 @@ def tensors_in(tree: Any) -> list[Tensor]:
         if isinstance(value, _CONTAINERS) and id(value) not in seen:
             allow_cancel()
             seen.add(id(value))
-            stack += value.values() if isinstance(value, dict) else [inner for _, inner in children(value)]
+            held = value.values() if isinstance(value, dict) else [inner for _, inner in children(value)]
+            tensors += [inner for inner in held if type(inner) is Tensor and not inner.quantization]
+            stack += [inner for inner in held if type(inner) is not Tensor or inner.quantization]
     return tensors
 
 
@@ -116,13 +119,12 @@ def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
         if key not in done:
             if not len(done) % 256:
                 allow_cancel()
-            done[key] = rebuild(value)
+            is_plain = type(value) is Tensor and not value.quantization
+            done[key] = change(value) if is_plain else rebuild(value)
         return done[key]
 
     def rebuild(value: Any) -> Any:
         if isinstance(value, Tensor):
-            if not value.quantization:
-                return change(value)
             inner = tuple(map(visit, value.quantization))
             if any(item is None for item in inner):
                 return None

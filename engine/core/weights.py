@@ -10,7 +10,7 @@ from ..base.progress import cancellable
 from .names import child, leaf, parent
 from .shape import Shape
 from .tensor import Tensor
-from .tree import Compound, Route, children, route_name, shape_of
+from .tree import BRANCHES, Compound, Route, children, route_name, shape_of
 
 DEEPEST = 6
 MOST_SETS = 1000
@@ -21,7 +21,6 @@ _NOT_WEIGHTS = re.compile(
 )
 _WEIGHT_LEAVES = {"weight", "bias", "gamma", "beta", "kernel", "embedding_table"}
 _TENSORS = (Tensor, Compound)
-_BRANCHES = (dict, list, tuple)
 _PREFERRED = ("state_dict", "model", "model_state_dict", "module", "net", "params")
 # MindSpore keeps optimizer state in the same list as the weights.
 _MOMENT = re.compile(
@@ -46,7 +45,7 @@ class WeightSet:
 
     @cached_property
     def shapes(self) -> dict[str, Shape | None]:
-        return {key: shape_of(value) for key, value in self.entries.items()}
+        return {key: value.shape if isinstance(value, _TENSORS) else None for key, value in self.entries.items()}
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -70,7 +69,7 @@ def find_weight_sets(tree: Any, mixed: bool) -> list[WeightSet]:
             queue += [
                 ((*route, key), inner)
                 for key, inner in cancellable(children(value))
-                if isinstance(inner, _BRANCHES) and key not in entries and not _NOT_WEIGHTS.search(str(key))
+                if isinstance(inner, BRANCHES) and key not in entries and not _NOT_WEIGHTS.search(str(key))
             ]
     # A stray tensor in a training record, such as the best loss, is no rival to a real state dict.
     real = [s for s in sets if any("." in key or key in _WEIGHT_LEAVES for key in s.entries)]

@@ -72,16 +72,14 @@ class Unwrap(KeyEdit):
     inner: bool = False
 
     def names(self, keys: Iterable[str]) -> dict[str, str]:
-        names = {}
-        wrappers = PRIVATE_WRAPPERS | {"module"} if self.inner else PRIVATE_WRAPPERS
-        for key in keys:
-            may_be_wrapped = self.inner or key.startswith("_") or "._" in key  # as each private wrapper's name starts
-            new = without(key, wrappers) if may_be_wrapped else key
-            for _ in range(self.depth):
-                new = new.removeprefix("module.")
-            if new != key:
-                names[key] = new
-        return names
+        old = list(keys)
+        if self.inner:
+            new = [without(key, PRIVATE_WRAPPERS | {"module"}) for key in old]
+        else:  # each private wrapper's name starts with an underscore
+            new = [without(key, PRIVATE_WRAPPERS) if "._" in f".{key}" else key for key in old]
+        for _ in range(self.depth):
+            new = [key.removeprefix("module.") for key in new]
+        return {key: name for key, name in zip(old, new, strict=True) if name != key}
 
     def change(self, state: State) -> list[Move]:
         return Rename(self.names(key for key in state if isinstance(key, str))).change(state)

@@ -6,6 +6,7 @@ from ..base.findings import Finding, Fix, Refusal, Topic
 from ..base.wording import counted, short_list
 from ..core.blobs import Absent, Blob
 from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
 from ..core.tree import tensors_in
 from ..edits.whole import Resolve
 
@@ -17,8 +18,12 @@ def ends_in_zeros(blob: Blob) -> bool:
     return blob.size > 0 and not any(blob.peek(blob.size - 1, 1))
 
 
+def any_absent(tensors: list[Tensor]) -> bool:
+    return Absent in {type(tensor.data) for tensor in tensors}
+
+
 def lost_names(checkpoint: Checkpoint, code: str) -> tuple[str, ...]:
-    if not any(type(tensor.data) is Absent for tensor in tensors_in([checkpoint.tree, checkpoint.left_behind])):
+    if not any_absent(tensors_in([checkpoint.tree, checkpoint.left_behind])):
         return ()  # as nearly always, and without the cost of naming each tensor
     tensors = checkpoint.tensors.items()
     return tuple(name for name, tensor in tensors if isinstance(tensor.data, Absent) and tensor.data.code == code)

@@ -12,10 +12,11 @@ from ..core.blobs import File, stamp
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut
 from ..core.package import PEFT, Package
+from ..core.tree import tensors_in
 from . import shards
 from .archives import open_folder
 from .companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
-from .damage import lost_names, with_finding, with_loss
+from .damage import any_absent, lost_names, with_finding, with_loss
 from .registry import damage_as_findings, read_archive, read_source
 from .source import Archive, Member, Source
 from .weight_files import INDEX, SHARD, is_weights_file
@@ -40,8 +41,9 @@ def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
             checkpoint = shards.read(open_folder(path.parent, files), read_source, path.name)
     else:
         checkpoint = _read_file(path, files)
-    enforce(len(checkpoint.tensors), TENSORS, "tensors")
-    if lost_names(checkpoint, "no-values"):
+    tensors = tensors_in([checkpoint.tree, checkpoint.left_behind])
+    enforce(len(tensors), TENSORS, "tensors")
+    if any_absent(tensors) and lost_names(checkpoint, "no-values"):
         detail = "They were saved from the meta device, so only their shapes were ever written."
         checkpoint = with_loss(checkpoint, "no-values", "Some tensors have no values", detail)
     return _located(checkpoint, path, files)

@@ -136,7 +136,7 @@ def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[st
 
 def torch_root(archive: Archive) -> str | None:
     """The folder of a torch archive that holds data.pkl, if there is just one."""
-    indexes = [name for name in archive if name.endswith("/data.pkl") or name == "data.pkl"]
+    indexes = [name for name in archive if "data.pkl" in name and name.rpartition("/")[2] == "data.pkl"]
     return indexes[0].removesuffix("data.pkl").rstrip("/") if len(indexes) == 1 else None
 
 

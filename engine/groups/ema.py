@@ -8,7 +8,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.names import is_regenerated, leaf, parent
 from ..core.shape import Shape
 from ..core.tensor import Tensor
-from ..core.tree import Route, at, route_name
+from ..core.tree import BRANCHES, Route, at, route_name
 from ..core.weights import WeightSet, is_average
 
 SHADOW = "shadow_params"  # diffusers' EMAModel and torch-ema
@@ -42,7 +42,13 @@ def shadow_lists(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Route]]]:
     """The lists of tensors in the order of model.parameters(), each with its name."""
     level: list[tuple[Route, Any]] = [((), checkpoint.tree)]
     for _ in range(DEEPEST):
-        inner = [((*route, k), v) for route, holder in level if isinstance(holder, dict) for k, v in holder.items()]
+        inner = [
+            ((*route, key), value)
+            for route, holder in level
+            if isinstance(holder, dict)
+            for key, value in holder.items()
+            if isinstance(value, BRANCHES)
+        ]
         for route, value in inner:
             if isinstance(value, list | tuple) and value and all(isinstance(item, Tensor) for item in value):
                 if route[-1] == SHADOW or is_average(str(route[-1])):

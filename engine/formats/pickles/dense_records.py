@@ -15,8 +15,9 @@ TEXT_START = 5  # after the step's code and the length
 RUN_BYTES = 1 << 12  # read at a time, for the records that follow one another in a state dict
 _INTEGER = rb"(?:K.|M..|J....)"
 _INTEGERS = rb"(?:\)|(?:%(i)s\x85|%(i)s{2}\x86|%(i)s{3}\x87|\(%(i)s+t))" % {b"i": _INTEGER}
-_GET = rb"(h.|j....)"
-_PUT = rb"(q.|r....)"
+# Each captures the number of a slot in the memo, which has one byte or four.
+_GET = rb"[hj]((?<=h).|(?<=j)....)"
+_PUT = rb"[qr]((?<=q).|(?<=r)....)"
 _UNUSED_PUT = rb"(?:q.|r....)?+"  # the pickler notes each object, and never refers to these again
 # A storage's key or device. It has no q or r, which would be taken for the step after it.
 _TEXT = rb"(?:%s|(X.\0\0\0[0-9a-ps-z:]*+)%s)" % (_GET, _PUT)
@@ -64,7 +65,7 @@ class RecordReader:
             rest = _KEY_END.match(data, key_end)
             if not rest or self.memo.get(_known_slot(rest[2])) is not self.rebuild:
                 break
-            key = self.memo[_slot(rest[1])] = data[start.end() : key_end].decode("utf-8", "surrogatepass")
+            key = self.memo[int.from_bytes(rest[1], "little")] = data[start.end() : key_end].decode("utf-8", "surrogatepass")
             dense, reached = self._call(data, rest.end())
             if not dense:
                 break
@@ -84,18 +85,18 @@ class RecordReader:
         if key is None or device is None or memo.get(hooks) is not self.ordered_dict:
             return None, start
         pid = (memo[_known_slot(tag)], memo[_known_slot(kind)], key, device, count, *rest)
-        dense = memo[_slot(put)] = Dense(pid, offset, shape, strides, requires_grad)
+        dense = memo[int.from_bytes(put, "little")] = Dense(pid, offset, shape, strides, requires_grad)
         return dense, match.end()
 
     def _text(self, step: bytes, put: bytes) -> str | None:
         if step[1] != len(step) - TEXT_START:
             return None
-        text = self.memo[_slot(put)] = step[TEXT_START:].decode()
+        text = self.memo[int.from_bytes(put, "little")] = step[TEXT_START:].decode()
         return text
 
 
-def _slot(step: bytes) -> int:
-    return int.from_bytes(step[1:], "little")
+def _slot(number: bytes) -> int:
+    return int.from_bytes(number, "little")
 
 
 _known_slot = lru_cache(256)(_slot)
