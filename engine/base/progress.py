@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from threading import Event
 from itertools import chain, compress, repeat
+from threading import Event
 from typing import TypeVar
 
 T = TypeVar("T")

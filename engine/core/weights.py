@@ -69,7 +69,7 @@ def find_weight_sets(tree: Any, mixed: bool) -> list[WeightSet]:
             queue += [
                 ((*route, key), inner)
                 for key, inner in cancellable(children(value))
-                if isinstance(inner, BRANCHES) and key not in entries and not _NOT_WEIGHTS.search(str(key))
+                if key not in entries and isinstance(inner, BRANCHES) and not _NOT_WEIGHTS.search(str(key))
             ]
     # A stray tensor in a training record, such as the best loss, is no rival to a real state dict.
     real = [s for s in sets if any("." in key or key in _WEIGHT_LEAVES for key in s.entries)]

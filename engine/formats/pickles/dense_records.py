@@ -65,7 +65,8 @@ class RecordReader:
             rest = _KEY_END.match(data, key_end)
             if not rest or self.memo.get(_known_slot(rest[2])) is not self.rebuild:
                 break
-            key = self.memo[int.from_bytes(rest[1], "little")] = data[start.end() : key_end].decode("utf-8", "surrogatepass")
+            key = data[start.end() : key_end].decode("utf-8", "surrogatepass")
+            self.memo[int.from_bytes(rest[1], "little")] = key
             dense, reached = self._call(data, rest.end())
             if not dense:
                 break
