@@ -28,12 +28,12 @@ def order_of_use(model: Any) -> list[str]:
 
     Tracing may leave stand-ins in the model's attributes, so the model is of no use afterwards.
     """
-    import torch.fx
-
     if sum(1 for _ in model.modules()) > MOST_TRACED:
         return []
     # The model's own code runs here, and raises whatever it likes at a stand-in for a tensor.
     with contextlib.suppress(Exception):
+        import torch.fx  # from torch 1.8
+
         nodes = torch.fx.Tracer().trace(model.eval()).nodes
         return list(dict.fromkeys(str(node.target) for node in nodes if node.op == "call_module"))
     return []

@@ -149,6 +149,14 @@ def test_a_model_file_that_fails_gets_its_own_error(state, code, said):
     assert result.status == 2 and said in result.finding("bad-target")["message"]
 
 
+def test_a_model_builds_where_torch_has_no_tracer():
+    """As before torch 1.8."""
+    code = "import sys, torch; sys.modules['torch.fx'] = None; Net = lambda: torch.nn.Linear(2, 3)"
+    Path("model.py").write_text(code)
+    result = doctor("diagnose", save(torch.nn.Linear(2, 3).state_dict()), "--arch", "model.py:Net")
+    assert result.status == 0
+
+
 def test_a_model_file_that_hangs_is_stopped(state):
     Path("model.py").write_text("import time; time.sleep(600)")
     result = doctor("diagnose", save(state), "--arch", "model.py:Net", "--timeout", "1")
