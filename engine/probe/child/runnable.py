@@ -167,6 +167,8 @@ class RunnableModule(Runnable):
     def __init__(self, model: Any) -> None:
         import torch
 
+        if torch.__version__.startswith("1."):
+            raise CannotRun(f"running a model needs torch 2, and the chosen Python has torch {torch.__version__}")
         super().__init__(model)
         self.torch = torch
         if hasattr(torch.backends, "mha"):  # a fused layer would hide its parts

@@ -19,14 +19,18 @@ LEAST_CONTRAST = 0.1
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
+    try:
+        return _run(request, send)
+    except CannotRun as reason:
+        return {"cannot": str(reason), "needs_input": isinstance(reason, NoInput)}
+
+
+def _run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     model = runnable(request["target"])
     missing = model.load_as_published(read_arrays(request["weights"]))
     if len(missing) > request["may_lack"]:
         return {"missing": missing}
-    try:
-        sample, (call,), _ = find_sample(request, [model], [[]], BATCH)
-    except CannotRun as reason:
-        return {"cannot": str(reason), "needs_input": isinstance(reason, NoInput)}
+    sample, (call,), _ = find_sample(request, [model], [[]], BATCH)
     # Noise is like nothing that a model was trained on, so stored statistics owe it no fit.
     is_natural = sample.is_own or any(is_image(array.shape) for array in sample.arrays.values())
     layers, outputs = _measure(model, call, is_natural, send)

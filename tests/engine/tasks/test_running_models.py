@@ -354,3 +354,10 @@ def test_run_says_why_it_cannot(jobs):
     assert run("chain", "--input", "2x7").codes() == {"run-failed"}
     trained(twins.NeedsText())
     assert "--input" in run("NeedsText").finding("run-failed")["message"]
+
+
+def test_old_torch_is_named_as_the_reason_for_no_run(jobs, monkeypatch):
+    trained(twins.chain())
+    monkeypatch.setattr(torch, "__version__", "1.13.1")
+    message = run("chain").finding("run-failed")["message"]
+    assert "needs torch 2" in message and "--input" not in message
