@@ -119,8 +119,10 @@ def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
         if key not in done:
             if not len(done) % 256:
                 allow_cancel()
-            is_plain = type(value) is Tensor and not value.quantization
-            done[key] = change(value) if is_plain else rebuild(value)
+            if isinstance(value, Tensor) and not value.quantization:
+                done[key] = change(value)
+            else:
+                done[key] = rebuild(value)
         return done[key]
 
     def rebuild(value: Any) -> Any:
