@@ -4,11 +4,13 @@ import gc
 import os
 import sys
 from argparse import Namespace
+from importlib import import_module
 
 from ..engine.base.interrupts import on_interrupt
 from .cli.arguments import parse
 
 INTERRUPTED = 130
+SELDOM_READ_VALUES = ("diagnose", "inspect")
 
 
 def main() -> None:
@@ -35,6 +37,8 @@ def _run_command(arguments: Namespace) -> int:
     from .cli.running import import_command, run
 
     import_command(arguments.command)
+    if arguments.command not in SELDOM_READ_VALUES:
+        import_module("numpy")
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]
     return run(arguments)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..base.findings import Finding, Fix, Topic
+from ..base.lazy_numpy import np
 from ..base.wording import counted, short_list
 from ..core.names import leaf
 from ..core.tensor import Tensor, can_decode

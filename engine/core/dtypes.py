@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
+from ..base.lazy_numpy import np
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class DType:
         return self.name in _NUMPY_NAMES
 
     @property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> "np.dtype[Any]":
         """The NumPy type of the stored numbers. Packed types have none."""
         if self.in_numpy or self.kind == "quantized":
             return np.dtype(self.name.removeprefix("q"))

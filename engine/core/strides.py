@@ -4,11 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ..base.lazy_numpy import Array, np
 from ..base.progress import allow_cancel
 from .blobs import CHUNK, Blob
 from .shape import Shape
@@ -43,7 +40,7 @@ def view(storage: Blob, item: int, offset: int, shape: Shape, strides: Shape) ->
     return Strided(reach, item, shape, strides)
 
 
-def gather(storage: Blob, item: int, offset: int, shape: Shape, strides: Shape) -> NDArray[Any]:
+def gather(storage: Blob, item: int, offset: int, shape: Shape, strides: Shape) -> Array:
     reach = extent(shape, strides) * item
     if reach <= LARGEST_READ:
         allow_cancel()
@@ -65,7 +62,7 @@ class _Boxed(Blob):
     shape: Shape
 
     @abstractmethod
-    def box(self, corner: Shape, shape: Shape) -> NDArray[Any]: ...
+    def box(self, corner: Shape, shape: Shape) -> Array: ...
 
     def read(self, offset: int, size: int) -> bytes:
         start, skip = divmod(offset, self.item)
@@ -88,7 +85,7 @@ class Strided(_Boxed):
         # Each chunk of a transpose crosses the whole storage, so take few.
         return BAND if self.storage.size > CHUNK else CHUNK
 
-    def box(self, corner: Shape, shape: Shape) -> NDArray[Any]:
+    def box(self, corner: Shape, shape: Shape) -> Array:
         return gather(self.storage, self.item, _dot(corner, self.strides), shape, self.strides)
 
 
@@ -101,7 +98,7 @@ class Mosaic(_Boxed):
         self.tiles = tiles
         self.size = math.prod(shape) * item
 
-    def box(self, corner: Shape, shape: Shape) -> NDArray[Any]:
+    def box(self, corner: Shape, shape: Shape) -> Array:
         result = np.zeros(shape, _opaque(self.item))
         for at, size, blob in self.tiles:
             low = np.maximum(corner, at)

@@ -6,10 +6,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..base import limits
+from ..base.lazy_numpy import Array, np
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
@@ -40,7 +38,7 @@ class Tensor:
         """Any Python here lets the window's thread run while a worker frees a large checkpoint."""
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> "Tensor":
+    def of(cls, array: Array) -> "Tensor":
         return cls(DTYPES[array.dtype.name], array.shape, Memory(array.tobytes()))
 
     def on_cpu(self) -> "Tensor":
@@ -62,7 +60,7 @@ class Tensor:
     def is_made_up(self) -> bool:
         return self.untrained == MADE_UP
 
-    def values(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+    def values(self, start: int = 0, stop: int | None = None) -> Array:
         """A run of its values, flat, in a type that NumPy can compute with."""
         block = self.dtype.block
         size = self.dtype.size
@@ -72,10 +70,10 @@ class Tensor:
         values = decode(self.data.read(first * size, (last - first) * size), self.dtype)
         return values[start - first * block : stop - first * block]
 
-    def runs(self) -> Iterator[NDArray[Any]]:
+    def runs(self) -> Iterator[Array]:
         return (decode(chunk, self.dtype) for chunk in self.data.chunks(self.dtype.size))
 
-    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DType) -> "Tensor":
+    def mapped(self, change: Callable[[Array], Array], dtype: DType) -> "Tensor":
         """The same shape, with `change` applied to the values whenever they are read."""
         data = computed(dtype, self.shape, lambda a, b: change(self.values(a, b)), self.data.chunk_size)
         return replace(self, dtype=dtype, data=data)
@@ -104,7 +102,7 @@ def stored(dtype: DType, shape: Shape, file: Blob, offset: int, checksums: tuple
     return Tensor(dtype, shape, data, checksums=checksums)
 
 
-def computed(dtype: DType, shape: Shape, make: Callable[[int, int], NDArray[Any]], chunk_size: int = CHUNK) -> Blob:
+def computed(dtype: DType, shape: Shape, make: Callable[[int, int], Array], chunk_size: int = CHUNK) -> Blob:
     """Bytes for values that `make(start, stop)` gives."""
     return Computed(byte_count(dtype, shape), dtype.size, lambda a, b: encode(make(a, b), dtype).tobytes(), chunk_size)
 
@@ -136,7 +134,7 @@ def _has_dequantizer(dtype: DType) -> bool:
     return True
 
 
-def decode(data: bytes, dtype: DType) -> NDArray[Any]:
+def decode(data: bytes, dtype: DType) -> Array:
     if dtype.name == "bfloat16":
         return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
     if dtype.kind == "packed":
@@ -148,7 +146,7 @@ def decode(data: bytes, dtype: DType) -> NDArray[Any]:
     return values.astype(np.float32) if dtype.name.startswith("float8") else values
 
 
-def encode(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+def encode(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if dtype.kind == "float" and dtype.size < 4:
             values = values.astype(np.float32, copy=False)  # torch, too, rounds by way of float32

@@ -3,11 +3,9 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ..base.lazy_numpy import Array, np
 from ..base.wording import shape_text
 from ..core.blobs import Memory
 from ..core.checksums import crc32
@@ -26,7 +24,7 @@ def generated(key: str, dtype: DType, shape: Shape, rule: Rule, scale: float) ->
     """Each block has a seed of its own, from the key, so any run of values is the same however it is read."""
     seed = crc32(key.encode(errors="replace"))
 
-    def make(start: int, stop: int) -> NDArray[Any]:
+    def make(start: int, stop: int) -> Array:
         if rule == "constant":
             return np.full(stop - start, scale)
         if rule == "range":
@@ -116,7 +114,7 @@ class Resize(KeyEdit):
         shape = with_size(tensor.shape, self.axis, self.size)
         places = np.r_[: self.reserved, np.linspace(self.reserved, rows - 1, self.size - self.reserved)]
 
-        def make(start: int, stop: int) -> NDArray[Any]:
+        def make(start: int, stop: int) -> Array:
             table = tensor.values().reshape(tensor.shape)
             index = list(np.unravel_index(np.arange(start, stop), shape))
             low, share = np.divmod(places[index[self.axis]], 1)

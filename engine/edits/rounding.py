@@ -1,12 +1,9 @@
 """A float tensor in another width."""
 
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ..base.findings import Refusal
+from ..base.lazy_numpy import Array, np
 from ..core.dtypes import DTYPES, DType
 from ..core.tensor import Tensor, encode
 
@@ -18,14 +15,14 @@ def rounded(key: str, tensor: Tensor, dtype: DType) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.mapped(partial(_round, key, dtype), dtype)
 
 
-def overflowing(values: NDArray[Any], result: NDArray[Any]) -> int:
+def overflowing(values: Array, result: Array) -> int:
     """Counts values that the cast lost: finite ones made infinite or NaN, and infinities that the type lacks."""
     became_non_finite = np.isfinite(values) & ~np.isfinite(result)
     became_nan = np.isinf(values) & np.isnan(result)
     return int(np.count_nonzero(became_non_finite | became_nan))
 
 
-def _round(key: str, dtype: DType, values: NDArray[Any]) -> NDArray[Any]:
+def _round(key: str, dtype: DType, values: Array) -> Array:
     result = encode(values, dtype)
     if not np.isfinite(result).all() and overflowing(values, result):
         raise Refusal.of("cast-overflow", f"{key} holds values too large for {dtype.name}", keys=[key])

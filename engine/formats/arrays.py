@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..base import limits
+from ..base.lazy_numpy import np
 from ..core.blobs import Absent, Blob
 from ..core.dtypes import DTYPES
 from ..core.shape import Shape

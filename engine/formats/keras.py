@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..base import limits
 from ..base.frameworks import KERAS
+from ..base.lazy_numpy import np
 from ..base.progress import allow_cancel
 from ..core.blobs import CHUNK, Blob
 from ..core.checkpoint import Checkpoint

@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from numpy.lib import format as npy
-
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
@@ -18,9 +16,11 @@ from .pickles.verdict import pickled_checkpoint
 from .source import Archive, Open, Source
 from .torch_pickles import converter, no_storages
 
+MAGIC = b"\x93NUMPY"
+
 
 def is_npy(source: Source) -> bool:
-    return source.head.startswith(npy.MAGIC_PREFIX)
+    return source.head.startswith(MAGIC)
 
 
 def is_npz(archive: Archive) -> bool:
@@ -55,6 +55,8 @@ def _checkpoint(form: str, tree: Any, notes: Notes, cut: bool) -> Checkpoint:
 
 def _array(blob: Blob, notes: Notes) -> tuple[Any, int]:
     """And where it ends."""
+    from numpy.lib import format as npy  # slow to import
+
     file = blob.open()
     version = npy.read_magic(file)
     # NumPy allocates a header's declared length before it checks it.

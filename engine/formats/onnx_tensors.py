@@ -4,9 +4,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from ..base import limits
+from ..base.lazy_numpy import np
 from ..core.blobs import Absent, Blob, Computed, Joined
 from ..core.checksums import Checksum
 from ..core.dtypes import DTYPES, DType

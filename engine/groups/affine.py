@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.shape import Shape
 from ..core.tensor import Tensor, can_decode
 from .group import Undecodable, require
-from .rows import FLOAT32, Array, by_rows, covering_rows, pick_rows, read_rows, reshaped
+from .rows import FLOAT32, by_rows, covering_rows, pick_rows, read_rows, reshaped
 
 
 def dequantized(

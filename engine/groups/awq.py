@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from ..base.lazy_numpy import Array
 from ..core.dtypes import DTYPES
 from ..core.names import child, leaf, parent
 from ..core.strides import boxed
@@ -10,7 +11,7 @@ from ..core.tensor import Tensor
 from .affine import block_sizes, dequantized
 from .group import StateIndex, WeightGroup, require
 from .layer import require_known
-from .rows import WIDE_CHUNK, Array, by_rows, transposed, unpack_bits
+from .rows import WIDE_CHUNK, by_rows, transposed, unpack_bits
 
 PLACES = (0, 4, 1, 5, 2, 6, 3, 7)  # where in a word each of eight outputs lies
 

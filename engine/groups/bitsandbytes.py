@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.dtypes import DTYPES
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor, computed
 from .group import Incomplete, StateIndex, Undecodable, WeightGroup, require
-from .rows import FLOAT32, Array, by_rows, read_rows
+from .rows import FLOAT32, by_rows, read_rows
 
 TABLES = ("absmax", "quant_map", "nested_absmax", "nested_quant_map")
 LONGEST_STATE = 1 << 12

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ..base.lazy_numpy import Array
 from ..core.tensor import Tensor, computed
 from .affine import along_axis, block_sizes, dequantized
-from .rows import FLOAT32, Array
+from .rows import FLOAT32
 
 NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 # A layer divides by √(variance + eps), and no file holds its eps. Beside this variance, any eps is negligible.

@@ -1,19 +1,16 @@
 """Four-bit floats, two in a byte: MXFP4, and NVFP4 as ModelOpt saves it."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.tensor import Tensor
 from .affine import dequantized, powers_of_two
 from .group import StateIndex, WeightGroup, require
 from .layer import activation_scales, require_known
-from .rows import FLOAT32, Array, by_rows, reshaped, transposed
+from .rows import FLOAT32, by_rows, reshaped, transposed
 
-_MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
-E2M1 = np.concatenate([_MAGNITUDES, -_MAGNITUDES])
-_PAIRS = np.stack([np.tile(E2M1, 16), np.repeat(E2M1, 16)], -1)  # the low half of a byte comes first
+_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 def find(index: StateIndex) -> Iterator[WeightGroup]:
@@ -39,10 +36,18 @@ def scaled_pairs(packed: Tensor, scale: Tensor) -> Tensor:
 
     def make(start: int, stop: int) -> Array:
         octets = np.frombuffer(packed.data.read(start * width, (stop - start) * width), np.uint8)
-        return _PAIRS.take(octets, axis=0)
+        return _pairs().take(octets, axis=0)
 
     numbers = by_rows((*packed.shape[:-1], 2 * width), make)
     return dequantized(numbers, scale, None, (*[1] * (len(packed.shape) - 1), block))
+
+
+@cache
+def _pairs() -> Array:
+    """The two E2M1 numbers in each of the 256 bytes. The low half of a byte comes first."""
+    magnitudes = np.array(_MAGNITUDES, np.float32)
+    numbers = np.concatenate([magnitudes, -magnitudes])
+    return np.stack([np.tile(numbers, 16), np.repeat(numbers, 16)], -1)
 
 
 def times(scale: Tensor, factor: float) -> Tensor:

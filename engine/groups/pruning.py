@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.names import parent
 from ..core.tensor import Tensor, can_decode, computed
 from .group import StateIndex, WeightGroup, require
 from .parametrizations import parametrized, tensors_under
-from .rows import Array
 
 SCHEME = "a pruning mask"
 

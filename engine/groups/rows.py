@@ -3,11 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ..base.lazy_numpy import Array, np
 from ..base.progress import allow_cancel
 from ..core.blobs import CHUNK, Computed
 from ..core.dtypes import DTYPES, DType
@@ -15,7 +12,6 @@ from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor, byte_count, encode
 
-Array = NDArray[Any]
 FLOAT32 = DTYPES["float32"]
 RUN = 1 << 18  # values
 WIDE_CHUNK = 8 << 20  # bytes, where each chunk reads across the whole of a transposed piece

@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.names import parent
 from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor, computed
 from .group import StateIndex, WeightGroup, require
 from .parametrizations import parametrized, tensors_under
-from .rows import FLOAT32, Array, read_rows, row_runs
+from .rows import FLOAT32, read_rows, row_runs
 
 SCHEME = "spectral norm"
 

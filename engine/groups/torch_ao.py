@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from ..base.lazy_numpy import np
 from ..core.dtypes import DTYPES
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor

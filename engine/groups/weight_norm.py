@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 
-import numpy as np
-
+from ..base.lazy_numpy import Array, np
 from ..core.names import child, parent
 from ..core.shape import Shape
 from ..core.tensor import Tensor, computed
 from .group import StateIndex, WeightGroup, require
 from .parametrizations import parametrized
-from .rows import FLOAT32, Array, by_rows, covering_rows, read_rows, row_runs
+from .rows import FLOAT32, by_rows, covering_rows, read_rows, row_runs
 
 SCHEME = "weight norm"
 

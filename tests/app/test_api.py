@@ -11,7 +11,7 @@ import checkpoint_doctor
 import pytest
 import torch
 from checkpoint_doctor import CheckpointError, diagnose, load_into, repair
-from helpers import assert_same, flip, load, prefixed, save
+from helpers import COMMAND, assert_same, flip, load, prefixed, save
 from models import Net, Tied, Transformer, Wider, trained
 
 
@@ -33,6 +33,16 @@ def test_importing_it_loads_neither_qt_nor_a_framework():
     code = "import sys; from checkpoint_doctor import *; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "mindspore", "PySide6", "llvmlite"} & set(modules)
+
+
+@pytest.mark.parametrize("command", ["diagnose", "inspect"])
+def test_a_command_that_reads_no_value_does_not_import_numpy(state, command, monkeypatch):
+    path = save(prefixed(state), device="cuda:0")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = subprocess.run([*COMMAND, command, path], capture_output=True, text=True)
+    modules = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+    assert "module." in done.stdout
+    assert "checkpoint_doctor.engine.core.tensor" in modules and "numpy" not in modules
 
 
 def test_diagnose_and_repair(state):

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-import numpy as np
-
+from ...base.lazy_numpy import np
 from ...core.tensor import Tensor
 from .notes import Notes
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
+from ...base.lazy_numpy import np
 from ...core.blobs import Absent, Blob
 from ...core.checksums import Checksum
 from ...core.dtypes import BY_STORAGE, DTYPES, DType

@@ -8,11 +8,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ...base.findings import Refusal
+from ...base.lazy_numpy import Array
 from ...base.progress import allow_cancel
 from ...core.blobs import Computed
 from ...core.dtypes import DTYPES, DType
 from ...core.tensor import Tensor, decode
-from ..rows import RUN, Array, by_rows
+from ..rows import RUN, by_rows
 from .adapter import Layer
 from .halves import HALVES, LIMITS, narrowed, widened
 from .keys import Part

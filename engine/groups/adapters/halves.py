@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
+from ...base.lazy_numpy import Array
 from ...core.dtypes import DType
-from ..rows import Array
 
 HALVES = ("float16", "bfloat16")
 # The least magnitude that rounds to infinity.
