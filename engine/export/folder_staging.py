@@ -33,10 +33,8 @@ class FolderStage:
             raise BadRequest.of("cannot-write", f"{name} would lie outside {self.out}")
         self.require_free([name])
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "xb") as file:
+        with self.stage.create(path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         self.names.append(name)
 
     def copy(self, name: str, blob: Blob) -> None:
@@ -67,6 +65,7 @@ def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> It
             for name in folder.names:
                 stage.moves[out / name] = folder.root / name
         else:
+            stage.sync()
             allow_cancel()
             os.rename(folder.root, out)
 

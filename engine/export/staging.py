@@ -16,6 +16,7 @@ from ..base.paths import WINDOWS, extended, is_reserved, is_same_path
 from ..base.progress import allow_cancel
 from ..core.checksums import crc32
 from .hub_cache import require_outside_cache
+from .syncing import Syncer
 
 CODES = {
     "cannot-write": "The output exists, is one of the inputs, or its disk is full or read-only.",
@@ -31,14 +32,28 @@ class Stage:
         self.folder, self.protected, self.overwrite = folder, protected, overwrite
         self.moves: dict[Path, Path] = {}
         self.removals: list[Path] = []
+        self.syncer: Syncer | None = None  # of the latest file
 
     @contextmanager
     def open(self, out: Path, suffix: str) -> Iterator[BinaryIO]:
         """`suffix` is the one that the stock loader expects."""
         require_writable(out, self.protected, self.overwrite)
         self.moves[out] = self.folder / f"{len(self.moves)}{suffix}"
-        with open(self.moves[out], "xb") as file:
+        with self.create(self.moves[out]) as file:
             yield file
+
+    @contextmanager
+    def create(self, path: Path) -> Iterator[BinaryIO]:
+        """A new file in the hidden folder. They are written one at a time."""
+        self.sync()
+        with open(path, "xb") as file:
+            self.syncer = Syncer(path)
+            try:
+                self.syncer.start()
+                yield file
+                file.flush()
+            finally:
+                self.syncer.written.set()
 
     def write(self, out: Path, content: bytes) -> None:
         with self.open(out, "") as file:
@@ -50,10 +65,15 @@ class Stage:
         self.removals.append(out)
 
     def sync(self) -> None:
-        """Not as each file is closed: the disk catches up while the proof runs."""
-        for written in self.moves.values():
-            with open(written, "r+b") as file:
-                os.fsync(file.fileno())
+        if self.syncer:
+            self.syncer.finish()
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if os.path.exists(self.folder):  # Windows and NFS keep a file that is open
+            if self.syncer and self.syncer.is_alive():
+                self.syncer.join()
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def commit(self) -> None:
         """Old files step aside before any new one arrives, so that the two are never mixed. A failure undoes it."""
@@ -77,10 +97,10 @@ class Stage:
 def staged(beside: Path, protected: Collection[Path] = (), overwrite: bool = False) -> Iterator[Stage]:
     folder = extended(beside).absolute().parent
     hidden = folder / f"{PREFIX}{os.getpid()}-{secrets.token_hex(4)}"
+    stage = Stage(hidden, protected, overwrite)
     try:
         _sweep(folder)
         hidden.mkdir()
-        stage = Stage(hidden, protected, overwrite)
         yield stage
         stage.sync()
         allow_cancel()
@@ -92,7 +112,7 @@ def staged(beside: Path, protected: Collection[Path] = (), overwrite: bool = Fal
         raise cannot_write(beside, error) from error
     finally:
         with uninterrupted():
-            shutil.rmtree(hidden, ignore_errors=True)
+            stage.discard()
 
 
 def cannot_write(out: Path, error: OSError) -> Refusal:

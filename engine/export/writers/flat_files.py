@@ -45,7 +45,7 @@ def write_npz(file: BinaryIO, state: Mapping[str, Tensor], stream: TensorStream,
             npy.write_array_header_1_0(header, fields)
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 member.write(header.getvalue())
-                member.writelines(stream.chunks(tensor, file))
+                member.writelines(stream.chunks(tensor))
 
 
 def write_mindspore(file: BinaryIO, state: Mapping[str, Any], stream: TensorStream, _: Mapping[str, str]) -> None:
@@ -56,7 +56,7 @@ def write_mindspore(file: BinaryIO, state: Mapping[str, Any], stream: TensorStre
             file.write(_entry_header(name, (0,), "str", len(content)) + content)
             continue
         left, room = value.data.size, 0
-        for chunk in stream.chunks(value, file):
+        for chunk in stream.chunks(value):
             while chunk:
                 if not room:
                     room = min(left, MINDSPORE_SLICE)

@@ -1,6 +1,5 @@
 """Hands tensors' bytes to a writer, verifying the source's checksums and noting what was written."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -11,39 +10,30 @@ from ...core.checksums import Checksum, checksum_finding, crc32
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
 
-FLUSH_EVERY = 8 << 20
-
 
 class TensorStream:
     def __init__(self, tree: Any, checksums: tuple[Checksum, ...]) -> None:
         self.tensors = [(route_name(route), tensor) for route, tensor in walk(tree)]
         self.total = sum(tensor.data.size for _, tensor in self.tensors)
         self.done = 0
-        self.flushed = 0
         self.crcs: dict[Blob, int] = {}
         self.verified: set[Checksum] = set()
         for checksum in checksums:
             self._verify(checksum)
 
-    def chunks(self, tensor: Tensor, file: BinaryIO) -> Iterator[bytes]:
+    def chunks(self, tensor: Tensor) -> Iterator[bytes]:
         crc = 0
         for chunk in tensor.data.chunks(tensor.dtype.size):
             crc = crc32(chunk, crc)
             yield chunk
             self.done += len(chunk)
             report("Writing", self.done, self.total)
-            if self.done - self.flushed > FLUSH_EVERY and hasattr(os, "posix_fadvise"):
-                # Starts writing to disk now, so that the final sync finds little left to do. Linux drops only
-                # pages that are written already, so these stay in the cache for the proof.
-                recent = self.done - self.flushed
-                os.posix_fadvise(file.fileno(), max(file.tell() - recent, 0), 0, os.POSIX_FADV_DONTNEED)
-                self.flushed = self.done
         self.crcs[tensor.data] = crc
         for checksum in tensor.checksums:
             self._verify(checksum)
 
     def copy(self, tensor: Tensor, file: BinaryIO) -> None:
-        file.writelines(self.chunks(tensor, file))
+        file.writelines(self.chunks(tensor))
 
     @property
     def written(self) -> list[tuple[str, int]]:

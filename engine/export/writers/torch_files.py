@@ -20,7 +20,7 @@ def write_zip(file: BinaryIO, tree: Any, stream: TensorStream, _: Mapping[str, s
         for name, data in (("data.pkl", pickler.dumps(tree)), ("byteorder", b"little")):
             add_record(archive, file, f"archive/{name}", len(data), [data])
         for key, tensor in pickler.storages.values():
-            add_record(archive, file, f"archive/data/{key}", tensor.data.size, stream.chunks(tensor, file))
+            add_record(archive, file, f"archive/data/{key}", tensor.data.size, stream.chunks(tensor))
         add_record(archive, file, "archive/version", 2, [b"3\n"])
 
 
