@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-PAUSE = 0.02  # seconds between syncs
+PAUSE = 0.25  # seconds between syncs; with none, they hold up the writer
 
 
 class Syncer(threading.Thread):
