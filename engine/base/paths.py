@@ -12,9 +12,21 @@ _EXTENDED = "\\\\?\\"
 _RESERVED = re.compile(r'(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\..*)?|.*[. ]|.*[<>:"|?*].*', re.I | re.S)
 
 
+def real_path(path: Path) -> Path:
+    """For comparing paths: with links followed, and never in the extended form."""
+    try:
+        text = os.path.realpath(path)
+    except OSError:  # Wine cannot resolve a long path
+        path = Path(os.path.abspath(path))
+        return real_path(path.parent) / path.name if path.name else path
+    if text.startswith(f"{_EXTENDED}UNC"):
+        return Path("\\" + text.removeprefix(f"{_EXTENDED}UNC"))
+    return Path(text.removeprefix(_EXTENDED))
+
+
 def is_same_path(a: Path, b: Path) -> bool:
     """Also for paths at which there is nothing yet."""
-    return os.path.normcase(os.path.realpath(a)) == os.path.normcase(os.path.realpath(b))
+    return os.path.normcase(real_path(a)) == os.path.normcase(real_path(b))
 
 
 def is_reserved(name: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..base.findings import BadRequest
+from ..base.paths import real_path
 from ..base.progress import allow_cancel, report
 from ..core.blobs import Blob
 from ..formats.weight_files import form_of
@@ -29,7 +30,7 @@ class FolderStage:
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.root / name
-        if not path.resolve().is_relative_to(self.root.resolve()):  # a name from an archive may be anything
+        if not real_path(path).is_relative_to(real_path(self.root)):  # a name from an archive may be anything
             raise BadRequest.of("cannot-write", f"{name} would lie outside {self.out}")
         self.require_free([name])
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,14 +4,15 @@ import os
 from pathlib import Path
 
 from ..base.findings import BadRequest
+from ..base.paths import extended, real_path
 
 
 def hub_repository(path: Path) -> Path | None:
     """The cache's folder for one repository, if the path lies in one."""
-    resolved = Path(os.path.realpath(path.parent), path.name)
-    for folder in (resolved, *resolved.parents, *Path(os.path.realpath(path)).parents):
-        if folder.name.startswith("models--") and os.path.isdir(folder / "snapshots"):
-            return folder
+    resolved = real_path(path.parent) / path.name
+    for folder in (resolved, *resolved.parents, *real_path(path).parents):
+        if folder.name.startswith("models--") and os.path.isdir(extended(folder / "snapshots")):
+            return extended(folder)
     return None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..base.findings import Refusal
 from ..base.outcomes import outcome_of
+from ..base.paths import real_path
 from ..checks.context import Options
 from ..export.destination import Destination
 from ..export.staging import make_folder
@@ -41,12 +42,12 @@ def repair_all(
 
 def _files_near(folder: Path, inputs: Sequence[Input]) -> Iterator[Path]:
     """An input may be a folder, or have files beside it. Those that could reach into this folder are asked."""
-    inside = folder.resolve()
+    inside = real_path(folder)
     for given in inputs:
         yield given.path
         if given.path.is_dir():
             yield from given.path.rglob("*")
-        elif given.path.parent.resolve() in (inside, inside.parent):
+        elif real_path(given.path.parent) in (inside, inside.parent):
             opened = outcome_of(given.open)
             if not isinstance(opened, Refusal):
                 yield from opened.files
@@ -54,10 +55,10 @@ def _files_near(folder: Path, inputs: Sequence[Input]) -> Iterator[Path]:
 
 def _within(folder: Path, paths: Iterable[Path]) -> tuple[Path, ...]:
     """Only these could be written over. Checking each export against every input would take quadratic time."""
-    inside = folder.resolve()
+    inside = real_path(folder)
 
     def lies_inside(path: Path) -> bool:
         """The file does, or a link to it."""
-        return path.resolve().is_relative_to(inside) or path.parent.resolve().is_relative_to(inside)
+        return real_path(path).is_relative_to(inside) or real_path(path.parent).is_relative_to(inside)
 
     return tuple(filter(lies_inside, paths))

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from checkpoint_doctor.engine.base.paths import extended
+from checkpoint_doctor.engine.base.paths import extended, real_path
 from checkpoint_doctor.engine.probe.interpreters import find_interpreters
 
 COMMAND = [os.environ["DOCTOR"]] if "DOCTOR" in os.environ else [sys.executable, "-m", "checkpoint_doctor.app"]
@@ -90,6 +90,12 @@ def test_unusual_paths(folder):
     assert fix("in.npz", first).returncode == 0
     assert fix(first, second).returncode == 0
     assert_fixed(second)
+
+
+def test_a_long_path_lies_in_its_short_folder():
+    long = extended(Path(*["long" * 20] * 4))
+    long.mkdir(parents=True)
+    assert real_path(long / "a.pt").is_relative_to(real_path(Path()))
 
 
 def test_no_python_is_taken_from_the_current_folder(monkeypatch):
