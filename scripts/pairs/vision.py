@@ -52,7 +52,7 @@ def torchvision_swin(**settings: Any) -> Implementation:
 
 
 def open_clip() -> Any:
-    import open_clip  # type: ignore[import-untyped]
+    import open_clip
 
     image = {"layers": 2, "width": 64, "head_width": 16, "patch_size": 16, "image_size": 48}
     text = {"layers": 2, "width": 40, "heads": 2, "context_length": 9, "vocab_size": 60}
@@ -66,7 +66,7 @@ def image_and_text() -> Inputs:
 
 
 def mix_transformer() -> Any:
-    import segmentation_models_pytorch  # type: ignore[import-untyped]
+    import segmentation_models_pytorch
 
     return segmentation_models_pytorch.encoders.get_encoder("mit_b0")
 
