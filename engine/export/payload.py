@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 from ..base.frameworks import TORCH, Framework
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
-from ..core.tree import Route, StateDict, at, replaced
+from ..core.tree import Route, StateDict, at, replaced, walk
 from ..probe.client import Probe
 from .proof import Proof, prove
+from .reserving import reserve
 from .writers.registry import Writer, require_fit
 from .writers.tensor_stream import TensorStream
 
@@ -29,6 +30,8 @@ class Payload:
 
     def write(self, file: BinaryIO, part: Any) -> None:
         """`part` is the tree, or one shard of it."""
+        blobs = {tensor.data for _, tensor in walk(part)}  # tied tensors may be written once
+        reserve(file, sum(blob.size for blob in blobs))
         self.writer.write(file, part, self.stream, self.metadata)
 
     def prove(self, files: Sequence[Path], target: Architecture | None, probe: Probe) -> Proof:
