@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-PAUSE = 0.25  # seconds between syncs; with none, they hold up the writer
+PAUSE = 0.05  # seconds between syncs, in which the disk is idle; with none, they hold up the writer
 
 
 class Syncer(threading.Thread):
