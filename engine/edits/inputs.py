@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..base.edit import Edit
+from ..base.paths import real_path
 from ..core.checkpoint import Checkpoint
 
 
@@ -24,7 +25,7 @@ def inputs_of(edits: Iterable[Edit]) -> dict[str, Checkpoint]:
 
 def stored_path(path: Path, folder: Path | None) -> str:
     """Relative to the recipe's folder where it can be, so that the two can be moved together."""
-    path = path.parent.resolve() / path.name  # a hub cache's files are links, and their own names matter
-    if folder and folder.resolve().anchor == path.anchor:
-        path = Path(os.path.relpath(path, folder.resolve()))
+    path = real_path(path.parent) / path.name  # a hub cache's files are links, and their own names matter
+    if folder and real_path(folder).anchor == path.anchor:
+        path = Path(os.path.relpath(path, real_path(folder)))
     return path.as_posix()

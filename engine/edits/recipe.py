@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ..base.edit import Edit
 from ..base.findings import BadRequest
+from ..base.paths import extended, real_path
 from ..core.checkpoint import Checkpoint
 from .adapter import ConvertAdapter, MergeAdapter
 from .cast import Cast
@@ -77,7 +78,8 @@ def _input_paths(recipe: Path, stored: Any, given: Mapping[str, Path]) -> dict[s
         raise ValueError('its "inputs" are not paths by name')
     if unknown := sorted(given.keys() - stored.keys()):
         raise ValueError(f'it has no input named "{unknown[0]}"')
-    places = {name: given.get(name) or recipe.parent / text for name, text in stored.items()}
+    folder = real_path(recipe.parent)  # Windows does not follow .. in an extended path
+    places = {name: extended(given.get(name) or folder / text) for name, text in stored.items()}
     for name, place in places.items():
         if not place.exists():
             title = f'The input "{name}" of {recipe.name} is missing'

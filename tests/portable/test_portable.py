@@ -92,6 +92,19 @@ def test_unusual_paths(folder):
     assert_fixed(second)
 
 
+def test_a_recipe_finds_its_input_on_a_long_path():
+    folder = Path(*["long" * 20] * 4)
+    extended(folder).mkdir(parents=True)
+    np.savez(extended(folder / "base.npz"), **{"fc.weight": np.zeros((3, 4), "f4")})
+    halves = {"fc.lora_A.weight": np.ones((2, 4), "f4"), "fc.lora_B.weight": np.ones((3, 2), "f4")}
+    np.savez("lora.npz", **halves)
+    merge = ["--arch", folder / "base.npz", "--accept", "lora-adapter", "--lora-alpha", 2]
+    assert fix("lora.npz", "first.npz", *merge, "--save-recipe", "merge.json").returncode == 0
+    assert list(json.loads(Path("merge.json").read_bytes())["inputs"].values()) == [(folder / "base.npz").as_posix()]
+    assert fix("lora.npz", "second.npz", "--recipe", "merge.json").returncode == 0
+    assert np.load("second.npz")["fc.weight"].tolist() == [[2] * 4] * 3
+
+
 def test_a_long_path_lies_in_its_short_folder():
     long = extended(Path(*["long" * 20] * 4))
     long.mkdir(parents=True)
