@@ -1,6 +1,6 @@
 """Whole-process time and peak memory of the command line. Needs Linux, GNU time, torch and 50 GB of free disk.
 
-Usage: python scripts/bench_speed.py [script] [rate] [growth] [large]
+Usage: python scripts/bench_speed.py [script] [rate] [growth] [running] [large]
 """
 
 import os
@@ -13,6 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.stats.scan import summarise_all
 from synthetic import layers, write, write_adapter, write_fp8
@@ -32,6 +33,11 @@ SCRIPTS = {
     "stats": f"{_LOAD}for x in map(torch.Tensor.float, s.values()):\n"
     "    x.aminmax(), torch.std_mean(x), x.isnan().sum(), x.isinf().sum(), (x == 0).sum(), x.histc(128)",
 }
+MODEL = """from torch import nn
+
+def stack(depth):
+    return nn.Sequential(*(nn.Linear(2048, 2048, bias=False) for _ in range(depth)))
+"""
 
 
 def measure(label: str, command: Sequence[str], rounds: int = 1) -> None:
@@ -112,6 +118,19 @@ def measure_several(label: str) -> None:
     measure(f"average, {label}", [*DOCTOR, "average", "in", "in", "-o", "out.safetensors"])
 
 
+def running() -> None:
+    """The jobs that run a model: with ten times the weights, and with ten times the samples."""
+    Path("model.py").write_text(MODEL)
+    for depth, samples in ((8, 1000), (80, 1000), (8, 10_000)):
+        write(Path("in"), {f"{layer}.weight": MATRIX for layer in range(depth)}, "float32")
+        inputs = np.random.default_rng(0).normal(size=(samples, MATRIX[1])).astype(np.float32)
+        np.savez("data.npz", x=inputs, y=np.zeros(samples, np.int64))
+        model = ["in", "--arch", "model.py:stack", "--arch-arg", f"depth={depth}"]
+        label = f"{depth * 16:,} MiB, {samples:,} samples"
+        measure(f"run, {label}", [*DOCTOR, "run", *model])
+        measure(f"evaluate, {label}", [*DOCTOR, "evaluate", *model, "--data", "data.npz"])
+
+
 def large() -> None:
     write(Path("in"), layers(2560, MATRIX))
     measure_jobs("20 GiB")
@@ -122,6 +141,6 @@ def large() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for benchmark in (script, rate, growth, large):
+        for benchmark in (script, rate, growth, running, large):
             if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 benchmark()
