@@ -20,15 +20,15 @@ from ..engine.formats.opening import open_checkpoint
 from ..engine.probe import live
 from ..engine.probe.client import Probe
 from ..engine.targets.resolving import TargetRequest
-from ..engine.tasks import evaluate as evaluating
-from ..engine.tasks import load
 from ..engine.tasks.examine import examine
-from ..engine.tasks.fixing import Repair
+from ..engine.tasks.fixing.fixes import Repair
+from ..engine.tasks.inspect.values import look_up
+from ..engine.tasks.load import weights as loading
 from ..engine.tasks.pipeline import Pipeline
-from ..engine.tasks.pipeline_repair import repair_input
+from ..engine.tasks.repair.pipeline import repair_input
 from ..engine.tasks.request import Request, everyday_edits, parse_size
-from ..engine.tasks.run import run_model
-from ..engine.tasks.values import look_up
+from ..engine.tasks.run import evaluate as evaluating
+from ..engine.tasks.run.run_model import run_model
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("checkpoint_doctor")
@@ -207,7 +207,7 @@ def load_into(
     with _as_errors():
         revision = Request(weights=weights).open(extended(Path(path)))
         options = Options(accept=_names(accept), keep_tied=_names(keep_tied), strength=strength, lora_alpha=lora_alpha)
-        result = load.load_into(model, revision, options)
+        result = loading.load_into(model, revision, options)
     report = _repaired(result)
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)

@@ -24,7 +24,7 @@ from checkpoint_doctor.engine.export.destination import Destination
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.probe.child.layout import describe
 from checkpoint_doctor.engine.probe.client import Probe
-from checkpoint_doctor.engine.tasks.repair import repair
+from checkpoint_doctor.engine.tasks.repair.single import repair
 from checkpoint_doctor.engine.tasks.revision import Revision
 from pairs import text, vision
 from pairs.network import Implementation, Inputs, Network

@@ -19,7 +19,7 @@ from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
-from checkpoint_doctor.widgets.views.tensor_rows import COLUMNS
+from checkpoint_doctor.widgets.views.tensors.tensor_rows import COLUMNS
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 from synthetic import layers, write

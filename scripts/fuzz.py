@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["checkpoint_doctor"]):
     from checkpoint_doctor.engine.export.writers.tensor_stream import TensorStream
     from checkpoint_doctor.engine.formats.registry import read_source
     from checkpoint_doctor.engine.formats.source import Source
-    from checkpoint_doctor.engine.tasks.fixing import apply_fixes
+    from checkpoint_doctor.engine.tasks.fixing.fixes import apply_fixes
 
 LARGEST = 1 << 20  # a small file may describe a huge view, which is slow to read and no fault
 ACTIONS = ("os.system", "os.exec", "os.posix_spawn", "subprocess.Popen", "socket.", "pickle.find_class")

@@ -13,7 +13,7 @@ import msgpack
 import numpy as np
 import onnx
 import torch
-from checkpoint_doctor.engine.formats.wire import varint
+from checkpoint_doctor.engine.formats.other.protobuf import varint
 from helpers import doctor, save
 
 _random = np.random.default_rng(0)

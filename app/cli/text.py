@@ -15,9 +15,9 @@ from ...engine.base.wording import counted, figure, printable, shape_text, short
 if TYPE_CHECKING:  # a command imports only the task that it runs
     from ...engine.core.lineage import LeftOut
     from ...engine.targets.identify import Candidate
-    from ...engine.tasks.compare import Comparison
-    from ...engine.tasks.fixing import Repair
-    from ...engine.tasks.run_results import RunResult
+    from ...engine.tasks.fixing.fixes import Repair
+    from ...engine.tasks.fixing.run_results import RunResult
+    from ...engine.tasks.inspect.diff import Comparison
 
 MOST_EVIDENCE = 12
 

@@ -8,7 +8,7 @@ from ...engine.base.findings import BadRequest
 from ...engine.base.paths import expanded
 from ...engine.checks.context import Options
 from ...engine.targets.resolving import TargetRequest, parse_args
-from ...engine.tasks import survey
+from ...engine.tasks import checkpoint_paths
 from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.request import Request, everyday_edits
 from .head_start import probe_of
@@ -42,4 +42,4 @@ def request_of(arguments: Namespace, spec: str | None = None) -> Request:
 
 
 def paths_of(arguments: Namespace) -> list[Path]:
-    return [path for given in expanded(arguments.paths) for path in survey.checkpoints_in(given)]
+    return [path for given in expanded(arguments.paths) for path in checkpoint_paths.checkpoints_in(given)]

@@ -9,8 +9,8 @@ from ...engine.base.findings import Refusal
 from ...engine.base.wording import printable, short_list
 from ...widgets.common.theme import apply_theme
 from ...widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
-from ...widgets.views.run_view import RunView
-from ...widgets.views.welcome import INVITATION
+from ...widgets.views.frame.welcome import INVITATION
+from ...widgets.views.test_run.run_view import RunView
 from .actions.check_list import CheckList
 from .actions.edit_actions import EditActions
 from .actions.export_actions import ExportActions

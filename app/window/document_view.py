@@ -9,23 +9,23 @@ from ...engine.base.findings import Finding
 from ...engine.base.wording import counted, short_list
 from ...widgets.common.controls import column, free_elsewhere, label, named, row
 from ...widgets.common.marks import Mark
-from ...widgets.views.all_files_view import AllFilesView
-from ...widgets.views.details_view import DetailsView
-from ...widgets.views.diagnosis_view import DiagnosisView
-from ...widgets.views.findings_view import Action, button_text
-from ...widgets.views.header import Header
-from ...widgets.views.keys_view import KeysView
-from ...widgets.views.parts_view import PartNote, PartsView
-from ...widgets.views.run_view import RunView
-from ...widgets.views.sidebar import ChangeRow, Entry, Sidebar
-from ...widgets.views.tensors_view import TensorsView
+from ...widgets.views.details.details_view import DetailsView
+from ...widgets.views.diagnosis.diagnosis_view import DiagnosisView
+from ...widgets.views.diagnosis.findings_view import Action, button_text
+from ...widgets.views.diagnosis.parts_view import PartNote, PartsView
+from ...widgets.views.files.all_files_view import AllFilesView
+from ...widgets.views.frame.header import Header
+from ...widgets.views.frame.sidebar import ChangeRow, Entry, Sidebar
+from ...widgets.views.keys.keys_view import KeysView
+from ...widgets.views.tensors.tensors_view import TensorsView
+from ...widgets.views.test_run.run_view import RunView
 from .actions.check_list import CheckList
 from .actions.fix_actions import FixActions
 from .state.document import Document
-from .state.standing import Standing
+from .state.standing import DocumentStatus
 from .state.workspace import Workspace
 
-EXPORTING = Standing("unchecked", "Exporting…", "Esc stops it, and leaves nothing half-written")
+EXPORTING = DocumentStatus("unchecked", "Exporting…", "Esc stops it, and leaves nothing half-written")
 
 
 class DocumentView(QWidget):

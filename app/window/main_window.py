@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QMainWindow, QStackedWidget
 from ...engine.base.progress import right_of_way
 from ...widgets.common.controls import choose_paths, size_within_screen
 from ...widgets.common.theme import apply_theme
-from ...widgets.views.welcome import Welcome
+from ...widgets.views.frame.welcome import Welcome
 from .state.settings import Settings
 
 TITLE = "Checkpoint Doctor"

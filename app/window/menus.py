@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from ...engine.base.frameworks import MINDSPORE, TORCH
 from ...engine.base.wording import printable
-from ...engine.tasks.survey import model_caches
+from ...engine.tasks.checkpoint_paths import model_caches
 from ...widgets.common.controls import literal
 from ...widgets.common.icons import icon
 from ...widgets.common.marks import STATES

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
-from ..base.edit import Edit
+from ..base.edit import Edit, Effect
 from ..base.findings import Finding, errors_in
 from ..base.progress import report
 from ..core.architecture import Architecture
@@ -13,52 +12,13 @@ from ..core.checkpoint import Checkpoint
 from ..edits.base import KeyEdit, apply_edits
 from ..edits.groups import GroupEdit
 from ..edits.whole import Extract, Focus
-from ..groups.adapters.keys import has_factors, other_method
 from ..groups.integrity import Parted
 from ..targets.identify import Candidate, candidates_for, identify
-from . import folder_config
+from .check import Check, Stage
 from .context import CheckContext, Options
+from .keys import folder_config
+from .registry import CHECKS
 
-# To add a check, write its module and name it here. Each is imported when it is first run.
-FILE_CHECKS = ("neuron_settings", "reading", "companions", "device_storage")
-KEY_CHECKS = (
-    "pieces",
-    "averaged",
-    "weight_sets",
-    "orphan_moments",
-    "optimizer_state",
-    "adapter",
-    "wrapper_prefix",
-    "quantized",
-    "reparametrized",
-    "stacked_experts",
-    "exported_names",
-    "folded_norms",
-    "renamed_keys",
-    "conversion",
-    "transposed",
-    "tied_weights",
-    "stale_buffers",
-    "folder_config",
-    "blended_ids",
-    "positions",
-    "wrong_architecture",
-    "shape_mismatch",
-    "key_sets",
-    "cast",
-)
-NEED_A_TARGET = {
-    "stacked_experts",
-    "exported_names",
-    "folded_norms",
-    "renamed_keys",
-    "transposed",
-    "tied_weights",
-    "stale_buffers",
-    "wrong_architecture",
-    "shape_mismatch",
-    "key_sets",
-}
 _SEVERITIES = ("error", "warning", "info")
 
 
@@ -105,66 +65,80 @@ class Diagnosis:
         }
 
 
-def diagnose(checkpoint: Checkpoint, target: Architecture | None = None, options: Options | None = None) -> Diagnosis:
+def diagnose(
+    checkpoint: Checkpoint,
+    target: Architecture | None = None,
+    options: Options | None = None,
+    stages: Iterable[Stage] = Stage,
+) -> Diagnosis:
     report("Diagnosing")
     options = options or Options()
-    candidates = candidates_for(checkpoint.weights.shapes, checkpoint.config)
-    context = _without_spent_target(CheckContext(checkpoint, target, options, candidates))
-    context = folder_config.with_target_as_loaded(context, target)
-    order: dict[Finding, int] = {}
-    steps: list[Finding] = []
-    share = None
-    for name in FILE_CHECKS if options.keep_objects else FILE_CHECKS + KEY_CHECKS:
-        if name == "positions" and context.target:  # the first check whose fix makes values up
-            share = context.fit.share
-        if not _applies(name, context):
-            continue
-        check = import_module(f".{name}", __package__).check
-        found = [_unless_declined(finding, checkpoint) for finding in check(context)]
-        taken = len(steps)
-        for finding in found:
-            order[finding] = taken  # the findings of one check are independent
-            if finding.fix and (finding.severity == "error" or is_accepted(finding, options)):
-                steps.append(finding)
-        if len(steps) > taken:
-            try:
-                context = replace(context, checkpoint=apply_edits(context.checkpoint, edits_of(steps[taken:])))
-            except Parted as refusal:  # a fix that would part a weight's pieces is not offered
-                for finding in steps[taken:]:
-                    order[replace(finding, fix=None, choices=())] = order.pop(finding)
-                order.update(dict.fromkeys(refusal.findings, taken))
-                del steps[taken:]
-                break
-            context = folder_config.with_target_as_loaded(_without_spent_target(context), target)
-            if name == "weight_sets":
-                context = replace(context, candidates=identify(context.checkpoint.weights.shapes))
-        if any(finding.rejects_target for finding in found):
-            # Whatever was paired by chance is noise.
-            order = {f: n for f, n in order.items() if not f.assumes_target}
-            steps = [step for step in steps if step in order]
-        if _is_dead_end(found) or (name == "reading" and found and not steps and not checkpoint.tensors):
+    run = _Run(checkpoint, target, options)
+    for stage in [Stage.FILE] if options.keep_objects else stages:
+        if not run.check_stage(stage):
             break
+    context = run.context
+    findings = _worst_first(run.order)
     diagnosis = Diagnosis(
-        _worst_first(order), tuple(steps), context.checkpoint, context.candidates, share, options, order
+        findings, tuple(run.steps), context.checkpoint, context.candidates, run.share, options, run.order
     )
     return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
 
 
-def _applies(name: str, context: CheckContext) -> bool:
-    """Importing the checks that have nothing to say would take longer than running all the others."""
-    checkpoint, options = context.checkpoint, context.options
-    if name in NEED_A_TARGET:
-        return context.target is not None
-    if name == "conversion":
-        return bool(context.target or options.framework)
-    if name == "positions":
-        return bool(options.extend_positions)
-    if name == "cast":
-        return bool(options.dtype or context.target)
-    if name == "adapter":
-        keys = checkpoint.weights.entries
-        return bool(checkpoint.adapter_config is not None or has_factors(keys) or other_method(keys))
-    return True
+class _Run:
+    """The state of a diagnosis while its checks run."""
+
+    def __init__(self, checkpoint: Checkpoint, target: Architecture | None, options: Options) -> None:
+        self.source = checkpoint
+        self.target = target
+        candidates = candidates_for(checkpoint.weights.shapes, checkpoint.config)
+        self.context = self._with_current_target(CheckContext(checkpoint, target, options, candidates))
+        self.order: dict[Finding, int] = {}
+        self.steps: list[Finding] = []
+        self.share: float | None = None
+
+    def check_stage(self, stage: Stage) -> bool:
+        """Runs the checks of one stage, and returns whether later checks are still worth running."""
+        if stage is Stage.MISFITS and self.context.target:
+            self.share = self.context.fit.share
+        for check in CHECKS:
+            if check.stage is stage and check.applies(self.context) and not self._run(check):
+                return False
+        is_beyond_repair = bool(self.source.findings) and not self.steps and not self.source.tensors
+        return not is_beyond_repair
+
+    def _run(self, check: Check) -> bool:
+        found = [_unless_declined(finding, self.source) for finding in check.run(self.context)]
+        # The findings of one check do not rely on each other.
+        self.order.update(dict.fromkeys(found, len(self.steps)))
+        fixable = [finding for finding in found if finding.fix]
+        steps = [f for f in fixable if f.severity == "error" or is_accepted(f, self.context.options)]
+        if steps and not self._take(steps):
+            return False
+        if any(finding.rejects_target for finding in found):
+            # The file is of another model, so whatever was paired by chance is noise.
+            self.order = {finding: place for finding, place in self.order.items() if not finding.assumes_target}
+            self.steps = [step for step in self.steps if step in self.order]
+        return not _is_dead_end(found)
+
+    def _take(self, steps: list[Finding]) -> bool:
+        """Applies the fixes, or withdraws them if they would part a weight from its scale or its other pieces."""
+        edits = edits_of(steps)
+        try:
+            checkpoint = apply_edits(self.context.checkpoint, edits)
+        except Parted as refusal:
+            for finding in steps:
+                self.order[replace(finding, fix=None, choices=())] = self.order.pop(finding)
+            self.order.update(dict.fromkeys(refusal.findings, len(self.steps)))
+            return False
+        self.steps += steps
+        self.context = self._with_current_target(replace(self.context, checkpoint=checkpoint))
+        if any(edit.effect is Effect.CHOOSES for edit in edits):
+            self.context = replace(self.context, candidates=identify(checkpoint.weights.shapes))
+        return True
+
+    def _with_current_target(self, context: CheckContext) -> CheckContext:
+        return folder_config.with_target_as_loaded(_without_spent_target(context), self.target)
 
 
 def _without_spent_target(context: CheckContext) -> CheckContext:
@@ -183,10 +157,10 @@ def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
 
 def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
     """Keys are named as after the safe fixes."""
-    from . import values
+    from .values import damaged_values
 
     safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
-    return [*values.broken_checksums(safe), *values.scan_values(safe)]
+    return [*damaged_values.broken_checksums(safe), *damaged_values.scan_values(safe)]
 
 
 def is_accepted(finding: Finding, options: Options) -> bool:

@@ -18,6 +18,8 @@ from .tensor import Tensor
 from .tree import route_name, walk
 from .weights import WeightSet, find_weight_sets
 
+UNREADABLE = "unknown"  # Replies give this as the format of a file that no reader could open.
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
@@ -51,6 +53,11 @@ class Checkpoint:
     def edited(self, tree: Any, *steps: Step) -> "Checkpoint":
         """With another tree, and the steps that led to it."""
         return replace(self, tree=tree, steps=(*self.steps, *steps), original=self.original or self)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether a reader could open the file. If none could, `findings` says why."""
+        return self.format != UNREADABLE
 
     @property
     def size(self) -> int:
@@ -87,7 +94,7 @@ class Checkpoint:
         return sets[0] if sets else WeightSet((), {})
 
     @cached_property
-    def twins(self) -> list[WeightSet]:
+    def same_layout_sets(self) -> list[WeightSet]:
         """The weights, and every set with just their layout: an EMA copy is mended along with them."""
         return [s for s in self.weight_sets if s is self.weights or s.shapes == self.weights.shapes]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..base.edit import Effect
 from ..base.findings import BadRequest, Refusal
 from ..base.wording import short_list
 from ..core.checkpoint import Checkpoint
@@ -38,6 +39,7 @@ class MergeAdapter(CheckedEdit):
     """Whichever of `base` and `adapter` is not given is the checkpoint itself; a PeftModel's state dict is both."""
 
     op = "merge-adapter"
+    effect = Effect.COMPUTES
     base: Checkpoint | None = None
     adapter: Checkpoint | None = None
     strength: float = 1.0
@@ -94,6 +96,7 @@ class ConvertAdapter(CheckedEdit):
     """Gives an adapter the names of `like`, and the alphas or the factors that keep its scale."""
 
     op = "convert-adapter"
+    effect = Effect.COMPUTES
     like: Checkpoint
     strength: float = 1.0
     alpha: float | None = None

@@ -66,11 +66,11 @@ def apply_edits(checkpoint: Checkpoint, edits: Iterable[Edit]) -> Checkpoint:
 
 def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
     """One copy of the dict serves them all, so that an edit for each of many keys stays linear."""
-    if not checkpoint.twins:
+    if not checkpoint.same_layout_sets:
         raise edits[0].misfit("It holds no weights")
     tree = checkpoint.tree
     steps = []
-    for weights in checkpoint.twins:
+    for weights in checkpoint.same_layout_sets:
         before = at(tree, weights.route)
         state = like(before, before.items())
         taken = [Step(edit.change(state), weights.route) for edit in cancellable(edits)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..core.architecture import Architecture
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
@@ -25,8 +26,12 @@ class Cast(CheckedEdit):
     """
 
     op = "cast"
+    effect = Effect.ROUNDS
     dtype: str
     keys: Sequence[str] | None = None
+
+    def without_rounding(self) -> "Cast":
+        return replace(self, dtype="float32")
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         if self.dtype not in FLOATS:

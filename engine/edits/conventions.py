@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..base.edit import Effect
 from ..base.frameworks import TORCH
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move
@@ -15,6 +16,7 @@ class AdoptTorchLayout(CheckedEdit):
     """Records that the matrices now lie as PyTorch's do, which a square one cannot show by itself."""
 
     op = "adopt-torch-layout"
+    effect = Effect.CONVERTS
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         return replace(checkpoint, framework=TORCH)
@@ -25,6 +27,7 @@ class Offset(KeyEdit):
     """Adds a number to every value, for a norm that one side stores as its gain and the other as the gain less one."""
 
     op = "offset"
+    effect = Effect.CONVERTS
     key: str
     amount: float
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from ..base.edit import Effect
 from ..base.progress import cancellable
 from ..base.wording import is_unicode
 from ..core.checkpoint import Checkpoint
@@ -24,6 +25,7 @@ class Select(CheckedEdit):
     """
 
     op = "select"
+    effect = Effect.DISCARDS
     keep: Sequence[str] = ()
     drop: Sequence[str] = ()
 
@@ -56,6 +58,7 @@ class SetMetadata(CheckedEdit):
     """Sets entries of a safetensors file's metadata. An empty value removes its key."""
 
     op = "metadata"
+    effect = Effect.KEEPS
     values: dict[str, str]
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..base.edit import Effect
 from ..base.lazy_numpy import Array, np
 from ..base.wording import shape_text
 from ..core.blobs import Memory
@@ -41,6 +42,7 @@ class Initialise(KeyEdit):
     """Adds or replaces a tensor. `scale` is the constant, the standard deviation or the bound."""
 
     op = "initialise"
+    effect = Effect.INVENTS
     key: str
     shape: Sequence[int]
     dtype: str
@@ -62,6 +64,7 @@ class Supply(KeyEdit):
     """Sets a buffer to the values that the model itself starts with."""
 
     op = "supply"
+    effect = Effect.ADAPTS
     key: str
     shape: Sequence[int]
     dtype: str
@@ -80,6 +83,7 @@ class Resize(KeyEdit):
     """Cuts or grows one axis of a table. The first `reserved` rows are no positions, and stay as they are."""
 
     op = "resize"
+    effect = Effect.INVENTS
     key: str
     axis: int
     size: int

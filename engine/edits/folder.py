@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut
 from .base import CheckedEdit
@@ -12,6 +13,7 @@ class LeaveOut(CheckedEdit):
     """Keeps a damaged file of the folder out of the export."""
 
     op = "leave-out"
+    effect = Effect.KEEPS
     name: str
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:

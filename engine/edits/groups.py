@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..core.architecture import Slot
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES, DType
@@ -28,13 +29,17 @@ class GroupEdit(CheckedEdit):
 @dataclass(frozen=True)
 class Dequantize(GroupEdit):
     op = "dequantize"
+    effect = Effect.COMPUTES
     dtype: str | None = None  # None: the width of the file's other floats
     keys: Sequence[str] | None = None  # of weights; None: all
+
+    def without_rounding(self) -> "Dequantize":
+        return replace(self, dtype="float32")
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         if self.dtype is not None and self.dtype not in FLOATS:
             raise self.misfit(f"{self.dtype} is not one of {', '.join(FLOATS)}")
-        return _without_settings(dequantize(checkpoint, checkpoint.twins, self.dtype, self.keys))
+        return _without_settings(dequantize(checkpoint, checkpoint.same_layout_sets, self.dtype, self.keys))
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,11 @@ class Fold(GroupEdit):
     """Gives each reparametrized layer the weight that it computes in eval mode."""
 
     op = "fold"
+    effect = Effect.COMPUTES
     keys: Sequence[str] | None = None  # of weights; None: all
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
-        for weights in checkpoint.twins:
+        for weights in checkpoint.same_layout_sets:
             # A piece may be reparametrized in its turn, as when weight_v is pruned.
             while groups := _chosen(groups_of(checkpoint, weights), False, self.keys):
                 checkpoint = _with_weights(checkpoint, weights, groups, None)
@@ -57,6 +63,7 @@ class Reparametrize(KeyEdit):
     """Spells a plain weight as the pieces with these names and shapes."""
 
     op = "reparametrize"
+    effect = Effect.COMPUTES
     key: str
     pieces: dict[str, Sequence[int]]
 

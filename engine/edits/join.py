@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..base.edit import Effect
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tree import StateDict, at
@@ -15,6 +16,7 @@ class JoinParts(CheckedEdit):
     """Keeps one bare state dict with the keys of all the named sets of weights, as they are."""
 
     op = "join-parts"
+    effect = Effect.COMPUTES
     names: Sequence[str]
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..base.edit import Effect
 from ..base.progress import cancellable
 from ..core.lineage import Move
 from ..core.names import PRIVATE_WRAPPERS, child, leaf, parent, without
@@ -19,6 +20,12 @@ class Rename(KeyEdit):
 
     op = "rename"
     names: dict[str, str]
+
+    @property
+    def effect(self) -> Effect:
+        if all(_differ_in_prefix(old, new) for old, new in self.names.items()):
+            return Effect.CHANGES_PREFIX
+        return Effect.CONVERTS
 
     def change(self, state: State) -> list[Move]:
         names: State = dict(self.names)
@@ -36,6 +43,12 @@ class Rename(KeyEdit):
             kept = {key: key for key, _ in items if isinstance(key, str)}
             state.metadata = _renamed_modules(state.metadata, kept | self.names)
         return [Move((old,), (new,), values_kept=True) for old, new in names.items()]
+
+
+def _differ_in_prefix(old: str, new: str) -> bool:
+    wrappers = PRIVATE_WRAPPERS | {"module"}
+    shorter, longer = sorted((without(old, wrappers), without(new, wrappers)), key=len)
+    return f".{longer}".endswith(f".{shorter}")
 
 
 def _depth(path: str) -> int:
@@ -68,6 +81,7 @@ class Unwrap(KeyEdit):
     """Removes wrappers' names by rule, so that a recipe fits other models too."""
 
     op = "unwrap"
+    effect = Effect.CHANGES_PREFIX
     depth: int  # how many leading "module." go
     inner: bool = False
 
@@ -97,6 +111,10 @@ class RenamePattern(KeyEdit):
     new: str
     anchored: bool = False  # the run must begin the key
 
+    @property
+    def effect(self) -> Effect:
+        return Effect.CONVERTS if self.old and self.new else Effect.CHANGES_PREFIX
+
     def names(self, keys: Iterable[str]) -> dict[str, str]:
         old, new = self.old.strip().strip("."), self.new.strip().strip(".")
         if new.count("*") > old.count("*"):
@@ -125,6 +143,7 @@ class RenamePattern(KeyEdit):
 @dataclass(frozen=True)
 class Drop(KeyEdit):
     op = "drop"
+    effect = Effect.DISCARDS
     keys: Sequence[str]
 
     def change(self, state: State) -> list[Move]:
@@ -140,6 +159,7 @@ class Tie(KeyEdit):
     """Gives `key` the very tensor that `source` has."""
 
     op = "tie"
+    effect = Effect.ADAPTS
     source: str
     key: str
 
@@ -154,6 +174,7 @@ class Reorder(KeyEdit):
     """Puts these keys first, in this order. An optimizer's state follows the order of the weights."""
 
     op = "reorder"
+    effect = Effect.KEEPS
     keys: Sequence[str]
 
     def change(self, state: State) -> list[Move]:

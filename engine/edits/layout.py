@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..base.wording import shape_text
 from ..core.lineage import Move
 from ..core.shape import Shape
@@ -15,6 +16,7 @@ from .base import KeyEdit, State
 @dataclass(frozen=True)
 class Transpose(KeyEdit):
     op = "transpose"
+    effect = Effect.CONVERTS
     key: str
     axes: Sequence[int] = (1, 0)
 
@@ -31,6 +33,7 @@ class Reshape(KeyEdit):
     """Gives the same values, in the same order, another shape."""
 
     op = "reshape"
+    effect = Effect.CONVERTS
     key: str
     shape: Sequence[int]
 
@@ -55,6 +58,7 @@ class Regroup(KeyEdit):
     """
 
     op = "regroup"
+    effect = Effect.CONVERTS
     key: str
     sizes: Sequence[int] = ()
     order: Sequence[int] = ()
@@ -101,6 +105,7 @@ def _is_permutation(numbers: Sequence[int], count: int) -> bool:
 @dataclass(frozen=True)
 class Fuse(KeyEdit):
     op = "fuse"
+    effect = Effect.CONVERTS
     parts: Sequence[str]
     key: str
     axis: int = 0
@@ -119,6 +124,7 @@ class Fuse(KeyEdit):
 @dataclass(frozen=True)
 class Split(KeyEdit):
     op = "split"
+    effect = Effect.CONVERTS
     key: str
     parts: Sequence[str]
     sizes: Sequence[int]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..core.lineage import Move
 from ..core.names import COUNTER, child
 from ..groups.folded_norm import NORM_TENSORS, folded, passing_norm
@@ -12,6 +13,7 @@ from .rounding import rounded
 @dataclass(frozen=True)
 class FoldNorm(KeyEdit):
     op = "fold-norm"
+    effect = Effect.CONVERTS
     layer: str
     norm: str
     eps: float = 1e-5
@@ -43,6 +45,7 @@ class UnfoldNorm(KeyEdit):
     """The layer's bias moves into a BatchNorm that changes nothing else."""
 
     op = "unfold-norm"
+    effect = Effect.CONVERTS
     layer: str
     norm: str
 

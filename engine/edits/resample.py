@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.edit import Effect
 from ..base.wording import shape_text
 from ..core.lineage import Move
 from ..core.strides import with_size
@@ -23,6 +24,7 @@ class ResampleGrid(KeyEdit):
     """
 
     op = "resample-grid"
+    effect = Effect.ADAPTS
     key: str
     old: Sequence[int]
     new: Sequence[int]
@@ -73,6 +75,7 @@ class AdaptChannels(KeyEdit):
     """Sums a first convolution's input channels into one, or repeats them, scaled to keep its response."""
 
     op = "adapt-channels"
+    effect = Effect.ADAPTS
     key: str
     channels: int
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..base.edit import Effect
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tree import StateDict, at
@@ -13,6 +14,7 @@ from .groups import GroupEdit
 @dataclass(frozen=True)
 class NameShadows(GroupEdit):
     op = "name-shadows"
+    effect = Effect.COMPUTES
     keys: Sequence[str]
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:

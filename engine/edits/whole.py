@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..base.edit import Effect
 from ..base.wording import short_list
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
@@ -21,6 +22,7 @@ Versions = dict[str, Any] | None
 @dataclass(frozen=True)
 class Retag(CheckedEdit):
     op = "retag"
+    effect = Effect.KEEPS
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         def on_cpu(tree: Any) -> Any:
@@ -34,6 +36,7 @@ class Resolve(CheckedEdit):
     """Accepts what the reader made of a fault: plain data for objects, the whole tensors of a cut file."""
 
     op = "resolve"
+    effect = Effect.KEEPS
     code: str
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -57,6 +60,7 @@ class Decline(CheckedEdit):
     """The safe fix for this finding is not wanted, and so is applied only if it is accepted."""
 
     op = "decline"
+    effect = Effect.KEEPS
     code: str
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -68,6 +72,7 @@ class Focus(CheckedEdit):
     """Points the following edits at one of several sets of weights."""
 
     op = "focus"
+    effect = Effect.CHOOSES
     name: str | None  # None: the likeliest
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -81,6 +86,7 @@ class Extract(CheckedEdit):
     """Keeps one bare state dict: a set of weights, all the sets under one entry, or the keys under one prefix."""
 
     op = "extract"
+    effect = Effect.CHOOSES
     name: str | None = None  # None: the weights in focus
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -160,6 +166,7 @@ class Configure(CheckedEdit):
     """Keeps the model's config.json in step with a resized tensor."""
 
     op = "configure"
+    effect = Effect.KEEPS
     key: str
     value: int
 

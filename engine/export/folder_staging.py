@@ -10,7 +10,7 @@ from ..base.findings import BadRequest
 from ..base.paths import real_path
 from ..base.progress import allow_cancel, report
 from ..core.blobs import Blob
-from ..formats.weight_files import form_of
+from ..formats.model_folder.weight_files import form_of
 from .hub_cache import require_outside_cache
 from .staging import Stage, require_writable, staged
 

@@ -9,17 +9,17 @@ from ..base.findings import BadRequest, Finding, Refusal
 from ..base.limits import TENSORS, enforce
 from ..base.progress import report
 from ..core.blobs import File, stamp
-from ..core.checkpoint import Checkpoint
+from ..core.checkpoint import UNREADABLE, Checkpoint
 from ..core.lineage import LeftOut
 from ..core.package import PEFT, Package
 from ..core.tree import tensors_in
-from . import shards
-from .archives import open_folder
-from .companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
+from .containers.archives import open_folder
 from .damage import any_absent, lost_names, with_finding, with_loss
+from .model_folder.companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
+from .model_folder.weight_files import INDEX, SHARD, is_weights_file
 from .registry import damage_as_findings, read_archive, read_source
+from .sharded import shards
 from .source import Archive, Member, Source
-from .weight_files import INDEX, SHARD, is_weights_file
 
 # What each suffix leads a user, or a loader, to expect.
 _EXPECTED = {".safetensors": ("safetensors",), ".pt": ("torch", "pickle"), ".pth": ("torch", "pickle")}
@@ -56,7 +56,7 @@ def open_or_explain(path: Path) -> Checkpoint:
     except BadRequest:
         raise
     except Refusal as refusal:
-        return _located(Checkpoint("unknown", {}, refusal.findings), path, [path])
+        return _located(Checkpoint(UNREADABLE, {}, refusal.findings), path, [path])
 
 
 def open_loose_files(path: Path, parts: Collection[str]) -> Checkpoint:

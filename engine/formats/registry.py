@@ -15,33 +15,14 @@ from functools import partial
 from ..base import limits
 from ..base.findings import Refusal, Topic
 from ..core.checkpoint import Checkpoint
-from . import (
-    archives,
-    bundle,
-    deepspeed,
-    distributed,
-    flax,
-    gguf,
-    impostors,
-    keras,
-    mindspore,
-    numpy_files,
-    onnx,
-    plain_pickle,
-    rank_shards,
-    safetensors,
-    shards,
-    tensorflow,
-    torch_export,
-    torch_legacy,
-    torch_tar,
-    torch_zip,
-    torchscript,
-    zips,
-)
+from . import not_checkpoints
+from .containers import archives, bundle, zips
+from .containers.members import unread_members, with_left_out, with_member_checksums
 from .damage import fixed_by_export, with_cut, with_finding
-from .members import unread_members, with_left_out, with_member_checksums
+from .other import flax, gguf, keras, mindspore, numpy_files, onnx, safetensors, tensorflow
+from .sharded import deepspeed, distributed, rank_shards, shards
 from .source import Archive, Open, Source
+from .torch import plain_pickle, torch_export, torch_legacy, torch_tar, torch_zip, torchscript
 from .unknown_types import with_unknown_types
 
 # Long signatures come before short ones: a safetensors file may start with any byte.
@@ -70,7 +51,7 @@ ARCHIVE_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open]
 )
 # Formats that are a folder, which someone may have packed.
 FOLDER_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
-    (impostors.is_orbax, impostors.refuse_orbax),
+    (not_checkpoints.is_orbax, not_checkpoints.refuse_orbax),
     (rank_shards.matches, rank_shards.read),
     (distributed.matches, distributed.read),
     (deepspeed.matches, deepspeed.read),
@@ -114,7 +95,7 @@ def read_source(source: Source, depth: int = 0) -> Checkpoint:
                 return with_unknown_types(read(source))
         if compression := archives.compression_of(source.head):
             return _read_compressed(source, *compression, depth)
-        raise impostors.explain(source)
+        raise not_checkpoints.explain(source)
 
 
 def _read_compressed(source: Source, kind: str, unpack: archives.Unpack, depth: int) -> Checkpoint:

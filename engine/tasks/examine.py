@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..core.checkpoint import Checkpoint
-from .folders import with_own_target
+from .own_target import with_own_target
 from .pipeline import Pipeline, examine_pipeline, is_pipeline
 from .request import Request
 

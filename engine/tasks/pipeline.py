@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ..base.findings import Finding, Refusal
-from ..checks import companions, neuron_plan
 from ..checks.context import CheckContext, Options
 from ..checks.diagnosis import diagnose
+from ..checks.file import companions, neuron_plan
 from ..core.checkpoint import Checkpoint
 from ..core.names import natural_order
+from ..formats.model_folder.weight_files import is_weights_file
 from ..formats.opening import open_loose_files, open_or_explain
-from ..formats.weight_files import is_weights_file
 from ..probe.client import Probe
-from .folders import with_own_targets
+from .own_target import with_own_targets
 from .revision import Revision
 
 CODES = {

@@ -51,7 +51,7 @@ class Request:
         if edits and self.options.keep_objects:
             raise only_device_tags()
         source = open_or_explain(path)
-        if source.format == "unknown":
+        if not source.is_readable:
             return Revision(source)
         target = self._architecture(source)
         return Revision(source, tuple(edits), target, self.target, self.source_model, self.model_input)

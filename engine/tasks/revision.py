@@ -39,7 +39,7 @@ class Revision:
 
     def replay(self) -> Checkpoint:
         """The source after the edits. A file that could not be read has only its findings to give."""
-        if self.source.format == "unknown":
+        if not self.source.is_readable:
             return self.source
         return replay(self.source, self.edits)
 

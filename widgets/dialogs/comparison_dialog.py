@@ -8,11 +8,11 @@ from PySide6.QtWidgets import QSplitter, QWidget
 
 from ...engine.base.wording import figure, printable, shape_text
 from ...engine.stats.profile import outliers
-from ...engine.tasks.compare import Comparison
+from ...engine.tasks.inspect.diff import Comparison
 from ..common.controls import Dialog, label, size_within_screen
 from ..common.tree import Node, Tree, TreeModel, folded
-from ..views.profile_panel import ProfilePanel
-from ..views.tensor_rows import rows_to
+from ..views.tensors.profile_panel import ProfilePanel
+from ..views.tensors.tensor_rows import rows_to
 
 FIGURES = {"relative norm": "relative", "largest difference": "max_abs", "cosine": "cosine"}
 COLUMNS = ("Tensor", "Difference", "Largest", "Relative norm", "Cosine")

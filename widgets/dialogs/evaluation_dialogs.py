@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QComboBox, QFormLayout, QLayout, QSpinBox, QWidget
 
 from ...engine.base.findings import Refusal, obstacles
 from ...engine.base.wording import counted, figure, printable
-from ...engine.tasks.evaluate import Data, Score, parse_image_size, parse_normalization
+from ...engine.tasks.run.evaluate import Data, Score, parse_image_size, parse_normalization
 from ..common.controls import (
     STRETCH,
     Dialog,
@@ -25,8 +25,8 @@ from ..common.controls import (
     scrolling,
     size_within_screen,
 )
+from ..common.files_table import Table
 from ..common.marks import marked
-from ..views.files_view import Table
 
 AUTOMATIC = "As the model states it"
 WORST_CLASSES = 8

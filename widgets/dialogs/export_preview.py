@@ -28,7 +28,7 @@ from ..common.controls import (
     tooltip,
 )
 from ..common.marks import marked
-from ..views.overview import figure_row
+from ..views.diagnosis.file_summary import figure_row
 from .export_dialog import EVERYTHING, OBJECTS, WEIGHTS, ExportChoice, ExportDialog
 
 MOST_LINES = 40

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 
 from ...engine.probe.interpreters import Interpreter
 from ..common.controls import Dialog, field, label, path_row
-from ..views.files_view import Table
+from ..common.files_table import Table
 
 
 class InterpreterDialog(Dialog):

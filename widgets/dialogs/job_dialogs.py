@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QScrollAre
 from ...engine.base.wording import counted, printable
 from ...engine.export.writers.registry import WRITERS
 from ..common.controls import Dialog, field, label, named, path_row
-from ..views.files_view import Table
+from ..common.files_table import Table
 from .export_dialog import ExportDialog
 
 

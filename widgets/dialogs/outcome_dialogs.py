@@ -24,7 +24,7 @@ from ..common.controls import (
     text_box,
 )
 from ..common.marks import Mark, marked
-from ..views.findings_view import Action, FindingsView
+from ..views.diagnosis.findings_view import Action, FindingsView
 
 
 class Outcome(NamedTuple):

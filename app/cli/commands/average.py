@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 
-from ....engine.tasks.average import average
+from ....engine.tasks.average.checkpoints import average
 from .. import text
 from ..destinations import destination_of
 from ..replies import Reply

@@ -10,7 +10,7 @@ from ....engine.base.outcomes import outcome_of
 from ....engine.base.wording import counted, printable
 from ....engine.checks.report import facts
 from ....engine.stats.training import training_of
-from ....engine.tasks import survey
+from ....engine.tasks import checkpoint_paths
 from ....engine.tasks.examine import Examination, examine
 from ....engine.tasks.pipeline import Pipeline
 from .. import text
@@ -35,7 +35,9 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
             yield _checkpoint(path, outcome, is_healthy)
     if len(paths) > 1:
         hint = "" if arguments.deep else " (add --deep to look for NaN too)"
-        yield Reply(None, lambda: [printable(f"Last healthy checkpoint: {survey.latest(healthy) or 'none'}{hint}")])
+        yield Reply(
+            None, lambda: [printable(f"Last healthy checkpoint: {checkpoint_paths.latest(healthy) or 'none'}{hint}")]
+        )
 
 
 def _pipeline(path: Path, pipeline: Pipeline) -> Reply:

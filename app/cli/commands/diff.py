@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ....engine.base.paths import extended
-from ....engine.tasks.compare import compare
+from ....engine.tasks.inspect.diff import compare
 from .. import text
 from ..replies import Reply
 from ..translating import request_of

@@ -8,9 +8,9 @@ from typing import Any
 
 from ....engine.base.findings import BadRequest, Finding, Refusal, errors_in
 from ....engine.base.wording import figure
-from ....engine.tasks.evaluate import Data, evaluate_all, parse_image_size, parse_normalization
-from ....engine.tasks.preparing import with_name
+from ....engine.tasks.fixing.bare_weights import with_name
 from ....engine.tasks.revision import Input
+from ....engine.tasks.run.evaluate import Data, evaluate_all, parse_image_size, parse_normalization
 from .. import text
 from ..replies import Reply
 from ..translating import paths_of, request_of

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ....engine.base.findings import BadRequest, Refusal
 from ....engine.base.outcomes import outcome_of
-from ....engine.tasks.batch import repair_all
-from ....engine.tasks.fixing import Repair
+from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.pipeline import is_compiled, parts_of
-from ....engine.tasks.pipeline_repair import repair_input
+from ....engine.tasks.repair.batch import repair_all
+from ....engine.tasks.repair.pipeline import repair_input
 from .. import text
 from ..destinations import destination_of
 from ..replies import Reply, refused

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ....engine.base.paths import extended
-from ....engine.tasks.run import run_model
+from ....engine.tasks.run.run_model import run_model
 from .. import text
 from ..replies import Reply
 from ..translating import request_of

@@ -7,7 +7,7 @@ from functools import partial
 from ....engine.base.paths import extended
 from ....engine.export.staging import require_writable, write_whole
 from ....engine.formats.opening import open_checkpoint
-from ....engine.tasks.statistics import measure
+from ....engine.tasks.inspect.statistics import measure
 from .. import text
 from ..replies import Reply
 

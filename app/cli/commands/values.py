@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ....engine.base.paths import extended
 from ....engine.base.wording import printable
 from ....engine.formats.opening import open_checkpoint
-from ....engine.tasks.values import look_up
+from ....engine.tasks.inspect.values import look_up
 from ..replies import Reply
 
 

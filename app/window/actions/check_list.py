@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ....engine.base.findings import Topic, errors_in
 from ....engine.base.verdict import worst
-from ....engine.tasks.run_results import RunResult
-from ....widgets.views.difference_panel import VERDICT_STATES
-from ....widgets.views.findings_view import Action
-from ....widgets.views.overview import Check
+from ....engine.tasks.fixing.run_results import RunResult
+from ....widgets.views.diagnosis.file_summary import Check
+from ....widgets.views.diagnosis.findings_view import Action
+from ....widgets.views.keys.difference_panel import VERDICT_STATES
 from ..state.document import Document
 from ..state.standing import losses
 

@@ -6,8 +6,10 @@ from PySide6.QtWidgets import QInputDialog, QWidget
 
 from ....engine.base.findings import Finding, Refusal, errors_in
 from ....engine.base.frameworks import Framework
-from ....engine.checks import cast, conversion, positions
 from ....engine.checks.context import CheckContext, Options
+from ....engine.checks.keys import framework_names
+from ....engine.checks.shapes import positions
+from ....engine.checks.values import cast
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_dialog import DTYPES
 from ....widgets.dialogs.review_dialog import ReviewDialog
@@ -34,7 +36,7 @@ class EditActions:
         dialog.open()
 
     def convert(self, framework: Framework) -> None:
-        self._offer(conversion.check, Options(framework=framework))
+        self._offer(framework_names.check, Options(framework=framework))
 
     def _question(self, title: str, text: str) -> QInputDialog:
         dialog = QInputDialog(self.window)

@@ -13,8 +13,8 @@ from ....engine.base.wording import short_list
 from ....engine.checks.context import Options
 from ....engine.edits.whole import Decline
 from ....engine.probe.client import Probe
-from ....engine.tasks.evaluate import Data, Score, evaluate
 from ....engine.tasks.revision import Revision
+from ....engine.tasks.run.evaluate import Data, Score, evaluate
 from ....widgets.dialogs.evaluation_dialogs import EvaluateDialog, EvaluationForm, ScoresDialog
 from ..state.document import Document
 from ..state.workspace import Workspace

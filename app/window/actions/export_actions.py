@@ -10,15 +10,15 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import Finding, Fix, Refusal, Topic, errors_in, obstacles
 from ....engine.base.frameworks import MINDSPORE
-from ....engine.tasks.fixing import Repair
+from ....engine.tasks.fixing.fixes import Repair
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ....widgets.dialogs.export_preview import Preview, Purpose, PurposeExportDialog
 from ....widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
 from ....widgets.dialogs.review_dialog import ReviewDialog
-from ....widgets.views.findings_view import Action
+from ....widgets.views.diagnosis.findings_view import Action
 from ..state.document import Document
 from ..state.history import Change, DocumentRevision
-from ..state.standing import Standing
+from ..state.standing import DocumentStatus
 from ..state.workspace import Workspace
 from .export_outcome import outcome_of, preview_of
 from .export_plan import plan_for
@@ -134,7 +134,7 @@ class ExportActions:
             self.written[document] = choice.out
             if is_current() and not choice.keep_objects:
                 for member in (document, *document.parts):
-                    member.mark_exported(Standing(outcome.state, outcome.headline, outcome.place))
+                    member.mark_exported(DocumentStatus(outcome.state, outcome.headline, outcome.place))
                 if result.outputs:
                     document.note_comparison(result.outputs)
             if outcome.state == "good" and not are_values_read:  # the header turns green once they are
@@ -150,7 +150,7 @@ class ExportActions:
             dialog.approved.connect(apply)
             dialog.open()
 
-        def ways_on(finding: Finding) -> list[Action]:
+        def recovery_actions(finding: Finding) -> list[Action]:
             """For what only the export's own run of both models could find."""
             if not finding.fix or not is_current() or document.pipeline:
                 return []
@@ -162,7 +162,7 @@ class ExportActions:
         def failed(refusal: Refusal | None) -> None:
             note_end()
             if refusal:
-                RefusalDialog(self.window, refusal.findings, ways_on).open()
+                RefusalDialog(self.window, refusal.findings, recovery_actions).open()
 
         self.workspace.jobs.start("export", partial(plan.run, ticks), done, failed)
         self._writing.append(revisions)

@@ -10,12 +10,12 @@ from ....engine.base.wording import counted, in_bytes, printable, short_list
 from ....engine.core.configs import config_text
 from ....engine.core.lineage import LeftOut
 from ....engine.core.package import Package
-from ....engine.tasks.fixing import Repair
+from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_preview import Line, Preview
 from ....widgets.dialogs.outcome_dialogs import Outcome
-from ....widgets.views.difference_panel import VERDICT_STATES
-from ....widgets.views.overview import sizes_of
+from ....widgets.views.diagnosis.file_summary import sizes_of
+from ....widgets.views.keys.difference_panel import VERDICT_STATES
 from ..state.history import Change, DocumentRevision
 from ..state.standing import losses
 

@@ -13,9 +13,9 @@ from ....engine.checks.context import Options
 from ....engine.edits.whole import Extract
 from ....engine.export.destination import Destination
 from ....engine.probe.client import Probe
-from ....engine.tasks.fixing import Repair
-from ....engine.tasks.pipeline_repair import repair_pipeline
-from ....engine.tasks.repair import repair
+from ....engine.tasks.fixing.fixes import Repair
+from ....engine.tasks.repair.pipeline import repair_pipeline
+from ....engine.tasks.repair.single import repair
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ..state.document import Document

@@ -14,11 +14,11 @@ from ....engine.edits.recipe import recipe_text
 from ....engine.export.destination import Destination
 from ....engine.export.staging import write_whole
 from ....engine.stats.table import as_csv
+from ....engine.tasks.checkpoint_paths import suggested_output
 from ....engine.tasks.example import make_example
-from ....engine.tasks.fixing import Repair
+from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.recipes import open_recipe
 from ....engine.tasks.request import parse_size
-from ....engine.tasks.survey import suggested_output
 from ....widgets.common.controls import choose_path
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ....widgets.dialogs.outcome_dialogs import ExportedDialog

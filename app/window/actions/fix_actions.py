@@ -16,8 +16,8 @@ from ....engine.edits.keys import Drop
 from ....engine.matching.pair_edits import edits_for
 from ....widgets.dialogs.outcome_dialogs import show_in_folder
 from ....widgets.dialogs.review_dialog import ReviewDialog
-from ....widgets.views.findings_view import Action
-from ....widgets.views.key_rows import pair_id
+from ....widgets.views.diagnosis.findings_view import Action
+from ....widgets.views.keys.key_rows import pair_id
 from ..state.document import Document
 from ..state.history import Change
 from ..state.snapshot import Snapshot

@@ -12,11 +12,11 @@ from ....engine.base.findings import BadRequest, Refusal, obstacles
 from ....engine.checks.context import Options
 from ....engine.export.destination import Destination
 from ....engine.export.writers.registry import WRITERS
-from ....engine.tasks.average import average
-from ....engine.tasks.batch import repair_all
-from ....engine.tasks.compare import Comparison, compare
-from ....engine.tasks.fixing import Repair
+from ....engine.tasks.average.checkpoints import average
+from ....engine.tasks.fixing.fixes import Repair
+from ....engine.tasks.inspect.diff import Comparison, compare
 from ....engine.tasks.recipes import open_recipe
+from ....engine.tasks.repair.batch import repair_all
 from ....engine.tasks.revision import Input, Revision
 from ....widgets.common.plot import load_plotting
 from ....widgets.common.tree import Node

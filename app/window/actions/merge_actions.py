@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import Finding, Refusal
-from ....engine.tasks.merging import alpha_to_suggest, offer_merge
+from ....engine.tasks.fixing.merge_offer import alpha_to_suggest, offer_merge
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.merge_dialog import MergeDialog
 from ..state.document import Document

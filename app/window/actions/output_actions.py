@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QWidget
 from ....engine.base.findings import Finding
 from ....engine.checks.context import Options
 from ....engine.targets.resolving import TargetRequest
-from ....engine.tasks.conversion import compare_outputs
-from ....engine.tasks.run_results import OutputComparison
+from ....engine.tasks.convert.conversion import compare_outputs
+from ....engine.tasks.fixing.run_results import OutputComparison
 from ....widgets.dialogs.review_dialog import ReviewDialog
 from ..state.document import Document
 from ..state.history import Change

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from ....engine.base.findings import Refusal, errors_in
 from ....engine.checks.context import Options
+from ....engine.tasks.fixing.run_results import RunResult
 from ....engine.tasks.revision import Revision
-from ....engine.tasks.run import run_model
-from ....engine.tasks.run_results import RunResult
-from ....widgets.views.run_view import RunView
+from ....engine.tasks.run.run_model import run_model
+from ....widgets.views.test_run.run_view import RunView
 from ..state.document import Document
 from ..state.workspace import Workspace
 from .evaluate_actions import computes_the_same

@@ -14,7 +14,7 @@ from ....engine.targets.identify import Candidate
 from ....engine.targets.resolving import TargetRequest
 from ....widgets.dialogs.architecture_picker import ArchitecturePicker, Draft
 from ....widgets.dialogs.interpreter_dialog import InterpreterDialog
-from ....widgets.views.findings_view import Action
+from ....widgets.views.diagnosis.findings_view import Action
 from ..state.document import Document
 from ..state.workspace import Workspace
 

@@ -18,17 +18,17 @@ from ....engine.core.checkpoint import Checkpoint
 from ....engine.formats.opening import open_or_explain
 from ....engine.probe.client import Probe
 from ....engine.targets.resolving import TargetRequest, resolve
-from ....engine.tasks.folders import with_own_target
+from ....engine.tasks.fixing.run_results import OutputComparison
+from ....engine.tasks.own_target import with_own_target
 from ....engine.tasks.pipeline import Pipeline, examine_pipeline, in_part, is_pipeline
 from ....engine.tasks.revision import Revision
-from ....engine.tasks.run_results import OutputComparison
 from ....widgets.common.controls import free_elsewhere
 from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
 from .measuring import Measured
 from .pending import Pending
 from .snapshot import Snapshot, take_snapshot
-from .standing import Standing, standing_of
+from .standing import DocumentStatus, standing_of
 from .value_scan import ValueScan
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Document(QObject):
         self.is_stale = False  # the file has changed on disk
         self.rejected_pairs: set[Any] = set()  # unticked on the Keys page
         self._revision: DocumentRevision | None = None
-        self._exported: Standing | None = None  # holds while the undo stack is clean
+        self._exported: DocumentStatus | None = None  # holds while the undo stack is clean
         self._pending = Pending(jobs, self.changed.emit)
 
     @property
@@ -80,7 +80,7 @@ class Document(QObject):
 
     @property
     def is_readable(self) -> bool:
-        return self.source is not None and self.source.format != "unknown"
+        return self.source is not None and self.source.is_readable
 
     @property
     def can_export(self) -> bool:
@@ -107,7 +107,7 @@ class Document(QObject):
         return self.snapshot is not None and self.snapshot.revision is self._revision
 
     @property
-    def exported(self) -> Standing | None:
+    def exported(self) -> DocumentStatus | None:
         """How the export of this very revision went."""
         is_clean = self.undo.isClean() and all(part.exported for part in self.parts)
         return self._exported if is_clean else None
@@ -142,14 +142,14 @@ class Document(QObject):
         return self.snapshot.facts if self.snapshot else ""
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> DocumentStatus:
         members = self.parts or [self]
         if self.is_busy or any(member.is_busy for member in members):
-            return Standing("unchecked", "Checking…" if self.snapshot or self.pipeline else "Opening…")
+            return DocumentStatus("unchecked", "Checking…" if self.snapshot or self.pipeline else "Opening…")
         if self.failure or (self.pipeline and not self.parts):
             return standing_of(self.findings, [], "unread")
         if not all(member.is_diagnosed for member in members):
-            return Standing("unchecked", "Not checked", "The check was stopped before it had an answer")
+            return DocumentStatus("unchecked", "Not checked", "The check was stopped before it had an answer")
         values = "unread"
         if all(member.value_findings is not None for member in members):
             values = "read"
@@ -225,7 +225,7 @@ class Document(QObject):
     def revise(self, title: str, **fields: Any) -> None:
         self._push(title, replace(self.revision, **fields))
 
-    def mark_exported(self, standing: Standing) -> None:
+    def mark_exported(self, standing: DocumentStatus) -> None:
         self._exported = standing
         self.undo.setClean()
         self.changed.emit()
@@ -327,7 +327,7 @@ def _open(path: Path, before: DocumentRevision | None, mode: str | None, probe: 
     if is_pipeline(path):
         return examine_pipeline(path, Options(), mode, probe)
     source = open_or_explain(path)
-    if not before or source.format == "unknown":
+    if not before or not source.is_readable:
         return take_snapshot(DocumentRevision(source))
     try:
         return take_snapshot(before.on(source, None))

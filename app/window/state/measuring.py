@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ....engine.base.edit import Edit
 from ....engine.base.findings import Finding, Refusal
 from ....engine.base.progress import cancellable
-from ....engine.checks.values import broken_checksums, judge_values
+from ....engine.checks.values.damaged_values import broken_checksums, judge_values
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.checksums import Checksum
 from ....engine.core.names import in_natural_order, leaf
@@ -18,7 +18,7 @@ from ....engine.edits.whole import Extract, Focus
 from ....engine.stats.listing import Listing, list_weights
 from ....engine.stats.scan import summarise
 from ....engine.stats.summary import Summary
-from ....widgets.views.tensor_rows import Tensors
+from ....widgets.views.tensors.tensor_rows import Tensors
 
 
 @dataclass

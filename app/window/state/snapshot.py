@@ -12,10 +12,10 @@ from ....engine.edits.base import apply_edits, replay
 from ....engine.edits.whole import Focus
 from ....engine.stats.training import Training, training_of
 from ....engine.targets.as_loaded import as_loaded
-from ....engine.tasks.merging import is_adapter
-from ....widgets.views.key_rows import Keys, keys_of
-from ....widgets.views.overview import Overview, overview_of
-from ....widgets.views.tensor_rows import Tensors
+from ....engine.tasks.fixing.merge_offer import is_adapter
+from ....widgets.views.diagnosis.file_summary import Overview, overview_of
+from ....widgets.views.keys.key_rows import Keys, keys_of
+from ....widgets.views.tensors.tensor_rows import Tensors
 from .history import DocumentRevision
 from .measuring import list_tensors
 

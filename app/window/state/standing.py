@@ -10,7 +10,7 @@ from .history import DocumentRevision
 
 
 @dataclass(frozen=True)
-class Standing:
+class DocumentStatus:
     state: str  # one of the STATES of widgets.common.marks
     headline: str
     detail: str = ""
@@ -25,8 +25,8 @@ def standing_of(
     findings: Sequence[Finding],
     revisions: Sequence[DocumentRevision],
     values: str,
-    exported: Standing | None = None,
-) -> Standing:
+    exported: DocumentStatus | None = None,
+) -> DocumentStatus:
     """A pipeline has a revision for each part. `values` is read, reading or unread."""
     is_edited = any(revision.changes for revision in revisions)
     lost_parts = [finding for revision in revisions for finding in losses(revision)]
@@ -35,7 +35,7 @@ def standing_of(
     damage = [error for error in errors if error.topic is Topic.VALUES]
     unread = "Still reading the values…" if values == "reading" else "The values have not been read"
     if exported and damage:
-        return Standing("error", "Exported, with damaged values", damage[0].title)
+        return DocumentStatus("error", "Exported, with damaged values", damage[0].title)
     if exported and exported.state == "good" and values != "read":
         return replace(exported, state="unchecked", detail=unread)
     if exported:
@@ -45,35 +45,35 @@ def standing_of(
     if lost_parts:
         lost = sum(len(finding.keys) for finding in lost_parts)
         what = f"{counted(lost, 'tensor')} lost" if lost else "The file was incomplete"
-        return Standing("salvaged", "Salvaged, not exported yet", f"{what}; Export lists what is left out")
+        return DocumentStatus("salvaged", "Salvaged, not exported yet", f"{what}; Export lists what is left out")
     if is_edited:
         rest = warnings[0].title if warnings else "The file on disk is as it was"
-        return Standing("pending", "Ready to export", rest if values == "read" else unread)
+        return DocumentStatus("pending", "Ready to export", rest if values == "read" else unread)
     if warnings:
-        return Standing("warning", f"No errors, {counted(len(warnings), 'warning')}", warnings[0].title)
+        return DocumentStatus("warning", f"No errors, {counted(len(warnings), 'warning')}", warnings[0].title)
     if values != "read":
-        return Standing("unchecked", "No problems so far", unread)
+        return DocumentStatus("unchecked", "No problems so far", unread)
     if len(revisions) > 1:
-        return Standing("sound", "No problems found", f"In any of its {len(revisions)} parts")
+        return DocumentStatus("sound", "No problems found", f"In any of its {len(revisions)} parts")
     if target := revisions[0].target:
-        return Standing("sound", "No problems found", f"Its keys and shapes fit {target.name}")
-    return Standing("sound", "No problems found", "Choose a model to check its keys too")
+        return DocumentStatus("sound", "No problems found", f"Its keys and shapes fit {target.name}")
+    return DocumentStatus("sound", "No problems found", "Choose a model to check its keys too")
 
 
-def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) -> Standing:
+def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) -> DocumentStatus:
     problems = [*errors, *warnings]
     tally = counted(len(problems), "problem") + (" left" if is_edited else "")
     if all(error.topic is Topic.VALUES for error in errors):
-        return Standing("error", f"Holds damaged values: {tally}", errors[0].title)
+        return DocumentStatus("error", f"Holds damaged values: {tally}", errors[0].title)
     on_cpu = any(error.topic is Topic.DEVICE for error in errors)
     headline = f"Will not load on a CPU: {tally}" if on_cpu else f"Will not load: {tally}"
     safe = sum(problem.is_safe_to_fix for problem in problems)
     if safe == len(problems):
-        return Standing("error", headline, "Safe to fix: no value changes, and nothing is guessed")
+        return DocumentStatus("error", headline, "Safe to fix: no value changes, and nothing is guessed")
     if all(error.is_safe_to_fix for error in errors):
-        return Standing(
+        return DocumentStatus(
             "error", headline, f"{safe} safe to fix, and {counted(len(problems) - safe, 'warning')} to read"
         )
     if safe:
-        return Standing("error", headline, f"{safe} safe to fix; the rest need a look from you")
-    return Standing("error", headline, errors[0].title)
+        return DocumentStatus("error", headline, f"{safe} safe to fix; the rest need a look from you")
+    return DocumentStatus("error", headline, errors[0].title)

@@ -10,9 +10,9 @@ from PySide6.QtGui import QUndoGroup
 from ....engine.base.findings import obstacles
 from ....engine.core.blobs import stamp
 from ....engine.probe.client import Probe
-from ....engine.tasks import survey
+from ....engine.tasks import checkpoint_paths
 from ....engine.tasks.pipeline import Pipeline
-from ....widgets.views.all_files_view import FileRow
+from ....widgets.views.files.all_files_view import FileRow
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings
@@ -56,7 +56,7 @@ class Workspace(QObject):
                 self.settings.remember(path)
 
         def find() -> list[Path]:
-            return [found for path in paths for found in survey.checkpoints_in(path)]
+            return [found for path in paths for found in checkpoint_paths.checkpoints_in(path)]
 
         def show(found: list[Path]) -> None:
             before = self.current
@@ -99,7 +99,7 @@ class Workspace(QObject):
     def rows(self) -> list[FileRow]:
         checked = [(d, d.source) for d in self.documents if d.source and not d.whole]  # parts are no series
         healthy = [file for d, file in checked if _is_healthy(d)]
-        last = survey.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
+        last = checkpoint_paths.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
         rows = []
         for document in self.documents:
             standing = document.standing

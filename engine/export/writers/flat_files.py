@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from numpy.lib import format as npy
 
 from ...core.tensor import Tensor
-from ...formats.wire import varint
+from ...formats.other.protobuf import varint
 from .tensor_stream import TensorStream
 
 MINDSPORE_SLICE = 512 << 20

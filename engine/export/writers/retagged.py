@@ -13,11 +13,11 @@ from ...base.progress import report
 from ...core.blobs import CHUNK, Blob, Joined, Memory
 from ...core.checksums import checksum_finding
 from ...core.scratch import spill
-from ...formats.archives import SIGNATURE, open_zip
+from ...formats.containers.archives import SIGNATURE, open_zip
 from ...formats.pickles.machine import PERSISTENT, Call, Name, Pickle, unpickle
 from ...formats.source import small
-from ...formats.torch_pickles import is_legacy, legacy_pickles, nested_pickle, torch_root
-from ...formats.torchscript import DEVICE_IN_CODE, code_files
+from ...formats.torch.torch_pickles import is_legacy, legacy_pickles, nested_pickle, torch_root
+from ...formats.torch.torchscript import DEVICE_IN_CODE, code_files
 from .torch_files import add_record
 
 _TEXT = {*pickle.BINUNICODE, *pickle.SHORT_BINUNICODE, *pickle.SHORT_BINSTRING, *pickle.BINSTRING}

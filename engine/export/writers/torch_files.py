@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
-from ...formats.torch_pickles import MAGIC
+from ...formats.torch.torch_pickles import MAGIC
 from .pickling import TorchPickler, element_count
 from .tensor_stream import TensorStream
 

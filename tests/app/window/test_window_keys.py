@@ -8,8 +8,8 @@ from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePi
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
-from checkpoint_doctor.widgets.views.key_table import pieces, shortened
-from checkpoint_doctor.widgets.views.keys_view import RenameDialog
+from checkpoint_doctor.widgets.views.keys.key_table import pieces, shortened
+from checkpoint_doctor.widgets.views.keys.keys_view import RenameDialog
 from helpers import assert_same, load, prefixed, save
 from models import Transformer, trained
 from PySide6.QtCore import QPoint, Qt

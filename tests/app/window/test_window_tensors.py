@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from checkpoint_doctor.engine.edits.cast import Cast
-from checkpoint_doctor.widgets.views.colour_bar import OUTLIER
-from checkpoint_doctor.widgets.views.metadata_panel import MetadataDialog
-from checkpoint_doctor.widgets.views.tensor_rows import COLUMNS
+from checkpoint_doctor.widgets.views.details.metadata_panel import MetadataDialog
+from checkpoint_doctor.widgets.views.tensors.colour_bar import OUTLIER
+from checkpoint_doctor.widgets.views.tensors.tensor_rows import COLUMNS
 from helpers import save
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QImage

@@ -11,7 +11,7 @@ from checkpoint_doctor.engine.edits.cast import Cast
 from checkpoint_doctor.widgets.dialogs.evaluation_dialogs import EvaluateDialog, ScoresDialog
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.merge_dialog import MergeDialog
-from checkpoint_doctor.widgets.views.welcome import INVITATION
+from checkpoint_doctor.widgets.views.frame.welcome import INVITATION
 from helpers import TESTS, prefixed, save
 from PIL import Image
 from PySide6.QtWidgets import QFileDialog

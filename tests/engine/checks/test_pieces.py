@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoint_doctor.engine.checks import neuron_plan
+from checkpoint_doctor.engine.checks.file import neuron_plan
 from helpers import TESTS, assert_same, doctor, fixed, prefixed, refused, save
 from torch import nn
 

@@ -8,7 +8,7 @@ import checkpoint_doctor
 import pytest
 import torch
 import transformers
-from checkpoint_doctor.engine.tasks.survey import output_names, suggested_output
+from checkpoint_doctor.engine.tasks.checkpoint_paths import output_names, suggested_output
 from helpers import arch, assert_same, doctor, flip, load, prefixed, save
 from model_folders import OFFLINE, assert_loads_as, config_of, configure, files_in, halve, llama, rekey, saved
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from checkpoint_doctor.engine.base.findings import BadRequest
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.tasks.values import look_up
+from checkpoint_doctor.engine.tasks.inspect.values import look_up
 from helpers import doctor, save
 from numpy import s_
 

@@ -11,9 +11,9 @@ from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.probe.child import evaluating, images
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
-from checkpoint_doctor.engine.tasks.evaluate import IMAGENET, Data, evaluate, parse_image_size, parse_normalization
-from checkpoint_doctor.engine.tasks.image_folder import list_images, stated_classes
 from checkpoint_doctor.engine.tasks.request import Request
+from checkpoint_doctor.engine.tasks.run.evaluate import IMAGENET, Data, evaluate, parse_image_size, parse_normalization
+from checkpoint_doctor.engine.tasks.run.image_folder import list_images, stated_classes
 from helpers import TESTS, save
 from models import trained
 from PIL import Image

@@ -18,7 +18,7 @@ from checkpoint_doctor.engine.probe.child.language import TEXT
 from checkpoint_doctor.engine.probe.child.runnable import own_imports, runnable
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
-from checkpoint_doctor.engine.tasks.conversion import compare_outputs
+from checkpoint_doctor.engine.tasks.convert.conversion import compare_outputs
 from checkpoint_doctor.engine.tasks.request import Request
 from helpers import TESTS, assert_same, doctor, load, save
 

@@ -16,7 +16,7 @@ from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.edits.recipe import recipe_text
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.groups.adapters import halves
-from checkpoint_doctor.engine.tasks import merging
+from checkpoint_doctor.engine.tasks.fixing import merge_offer
 from helpers import assert_same, doctor, fixed, load, prefixed, refused, save
 from peft.helpers import rescale_adapter_scale
 from torch import nn
@@ -295,10 +295,10 @@ def test_a_recipe_names_the_base_and_protects_it():
 def test_adapters_brought_to_an_open_base_add_up():
     saved_pair()
     base, adapter = open_checkpoint(Path("base")), open_checkpoint(Path("adapter"))
-    assert merging.is_adapter(adapter) and not merging.is_adapter(base)
-    assert merging.alpha_to_suggest(adapter) is None
-    edits = merging.offer_merge(base, adapter, 0.25)[0].fix.edits
-    edits += merging.offer_merge(apply_edits(base, edits), open_checkpoint(Path("adapter")), 0.75)[0].fix.edits
+    assert merge_offer.is_adapter(adapter) and not merge_offer.is_adapter(base)
+    assert merge_offer.alpha_to_suggest(adapter) is None
+    edits = merge_offer.offer_merge(base, adapter, 0.25)[0].fix.edits
+    edits += merge_offer.offer_merge(apply_edits(base, edits), open_checkpoint(Path("adapter")), 0.75)[0].fix.edits
     Path("recipe.json").write_text(recipe_text(edits))
     assert list(json.loads(Path("recipe.json").read_text())["inputs"]) == ["adapter", "adapter-2"]
     torch.testing.assert_close(dict(fixed("base", "--recipe", "recipe.json")), dict(fixed("adapter", *MERGE)))

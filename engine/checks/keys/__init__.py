@@ -1,0 +1,1 @@
+"""Checks that compare the names in a checkpoint with the names in its model."""

@@ -1,0 +1,176 @@
+"""BatchNorm layers that the file has folded into their convolutions and the model has not, or the reverse."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ...base.findings import Finding, Fix, Topic
+from ...base.wording import counted
+from ...core.architecture import Architecture
+from ...core.names import child, leaf, parent
+from ...core.shape import Shape
+from ...edits.keys import Rename
+from ...edits.norms import FoldNorm, UnfoldNorm
+from ...groups.folded_norm import NORM_TENSORS
+from ..check import Check, Stage, has_target
+from ..context import CheckContext
+
+CODES = {
+    "folded-batchnorm": "One side has its BatchNorm layers folded into the layers before them. The fix folds the "
+    "file's, or gives each folded layer a BatchNorm that only adds its bias."
+}
+USUAL_EPS = 1e-5  # torch's default
+OTHER_EPS = 1e-3  # TensorFlow's, which YOLO, EfficientNet and MobileNetV3 keep
+_NORM_WORD = re.compile(r"batch_?norm|normalization|norm|bn")
+_LAYER_WORDS = ("conv", "convolution", "fc", "linear")
+Shapes = Mapping[str, Shape | None]
+
+
+def check(context: CheckContext) -> Iterator[Finding]:
+    if not context.target:
+        return
+    lacking = [parent(key) for key in context.fit.missing if leaf(key) == "running_mean"]
+    surplus = [parent(key) for key in context.fit.unexpected if leaf(key) == "running_mean"]
+    # With some on each side, they have only been renamed, perhaps to another framework's moving_mean.
+    if lacking and not _has_means(context.fit.unexpected):
+        yield from _unfolding(context, context.target, lacking)
+    elif surplus and not _has_means(context.fit.missing):
+        yield from _folding(context, context.target, surplus)
+
+
+def _has_means(keys: list[str]) -> bool:
+    return any("mean" in leaf(key) for key in keys)
+
+
+def _unfolding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
+    shapes = context.checkpoint.weights.shapes
+    wanted = {key: slot.shape for key, slot in target.slots.items()}
+    pairs = {}
+    for norm, layer in _layers_before(norms, wanted, target.ordered).items():
+        keys = [child(norm, name) for name in NORM_TENSORS]
+        is_absent = all(key in wanted and key not in shapes for key in keys)
+        stored = _fused_name(layer, wanted, shapes)
+        if stored is not None and is_absent and child(layer, "bias") not in wanted:
+            bias = child(stored, "bias")
+            if _is_float(context, bias) and shapes[bias] == wanted[keys[-1]]:
+                pairs[norm] = stored, layer
+    if not pairs:
+        return
+    edits = (
+        *(UnfoldNorm(stored, norm) for norm, (stored, _) in pairs.items()),
+        *_renames(dict(pairs.values()), ["weight"]),
+    )
+    evidence = tuple(f"{stored}.bias → {norm}.bias" for norm, (stored, _) in pairs.items())
+    title = f"The file has BatchNorm folded into {counted(len(pairs), 'layer')}"
+    detail = (
+        "Each can get a BatchNorm that only adds its bias, so that the model computes the same in eval mode. "
+        "The statistics are not those of any data: to train it, keep the BatchNorm layers frozen."
+    )
+    yield _finding(title, detail, list(pairs), Fix("Unfold", edits, "review", evidence=evidence))
+
+
+def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
+    shapes = context.checkpoint.weights.shapes
+    wanted = {key: slot.shape for key, slot in target.slots.items()}
+    folds = []
+    names = {}
+    for norm, layer in _layers_before(norms, shapes, context.checkpoint.ordered).items():
+        fused = _fused_name(layer, shapes, wanted)
+        if fused is None or child(fused, "bias") not in wanted:
+            continue
+        kind = target.slots[child(fused, "weight")].layer
+        shape = shapes[child(layer, "weight")] or ()
+        is_transposed = "Transpose" in kind if kind else shape[:1] != shapes[child(norm, "running_mean")]
+        fold = FoldNorm(layer, norm, USUAL_EPS, int(is_transposed))
+        if _can_fold(context, target, fold, shape[fold.axis]):
+            folds.append(fold)
+            names[layer] = fused
+    if not folds:
+        return
+
+    def fix(eps: float) -> Fix:
+        edits = (*(replace(fold, eps=eps) for fold in folds), *_renames(names, ["weight", "bias"]))
+        evidence = tuple(f"{fold.norm} → {names[fold.layer]}" for fold in folds)
+        return Fix(f"Fold with eps {eps:g}", edits, "review", evidence=evidence)
+
+    title = f"The model has no place for {counted(len(folds), 'BatchNorm layer')}, and a bias to fold each into"
+    detail = (
+        f"Folding assumes that each follows its layer directly, and that its eps was {USUAL_EPS:g}, which no file "
+        f"records. Models from TensorFlow, and YOLO, use {OTHER_EPS:g}."
+    )
+    yield _finding(title, detail, [fold.norm for fold in folds], fix(USUAL_EPS), (fix(OTHER_EPS),))
+
+
+def _can_fold(context: CheckContext, target: Architecture, fold: FoldNorm, channels: int) -> bool:
+    shapes = context.checkpoint.weights.shapes
+    own = shapes.keys() & {child(fold.norm, name) for name in NORM_TENSORS}
+    if child(fold.norm, "running_var") not in own or not own.isdisjoint(target.slots):
+        return False
+    vectors = own | (shapes.keys() & {child(fold.layer, "bias")})
+    are_vectors = all(_is_float(context, key) and shapes[key] == (channels,) for key in vectors)
+    return are_vectors and _is_float(context, child(fold.layer, "weight"))
+
+
+def _fused_name(layer: str, with_norms: Shapes, without: Shapes) -> str | None:
+    """torch's fuse_modules moves a layer that a ReLU follows into a Sequential."""
+    for name in (layer, child(layer, "0")):
+        if without.get(child(name, "weight")) == with_norms[child(layer, "weight")]:
+            return name
+    return None
+
+
+def _renames(layers: Mapping[str, str], leaves: list[str]) -> list[Rename]:
+    names = {child(old, name): child(new, name) for old, new in layers.items() if old != new for name in leaves}
+    return [Rename(names)] if names else []
+
+
+def _finding(title: str, detail: str, norms: list[str], fix: Fix, choices: tuple[Fix, ...] = ()) -> Finding:
+    keys = tuple(child(norm, "running_mean") for norm in norms)
+    return Finding(
+        "folded-batchnorm",
+        "error",
+        title,
+        detail,
+        keys,
+        fix,
+        choices,
+        topic=Topic.KEYS,
+        is_caveat=True,
+        assumes_target=True,
+    )
+
+
+def _is_float(context: CheckContext, key: str) -> bool:
+    tensor = context.checkpoint.weights.tensors.get(key)
+    return tensor is not None and tensor.dtype.kind == "float" and not tensor.is_absent and tensor.count > 0
+
+
+def _layers_before(norms: list[str], shapes: Shapes, ordered: bool) -> dict[str, str]:
+    """For each norm, the layer whose output it takes: the one named like it, or else the one defined before it."""
+    layers = list(dict.fromkeys(map(parent, shapes)))
+    positions = {layer: position for position, layer in enumerate(layers)}
+    pairs: dict[str, str] = {}
+    taken = set()
+    for norm in norms:
+        candidates = [layer for layer in _namesakes(norm) if layer in positions]
+        if ordered and not candidates and not leaf(norm).isdigit():
+            candidates = layers[: positions[norm]][-1:]
+        for layer in candidates:
+            shape = shapes.get(child(layer, "weight")) or ()
+            has_channels = len(shape) > 1 and shapes[child(norm, "running_mean")] in (shape[:1], shape[1:2])
+            if has_channels and layer not in taken and not (ordered and positions[layer] > positions[norm]):
+                pairs[norm] = layer
+                taken.add(layer)
+                break
+    return pairs
+
+
+def _namesakes(norm: str) -> list[str]:
+    name = leaf(norm)
+    if name.isdecimal():
+        return [child(parent(norm), str(int(name) - 1))]
+    names = [_NORM_WORD.sub(word, name, count=1) for word in _LAYER_WORDS]
+    return [child(parent(norm), other) for other in names if other != name]
+
+
+CHECK = Check("folded_norms", check, Stage.REPAIRS, CODES, applies=has_target, after=("onnx_names", "reparametrized"))

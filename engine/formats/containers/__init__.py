@@ -1,0 +1,1 @@
+"""Opens zips, tars, compressed streams and folders as sets of named members."""

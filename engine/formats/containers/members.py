@@ -1,0 +1,34 @@
+"""What a reader made of a file's parts: the members that it fetched are verified, and the rest is named."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ...core.blobs import Blob
+from ...core.checkpoint import Checkpoint
+from ...core.lineage import LeftOut
+from ..source import Archive
+
+
+def with_member_checksums(checkpoint: Checkpoint, archive: Archive) -> Checkpoint:
+    fetched = [member for member in archive.members.values() if member.is_fetched]
+    checksums = [checksum for member in fetched for checksum in member.checksums]
+    if not checksums:
+        return checkpoint
+    return replace(checkpoint, checksums=tuple(dict.fromkeys([*checkpoint.checksums, *checksums])))
+
+
+def unread_members(archive: Archive) -> list[str]:
+    return [name for name, member in archive.members.items() if not member.is_read]
+
+
+def with_trailing_bytes(checkpoint: Checkpoint, blob: Blob, end: int) -> Checkpoint:
+    """For a format whose loader stops at `end`. A second save to the same open file would lie after it."""
+    if not blob.peek(end, 64).strip(b"\0\r\n "):
+        return checkpoint
+    reason = "They follow the end of the checkpoint, as a second save to the same file would"
+    return with_left_out(checkpoint, [f"(the last {blob.size - end:,} bytes)"], reason)
+
+
+def with_left_out(checkpoint: Checkpoint, names: Iterable[str], reason: str) -> Checkpoint:
+    added = tuple(LeftOut(name, reason) for name in names)
+    return replace(checkpoint, left_out=(*checkpoint.left_out, *added)) if added else checkpoint

@@ -1,0 +1,1 @@
+"""Readers for safetensors and for the formats of frameworks other than PyTorch."""

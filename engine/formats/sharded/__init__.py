@@ -1,0 +1,1 @@
+"""Readers for checkpoints whose tensors are spread over several files."""

@@ -1,0 +1,23 @@
+"""torch.save before torch 1.6: five pickles in a row, then the storages."""
+
+from ...core.checkpoint import Checkpoint
+from ..containers.members import with_trailing_bytes
+from ..damage import with_cut
+from ..pickles.notes import Notes
+from ..pickles.torch_values import Storage
+from ..pickles.verdict import pickled_checkpoint
+from ..source import Source
+from .torch_pickles import is_legacy, read_legacy
+
+
+def matches(source: Source) -> bool:
+    return is_legacy(source.head)
+
+
+def read(source: Source) -> Checkpoint:
+    notes = Notes()
+    tree, end = read_legacy(source.blob, notes)
+    tree = tree.whole() if isinstance(tree, Storage) else tree
+    checkpoint = pickled_checkpoint("torch-legacy", tree, notes, pickled=source.blob)
+    checkpoint = with_trailing_bytes(checkpoint, source.blob, end)
+    return with_cut(checkpoint, symptom="RuntimeError: unexpected EOF. The file might be corrupted.")

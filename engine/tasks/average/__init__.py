@@ -1,0 +1,1 @@
+"""Writes the mean of several checkpoints."""

@@ -1,0 +1,132 @@
+"""Many files at once: finding them, and saying which was the last healthy one."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count
+from pathlib import Path
+
+from ..base.paths import is_reserved
+from ..base.progress import allow_cancel
+from ..core.names import natural_order
+from ..export.hub_cache import hub_repository
+from ..formats.model_folder.weight_files import INDEX, SHARD, is_weights_file
+
+_CHECKPOINT = re.compile(
+    r"\.(pth?|th|ckpt|bin|safetensors|pkl|pickle|jit|pt2|npz|gguf|h5|hdf5|keras|onnx|msgpack|pdparams|index|neuron|tar"
+    r"|zip|nemo|joblib|incomplete|partial)(\.(gz|bz2|xz))?$",
+    re.I,
+)
+_PIECES = (".metadata", "_model_states.pt", ".distcp", "_CHECKPOINT_METADATA", "manifest.ocdbt")
+_PACKAGE_MARKS = re.compile(
+    r"((adapter|tokenizer|generation|preprocessor)_)?config\.json|trainer_state\.json|random_states_\d+\.pkl"
+)
+_KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
+_NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
+_NOT_MODELS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)")
+
+
+def checkpoints_in(path: Path) -> list[Path]:
+    """A file or a model's folder is itself. A training folder or a cache is the checkpoints in it."""
+    if not path.is_dir():
+        return [path]
+    return list(_search(path)) or [path]
+
+
+def _search(root: Path) -> Iterator[Path]:
+    for name, folders, files in os.walk(root):
+        allow_cancel()
+        folder = Path(name)
+        folders[:] = sorted((f for f in folders if not f.startswith(".") and f != "site-packages"), key=natural_order)
+        if _is_one_model(files):
+            folders[:] = [f for f in folders if f.startswith("checkpoint") and "model_index.json" not in files]
+            yield folder
+        else:
+            named = (file for file in files if _CHECKPOINT.search(file) and not _NOT_MODELS.fullmatch(file))
+            yield from (folder / file for file in sorted(named, key=natural_order) if not file.startswith("._"))
+
+
+def is_model_folder(path: Path) -> bool:
+    """Whether a library loads it as a whole, so that its repair is a folder too."""
+    files = os.listdir(path) if path.is_dir() else []
+    return _is_package(files) and "model.neuron" not in files
+
+
+def _is_package(files: list[str]) -> bool:
+    if "model_index.json" in files or {"modules.json", "config_sentence_transformers.json"} <= set(files):
+        return True
+    return any(map(_PACKAGE_MARKS.fullmatch, files)) and any(map(is_weights_file, files))
+
+
+def _is_one_model(files: list[str]) -> bool:
+    return _is_package(files) or any(map(_is_piece, files))
+
+
+def _is_piece(file: str) -> bool:
+    return bool(SHARD.fullmatch(file) or INDEX.fullmatch(file) or file == "data.pkl" or file.endswith(_PIECES))
+
+
+def latest(times: Mapping[Path, int]) -> Path | None:
+    """By the numbers in their names where all have some, since copying changes times; else by time."""
+    numbered = all(re.search(r"\d", path.stem) for path in times)
+    if numbered:
+        return max(times, key=lambda path: natural_order(str(path)), default=None)
+    return max(times, key=times.__getitem__, default=None)
+
+
+def output_names(paths: Iterable[Path], suffix: str | None) -> dict[Path, str]:
+    """A name for each repaired file, with its folder's name in front where two would clash.
+
+    With no `suffix`, a model's folder keeps its name, and is written as a folder.
+    """
+    names: dict[Path, str] = {}
+    taken: set[str] = set()  # in lower case, as Windows and macOS compare them
+    for path in dict.fromkeys(paths):
+        kept = path.suffix if path.suffix in _KEPT_SUFFIXES else ""
+        stem = _display_name(path).removesuffix(kept)
+        ending = "" if (path / "model_index.json").is_file() else suffix or kept or _usual_suffix(path)
+        numbered = (f"{stem}-{number}" for number in count(len(names)))
+        for option in chain([stem, f"{path.absolute().parent.name}-{stem}"], numbered):
+            name = _portable(option + ending)
+            if name.casefold() not in taken:
+                break
+        names[path] = name
+        taken.add(name.casefold())
+    return names
+
+
+def _usual_suffix(path: Path) -> str:
+    if is_model_folder(path):
+        return ""
+    return ".safetensors" if path.is_dir() else ".pt"
+
+
+def _portable(name: str) -> str:
+    """Windows takes aux.pt for a device, whatever the suffix, and allows some characters in no name."""
+    name = _NOT_ON_WINDOWS.sub("_", name).rstrip(". ") or "model"
+    return f"_{name}" if is_reserved(name) else name
+
+
+def _display_name(path: Path) -> str:
+    """A snapshot in the Hugging Face cache is named by its commit, and goes by its repository's name."""
+    path = Path(os.path.abspath(path))
+    if path.parent.name == "snapshots" and hub_repository(path):
+        return path.parent.parent.name.rpartition("--")[2]
+    return path.name
+
+
+def suggested_output(path: Path, suffix: str) -> Path:
+    """Beside the source, unless that lies in the Hugging Face cache. `suffix` is empty for a folder."""
+    stem = _display_name(path) if path.is_dir() else path.stem
+    folder = Path.home() if hub_repository(path) else path.absolute().parent
+    return folder / f"{stem}-fixed{suffix}"
+
+
+def model_caches() -> dict[str, Path]:
+    """Where downloads land, and where cut-off ones hide."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or cache / "huggingface") / "hub"
+    return {
+        "torch hub cache": Path(os.environ.get("TORCH_HOME") or cache / "torch") / "hub" / "checkpoints",
+        "Hugging Face cache": Path(hub),
+    }

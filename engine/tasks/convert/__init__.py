@@ -1,0 +1,1 @@
+"""Proves a conversion by running the source model beside the target."""

@@ -1,0 +1,31 @@
+"""Brings each of several checkpoints to one bare state dict, with the same names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ...base.findings import Refusal
+from ...checks.context import Options
+from ...core.architecture import Architecture
+from ...core.checkpoint import Checkpoint
+from .fixes import Repair, apply_fixes
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Puts a file's name on whatever stops the work."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise with_name(refusal, name) from refusal
+
+
+def with_name(refusal: Refusal, name: str) -> Refusal:
+    return type(refusal)(replace(finding, title=f"{name}: {finding.title}") for finding in refusal.findings)
+
+
+def bare_repair(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Repair:
+    """Quantized weights become floats, whatever else is accepted."""
+    options = replace(options, only_faithful=True, weights_only=True, dtype=None, dequantize=True)
+    with about(str(checkpoint.path)):
+        return apply_fixes(checkpoint, target, options)

@@ -1,0 +1,1 @@
+"""Reports what checkpoints hold: their values, their statistics and their differences."""

@@ -1,0 +1,61 @@
+"""Statistics of every tensor of a checkpoint."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...base.wording import figure, shape_text
+from ...core.checkpoint import Checkpoint
+from ...core.tensor import Tensor
+from ...stats.listing import Listing, list_weights
+from ...stats.scan import summarise_all
+from ...stats.summary import FIGURES, Summary
+from ...stats.table import as_csv
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Tables show a weight in place of its pieces. The JSON lists the pieces too, as scripts know them by name."""
+
+    checkpoint: Checkpoint
+    listing: Listing
+    summaries: dict[str, Summary]
+
+    def to_json(self) -> dict[str, Any]:
+        stored = self.checkpoint.tensors
+        rows = []
+        for name, tensor in self.listing.tensors.items():
+            row = _row(name, tensor, self.summaries.get(name))
+            if name in self.listing.groups:
+                row["dtype"] = stored.get(name, tensor).dtype.name
+                row["stored_as"] = self.listing.groups[name].scheme
+            rows.append(row)
+        pieces = {name: tensor for name, tensor in stored.items() if name not in self.listing.tensors}
+        summaries = summarise_all(pieces)
+        for name, tensor in pieces.items():
+            rows.append(_row(name, tensor, summaries.get(name)) | {"part_of": self.listing.part_of[name]})
+        return {"tensors": rows}
+
+    @property
+    def header(self) -> list[str]:
+        return ["name", "shape", *FIGURES, "stored as" if self.listing.groups else ""]
+
+    def cells(self) -> Iterator[list[str]]:
+        for name, tensor in self.listing.tensors.items():
+            summary = self.summaries.get(name)
+            figures = [figure(getattr(summary, column, None)) for column in FIGURES]
+            group = self.listing.groups.get(name)
+            yield [name, shape_text(tensor.shape), *figures, group.scheme if group else ""]
+
+    def as_csv(self) -> bytes:
+        return as_csv(self.listing.tensors, self.summaries)
+
+
+def measure(checkpoint: Checkpoint) -> Statistics:
+    listing = list_weights(checkpoint)
+    return Statistics(checkpoint, listing, summarise_all(listing.tensors))
+
+
+def _row(name: str, tensor: Tensor, summary: Summary | None) -> dict[str, Any]:
+    row = {"name": name, "dtype": tensor.dtype.name, "shape": tensor.shape, "device": tensor.device}
+    return row | (summary.to_json() if summary else dict.fromkeys(FIGURES))

@@ -1,0 +1,1 @@
+"""Loads a checkpoint into a model that lives in the caller's process."""

@@ -1,0 +1,1 @@
+"""Carries out a plan that writes an export."""

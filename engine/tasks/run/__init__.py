@@ -1,0 +1,1 @@
+"""Runs a checkpoint's model, on one input or on the user's data."""

@@ -1,0 +1,174 @@
+"""Scores a checkpoint on the user's data, which shows whether a repair or an average still works."""
+
+import math
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from ...base.findings import BadRequest, Finding, Refusal
+from ...base.outcomes import outcome_of
+from ...base.progress import report
+from ...base.wording import counted, short_list
+from ...checks.context import Options
+from ...export.destination import Destination
+from ...probe.client import Probe
+from ...probe.runner import ProbeFailed
+from ..repair.single import repair
+from ..revision import Input, Revision
+from .image_folder import ImageFolder, list_images, preprocessor_config, stated_classes
+
+CODES = {
+    "evaluation-failed": "The model could not be run on the data. The message has its own error.",
+    "unscaled-input": "Bytes from 0 to 255 reached the model unscaled, which few models are trained on.",
+    "assumed-preprocessing": "Nothing states how the model's images are prepared, so they were only scaled to 0–1.",
+    "class-order": "It is not certain which output of the model belongs to which subfolder of images.",
+    "unreadable-images": "Some image files could not be decoded, and were left out of the score.",
+}
+IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)
+LARGEST_SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Data:
+    path: Path  # an .npz, or a folder with a subfolder of images for each class
+    normalize: Sequence[float] | None = None  # the means, then as many standard deviations
+    batch_size: int = 128
+    image_size: tuple[int, int] | None = None
+
+    @cached_property
+    def images(self) -> ImageFolder | None:
+        return list_images(self.path) if self.path.is_dir() else None
+
+
+@dataclass(frozen=True)
+class Score:
+    accuracy: float
+    loss: float | None
+    samples: int
+    preprocessing: str  # in words
+    classes: list[dict[str, Any]]  # for each subfolder of images: name, output, samples, correct
+    doubts: dict[str, Any]  # what the probe saw that may spoil the score
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(_warnings(self.doubts, self.classes))
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("accuracy", "loss", "samples", "preprocessing", "classes")
+        return {name: getattr(self, name) for name in names}
+
+
+def parse_normalization(text: str) -> tuple[float, ...]:
+    """MEAN,STD; a mean for each channel and then a deviation for each; or imagenet."""
+    if text.strip().lower() == "imagenet":
+        return IMAGENET
+    try:
+        numbers = tuple(float(word) for word in re.findall(r"[^\s,;()\[\]]+", text))
+    except ValueError:
+        numbers = ()
+    deviations = numbers[len(numbers) // 2 :]
+    if len(numbers) not in (2, 6, 8) or not all(map(math.isfinite, numbers)) or min(deviations) <= 0:
+        detail = "Give two numbers, as in 0.1307,0.3081; or three means and three deviations; or imagenet."
+        raise BadRequest.of("bad-request", f"{text} is not MEAN,STD", detail)
+    return numbers
+
+
+def parse_image_size(text: str) -> tuple[int, int]:
+    """224, or a height and a width such as 32x128."""
+    match = re.fullmatch(r"\s*(\d{1,5})\s*(?:[x×,]\s*(\d{1,5})\s*)?", text)
+    size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if min(size) < 1 or max(size) > LARGEST_SIDE:
+        detail = f"Give a side such as 224, or a height and a width such as 32x128, of at most {LARGEST_SIDE}."
+        raise BadRequest.of("bad-request", f"{text} is not an image size", detail)
+    return size
+
+
+def evaluate_all(
+    inputs: Sequence[Input], data: Data, options: Options, probe: Probe
+) -> Iterator[tuple[Path, Score | Refusal]]:
+    def score(given: Input) -> Score:
+        return evaluate(given.open(), data, options, probe)
+
+    for given in inputs:
+        yield given.path, outcome_of(partial(score, given))
+
+
+def evaluate(revision: Revision, data: Data, options: Options, probe: Probe) -> Score:
+    source = revision.source
+    target = revision.target
+    if not source.is_readable:
+        raise Refusal(source.findings)
+    if not target:
+        raise Refusal.of("bad-target", "It has no architecture", "Choose the model that it is for.")
+    request = _data_request(revision, data)
+    if not target.build:
+        raise BadRequest.of("bad-target", f"{target.name} is no model that can be run", "Give its code or its name.")
+    with tempfile.TemporaryDirectory() as folder:
+        weights = Path(folder, f"weights{target.framework.suffix}")
+        repair(revision, replace(options, weights_only=True), Destination(weights, verify=False), probe)
+        label = f"Evaluating {source.path.name}"
+        report(label)
+        try:
+            result = probe.run("evaluating", {"target": target.build, "weights": str(weights), **request}, label=label)
+        except ProbeFailed as failure:
+            detail = "Reading images needs Pillow in the model's Python." if failure.absent == "PIL" else f"{failure}."
+            raise Refusal.of("evaluation-failed", f"{target.name} could not be run on this data", detail) from failure
+    if not math.isfinite(result["loss"]):
+        result["loss"] = None
+    return Score(**result)
+
+
+def _data_request(revision: Revision, data: Data) -> dict[str, Any]:
+    numbers = list(data.normalize or ())
+    half = len(numbers) // 2
+    request: dict[str, Any] = {"mean": numbers[:half], "std": numbers[half:], "batch_size": data.batch_size}
+    if not data.images:
+        if not zipfile.is_zipfile(data.path):
+            title = f"{data.path} is neither an .npz file nor a folder of images"
+            raise BadRequest.of("bad-request", title, "Save arrays with numpy.savez(x=…, y=…).")
+        if data.image_size:
+            raise BadRequest.of("bad-request", "Arrays are not resized", "An image size is for a folder of images.")
+        return request | {"data": str(data.path.absolute())}
+    source = revision.source
+    config = dict(source.config or {})
+    return request | {
+        "files": data.images.files,
+        "classes": data.images.classes,
+        "outputs": stated_classes(data.images.classes, source.tree, config),
+        "image_size": data.image_size,
+        "preprocessor": preprocessor_config(source),
+        "pretrained_cfg": config.get("pretrained_cfg"),
+    }
+
+
+def _warnings(doubts: dict[str, Any], classes: list[dict[str, Any]]) -> Iterator[Finding]:
+    if largest := doubts.get("unscaled"):
+        yield Finding(
+            "unscaled-input",
+            "warning",
+            "Bytes were fed to the model unscaled",
+            f"Its input reached {largest:.4g}, and most models are trained on values near 0 to 1. "
+            "A mean of 0 and a deviation of 255 scale them; state other figures from 0 to 255 too.",
+            hint="Pass them with --normalize 0,255",
+        )
+    if doubts.get("assumed"):
+        yield Finding(
+            "assumed-preprocessing",
+            "warning",
+            "Nothing says how this model's images are prepared",
+            "They were scaled to 0–1 and not normalized. If training normalized them, give its mean and deviation.",
+            hint="Use --normalize MEAN,STD and --image-size N.",
+        )
+    if reason := doubts.get("class_order"):
+        order = short_list([f"{one['name']} = {one['output']}" for one in classes], 4)
+        detail = f"{reason} They were taken as {order}."
+        yield Finding("class-order", "warning", "The classes may be in another order", detail)
+    if files := doubts.get("unreadable"):
+        names = short_list(["/".join(Path(file).parts[-2:]) for file in files])
+        title = f"{counted(len(files), 'image')} could not be read"
+        yield Finding("unreadable-images", "warning", title, f"{names}. The score is of the others.")

@@ -1,0 +1,1 @@
+"""The Diagnosis page and the Parts page."""

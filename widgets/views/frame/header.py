@@ -1,0 +1,53 @@
+"""The top of every page: where the file stands, the model that it is judged against, and the next step."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFrame
+
+from ....engine.base.wording import printable
+from ...common.controls import ShortLabel, button, column, heading, literal, named, panel, row, tooltip
+from ...common.marks import Mark
+
+WIDEST_MODEL = 30  # characters
+
+
+class Header(QFrame):
+    model_wanted = Signal()
+    next_wanted = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("header")
+        self.mark = Mark("unchecked", 2)
+        self.headline = ShortLabel(scale=1.45)
+        self.detail = ShortLabel(muted=True)
+        self.model = named(button("", self.model_wanted.emit, icon_name="down"), "Model")
+        self.model.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # the arrow goes after the text
+        self.next = button("", self.next_wanted.emit, kind="primary")
+        self._model_box = panel(heading("Model"), self.model)
+        words = column(self.headline, self.detail)
+        for layout in (words, self._model_box.layout()):
+            assert layout
+            layout.setSpacing(3)
+        line = row(self.mark, words, self._model_box, self.next)
+        line.setStretch(1, 1)
+        line.setSpacing(14)
+        line.setAlignment(self.next, Qt.AlignmentFlag.AlignBottom)
+        line.setContentsMargins(22, 10, 20, 12)
+        self.setLayout(line)
+
+    def show_standing(self, state: str, headline: str, detail: str) -> None:
+        self.mark.set_state(state)
+        self.headline.setText(printable(headline))
+        self.detail.setText(printable(detail))
+
+    def show_model(self, name: str | None) -> None:
+        """None for a file that can have no model."""
+        self._model_box.setVisible(name is not None)
+        text = printable(name or "Choose")
+        room = self.fontMetrics().horizontalAdvance("0" * WIDEST_MODEL)
+        self.model.setText(literal(self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)))
+        self.model.setToolTip(tooltip(f"{name or 'The model that should load this file'} (Ctrl+K)"))
+        self.model.setAccessibleDescription(text)
+
+    def show_next(self, text: str) -> None:
+        self.next.setText(literal(printable(text)))
