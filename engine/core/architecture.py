@@ -35,6 +35,7 @@ class Architecture:
     pretrained: Pretrained | None = None  # how its library loads a folder into it
     source: "Checkpoint | None" = None  # the checkpoint that it was read from, whose values a merge needs
     order_of_use: tuple[str, ...] = ()  # its layers, as its forward calls them, if that is known
+    norm_eps: Mapping[str, float] = field(default_factory=dict)  # the eps of each BatchNorm, if the model was built
 
     @classmethod
     def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":
@@ -53,4 +54,5 @@ class Architecture:
             config={**layout.get("attention", {}), **layout.get("config", {})},
             build=build,
             order_of_use=tuple(layout.get("order_of_use", ())),
+            norm_eps=layout.get("norm_eps", {}),
         )

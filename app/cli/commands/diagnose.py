@@ -35,9 +35,8 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
             yield _checkpoint(path, outcome, is_healthy)
     if len(paths) > 1:
         hint = "" if arguments.deep else " (add --deep to look for NaN too)"
-        yield Reply(
-            None, lambda: [printable(f"Last healthy checkpoint: {checkpoint_paths.latest(healthy) or 'none'}{hint}")]
-        )
+        latest = checkpoint_paths.latest(healthy) or "none"
+        yield Reply(None, lambda: [printable(f"Last healthy checkpoint: {latest}{hint}")])
 
 
 def _pipeline(path: Path, pipeline: Pipeline) -> Reply:

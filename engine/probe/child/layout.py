@@ -71,6 +71,7 @@ def _describe_module(model: Any) -> dict[str, Any]:
         "ties": [names for names in shared.values() if len(names) > 1],
         "buffers": buffers,
         "versions": {path: version for path, version in versions.items() if version != 1},
+        "norm_eps": {path: float(layer.eps) for path, layer in layers.items() if "BatchNorm" in _layer_type(layer)},
         "attention": attention_settings(model),
         "config": {
             key: getattr(config, key)
