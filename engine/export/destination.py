@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .proof import Proof
+from .writers.registry import writers_of_suffix
 
-FILE_SUFFIXES = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors", ".npz", ".pkl", ".tar")
 STALE_OPTIMIZER = "Optimizer state is for the old weights; start a new optimizer."
 
 
@@ -29,7 +29,7 @@ class Destination:
 
     @property
     def names_a_file(self) -> bool:
-        return self.out.suffix.lower() in FILE_SUFFIXES and not self.as_folder and not os.path.isdir(self.out)
+        return bool(writers_of_suffix(self.out.suffix)) and not self.as_folder and not os.path.isdir(self.out)
 
 
 def names_a_folder(out: str | os.PathLike[str]) -> bool:

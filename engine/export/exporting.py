@@ -41,7 +41,7 @@ def export(
     source = checkpoint.original or checkpoint
     if not target and any(tensor.is_absent for tensor in source.weights.tensors.values()):
         notes.append("Some weights were lost, so a strict load will fail. Load it with strict=False, and train them.")
-    carried = payload.metadata if writer.name == "safetensors" else {}
+    carried = payload.metadata if writer.has_metadata else {}
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
     if lost:
         notes.append(f"The source's metadata is not in the export: {short_list(lost)}.")
@@ -63,7 +63,7 @@ def _export_file(
         if len(parts) > 1:
             stage.write(out.with_name(index_name(out.name)), index_of(parts))
         _write_configs(stage, checkpoint, out)
-    snippet = load_snippet([out.with_name(name) for name in parts], writer, payload.framework, payload.route)
+    snippet = load_snippet([out.with_name(name) for name in parts], writer.loader_for(payload.framework), payload.route)
     return Export(list(stage.moves), writer.name, proof, checkpoint.untrained, snippet)
 
 

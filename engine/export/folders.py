@@ -47,7 +47,7 @@ def export_folder(
                 proof = replace(proof, level="strict-load")
     snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
     files = [where.out / name for name in names]
-    snippet = snippet or load_snippet(files, payload.writer, payload.framework, payload.route)
+    snippet = snippet or load_snippet(files, payload.writer.loader_for(payload.framework), payload.route)
     notes = notes_on(checkpoint, where.shard_size)
     return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, notes)
 
@@ -89,7 +89,7 @@ def write_companions(folder: FolderStage, prefix: str, package: Package) -> None
 
 
 def is_for_library(payload: Payload) -> bool:
-    return payload.framework is TORCH and payload.writer.name != "npz"
+    return payload.framework is TORCH and payload.writer.for_pretrained
 
 
 def notes_on(checkpoint: Checkpoint, shard_size: int | None) -> tuple[str, ...]:

@@ -18,13 +18,12 @@ from ..core.tree import Route
 from ..formats.opening import open_checkpoint
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
+from .writers.registry import WRITERS
 from .writers.tensor_stream import TensorStream
 
 CODES = {
     "proof-failed": "The export did not load as it was written, so it was discarded.",
 }
-# How many times the file's size a loader that does not map it holds in memory.
-_MEMORY_NEEDED = {"torch-legacy": 1.2, "mindspore": 3.5, "npz": 1.2}
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,19 @@ def prove(
 ) -> Proof:
     import psutil
 
+    loader = WRITERS[form].loader_for(framework)
     copies = [reopened(file) for file in files]
     if _layout(item for copy in copies for item in copy.tensors.items()) != _layout(stream.tensors):
         raise _disproved("Its tensors are not those that were written")
-    if sum(copy.size for copy in copies) * _MEMORY_NEEDED.get(form, 0) > psutil.virtual_memory().available:
+    if sum(copy.size for copy in copies) * loader.memory_factor > psutil.virtual_memory().available:
         return _reread(copies, stream, "Not proved by the framework: its loader would not fit in free memory.")
     report("Loading it with the real framework")
-    request = {"files": [str(file) for file in files], "format": form, "framework": framework.name, "weights": weights}
+    request = {
+        "files": [str(file) for file in files],
+        "loader": {"name": loader.name, "imports": loader.imports, "call": loader.expression("path")},
+        "framework": framework.name,
+        "weights": weights,
+    }
     try:
         result = probe.run("proving", request | {"target": target and target.build}, _timeout(copies, probe))
     except ProbeFailed as failure:

@@ -1,79 +1,98 @@
-"""Every format that can be written, and what each can hold."""
+"""Lists the formats that can be written. To add one, describe its `Writer` in a module and list it here."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ...base.findings import BadRequest, Refusal
-from ...base.frameworks import MINDSPORE, TORCH, Framework
+from ...base.frameworks import Framework
 from ...base.wording import is_unicode, short_list
-from ...core.dtypes import UNTYPED_IN_TORCH
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
-from .flat_files import write_mindspore, write_npz, write_safetensors
-from .tensor_stream import TensorStream
-from .torch_files import write_legacy, write_zip
+from .mindspore_file import MINDSPORE_CKPT
+from .npz_file import NPZ
+from .safetensors_file import SAFETENSORS
+from .torch_files import TORCH_LEGACY, TORCH_ZIP
+from .writer import Writer
+
+__all__ = ["WRITERS", "Writer", "choose_writer", "require_fit", "writers_of_suffix"]
 
 CODES = {
     "unsupported-tensor": "The chosen format, or an average, cannot hold this kind of tensor.",
 }
-
-
-@dataclass(frozen=True)
-class Writer:
-    name: str
-    title: str
-    suffix: str
-    write: Callable[[BinaryIO, Any, TensorStream, Mapping[str, str]], None]
-    holds: Callable[[Tensor], bool]
-    flat: bool = True
-    framework: Framework | None = None
-
-
-def _in_torch(tensor: Tensor) -> bool:
-    dtype = tensor.dtype
-    return dtype.kind != "packed" or bool(dtype.storage) or dtype.name in UNTYPED_IN_TORCH
-
-
+# Where several writers share a suffix, the earlier one is the default.
 WRITERS = {
     writer.name: writer
     for writer in (
-        Writer("torch", "PyTorch", ".pt", write_zip, _in_torch, False, TORCH),
-        Writer("safetensors", "safetensors", ".safetensors", write_safetensors, lambda t: bool(t.dtype.safetensors)),
-        # MindSpore reads a shape of [0] as a scalar, and leaves empty tensors out.
-        Writer(
-            "mindspore",
-            "MindSpore",
-            ".ckpt",
-            write_mindspore,
-            lambda t: bool(t.dtype.mindspore and t.count),
-            True,
-            MINDSPORE,
-        ),
-        Writer(
-            "torch-legacy", "PyTorch before 1.6", ".pth", write_legacy, lambda t: bool(t.dtype.storage), False, TORCH
-        ),
-        Writer("npz", "NumPy", ".npz", write_npz, lambda t: t.dtype.in_numpy),
+        TORCH_ZIP,
+        SAFETENSORS,
+        MINDSPORE_CKPT,
+        TORCH_LEGACY,
+        NPZ,
     )
+}
+# People give torch files any suffix (model.best, epoch_0.93), so only those that name another format are refused.
+_FORMATS_NOT_WRITTEN = {
+    "ONNX": (".onnx", ".ort"),
+    "torch.export": (".pt2",),
+    "GGUF": (".gguf", ".ggml"),
+    "Keras": (".h5", ".hdf5", ".keras"),
+    "TensorFlow": (".pb", ".tflite", ".index"),
+    "Flax": (".msgpack",),
+    "Paddle": (".pdparams", ".pdmodel", ".pdiparams"),
+    "MindSpore graph": (".mindir", ".air", ".om"),
+    "TorchScript": (".torchscript", ".jit", ".ptl"),
+    "ExecuTorch": (".pte",),
+    "TensorRT": (".engine", ".trt", ".plan"),
+    "Core ML": (".mlmodel", ".mlpackage"),
+    "Caffe": (".caffemodel",),
+    "Lua Torch": (".t7",),
+    "NeMo": (".nemo",),
+    "single NumPy array": (".npy",),
+    "MATLAB": (".mat",),
+    "joblib": (".joblib",),
+    "compressed": (".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z"),
+    "text": (".json", ".yaml", ".yml", ".xml", ".csv", ".txt", ".py"),
 }
 
 
+def writers_of_suffix(suffix: str) -> list[Writer]:
+    return [writer for writer in WRITERS.values() if suffix.lower() in writer.suffixes]
+
+
 def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
-    """`framework` is the target's, or else the source's; it decides what .ckpt means."""
-    suffix = out.suffix.lower()
-    by_suffix = {".safetensors": "safetensors", ".npz": "npz", ".ckpt": framework.format}
+    """Returns the writer that `name` asks for, or else the one that the suffix of `out` means.
+
+    `framework` is the target's, or else the source's. It decides what a shared suffix such as .ckpt means.
+    """
     if name and name not in WRITERS:
-        raise BadRequest.of("bad-request", f"{name} is no format to write", f"Choose from {', '.join(WRITERS)}.")
-    writer = WRITERS[name or by_suffix.get(suffix) or "torch"]
-    # Both loaders go by the name, and would refuse such a file.
-    taken_for_safetensors = suffix == ".safetensors" and writer.suffix != ".safetensors"
-    refused_by_mindspore = writer.framework is MINDSPORE and out.suffix not in ("", MINDSPORE.suffix)
-    if taken_for_safetensors or refused_by_mindspore:
-        raise BadRequest.of(
-            "bad-request", f"A {writer.title} file named {out.name} would not load", f"Use {writer.suffix}."
-        )
+        title = f"{name} is not a format that can be written"
+        raise BadRequest.of("bad-request", title, f"Choose from {', '.join(WRITERS)}.")
+    owners = writers_of_suffix(out.suffix)
+    if not owners:
+        _refuse_other_formats(out)
+    if name:
+        writer = WRITERS[name]
+    else:
+        of_framework = [owner for owner in owners if owner.framework is framework]
+        writer = (of_framework or owners or [TORCH_ZIP])[0]
+    names_another_format = bool(owners) and writer not in owners
+    is_refused_by_loader = writer.needs_its_suffix and out.suffix not in ("", *writer.suffixes)
+    if names_another_format or is_refused_by_loader:
+        title = f"A {writer.title} file named {out.name} would not load"
+        raise BadRequest.of("bad-request", title, f"End its name with {writer.suffix}.")
     return writer
+
+
+def _refuse_other_formats(out: Path) -> None:
+    for title, suffixes in _FORMATS_NOT_WRITTEN.items():
+        if out.suffix.lower() in suffixes:
+            usual = ", ".join(dict.fromkeys(writer.suffix for writer in WRITERS.values()))
+            raise BadRequest.of(
+                "bad-request",
+                f"{out.name} names a {title} file, which Checkpoint Doctor does not write",
+                f"End its name with one of {usual}.",
+            )
 
 
 def require_fit(writer: Writer, tree: Any) -> None:
@@ -95,7 +114,7 @@ def require_fit(writer: Writer, tree: Any) -> None:
 def _unfit_entries(writer: Writer, state: Mapping[str, Any]) -> dict[str, str]:
     unfit = {}
     for key, value in state.items():
-        is_text = isinstance(value, str) and writer.framework is MINDSPORE
+        is_text = isinstance(value, str) and writer.holds_text
         if not (isinstance(value, Tensor) or is_text):
             unfit[key] = "not a dense tensor"
         elif key in ("", "__metadata__") or "\0" in key or not is_unicode(key):

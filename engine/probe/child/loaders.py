@@ -1,13 +1,15 @@
-"""The frameworks' own loaders, as a user would call them. Each gives its name and what it loaded."""
+"""Runs a framework's own loader on files that Checkpoint Doctor wrote."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 import re
+import sys
 import types
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 # All that our own pickler names.
 _WRITTEN = re.compile(
@@ -17,37 +19,55 @@ _WRITTEN = re.compile(
 )
 
 
-def load_torch(form: str, files: list[str]) -> tuple[str, Any]:
-    import torch
-
+def load_files(loader: dict[str, Any], files: list[str], framework: str) -> tuple[str, Any]:
+    """Runs a writer's loading call on each file. Returns the loader's name, and what it read with shards joined."""
+    names: dict[str, Any] = {}
     parts = []
-    for file in files:
-        with _by_plain_name(file) as name:
-            loader, part = _load_torch_file(form, name)
-        parts.append(part)
+    with careful_loading(framework):
+        exec("\n".join(loader["imports"]), names)
+        for file in files:
+            with by_plain_name(file) as names["path"]:
+                parts.append(eval(loader["call"], names))
     joined = parts[0] if len(parts) == 1 else {name: value for part in parts for name, value in part.items()}
-    return f"{loader} (torch {torch.__version__})", joined
+    title = "MindSpore" if framework == "mindspore" else framework
+    return f"{loader['name']} ({title} {sys.modules[framework].__version__})", joined
 
 
-def _load_torch_file(form: str, file: str) -> tuple[str, Any]:
+@contextlib.contextmanager
+def careful_loading(framework: str) -> Iterator[None]:
+    """Makes a plain torch.load map its file, and read nothing but data, whatever the release of torch."""
+    if framework == "mindspore":
+        _warm_up_mindspore()
+        yield
+        return
     import torch
 
-    if form == "safetensors":
-        from safetensors.torch import load_file
+    stock_load = torch.load
+    torch.load = functools.partial(_load_as_data, stock_load)
+    try:
+        yield
+    finally:
+        torch.load = stock_load
 
-        return "safetensors.torch.load_file", load_file(file)
-    if form == "npz":
-        import numpy
 
-        return "numpy.load", {name: torch.from_numpy(array) for name, array in numpy.load(file).items()}
+def _load_as_data(stock_load: Callable[..., Any], file: Any, *arguments: Any, **options: Any) -> Any:
+    import torch
+
     release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    options: dict[str, Any] = {"weights_only": True}
     if release < (2, 6):
         # There the default load has no restrictions, and weights_only, if it exists, refuses much that is sound.
-        options = {"pickle_module": _restricted_pickle()}
-    if form == "torch" and release >= (2, 1):
+        options.pop("weights_only", None)
+        options["pickle_module"] = _restricted_pickle()
+    else:
+        options["weights_only"] = True
+    if release >= (2, 1) and isinstance(file, str) and _is_zip(file):
         options["mmap"] = True
-    return "torch.load", torch.load(file, **options)
+    return stock_load(file, *arguments, **options)
+
+
+def _is_zip(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _restricted_pickle() -> types.ModuleType:
@@ -63,7 +83,7 @@ def _restricted_pickle() -> types.ModuleType:
 
 
 @contextlib.contextmanager
-def _by_plain_name(file: str) -> Iterator[str]:
+def by_plain_name(file: str) -> Iterator[str]:
     """Mapping a file takes its path as UTF-8, which a folder's name may not be. Our staged names are ASCII."""
     if file.isascii():
         yield file
@@ -76,12 +96,9 @@ def _by_plain_name(file: str) -> Iterator[str]:
         os.chdir(before)
 
 
-def load_mindspore(form: str, files: list[str]) -> tuple[str, Any]:
+def _warm_up_mindspore() -> None:
+    """MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work."""
     import mindspore
 
-    # MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work.
     with contextlib.suppress(SystemError):
         mindspore.Tensor([1.0]).asnumpy()
-    options = {"format": "safetensors"} if form == "safetensors" else {"crc_check": True}
-    loaded = {name: value for file in files for name, value in mindspore.load_checkpoint(file, **options).items()}
-    return f"mindspore.load_checkpoint (MindSpore {mindspore.__version__})", loaded

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
 from .building import build_hollow, is_cell
-from .loaders import load_mindspore, load_torch
+from .loaders import by_plain_name, careful_loading, load_files
 from .mapped import MappedFiles
 from .raw import mindspore_bytes, torch_bytes
 
@@ -23,12 +23,11 @@ THREADS = 4
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     target = request.get("target")
     is_mindspore = request["framework"] == "mindspore"
-    form, files = request["format"], request["files"]
+    files = request["files"]
+    loader, loaded = load_files(request["loader"], files, request["framework"])
     if is_mindspore:
-        loader, loaded = load_mindspore(form, files)
         crcs = [[name, crc32(mindspore_bytes(tensor))] for name, tensor in _tensors(loaded, (), {})]
     else:
-        loader, loaded = load_torch(form, files)
         crcs = _torch_crcs(loaded, files)
     result = {"loader": loader, "tensors": crcs, "strict": False}
     if target:
@@ -80,8 +79,16 @@ def load_strictly(model: Any, state: dict[str, Any]) -> None:
 
 def load_weights(model: Any, path: str) -> None:
     """Fills a real model from a bare state dict that we wrote."""
-    loaded = load_mindspore("mindspore", [path]) if is_cell(model) else load_torch("torch", [path])
-    load_strictly(model, loaded[1])
+    if is_cell(model):
+        import mindspore
+
+        with careful_loading("mindspore"):
+            load_strictly(model, mindspore.load_checkpoint(path))
+    else:
+        import torch
+
+        with careful_loading("torch"), by_plain_name(path) as name:
+            load_strictly(model, torch.load(name))
 
 
 def _tensors(value: Any, route: tuple[Any, ...], seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:

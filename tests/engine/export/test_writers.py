@@ -1,0 +1,45 @@
+"""Each writer describes its own format, and what is written is what its name says."""
+
+from pathlib import Path
+
+import pytest
+from checkpoint_doctor.engine.base.findings import BadRequest
+from checkpoint_doctor.engine.base.frameworks import MINDSPORE, TORCH
+from checkpoint_doctor.engine.export.destination import Destination
+from checkpoint_doctor.engine.export.writers.registry import WRITERS, choose_writer
+from helpers import doctor, refused, save
+from torch import nn
+
+
+@pytest.mark.parametrize("writer", WRITERS.values(), ids=WRITERS)
+def test_every_writer_is_proved_by_the_loader_that_its_snippet_shows(writer):
+    source = save(nn.Linear(3, 2).state_dict())
+    result = doctor("fix", source, "-o", f"out{writer.suffix}", "--to", writer.name)
+    loader = writer.loaders[0]
+    assert result["format"] == writer.name
+    assert f"Loaded by {loader.name} " in result["proof"]["message"]
+    assert loader.expression(repr(result["files"][0])) in result["snippet"].replace(f"{Path.cwd()}/", "")
+
+
+@pytest.mark.parametrize("writer", WRITERS.values(), ids=WRITERS)
+def test_every_suffix_of_a_writer_names_a_file_and_suits_that_writer(writer):
+    for suffix in writer.suffixes:
+        assert Destination(Path(f"out{suffix}"), shard_size=1000).names_a_file
+        assert choose_writer(Path(f"out{suffix}"), writer.name, TORCH) is writer
+
+
+def test_a_shared_suffix_means_the_format_of_the_framework():
+    assert choose_writer(Path("out.ckpt"), None, TORCH).name == "torch"
+    assert choose_writer(Path("out.ckpt"), None, MINDSPORE).name == "mindspore"
+    assert choose_writer(Path("epoch_0.93"), None, TORCH).name == "torch"
+
+
+@pytest.mark.parametrize(("out", "form"), [("m.pt", "safetensors"), ("m.npz", "torch"), ("m.best", "mindspore")])
+def test_a_name_that_misleads_the_loader_is_refused(out, form):
+    with pytest.raises(BadRequest, match="would not load"):
+        choose_writer(Path(out), form, TORCH)
+
+
+@pytest.mark.parametrize("out", ["m.gguf", "m.H5", "m.keras", "m.tflite", "m.pt.gz"])
+def test_the_suffix_of_a_format_that_is_not_written_is_refused(state, out):
+    assert "does not write" in refused(save(state), out=out).text
