@@ -80,7 +80,7 @@ def run(controller: WindowController, action: Callable[[], object], most: float 
 
 
 def export(controller: WindowController) -> None:
-    controller.exports.export()
+    controller.actions.exports.export()
     dialog = controller.window.findChildren(ExportDialog)[-1]
     dialog.overwrite.setChecked(True)
     dialog.verify.setChecked(False)
@@ -92,8 +92,8 @@ def stalls(controller: WindowController, many: Path, large: Path) -> None:
     header = view.tensors.table.header()
     steps: dict[str, Callable[[], object]] = {
         f"open {TENSORS:,} tensors": lambda: workspace.open([many]),
-        "fix all safe": controller.fixes.fix_all_safe,
-        "choose a target": lambda: controller.targets.choose(view.document, TargetRequest(str(many))),
+        "fix all safe": controller.actions.fixes.fix_all_safe,
+        "choose a target": lambda: controller.actions.targets.choose(view.document, TargetRequest(str(many))),
         "Keys": lambda: view.show_page(view.keys),
         "select all keys": view.keys.table.selectAll,
         "preview a rename": lambda: view.keys.old.setText("blocks"),

@@ -59,6 +59,20 @@ class Driver:
     def changes(self):
         return [change.title for change in self.view.sidebar.rows]
 
+    @property
+    def pages(self):
+        """The titles that the sidebar lists."""
+        return [entry.text for entry in self.view.sidebar.pages.entries]
+
+    def go_to(self, title):
+        """Clicks a page in the sidebar, and returns its view."""
+        pages = self.view.sidebar.pages
+        place = pages.visualItemRect(pages.item(self.pages.index(title))).center()
+        QTest.mouseClick(pages.viewport(), Qt.LeftButton, pos=place)
+        self.wait()
+        assert self.view.current.title == title
+        return self.view.page
+
     def until(self, condition):
         deadline = time.monotonic() + 180  # only a hang should fail, never a slow machine
         while not condition():

@@ -10,26 +10,15 @@ from ...engine.base.wording import printable, short_list
 from ...widgets.common.theme import apply_theme
 from ...widgets.dialogs.outcome_dialogs import CrashDialog, QuestionDialog, RefusalDialog
 from ...widgets.views.frame.welcome import INVITATION
-from ...widgets.views.test_run.run_view import RunView
-from .actions.check_list import CheckList
-from .actions.edit_actions import EditActions
-from .actions.export_actions import ExportActions
-from .actions.file_actions import FileActions
-from .actions.fix_actions import FixActions
-from .actions.group_actions import GroupActions
-from .actions.intake_actions import IntakeActions
-from .actions.merge_actions import MergeActions
-from .actions.output_actions import OutputActions
-from .actions.run_actions import RunActions
-from .actions.target_actions import TargetActions
+from .actions.window_actions import WindowActions
 from .document_view import DocumentView
 from .main_window import TITLE, MainWindow
 from .menus import Commands, Menus
+from .pages.all_files import AllFilesPage
+from .pages.tensors import TensorsPage
 from .state.document import Document
 from .state.workspace import Workspace
 from .status import Status
-
-MANY = 3  # so many files at once open on their table
 
 
 class WindowController(QObject):
@@ -38,34 +27,16 @@ class WindowController(QObject):
         self.window = window
         self.settings = window.settings
         self.workspace = workspace = Workspace(self, window.settings)
-        self.file_actions = FileActions(window, workspace)
-        self.targets = TargetActions(window, workspace)
-        self.exports = ExportActions(window, workspace, self.file_actions.beside)
-        self.outputs = OutputActions(window, workspace, self.targets)
-        self.fixes = FixActions(window, workspace, self.targets, self.exports, self.outputs)
-        self.merges = MergeActions(window, workspace)
-        self.intake = IntakeActions(window, workspace, self.targets, self.exports)
-        self.group_actions = GroupActions(window, workspace, self.file_actions.save_picture)
-        self.runs = RunActions(workspace, RunView())
-        checks = CheckList(
-            self.targets.pick, self.runs.result_of, self._test_run, self.group_actions.accuracy, self._measure
-        )
-        self.view = DocumentView(window.pages, workspace, self.fixes, self.runs.view, checks)
+        self.actions = WindowActions(window, workspace)
+        self.view = DocumentView(window.pages, workspace, self.actions)
         self.status = Status(workspace.jobs)
         commands = Commands(
-            files=self.file_actions,
-            intake=self.intake,
-            targets=self.targets,
-            fixes=self.fixes,
-            edits=EditActions(window, workspace),
-            exports=self.exports,
             run_group_action=self.run_group_action,
             close_document=self.close_document,
             set_theme=self.set_theme,
             stop=self.status.cancel,
         )
-        self.menus = Menus(window, workspace, self.view, commands)
-        self.view.tensors.splitter.restoreState(self.settings.layout("inspector"))
+        self.menus = Menus(window, workspace, self.view, self.actions, commands)
         window.pages.addWidget(self.view)
         window.setStatusBar(self.status)
         self._connect()
@@ -76,21 +47,17 @@ class WindowController(QObject):
         window, workspace, view = self.window, self.workspace, self.view
         window.may_close = self._may_close
         window.asked.connect(self._take_given)
-        self.intake.files_wanted.connect(window.choose_files)
-        self.intake.invited.connect(lambda text: window.welcome.invitation.setText(text or INVITATION))
-        self.fixes.other_file_wanted.connect(partial(window.choose_files, "many"))
+        self.actions.intake.files_wanted.connect(window.choose_files)
+        self.actions.intake.invited.connect(lambda text: window.welcome.invitation.setText(text or INVITATION))
+        self.actions.fixes.other_file_wanted.connect(partial(window.choose_files, "many"))
         workspace.changed.connect(self.refresh)
-        workspace.opened.connect(self._show_opened)
+        workspace.opened.connect(lambda documents, _: view.show_first_page(documents))
+        workspace.visited.connect(lambda document: view.show_first_page([document]))
         workspace.jobs.refused.connect(self.show_refusal)
         workspace.jobs.crashed.connect(self.show_crash)
-        view.header.model_wanted.connect(self.targets.pick)
-        view.sidebar.export_wanted.connect(self.exports.export)
-        view.run.model_wanted.connect(self.targets.pick)
-        view.files.opened.connect(self._show_document)
-        view.files.job_wanted.connect(lambda job: self.group_actions.run(job, view.files.selected()))
-        view.tensors.csv_wanted.connect(self.file_actions.save_table)
-        for page in (view.tensors, view.run, view.details):
-            page.png_made.connect(self.file_actions.save_picture)
+        view.header.model_wanted.connect(self.actions.targets.pick)
+        view.sidebar.export_wanted.connect(self.actions.exports.export)
+        view.subject_changed.connect(self.status.show_facts)
 
     def refresh(self) -> None:
         window = self.window
@@ -105,7 +72,6 @@ class WindowController(QObject):
             window.setWindowModified(False)
             window.setWindowTitle(TITLE)
             window.welcome.set_recent(self.settings.recent)
-        self.status.show_facts(document.facts if document else "")
         self.view.refresh()
         self.menus.refresh()
         if document and was_empty:
@@ -113,8 +79,9 @@ class WindowController(QObject):
 
     def run_group_action(self, job: str) -> None:
         """From the menu. A selection counts only while it is in view."""
-        is_selecting = self.view.page is self.view.files and job != "repair"
-        self.group_actions.run(job, self.view.files.selected() if is_selecting else [])
+        files = self.view.find_page(AllFilesPage).view
+        is_selecting = self.view.page is files and job != "repair"
+        self.actions.groups.run(job, files.selected() if is_selecting else [])
 
     def set_theme(self, theme: str) -> None:
         self.settings.theme = theme
@@ -135,31 +102,17 @@ class WindowController(QObject):
             if not self._asks_about_changes(self.workspace.family(document), close):
                 close()
 
-    def _test_run(self) -> None:
-        self.view.show_page(self.view.run)
-        self.runs.start()
-
-    def _measure(self) -> None:
-        self.group_actions.run("evaluate", [self.workspace.documents.index(self.view.document)])
-
     def _take_given(self) -> None:
         paths = self.window.given
         job = self.window.job
         self.window.given = []
         self.window.job = ""
         if job == "example":
-            self.file_actions.open_example()
+            self.actions.files.open_example()
         elif job:
-            self.intake.start_job(job)
+            self.actions.intake.start_job(job)
         if paths:
-            self.intake.take(paths)
-
-    def _show_opened(self, documents: Sequence[Document], _: Document | None) -> None:
-        self.view.show_page(self.view.files if len(documents) >= MANY else self.view.diagnosis)
-
-    def _show_document(self, place: int) -> None:
-        self.workspace.select(self.workspace.documents[place])
-        self.view.show_page(self.view.diagnosis)
+            self.actions.intake.take(paths)
 
     def _may_close(self) -> bool:
         def leave() -> None:
@@ -172,7 +125,7 @@ class WindowController(QObject):
             return False
         if self._asks_about_changes(self.workspace.documents, leave):
             return False
-        self.settings.save_layout("inspector", self.view.tensors.splitter.saveState())
+        self.view.find_page(TensorsPage).save_layout()
         self.workspace.shut_down()
         return True
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QMenu
 
 from ...engine.base.frameworks import MINDSPORE, TORCH
 from ...engine.base.wording import printable
@@ -16,14 +16,11 @@ from ...widgets.common.icons import icon
 from ...widgets.common.marks import STATES
 from ...widgets.common.theme import THEMES
 from ...widgets.dialogs.help_dialog import HelpDialog
-from .actions.edit_actions import EditActions
-from .actions.export_actions import ExportActions
-from .actions.file_actions import FileActions
-from .actions.fix_actions import FixActions
-from .actions.intake_actions import IntakeActions
-from .actions.target_actions import TargetActions
+from .actions.window_actions import WindowActions
 from .document_view import DocumentView
 from .main_window import MainWindow
+from .pages.all_files import AllFilesPage
+from .pages.page import Page
 from .state.workspace import Workspace
 
 Key = QKeySequence.StandardKey
@@ -32,14 +29,8 @@ MOST_LISTED = 25
 
 @dataclass(frozen=True)
 class Commands:
-    """All that a menu can call."""
+    """The commands that the controller carries out itself."""
 
-    files: FileActions
-    intake: IntakeActions
-    targets: TargetActions
-    fixes: FixActions
-    edits: EditActions
-    exports: ExportActions
     run_group_action: Callable[[str], None]
     close_document: Callable[[], None]
     set_theme: Callable[[str], None]
@@ -47,11 +38,15 @@ class Commands:
 
 
 class Menus:
-    def __init__(self, window: MainWindow, workspace: Workspace, view: DocumentView, commands: Commands) -> None:
+    def __init__(
+        self, window: MainWindow, workspace: Workspace, view: DocumentView, actions: WindowActions, commands: Commands
+    ) -> None:
         self.window = window
         self.workspace = workspace
         self.view = view
+        self.actions = actions
         self.commands = commands
+        self.page_entries: dict[Page, QAction] = {}
         self.needs: dict[str, list[QAction]] = {"": [], "document": [], "checkpoint": [], "export": []}
         self._file_menu(window.menus["File"])
         self._edit_menu(window.menus["Edit"])
@@ -68,6 +63,11 @@ class Menus:
             action.setEnabled(document is not None and document.is_readable)
         for action in self.needs["export"]:
             action.setEnabled(document is not None and document.can_export)
+        # Ctrl and a digit shows the page that stands at that place in the sidebar.
+        places = {page: place for place, page in enumerate(self.view.available, 1)}
+        for page, action in self.page_entries.items():
+            action.setEnabled(page in places)
+            action.setShortcut(f"Ctrl+{places[page]}" if places.get(page, 10) < 10 else "")
 
     def _add(self, menu: QMenu, text: str, run: Callable[[], object], keys: str | Key = "", need: str = "") -> QAction:
         action = menu.addAction(text)
@@ -77,7 +77,7 @@ class Menus:
         return action
 
     def _file_menu(self, menu: QMenu) -> None:
-        files = self.commands.files
+        files = self.actions.files
         self._open = self._add(menu, "&Open…", partial(self.window.choose_files, "many"), Key.Open)
         self._add(menu, "Open a &folder…", partial(self.window.choose_files, "folder"), "Ctrl+Shift+O")
         recent = menu.addMenu("Open &recent")
@@ -88,7 +88,7 @@ class Menus:
         self._add(menu, "Try an e&xample", files.open_example)
         self._add(menu, "Re&load", lambda: self.view.document.load(), Key.Refresh, "document")
         menu.addSeparator()
-        self._add(menu, "&Export…", self.commands.exports.export, "Ctrl+E", "export")
+        self._add(menu, "&Export…", self.actions.exports.export, "Ctrl+E", "export")
         self._add(menu, "&Apply a recipe…", files.apply_recipe, need="checkpoint")
         self._add(menu, "&Save the recipe…", files.save_recipe, need="checkpoint")
         self._add(menu, "Copy the report as &Markdown", files.copy_report, "Ctrl+Shift+C", "document")
@@ -99,17 +99,17 @@ class Menus:
 
     def _edit_menu(self, menu: QMenu) -> None:
         stacks = self.workspace.undo
-        edits = self.commands.edits
+        edits = self.actions.edits
         undo = self._add(menu, "&Undo", stacks.undo, Key.Undo)
         redo = self._add(menu, "&Redo", stacks.redo, Key.Redo)
         for action, possible in ((undo, stacks.canUndoChanged), (redo, stacks.canRedoChanged)):
             action.setEnabled(False)
             possible.connect(action.setEnabled)
-        self._add(menu, "Paste an error or a pat&h", self.commands.intake.paste, Key.Paste)
+        self._add(menu, "Paste an error or a pat&h", self.actions.intake.paste, Key.Paste)
         menu.addSeparator()
         self._add(menu, "Take the &next step", self.view.take_next_step, "Ctrl+N", "document")
-        self._add(menu, "&Fix all safe", self.commands.fixes.fix_all_safe, "Ctrl+Return", "checkpoint")
-        self._add(menu, "Choose the m&odel…", self.commands.targets.pick, "Ctrl+K", "checkpoint")
+        self._add(menu, "&Fix all safe", self.actions.fixes.fix_all_safe, "Ctrl+Return", "checkpoint")
+        self._add(menu, "Choose the m&odel…", self.actions.targets.pick, "Ctrl+K", "checkpoint")
         self._add(menu, "Merge an &adapter…", partial(self.window.choose_files, "open"), need="checkpoint")
         self._add(menu, "Extend &positions…", edits.extend_positions, need="checkpoint")
         self._add(menu, "&Cast floats…", edits.cast, need="checkpoint")
@@ -117,12 +117,12 @@ class Menus:
         self._add(menu, "Convert names to Py&Torch…", partial(edits.convert, TORCH), need="checkpoint")
 
     def _view_menu(self, menu: QMenu) -> None:
-        def show(page: QWidget) -> None:
-            self.view.show_page(page)
+        def show(page: Page) -> None:
+            page.show()
             self.view.focus_page()
 
-        for number, (page, entry) in enumerate(self.view.entries.items(), 1):
-            self._add(menu, entry.text, partial(show, page), f"Ctrl+{number}", "document")
+        for page in self.view.pages:
+            self.page_entries[page] = self._add(menu, page.title, partial(show, page))
         menu.addSeparator()
         self._add(menu, "&Next file", partial(self.workspace.step, 1), "Ctrl+PgDown", "document")
         self._add(menu, "&Previous file", partial(self.workspace.step, -1), "Ctrl+PgUp", "document")
@@ -141,7 +141,7 @@ class Menus:
         menu.addSeparator()
         self._add(menu, "Read the &values", lambda: self.view.document.check(), need="checkpoint")
         self._add(menu, "&Stop", self.commands.stop, "Esc")
-        self._add(menu, "&Python environment…", self.commands.targets.pick_interpreter)
+        self._add(menu, "&Python environment…", self.actions.targets.pick_interpreter)
 
     def _list_recent(self, menu: QMenu) -> None:
         menu.clear()
@@ -155,6 +155,6 @@ class Menus:
             name = literal(printable(self.workspace.name_of(document)))
             menu.addAction(icon(*STATES[document.standing.state]), name, partial(self.workspace.select, document))
         if len(documents) > MOST_LISTED:
-            menu.addAction(f"All {len(documents):,} files", partial(self.view.show_page, self.view.files))
+            menu.addAction(f"All {len(documents):,} files", self.view.find_page(AllFilesPage).show)
         menu.addSeparator()
         menu.addActions([self._open, self._close])

@@ -3,7 +3,7 @@
 import html
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from PySide6.QtCore import QEvent, QSize, Qt
 from PySide6.QtGui import QFont, QFontDatabase, QKeyEvent, QPainter, QPaintEvent
@@ -28,10 +28,17 @@ from PySide6.QtWidgets import (
 
 from .icons import icon
 
-ButtonKind = Literal["plain", "primary", "link", "flat", "tile"]
+ButtonKind = Literal["plain", "primary", "link", "inline", "flat", "chip", "tile"]
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)
 STRETCH = None
+
+
+class Action(NamedTuple):
+    """The text of a button, and what the button does."""
+
+    text: str
+    run: Callable[[], object]
 
 
 class Background(Protocol):

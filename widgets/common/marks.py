@@ -1,5 +1,7 @@
 """Small signs of a state. Each has a shape or a word as well as a colour."""
 
+from typing import Literal
+
 from PySide6.QtCore import QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QFont, QFontMetrics, QPainter, QPaintEvent
 from PySide6.QtWidgets import QBoxLayout, QSizePolicy, QWidget
@@ -8,6 +10,7 @@ from .controls import label, row
 from .icons import paint_icon
 from .theme import tint, tone
 
+State = Literal["error", "warning", "info", "unchecked", "sound", "pending", "salvaged", "unproved", "good"]
 # The icon and the tone of each state. Green is for what was shown to be right.
 STATES = {
     "error": ("error", "error"),

@@ -19,6 +19,13 @@ QSplitter::handle { background: transparent }
 #sidebar { background: $side; border-right: 1px solid $line }
 #header { background: $surface; border-bottom: 1px solid $line }
 #card { background: $surface; border: 1px solid $line; border-radius: 9px }
+#well { background: $page; border-radius: 7px }
+#guess { background: $warning_tint; border-radius: 7px }
+#divider { background: $line; border: none }
+#card QTreeView, #card QListView, #card QTableView { border-color: transparent; padding: 0 }
+#card QTreeView:focus, #card QListView:focus, #card QTableView:focus { border-color: $accent }
+#card QScrollArea, #card QScrollArea > QWidget > QWidget { background: $surface }
+#choices::tab { margin: 0 0 0 2px; padding: 3px 10px }
 #notice { background: $warning_tint; border-bottom: 1px solid $line }
 #drop { background: $surface; border: 2px dashed $outline; border-radius: 14px }
 #drop[active="true"] { background: $accent_tint; border-color: $accent }
@@ -37,10 +44,15 @@ QPushButton[kind="primary"]:disabled { background: $line; border-color: $line; c
 QPushButton[kind="link"], QPushButton[kind="flat"] {
     background: transparent; border: 1px solid transparent; padding: 3px 5px
 }
+QPushButton[kind="inline"] { background: transparent; border: 1px solid transparent; padding: 0 3px; color: $accent }
+QPushButton[kind="inline"]:focus, QPushButton[kind="inline"]:hover { border-color: $accent }
 QPushButton[kind="link"] { color: $accent }
 QPushButton[kind="link"]:disabled { color: $faint }
 QPushButton[kind="link"]:hover, QPushButton[kind="flat"]:hover { background: $hover }
 QPushButton[kind="link"]:focus, QPushButton[kind="flat"]:focus { border-color: $accent }
+QPushButton[kind="chip"] { padding: 3px 9px }
+QPushButton[kind="chip"]:checked { border: 2px solid $warning; padding: 2px 8px; color: $warning; font-weight: bold }
+QPushButton[kind="chip"]:focus { border: 2px solid $accent; padding: 2px 8px }
 QPushButton[kind="tile"] { border-color: $line; border-radius: 9px; padding: 0 }
 QPushButton[kind="tile"]:checked { background: $accent_tint; border-color: $accent }
 QPushButton[kind="tile"]:focus { border-color: $accent }

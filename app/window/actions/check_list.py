@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ....engine.base.findings import Topic, errors_in
 from ....engine.base.verdict import worst
 from ....engine.tasks.fixing.run_results import RunResult
+from ....widgets.common.controls import Action
 from ....widgets.views.diagnosis.file_summary import Check
-from ....widgets.views.diagnosis.findings_view import Action
 from ....widgets.views.keys.difference_panel import VERDICT_STATES
 from ..state.document import Document
 from ..state.standing import losses

@@ -14,9 +14,9 @@ from ....engine.checks.diagnosis import edits_of
 from ....engine.edits.base import apply_edits
 from ....engine.edits.keys import Drop
 from ....engine.matching.pair_edits import edits_for
+from ....widgets.common.controls import Action
 from ....widgets.dialogs.outcome_dialogs import show_in_folder
 from ....widgets.dialogs.review_dialog import ReviewDialog
-from ....widgets.views.diagnosis.findings_view import Action
 from ....widgets.views.keys.key_rows import pair_id
 from ..state.document import Document
 from ..state.history import Change

@@ -42,7 +42,8 @@ class Document(QObject):
         super().__init__(parent)
         self.path = path
         self.jobs = jobs
-        self.probe = probe
+        self.python: str | None = None  # An interpreter for this document alone, such as its project's own.
+        self._usual_probe = probe
         self.undo = QUndoStack(self)
         self.snapshot: Snapshot | None = None  # the latest; it lags behind the revision while a diagnosis runs
         self.pipeline: Pipeline | None = None
@@ -85,6 +86,10 @@ class Document(QObject):
     @property
     def can_export(self) -> bool:
         return self.is_readable or (self.pipeline is not None and self.pipeline.mode is None)
+
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self.snapshot and self.snapshot.tensors.tensors)
 
     @property
     def is_adapter(self) -> bool:
@@ -157,6 +162,9 @@ class Document(QObject):
             values = "reading"
         return standing_of(self.findings, [member.revision for member in members], values, self.exported)
 
+    def probe(self) -> Probe:
+        return Probe(self.python) if self.python else self._usual_probe()
+
     def start(
         self,
         lane: str,
@@ -191,10 +199,13 @@ class Document(QObject):
                 self._swap(result.revision, result)
             if self.source and self.source.package:
                 self._find_own_target(self.source)
+            if self.request and self.is_readable:
+                self._build_target_again(self.request)
 
         self._pending.start("open", "engine", partial(_open, self.path, before, mode, self.probe()), done, self._refuse)
 
-    def choose_target(self, request: TargetRequest | None) -> None:
+    def choose_target(self, request: TargetRequest | None, failed: Callable[[Refusal], None] | None = None) -> None:
+        """Builds the model, and judges the file against it. Without `failed`, the window shows a refusal."""
         source = self.source
         probe = self.probe()
         if not source:
@@ -206,7 +217,7 @@ class Document(QObject):
         def work() -> Architecture | None:
             return resolve(request, probe, source) if request else None
 
-        self._pending.start("target", "target", work, done, self._refuse)
+        self._pending.start("target", "target", work, done, failed or self._refuse)
 
     def apply(self, steps: Sequence[tuple[str, Sequence[Edit]]]) -> None:
         """Each step is a title and its edits."""
@@ -269,6 +280,19 @@ class Document(QObject):
         for part in self.parts:
             findings += in_part(part.path.name, part.findings if part in edited else part.known_value_findings)
         return sorted(findings, key=lambda finding: finding.severity != "error")
+
+    def _build_target_again(self, request: TargetRequest) -> None:
+        """Builds the chosen model again, because its code may have been edited since."""
+
+        def done(target: Architecture | None) -> None:
+            if self.request is request:
+                self._swap(replace(self.revision, target=target))
+
+        def failed(refusal: Refusal) -> None:
+            done(None)  # The old model no longer says anything about the code. The next reload tries again.
+            self._refuse(refusal)
+
+        self._pending.start("target", "target", partial(resolve, request, self.probe(), self.source), done, failed)
 
     def _find_own_target(self, source: Checkpoint) -> None:
         """After the folder is on screen, since building the model that its config names may take seconds."""

@@ -59,6 +59,8 @@ class DocumentRevision(Revision):
     def returned_to(self, other: "DocumentRevision") -> "DocumentRevision":
         """By an undo or a redo. The source stays, as the file may have been reloaded since."""
         start = replace(other.on(self.source, self.own_target), changes=self.changes, declined=self.declined)
+        if other.target_request is self.target_request:  # A reload may have built the same model again.
+            start = replace(start, target=self.target)
         return start.with_changes(other.changes)
 
     def on(self, source: Checkpoint, own_target: Architecture | None) -> "DocumentRevision":

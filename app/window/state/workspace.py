@@ -22,6 +22,7 @@ from .standing import losses
 class Workspace(QObject):
     changed = Signal()
     opened = Signal(object, object)  # the documents of one drop, and the one that was in view before
+    visited = Signal(object)  # It carries a document that the user has opened from a list.
 
     def __init__(self, parent: QObject, settings: Settings) -> None:
         super().__init__(parent)
@@ -71,6 +72,11 @@ class Workspace(QObject):
         self.current = document
         self.undo.setActiveStack(document.undo if document else None)  # type: ignore[arg-type]
         self._on_change()
+
+    def visit(self, document: Document) -> None:
+        """Brings a document into view, on the page that it would open on."""
+        self.select(document)
+        self.visited.emit(document)
 
     def step(self, by: int) -> None:
         if self.current:

@@ -17,7 +17,7 @@ from helpers import assert_same, doctor, load, prefixed, save
 
 
 def start_choosing(app, path):
-    app.controller.targets.choose(app.document, TargetRequest(str(path)) if path else None)
+    app.controller.actions.targets.choose(app.document, TargetRequest(str(path)) if path else None)
 
 
 def cancel(app):
@@ -212,7 +212,7 @@ def test_any_sequence_of_actions_exports_what_the_command_line_does(app, state, 
         fix_one,
         fix_one,
         remove_one,
-        app.controller.fixes.fix_all_safe,
+        app.controller.actions.fixes.fix_all_safe,
         app.document.undo.undo,
         app.document.undo.redo,
         lambda: start_choosing(app, chance.choice(targets)),

@@ -6,9 +6,9 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from ....engine.base.findings import Finding
-from ...common.controls import STRETCH, card, column, heading, label, panel, refill, row, scrolling
+from ...common.controls import STRETCH, Action, card, column, heading, label, panel, refill, row, scrolling
 from .file_summary import Check, Overview, checks_card, file_card
-from .findings_view import Action, Card, ChangeCard, FindingsView
+from .findings_view import Card, ChangeCard, FindingsView
 
 SIDE_WIDTH = 19  # lines of text
 NARROW = 52  # below so many, the overview goes under the findings

@@ -15,10 +15,9 @@ from ....engine.checks.diagnosis import Diagnosis
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.tree import walk
 from ....engine.stats.training import Training
-from ...common.controls import ShortLabel, button, card, heading, label, row
+from ...common.controls import Action, ShortLabel, button, card, heading, label, row
 from ...common.marks import marked
 from ...common.theme import tone
-from .findings_view import Action
 
 MOST_FIGURES = 4
 MOST_PARTS = 4

@@ -1,24 +1,18 @@
 """A card for each finding: what is wrong, why, the error that it causes, and what can be done about it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QPushButton, QSizePolicy, QWidget
 
 from ....engine.base.findings import Finding
 from ....engine.base.wording import printable
-from ...common.controls import STRETCH, ShortLabel, button, column, label, literal, named, row
+from ...common.controls import STRETCH, Action, ShortLabel, button, column, label, literal, named, row
 from ...common.marks import Mark, Pill
 
 MOST_CARDS = 60
 LONGEST_BUTTON = 32  # characters
 COST_TONES = {"lossless": "accent", "lossy": "warning", "needs training": "warning"}
-
-
-class Action(NamedTuple):
-    text: str
-    run: Callable[[], object]
 
 
 def button_text(text: str) -> str:

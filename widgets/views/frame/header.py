@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QFrame
 from ....engine.base.wording import printable
 from ...common.controls import ShortLabel, button, column, heading, literal, named, panel, row, tooltip
 from ...common.marks import Mark
+from ..diagnosis.findings_view import button_text
 
 WIDEST_MODEL = 30  # characters
 
@@ -13,6 +14,7 @@ WIDEST_MODEL = 30  # characters
 class Header(QFrame):
     model_wanted = Signal()
     next_wanted = Signal()
+    other_wanted = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -23,15 +25,17 @@ class Header(QFrame):
         self.model = named(button("", self.model_wanted.emit, icon_name="down"), "Model")
         self.model.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # the arrow goes after the text
         self.next = button("", self.next_wanted.emit, kind="primary")
+        self.other = button("", self.other_wanted.emit)
         self._model_box = panel(heading("Model"), self.model)
         words = column(self.headline, self.detail)
         for layout in (words, self._model_box.layout()):
             assert layout
             layout.setSpacing(3)
-        line = row(self.mark, words, self._model_box, self.next)
+        line = row(self.mark, words, self._model_box, self.other, self.next)
         line.setStretch(1, 1)
         line.setSpacing(14)
-        line.setAlignment(self.next, Qt.AlignmentFlag.AlignBottom)
+        for step in (self.other, self.next):
+            line.setAlignment(step, Qt.AlignmentFlag.AlignBottom)
         line.setContentsMargins(22, 10, 20, 12)
         self.setLayout(line)
 
@@ -50,4 +54,8 @@ class Header(QFrame):
         self.model.setAccessibleDescription(text)
 
     def show_next(self, text: str) -> None:
-        self.next.setText(literal(printable(text)))
+        self.next.setText(literal(printable(button_text(text))))
+
+    def show_other(self, text: str) -> None:
+        self.other.setText(literal(printable(button_text(text))))
+        self.other.setVisible(bool(text))

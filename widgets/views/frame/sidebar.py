@@ -102,7 +102,8 @@ class Sidebar(QFrame):
         self.facts = ShortLabel(scale=0.88, muted=True)
         words = column(self.name, self.facts)
         words.setSpacing(0)
-        self.file = Tile("Open files", row(Glyph("file", "accent", 1.3), words, Glyph("down")))
+        self.glyph = Glyph("file", "accent", 1.3)
+        self.file = Tile("Open files", row(self.glyph, words, Glyph("down")))
         self.files = QMenu(self.file)
         self.file.setMenu(self.files)
         self.parts = EntryList("Parts of the folder")
@@ -125,7 +126,9 @@ class Sidebar(QFrame):
         )
         layout.setStretchFactor(self.changes, 1)
 
-    def show_file(self, name: str, facts: str) -> None:
+    def show_file(self, name: str, facts: str, icon_name: str) -> None:
+        self.glyph.name = icon_name
+        self.glyph.update()
         self.name.setText(printable(name))
         self.facts.setText(facts)
         self.file.setAccessibleDescription(printable(name))

@@ -1,0 +1,29 @@
+"""The Test run page feeds the model one input, and shows what each layer gives."""
+
+from ....widgets.views.test_run.run_view import RunView
+from ..actions.run_actions import RunActions
+from ..state.document import Document
+from .page import Page, PageContext
+
+
+class TrialRunPage(Page):
+    title = "Test run"
+    icon = "run"
+    view: RunView
+
+    def __init__(self, context: PageContext) -> None:
+        super().__init__(context)
+        self.view = RunView()
+        self.runs = RunActions(self.workspace, self.view)
+        self.view.model_wanted.connect(self.actions.targets.pick)
+        self.view.png_made.connect(self.actions.files.save_picture)
+
+    def is_available(self, document: Document) -> bool:
+        return document.has_tensors
+
+    def fill(self, document: Document) -> None:
+        """Does nothing, because `RunActions` keeps the view up to date."""
+
+    def start(self) -> None:
+        self.show()
+        self.runs.start()
