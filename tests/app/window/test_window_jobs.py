@@ -216,7 +216,7 @@ def test_job_8_a_cut_off_download_is_salvaged_and_says_what_is_lost(app):
 
 def test_job_9_a_backbone_is_taken_out(app, state):
     app.drop(save(prefixed(state, "backbone.") | prefixed(trained().state_dict(), "head.")))
-    app.press(app.window, "Ctrl+2")
+    app.press(app.window, f"Ctrl+{app.pages.index('Keys') + 1}")
     keys = app.view.keys
     app.press(keys.table, "Ctrl+F")
     assert keys.filter.hasFocus()
