@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..base.progress import allow_cancel
 from ..core.architecture import Architecture
+from ..core.candidates import Candidate as Candidate
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
 from ..core.package import TRANSFORMERS, class_named, library_of
 from ..core.shape import Shape
@@ -14,25 +15,10 @@ from ..matching.fit import compare
 from . import catalogue
 from .as_loaded import bare_shapes, modern, spelled_as
 from .from_config import Configured, from_catalogue, settings_of
-from .template import Args, Template
+from .template import Template
 
 MOST_KEYS = 20_000  # no model in the catalogue comes near
 MOST_ODD = 8  # keys of a replaced head, or tied copies left out
-
-
-@dataclass(frozen=True)
-class Candidate:
-    arch: str
-    args: Args  # all that the file shows
-    changed: Args  # those that the model must be given: unlike its defaults, with any that had to be assumed
-    rank: int = 1
-
-    @property
-    def label(self) -> str:
-        return " ".join([self.arch, *(f"{name}={value}" for name, value in self.changed.items())])
-
-    def to_json(self) -> dict[str, Any]:
-        return {"arch": self.arch, "args": self.args, "rank": self.rank}
 
 
 def candidates_for(shapes: Mapping[str, Shape | None], config: Mapping[str, Any] | None) -> list[Candidate]:
