@@ -11,7 +11,7 @@ import models
 import numpy as np
 import pytest
 import torch
-from checkpoint_doctor.engine.export.writers import flat_files
+from checkpoint_doctor.engine.export.writers import mindspore_file
 from helpers import TESTS, arch, assert_same, doctor, fixed, flip, load, refused, save
 
 # MindSpore reports an error of its own through sys.excepthook at its first call under NumPy 2.
@@ -83,7 +83,7 @@ def test_the_crc_trailer():
 
 
 def test_every_dtype_and_sliced_tensors_round_trip(monkeypatch):
-    monkeypatch.setattr(flat_files, "MINDSPORE_SLICE", 1000)
+    monkeypatch.setattr(mindspore_file, "MINDSPORE_SLICE", 1000)
     names = ["float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"]
     tensors = {f"t.{name}": (torch.rand(33, 35) * 9).to(getattr(torch, name)) for name in names}
     tensors["t.scalar"] = torch.tensor(2.5)
