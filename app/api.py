@@ -13,22 +13,21 @@ from ..engine.base.outcomes import unusable_path
 from ..engine.base.paths import extended
 from ..engine.base.wording import printable, short_list
 from ..engine.checks import diagnosis
-from ..engine.checks.context import Options
-from ..engine.edits.cast import FLOATS
-from ..engine.export.destination import Destination, names_a_folder
 from ..engine.formats.opening import open_checkpoint
 from ..engine.probe import live
 from ..engine.probe.client import Probe
-from ..engine.targets.resolving import TargetRequest
 from ..engine.tasks.examine import examine
 from ..engine.tasks.fixing.fixes import Repair
 from ..engine.tasks.inspect.values import look_up
 from ..engine.tasks.load import weights as loading
 from ..engine.tasks.pipeline import Pipeline
-from ..engine.tasks.repair.pipeline import repair_input
-from ..engine.tasks.request import Request, everyday_edits, parse_size
+from ..engine.tasks.plan import plan_for
+from ..engine.tasks.repair.carrying_out import carry_out
+from ..engine.tasks.repair.destinations import destination_for
+from ..engine.tasks.request import Request
 from ..engine.tasks.run import evaluate as evaluating
 from ..engine.tasks.run.run_model import run_model
+from ..engine.tasks.validation import as_path, as_text, require_count
 
 PathLike = str | os.PathLike[str]
 log = logging.getLogger("checkpoint_doctor")
@@ -108,6 +107,7 @@ def diagnose(
     *,
     arch_args: Mapping[str, Any] | None = None,
     arch_config: PathLike | None = None,
+    quick: bool = False,
     deep: bool = False,
     python: PathLike | None = None,
     strength: float | None = None,
@@ -115,10 +115,17 @@ def diagnose(
 ) -> Report:
     """Says what is wrong with a checkpoint. A bad file gives findings; only a bad path or target raises."""
     with _as_errors():
-        request = _request(
-            arch, arch_args, arch_config, python, Options(deep=deep, strength=strength, lora_alpha=lora_alpha)
+        request = Request.of(
+            _probe(python),
+            arch=arch,
+            arch_args=arch_args,
+            arch_config=arch_config,
+            quick=quick,
+            deep=deep,
+            strength=strength,
+            lora_alpha=lora_alpha,
         )
-        examined = examine(request, extended(Path(path)))
+        examined = examine(request, _path(path))
     if isinstance(examined, Pipeline):
         return Report(_public(examined.findings), not findings.errors_in(examined.findings))
     return _diagnosed(examined.diagnosis)
@@ -143,6 +150,7 @@ def repair(
     shard_size: int | str | None = None,
     recipe: PathLike | None = None,
     save_recipe: PathLike | None = None,
+    quick: bool = False,
     deep: bool = False,
     dry_run: bool = False,
     force: bool = False,
@@ -159,34 +167,54 @@ def repair(
     source_arch_args: Mapping[str, Any] | None = None,
     input: PathLike | None = None,
 ) -> Report:
-    """Does what `checkpoint-doctor fix` does. If errors remain, raises CheckpointError and writes nothing."""
+    """Repairs the checkpoint at `path`, writes it to `out`, and has the real framework load the result.
+
+    Each keyword does what the option of `checkpoint-doctor fix` with the same name does:
+
+    - The model: `arch` names it, as in "timm:resnet50", "model.py:Net" or a folder of code. `arch_args` and
+      `arch_config` say how to build it, and `python` is the interpreter that has its libraries.
+    - The fixes: safe ones are always applied. `accept` names the findings whose review fixes may be applied too.
+    - The content: `weights`, `weights_only`, `keep`, `drop`, `rename`, `dtype` and `recipe` choose and change it.
+    - The output: `to`, `shard_size` and `metadata` shape it, and `force` lets it replace a file that exists.
+    - The proof: `source_arch` is the model that the weights are from, to be run beside the target on `input`.
+
+    Returns a report of what was found, applied, left out and proved. If errors remain, it raises CheckpointError
+    and writes nothing. For example:
+
+        report = repair("last.pt", "model.safetensors", "torchvision:resnet50", arch_args={"num_classes": 10})
+    """
     with _as_errors():
-        if dtype is not None and dtype not in FLOATS:
-            raise findings.BadRequest.of("bad-request", f"dtype must be one of {', '.join(FLOATS)}")
-        options = Options(
+        request = Request.of(
+            _probe(python),
+            arch=arch,
+            arch_args=arch_args,
+            arch_config=arch_config,
+            source_arch=source_arch,
+            source_arch_args=source_arch_args,
+            input=input,
+            weights=weights,
+            recipe=recipe,
+            recipe_inputs=recipe_inputs,
+            keep=keep,
+            drop=drop,
+            rename=rename,
+            metadata=metadata,
+            quick=quick,
             deep=deep,
-            accept=_names(accept),
+            accept=accept,
             weights_only=weights_only,
             keep_objects=keep_objects,
-            keep_tied=_names(keep_tied),
+            keep_tied=keep_tied,
             extend_positions=extend_positions,
             new_positions=new_positions,
             dtype=dtype,
             strength=strength,
             lora_alpha=lora_alpha,
         )
-        request = _request(arch, arch_args, arch_config, python, options)
-        request.weights = weights
-        request.recipe = _path(recipe)
-        request.edits = everyday_edits(_names(keep), _names(drop), (rename or {}).items(), metadata or {})
-        request.recipe_inputs = {name: Path(place) for name, place in (recipe_inputs or {}).items()}
-        if source_arch is not None:
-            request.source_model = TargetRequest(os.fspath(source_arch), source_arch_args or {})
-        request.model_input = None if input is None else os.fspath(input)
-        size = None if shard_size is None else parse_size(str(shard_size))
-        where = Destination(extended(Path(out)), to, size, force, verify, request.files, names_a_folder(out))
-        (given,) = request.inputs([extended(Path(path))])
-        return _repaired(repair_input(given, options, where, request.probe, _path(save_recipe), dry_run))
+        where = destination_for(request, out, to=to, shard_size=shard_size, force=force, verify=verify)
+        recipe_path = None if save_recipe is None else as_path(save_recipe)
+        plan = plan_for(request.input(_path(path)), request.options, request.probe)
+        return _repaired(carry_out(plan, where, save_recipe=recipe_path, dry_run=dry_run))
 
 
 def load_into(
@@ -198,6 +226,7 @@ def load_into(
     keep_tied: Iterable[str] = (),
     strength: float | None = None,
     lora_alpha: float | None = None,
+    quick: bool = False,
 ) -> Report:
     """Repairs a checkpoint in memory against a live nn.Module or MindSpore Cell, and loads it.
 
@@ -205,9 +234,16 @@ def load_into(
     whose review fixes may be applied; the report lists the tensors that those leave untrained.
     """
     with _as_errors():
-        revision = Request(weights=weights).open(extended(Path(path)))
-        options = Options(accept=_names(accept), keep_tied=_names(keep_tied), strength=strength, lora_alpha=lora_alpha)
-        result = loading.load_into(model, revision, options)
+        request = Request.of(
+            Probe(),
+            weights=weights,
+            accept=accept,
+            keep_tied=keep_tied,
+            strength=strength,
+            lora_alpha=lora_alpha,
+            quick=quick,
+        )
+        result = loading.load_into(model, request.open(_path(path)), request.options)
     report = _repaired(result)
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
@@ -215,9 +251,9 @@ def load_into(
 
 
 def values(path: PathLike, key: str, slice: str = "") -> Any:
-    """A NumPy array of a tensor's values. Only the slice, such as "1, 0:2, -2:", is read."""
+    """Returns a tensor's values as a NumPy array. Only the slice, such as "1, 0:2, -2:", is read."""
     with _as_errors():
-        return look_up(open_checkpoint(Path(path)), key, slice).values
+        return look_up(open_checkpoint(_path(path)), key, slice).values
 
 
 def evaluate(
@@ -239,14 +275,14 @@ def evaluate(
     `normalize` is (mean, std), each a number or one for each channel, or "imagenet".
     """
     with _as_errors():
-        if batch_size < 1:
-            raise findings.BadRequest.of("bad-request", "batch_size must be at least 1")
+        require_count(batch_size, "The batch size")
         numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
         size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
-        request = _request(arch, arch_args, arch_config, python, Options(accept=_names(accept)))
-        request.weights = weights
-        given = evaluating.Data(Path(data), numbers, batch_size, size)
-        score = evaluating.evaluate(request.open(Path(path)), given, request.options, request.probe)
+        request = Request.of(
+            _probe(python), arch=arch, arch_args=arch_args, arch_config=arch_config, accept=accept, weights=weights
+        )
+        given = evaluating.Data(as_path(data), numbers, batch_size, size)
+        score = evaluating.evaluate(request.open(_path(path)), given, request.options, request.probe)
     return Evaluation(score.accuracy, score.loss, score.samples, score.preprocessing, _public(score.findings))
 
 
@@ -263,10 +299,16 @@ def run(
 ) -> Run:
     """Loads the weights into the model and runs it. `input` is a shape such as "2x6", or an .npz file."""
     with _as_errors():
-        request = _request(arch, arch_args, arch_config, python, Options(accept=_names(accept)))
-        request.weights = weights
-        request.model_input = None if input is None else os.fspath(input)
-        result = run_model(request.open(extended(Path(path))), request.options, request.probe)
+        request = Request.of(
+            _probe(python),
+            arch=arch,
+            arch_args=arch_args,
+            arch_config=arch_config,
+            input=input,
+            accept=accept,
+            weights=weights,
+        )
+        result = run_model(request.open(_path(path)), request.options, request.probe)
     layers = tuple(asdict(layer) for layer in result.layers)
     return Run(_public(result.findings), layers, result.input, result.loss, result.not_checked)
 
@@ -281,17 +323,12 @@ def _as_errors() -> Iterator[None]:
         raise CheckpointError(Report(_public(unusable_path(error).findings), ok=False)) from error
 
 
-def _request(arch: Any, args: Any, config: Any, python: Any, options: Options) -> Request:
-    target = None if arch is None else TargetRequest(os.fspath(arch), args or {}, _path(config))
-    return Request(target, options, Probe(python and os.fspath(python)))
+def _probe(python: PathLike | None) -> Probe:
+    return Probe(None if python is None else as_text(python))
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
-
-
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _path(path: PathLike) -> Path:
+    return extended(as_path(path))
 
 
 def _public(found: Iterable[findings.Finding]) -> tuple[Finding, ...]:

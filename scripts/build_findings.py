@@ -1,7 +1,8 @@
 """Writes docs/findings.md from the CODES of the engine's modules."""
 
-import ast
 from pathlib import Path
+
+from checkpoint_doctor.engine.tasks.codes import declared_codes
 
 ROOT = Path(__file__).resolve().parents[1]
 INTRODUCTION = """# Findings
@@ -13,33 +14,29 @@ A finding has a code, a severity and perhaps a fix. An **error** stops a load or
 Any other is for **review**: it shows its evidence and its cost (lossless, lossy, needs training), and is applied by
 `--accept CODE` or in the window.
 """
+# A module's codes go into the first section whose package holds the module.
+SECTIONS = {
+    "The file": ("checks.file", "formats"),
+    "Keys and shapes": ("checks.keys", "checks.shapes", "matching"),
+    "Adapters": ("checks.adapters", "groups.adapters"),
+    "Values": ("checks", "groups", "stats"),
+    "The model": ("targets",),
+    "Runs, scores and conversions": ("tasks.run", "tasks.convert"),
+    "Requests and exports": ("",),
+}
 
 
-def codes_in(path: Path) -> dict[str, str]:
-    for node in ast.parse(path.read_bytes()).body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "CODES":
-            return dict(ast.literal_eval(node.value))
-    return {}
-
-
-def section_of(path: Path) -> str:
-    if path.stem in ("average", "evaluate", "pipeline", "neuron_plan"):
-        return "Several files and pipelines"
-    if path.parent.name != "checks":
-        return "Requests and exports"
-    if path.stem in ("reading", "device_storage", "neuron_settings"):
-        return "The file"
-    return "Values (`--deep`)" if path.stem == "values" else "Keys and shapes"
+def section_of(module: str) -> str:
+    return next(title for title, packages in SECTIONS.items() if module.startswith(packages))
 
 
 def page() -> str:
-    order = ("The file", "Keys and shapes", "Values (`--deep`)", "Several files and pipelines", "Requests and exports")
-    sections: dict[str, dict[str, str]] = {title: {} for title in order}
-    for path in (ROOT / "engine").rglob("*.py"):
-        sections[section_of(path)] |= codes_in(path)
+    sections: dict[str, dict[str, str]] = {title: {} for title in SECTIONS}
+    for module, codes in declared_codes():
+        sections[section_of(module)] |= codes
     lines = [INTRODUCTION]
-    for title, codes in sections.items():
-        rows = [f"| `{code}` | {text} |" for code, text in sorted(codes.items())]
+    for title, section in sections.items():
+        rows = [f"| `{code}` | {text} |" for code, text in sorted(section.items())]
         lines += [f"## {title}", "", "| Code | Meaning |", "|---|---|", *rows, ""]
     return "\n".join(lines)
 

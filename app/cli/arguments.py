@@ -21,8 +21,6 @@ COMMANDS = {
     "interpreters": "List the Python interpreters found, with their frameworks.",
     "desktop": "Install or remove the Linux desktop entry and file associations.",
 }
-FORMATS = ("torch", "torch-legacy", "safetensors", "mindspore", "npz")
-DTYPES = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _SHORT_DTYPES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
@@ -90,6 +88,10 @@ def finite(text: str) -> float:
     return float(text)
 
 
+def dtype_name(text: str) -> str:
+    return _SHORT_DTYPES.get(text, text)
+
+
 def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -128,7 +130,8 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         help="the file, or folder/, to write; never an input",
     )
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
-    switch("diagnose fix", "--deep", "also read the values: checksums, NaN, infinities")
+    switch("diagnose fix", "--quick", "read the index alone, and check no values")
+    switch("diagnose fix", "--deep", "also search the values for outliers")
     option("stats", "--csv", type=Path, metavar="FILE", help="also write the table as CSV")
     repeated(judge, "--arch", "SPEC", "the target: library:name, model.py:Name, config.json, a checkpoint or an error")
     repeated(judge, "--arch-arg", "NAME=VALUE", "an argument for the target")
@@ -151,8 +154,8 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("fix run", "--input", metavar="SHAPE|FILE", help="what to run on: a shape such as 2x6, or an .npz")
     option("fix", "--extend-positions", type=positive, metavar="N", help="grow the position table to N positions")
     option("fix", "--new-positions", choices=("random", "copy", "interpolate"), help="how to fill it (default random)")
-    option(write, "--to", choices=FORMATS, help="the format (default: by OUT's suffix)")
-    option(f"diagnose {write}", "--dtype", type=lambda t: _SHORT_DTYPES.get(t, t), choices=DTYPES, help="cast floats")
+    option(write, "--to", metavar="FORMAT", help="the format, such as torch or safetensors (default: by OUT's suffix)")
+    option(f"diagnose {write}", "--dtype", type=dtype_name, help="cast floats to this type, such as float16 or bf16")
     option(write, "--shard-size", metavar="SIZE", help="write shards of at most this size, such as 2GB, and an index")
     option("diagnose fix run", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
     repeated("diagnose fix", "--recipe-input", "NAME=PATH", "another place for an input that the recipe names")

@@ -1,14 +1,18 @@
-"""From options to the place that a command writes to."""
+"""Turns the command line's options into the place that a command writes to."""
 
 from argparse import Namespace
-from pathlib import Path
 
-from ...engine.base.paths import extended
-from ...engine.export.destination import Destination, names_a_folder
-from ...engine.tasks.request import Request, parse_size
+from ...engine.export.destination import Destination
+from ...engine.tasks.repair.destinations import destination_for
+from ...engine.tasks.request import Request
 
 
 def destination_of(arguments: Namespace, request: Request) -> Destination:
-    size = parse_size(arguments.shard_size) if arguments.shard_size else None
-    out, as_folder = extended(Path(arguments.output)), names_a_folder(arguments.output)
-    return Destination(out, arguments.to, size, arguments.force, not arguments.no_verify, request.files, as_folder)
+    return destination_for(
+        request,
+        arguments.output,
+        to=arguments.to,
+        shard_size=arguments.shard_size,
+        force=arguments.force,
+        verify=not arguments.no_verify,
+    )

@@ -91,7 +91,7 @@ def _is_closed_pipe(error: OSError) -> bool:
 
 
 def _say(text: str) -> None:
-    """On standard error, which may have been closed. That must not stop the work."""
+    """Prints to standard error. That stream may have been closed, which must not stop the work."""
     try:
         print(text, file=sys.stderr, flush=True)
     except OSError:
@@ -99,5 +99,5 @@ def _say(text: str) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Or Python would try again to write what is left, and complain, as it exits."""
+    """Points the stream at the null device, so that Python's flush at exit cannot fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

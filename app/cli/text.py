@@ -37,7 +37,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
 def findings(found: Sequence[Finding]) -> Iterator[str]:
     for finding in found:
         yield ""
-        yield printable(f"{MARKS[finding.severity]} {finding.title}  [{finding.severity}: {finding.code}]")
+        yield printable(f"{MARKS[finding.severity]} {finding.heading}  [{finding.severity}: {finding.code}]")
         yield from wrapped(f"{finding.detail} {finding.hint}".strip())
         if finding.symptom:
             yield from wrapped(f"You would see: {finding.symptom}")
@@ -71,7 +71,7 @@ def repair(result: Repair) -> Iterator[str]:
 
 def _repair(result: Repair) -> Iterator[str]:
     for finding in result.applied:
-        yield printable(f"✔ {finding.fix.title if finding.fix else ''}: {finding.title}")
+        yield printable(f"✔ {finding.fix.title if finding.fix else ''}: {finding.heading}")
         if finding.is_caveat:
             yield from wrapped(f"{finding.detail} {finding.hint}".strip())
     yield from findings([f for f in result.diagnosis.findings if f not in result.applied and f.severity == "warning"])

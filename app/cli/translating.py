@@ -1,43 +1,35 @@
-"""From options to what the engine's tasks take."""
+"""Turns the command line's options into the engine's request."""
 
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
 
-from ...engine.base.findings import BadRequest
 from ...engine.base.paths import expanded
-from ...engine.checks.context import Options
-from ...engine.targets.resolving import TargetRequest, parse_args
+from ...engine.checks.context import Choices
+from ...engine.targets.resolving import parse_args
 from ...engine.tasks import checkpoint_paths
 from ...engine.tasks.recipes import parse_inputs
-from ...engine.tasks.request import Request, everyday_edits
+from ...engine.tasks.request import Request
+from ...engine.tasks.validation import require
 from .head_start import probe_of
+
+# Beside the fields of Choices, these options reach the request under their own names.
+_PASSED_ON = ("arch_config", "source_arch", "input", "weights", "recipe", "keep", "drop", "rename", "metadata")
 
 
 def request_of(arguments: Namespace, spec: str | None = None) -> Request:
+    """`spec` is the target, for a command that takes another --arch for each file."""
     given = vars(arguments)
     specs = [spec] if spec else given.get("arch", [])
-    if len(specs) > 1 or (not specs and (given.get("arch_arg") or given.get("arch_config"))):
-        raise BadRequest.of("bad-request", "Give --arch once")
-    target = TargetRequest(specs[0], parse_args(arguments.arch_arg), arguments.arch_config) if specs else None
-    names = [field.name for field in fields(Options)]
-    options = Options(**{name: given[name] for name in names if given.get(name) is not None})
-    keep, drop, rename, metadata = (given.get(name, []) for name in ("keep", "drop", "rename", "metadata"))
-    source_model = None
-    if given.get("source_arch"):
-        source_model = TargetRequest(arguments.source_arch, parse_args(arguments.source_arch_arg))
-    elif given.get("source_arch_arg"):
-        raise BadRequest.of("bad-request", "--source-arch-arg needs --source-arch")
-    return Request(
-        target,
-        options,
+    require(len(specs) <= 1, "Give --arch once")
+    names = (*_PASSED_ON, *(field.name for field in fields(Choices)))
+    return Request.of(
         probe_of(arguments),
-        weights=given.get("weights"),
-        recipe=given.get("recipe"),
+        arch=specs[0] if specs else None,
+        arch_args=parse_args(given.get("arch_arg", [])),
+        source_arch_args=parse_args(given.get("source_arch_arg", [])),
         recipe_inputs=parse_inputs(given.get("recipe_input", [])),
-        edits=everyday_edits(keep, drop, rename, dict(metadata)),
-        source_model=source_model,
-        model_input=given.get("input"),
+        **{name: given[name] for name in names if given.get(name) is not None},
     )
 
 

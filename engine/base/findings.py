@@ -1,4 +1,4 @@
-"""What is wrong with a checkpoint, and what can be done about it."""
+"""Describes what is wrong with a checkpoint, and what can be done about it."""
 
 from __future__ import annotations
 
@@ -56,6 +56,7 @@ class Finding:
     choices: tuple[Fix, ...] = ()  # other fixes, which only the user can choose among
     symptom: str = ""  # the error that the user would have met
     _: KW_ONLY
+    part: str = ""  # the part of a pipeline, or the one of several files, that it is about
     hint: str = ""  # advice that names a command-line option, and so is not for the window
     topic: Topic = Topic.OTHER
     stops_checks: bool = False  # as an error with no fix: later checks would only bury it under its effects
@@ -71,13 +72,18 @@ class Finding:
     open_instead: Path | None = None  # the whole, of which this file is a part
 
     @property
+    def heading(self) -> str:
+        """Returns the title as it is shown, after the name of the part that the finding is about."""
+        return f"{self.part}: {self.title}" if self.part else self.title
+
+    @property
     def message(self) -> str:
         return f"{self.summary} {self.hint}".strip()
 
     @property
     def summary(self) -> str:
-        """The message without its hint."""
-        return f"{self.title}. {self.detail}".strip()
+        """Returns the message without its hint."""
+        return f"{self.heading}. {self.detail}".strip()
 
     @property
     def is_safe_to_fix(self) -> bool:
@@ -89,6 +95,7 @@ class Finding:
             "code": self.code,
             "severity": self.severity,
             "message": self.message,
+            "part": self.part or None,
             "keys": list(self.keys),
             "symptom": self.symptom or None,
             "fix": fix and {"title": fix.title, "safety": fix.safety, "cost": fix.cost, "evidence": [*fix.evidence]},
@@ -100,7 +107,7 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def obstacles(findings: Iterable[Finding]) -> list[Finding]:
-    """The errors that no safe fix removes."""
+    """Returns the errors that no safe fix removes."""
     return [error for error in errors_in(findings) if not error.is_safe_to_fix]
 
 

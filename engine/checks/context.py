@@ -1,11 +1,10 @@
-"""What a check is given."""
+"""Holds what a check is given: the checkpoint, the target, and the options."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
-from ..base.findings import BadRequest, Refusal
 from ..base.frameworks import Framework
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -16,36 +15,45 @@ Growth = Literal["random", "copy", "interpolate"]
 
 
 @dataclass(frozen=True)
-class Options:
-    deep: bool = False
+class Choices:
+    """What the user chose. Each field has the name of its command-line option and of its keyword in the API."""
+
+    quick: bool = False  # Only the index is read, and no value.
+    deep: bool = False  # The values are also searched for outliers.
     accept: Collection[str] = ()
-    weights_only: bool = False  # a bare state dict is to be written
-    framework: Framework | None = None  # that of the export, if its format has one
-    as_folder: bool | None = None  # whether a folder is to be written; None if nothing is, or it is not known yet
-    keep_objects: bool = False
+    weights_only: bool = False  # A bare state dict is to be written.
+    keep_objects: bool = False  # Only the plan reads this, to choose its task.
     keep_tied: Collection[str] = ()
     extend_positions: int | None = None
     new_positions: Growth = "random"
     dtype: str | None = None
-    strength: float | None = None  # of an adapter that is merged; None is 1
-    lora_alpha: float | None = None  # for the layers of an adapter whose files state none
-    dequantize: bool = False  # whatever the target; a dtype implies it
-    only_faithful: bool = False  # accept no review fix that loses or makes up a weight
+    strength: float | None = None  # This scales an adapter that is merged. None stands for 1.
+    lora_alpha: float | None = None  # This serves the layers of an adapter whose files state no alpha.
+
+    def given(self) -> list[str]:
+        """Returns the names of the choices that differ from their defaults."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(Choices)}
+        return [name for name, (value, default) in values.items() if value not in (default, [], set())]
+
+
+@dataclass(frozen=True)
+class Options(Choices):
+    """The user's choices, together with what a task has derived from them."""
+
+    framework: Framework | None = None  # The export is for this framework, if its format has one.
+    as_folder: bool | None = None  # A folder is to be written. None means that no export is planned yet.
+    dequantize: bool = False  # Quantized weights become floats whatever the target. A dtype implies it.
+    only_faithful: bool = False  # No review fix that loses or makes up a weight may be accepted.
 
 
 @dataclass(frozen=True)
 class CheckContext:
-    checkpoint: Checkpoint  # as the fixes of earlier checks would leave it
+    checkpoint: Checkpoint  # It is as the fixes of earlier checks would leave it.
     target: Architecture | None
     options: Options
     candidates: list[Candidate]
 
     @cached_property
     def fit(self) -> Fit:
-        """Empty without a target."""
+        """Compares the keys and shapes with the target's. The result is empty without a target."""
         return compare(self.checkpoint.weights.shapes, self.target) if self.target else Fit([], [], [], [], 0)
-
-
-def only_device_tags() -> Refusal:
-    title = "Keeping the objects changes device tags alone"
-    return BadRequest.of("bad-request", title, hint="With --keep-objects, leave out the other options.")

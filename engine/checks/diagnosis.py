@@ -74,7 +74,7 @@ def diagnose(
     report("Diagnosing")
     options = options or Options()
     run = _Run(checkpoint, target, options)
-    for stage in [Stage.FILE] if options.keep_objects else stages:
+    for stage in stages:
         if not run.check_stage(stage):
             break
     context = run.context

@@ -64,13 +64,16 @@ def read_recipe(
         recipe = json.loads(path.read_bytes())
         if not isinstance(recipe, dict) or recipe.get("format") != FORMAT:
             raise ValueError("it is JSON of another kind")
-        if recipe["version"] not in range(1, VERSION + 1):
-            raise ValueError(f"it has version {recipe['version']}, and this release reads up to {VERSION}; upgrade")
+        version = recipe.get("version")
+        if not _is(version, int) or version == 0:
+            raise ValueError(f"its version is {json.dumps(version)}, and must be a number such as {VERSION}")
+        if version > VERSION:
+            raise ValueError(f"it has version {version}, and this release reads up to {VERSION}; upgrade")
         places = _input_paths(path, recipe.get("inputs", {}), paths or {})
         inputs = {name: open_input(place) for name, place in places.items()} if open_input else {}
         return [_edit(number, step, inputs) for number, step in enumerate(recipe["steps"], 1)]
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise BadRequest.of("bad-request", f"{path.name} is not a usable recipe", f"{error}.") from error
+        raise BadRequest.of("bad-request", f"{path.name} is not a usable recipe", f"The reason: {error}.") from error
 
 
 def _input_paths(recipe: Path, stored: Any, given: Mapping[str, Path]) -> dict[str, Path]:

@@ -5,22 +5,28 @@ from pathlib import Path
 
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..core.checkpoint import Checkpoint
+from .kept_objects import diagnose_with_objects_kept
 from .own_target import with_own_target
-from .pipeline import Pipeline, examine_pipeline, is_pipeline
+from .pipeline import Pipeline, examine_pipeline
+from .plan import ObjectsPlan, PipelinePlan, WeightsPlan, plan_for
 from .request import Request
 
 
 @dataclass(frozen=True)
 class Examination:
     source: Checkpoint
-    edited: Checkpoint  # after the request's recipe and edits
+    edited: Checkpoint  # This is the source after the request's recipe and edits.
     diagnosis: Diagnosis
 
 
-def examine(request: Request, path: Path, mode: str | None = None) -> Examination | Pipeline:
-    """`mode` is a compiled pipeline's data parallel mode."""
-    if is_pipeline(path):
-        return examine_pipeline(path, request.options, mode, request.probe)
-    revision = with_own_target(request.open(path), request.probe)
-    edited = revision.replay()
-    return Examination(revision.source, edited, diagnose(edited, revision.target, request.options))
+def examine(request: Request, path: Path, data_parallel_mode: str | None = None) -> Examination | Pipeline:
+    plan = plan_for(request.input(path), request.options, request.probe, data_parallel_mode=data_parallel_mode)
+    match plan:
+        case PipelinePlan():
+            return examine_pipeline(plan.folder, plan.options, plan.data_parallel_mode, plan.probe)
+        case ObjectsPlan():
+            return Examination(plan.revision.source, plan.revision.source, diagnose_with_objects_kept(plan))
+        case WeightsPlan():
+            revision = with_own_target(plan.revision, plan.probe)
+            edited = revision.replay()
+            return Examination(revision.source, edited, diagnose(edited, revision.target, plan.options))

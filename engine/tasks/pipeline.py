@@ -1,4 +1,4 @@
-"""A diffusers or optimum-neuron folder, as its parts."""
+"""Reads a diffusers or optimum-neuron folder as its parts, and diagnoses each."""
 
 import json
 import re
@@ -62,7 +62,7 @@ def is_pipeline(path: Path) -> bool:
 
 
 def is_compiled(folder: Path) -> bool:
-    """Whether it is a pipeline that optimum-neuron has compiled."""
+    """Says whether the folder is a pipeline that optimum-neuron has compiled."""
     if not (folder / INDEX).is_file():
         return False
     return any(folder.glob("*/model.neuron")) or any("neuron" in config for config in _configs(folder).values())
@@ -71,7 +71,7 @@ def is_compiled(folder: Path) -> bool:
 def examine_pipeline(folder: Path, options: Options, mode: str | None = None, probe: Probe | None = None) -> Pipeline:
     """Each part is diagnosed against its own config. `mode` is a compiled pipeline's data parallel mode."""
     parts = parts_of(folder)
-    findings = absences(folder, parts)
+    findings = missing_part_findings(folder, parts)
     for name, revision in open_parts(parts, probe or Probe()).items():
         findings += in_part(name, diagnose(revision.source, revision.target, options).findings)
     loose = open_loose_files(folder, [part.name for part in parts])
@@ -88,7 +88,7 @@ def examine_pipeline(folder: Path, options: Options, mode: str | None = None, pr
 
 
 def parts_of(folder: Path) -> list[Part]:
-    """Those that have weights, or should have."""
+    """Returns the pipeline's parts that have weights, or should have them."""
     if not (folder / INDEX).is_file():
         return [Part(path.name, path, True, None) for path in _numbered_modules(folder)]
     configs, compiled = _configs(folder), is_compiled(folder)
@@ -118,21 +118,22 @@ def parts_of(folder: Path) -> list[Part]:
 
 
 def open_parts(parts: Iterable[Part], probe: Probe) -> dict[str, Revision]:
-    """Those that are there, each with its own target."""
+    """Opens each pipeline part that has weights, with its config's model as the target."""
     revisions = {part.name: Revision(open_or_explain(part.path)) for part in parts if part.present}
     return dict(zip(revisions, with_own_targets(list(revisions.values()), probe), strict=True))
 
 
 def loose_findings(loose: Checkpoint, options: Options) -> list[Finding]:
-    """Of the files that belong to no part with weights."""
+    """Checks the files that belong to no part with weights."""
     return list(companions.check(CheckContext(loose, None, options, [])))
 
 
 def in_part(name: str, findings: Iterable[Finding]) -> list[Finding]:
-    return [replace(finding, title=f"{name}: {finding.title}") for finding in findings]
+    """Marks the findings as being about one part of a pipeline."""
+    return [replace(finding, part=name) for finding in findings]
 
 
-def absences(folder: Path, parts: Sequence[Part]) -> list[Finding]:
+def missing_part_findings(folder: Path, parts: Sequence[Part]) -> list[Finding]:
     findings = []
     for part in parts:
         if not part.present:
@@ -141,12 +142,13 @@ def absences(folder: Path, parts: Sequence[Part]) -> list[Finding]:
         for name in sorted(filter(_WEIGHTLESS.search, _components(folder))):
             if not (folder / name).is_dir():
                 detail = f"{INDEX} names it, and the pipeline cannot load without it. Fetch it again."
-                findings.append(Finding("missing-submodel", "error", f"{name}: Its folder is missing", detail, (name,)))
+                title = "Its folder is missing"
+                findings.append(Finding("missing-submodel", "error", title, detail, (name,), part=name))
     return findings
 
 
 def _components(folder: Path) -> set[str]:
-    """The index gives each as a library and a class, or as two nulls if the pipeline goes without it."""
+    """Returns the parts that the index names. It gives two nulls for a part that the pipeline goes without."""
     entries = _json(folder / INDEX).items()
     pairs = {name: entry for name, entry in entries if isinstance(entry, list) and len(entry) == 2}
     return {
@@ -155,7 +157,7 @@ def _components(folder: Path) -> set[str]:
 
 
 def _configs(folder: Path) -> dict[str, dict[str, Any]]:
-    """One that is not JSON is its part's fault, and is reported with that."""
+    """Returns each part's config. An unreadable one is empty here, since its part's diagnosis reports it."""
     configs: dict[str, dict[str, Any]] = {}
     for path in folder.glob("*/config.json"):
         configs[path.parent.name] = {}

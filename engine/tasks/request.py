@@ -1,14 +1,14 @@
-"""What a user asks for, by flags or by arguments, and the steps that every such request starts with."""
+"""Holds what a user asks for. The command line and the API both make their request with `Request.of`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..base.edit import Edit
-from ..base.findings import BadRequest
-from ..checks.context import Options, only_device_tags
+from ..checks.context import Options
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.everyday import Select, SetMetadata
@@ -19,6 +19,9 @@ from ..probe.client import Probe
 from ..targets.resolving import TargetRequest, resolve
 from .recipes import open_recipe
 from .revision import Input, Revision
+from .validation import as_model_arguments, as_names, as_path, as_text, as_texts, require, require_valid
+
+Pairs = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
 @dataclass
@@ -28,66 +31,117 @@ class Request:
     probe: Probe = field(default_factory=Probe)
     weights: str | None = None
     recipe: Path | None = None
-    edits: Sequence[Edit] = ()  # asked for outright; they follow the recipe and the choice of weights
+    edits: Sequence[Edit] = ()  # These follow the recipe and the choice of weights.
     recipe_inputs: dict[str, Path] = field(default_factory=dict)
     source_model: TargetRequest | None = None
     model_input: str | None = None
     _built: Architecture | None = None
 
+    @classmethod
+    def of(
+        cls,
+        probe: Probe,
+        *,
+        arch: Any = None,
+        arch_args: Mapping[str, Any] | None = None,
+        arch_config: Any = None,
+        source_arch: Any = None,
+        source_arch_args: Mapping[str, Any] | None = None,
+        input: Any = None,
+        weights: str | None = None,
+        recipe: Any = None,
+        recipe_inputs: Mapping[str, Any] | None = None,
+        keep: Iterable[str] = (),
+        drop: Iterable[str] = (),
+        rename: Pairs | None = None,
+        metadata: Pairs | None = None,
+        accept: Iterable[str] = (),
+        keep_tied: Iterable[str] = (),
+        **choices: Any,
+    ) -> "Request":
+        """Validates values as a user gave them, and raises BadRequest for any that could not be used.
+
+        The keywords are those of the API. `choices` are the other fields of `Choices`.
+        """
+        options = Options(accept=as_names(accept), keep_tied=as_names(keep_tied), **choices)
+        require_valid(options)
+        require(recipe is not None or not recipe_inputs, "A recipe's inputs are given, but no recipe")
+        require(weights is None or isinstance(weights, str), "The set of weights must be named by text")
+        return cls(
+            _target_request("target", arch, arch_args, arch_config),
+            options,
+            probe,
+            weights=weights,
+            recipe=None if recipe is None else as_path(recipe),
+            edits=_everyday_edits(as_names(keep), as_names(drop), as_texts(rename), dict(as_texts(metadata))),
+            recipe_inputs={name: as_path(place) for name, place in (recipe_inputs or {}).items()},
+            source_model=_target_request("source model", source_arch, source_arch_args, None),
+            model_input=None if input is None else as_text(input),
+        )
+
     @property
     def files(self) -> tuple[Path, ...]:
-        """Those that it reads beside the checkpoints."""
+        """Returns the files that the request reads beside the checkpoints."""
         files = self.target.files if self.target else []
         if self.recipe:
             files.append(self.recipe)
         return tuple(files)
 
     def open(self, path: Path) -> Revision:
-        """The checkpoint with its recipe, its choice of weights and its target."""
+        """Opens a checkpoint with the request's recipe, choice of weights, edits and target."""
         edits = open_recipe(self.recipe, self.recipe_inputs) if self.recipe else []
         if self.weights is not None:
             edits.append(Extract(self.weights))
         edits += self.edits
-        if edits and self.options.keep_objects:
-            raise only_device_tags()
         source = open_or_explain(path)
-        if not source.is_readable:
-            return Revision(source)
-        target = self._architecture(source)
-        return Revision(source, tuple(edits), target, self.target, self.source_model, self.model_input)
+        revision = Revision(source, tuple(edits), None, self.target, self.source_model, self.model_input)
+        # Kept objects are their own model, so no other is built for them.
+        if not source.is_readable or self.options.keep_objects:
+            return revision
+        return replace(revision, target=self._architecture(source))
+
+    def input(self, path: Path) -> Input:
+        return Input(path, partial(self.open, path))
 
     def inputs(self, paths: Iterable[Path]) -> list[Input]:
-        return [Input(path, partial(self.open, path)) for path in paths]
+        return [self.input(path) for path in paths]
 
     def _architecture(self, source: Checkpoint) -> Architecture | None:
         if self._built or not self.target:
             return self._built
         target = resolve(self.target, self.probe, source)
-        if target.build and not target.pretrained:  # built once for many files, unless it takes in their spelling
+        # A model is built once for many files, unless it takes its spelling of the keys from each file.
+        if target.build and not target.pretrained:
             self._built = target
         return target
 
 
-def everyday_edits(
-    keep: Sequence[str], drop: Sequence[str], rename: Iterable[tuple[str, str]], metadata: Mapping[str, str]
-) -> list[Edit]:
-    """Keys are chosen by the source's names, and renamed after that."""
-    edits: list[Edit] = []
-    if keep or drop:
-        edits.append(Select(keep, drop))
-    edits += [RenamePattern(old, new, anchored=True) for old, new in rename]
-    if metadata:
-        edits.append(SetMetadata(dict(metadata)))
-    return edits
-
-
 def parse_size(text: str) -> int:
-    """Such as 500MB or 2GiB."""
+    """Returns the number of bytes in a size such as 500MB or 2GiB."""
     size = 0
     if match := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", text, re.I):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         size = int(float(number) * (1024 if binary else 1000) ** power)
-    if not size:
-        raise BadRequest.of("bad-request", f"{text} is not a size", "Give one such as 500MB or 2GiB.")
+    require(size, f"{text} is not a size", "Give one such as 500MB or 2GiB.")
     return size
+
+
+def _target_request(role: str, spec: Any, arguments: Mapping[str, Any] | None, config: Any) -> TargetRequest | None:
+    if spec is None:
+        require(not arguments and config is None, f"Settings are given for a {role}, but no {role} is named")
+        return None
+    return TargetRequest(as_text(spec), as_model_arguments(arguments), None if config is None else as_path(config))
+
+
+def _everyday_edits(
+    keep: Sequence[str], drop: Sequence[str], rename: Iterable[tuple[str, str]], metadata: dict[str, str]
+) -> list[Edit]:
+    """Returns edits that choose keys by the source's names, and rename them after that."""
+    edits: list[Edit] = []
+    if keep or drop:
+        edits.append(Select(keep, drop))
+    edits += [RenamePattern(old, new, anchored=True) for old, new in rename]
+    if metadata:
+        edits.append(SetMetadata(metadata))
+    return edits

@@ -1,4 +1,4 @@
-"""One checkpoint as a user has it at one moment. Every task starts from this."""
+"""Holds one checkpoint as a user has it at one moment. Every task starts from a revision."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.base import replay
 from ..edits.inputs import inputs_of
+from ..formats.opening import open_or_explain
 from ..targets.resolving import TargetRequest
 
 
 @dataclass(frozen=True, eq=False)
 class Revision:
-    """The set of weights in use is among the edits, as a Focus or an Extract."""
+    """A source with its edits and its target. The choice of weights is one of the edits: a Focus or an Extract."""
 
     source: Checkpoint  # as it was opened
     edits: tuple[Edit, ...] = ()
@@ -26,7 +27,7 @@ class Revision:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """All that it was made from, which nothing may be written over."""
+        """Returns every file that the revision was made from. An export must not replace any of them."""
         files = list(self.source.files)
         for request in filter(None, (self.target_request, self.source_model)):
             files += request.files
@@ -38,7 +39,7 @@ class Revision:
         return (*files, *(file for other in others for file in other.files))
 
     def replay(self) -> Checkpoint:
-        """The source after the edits. A file that could not be read has only its findings to give."""
+        """Returns the source after the edits. A file that could not be read has only its findings to give."""
         if not self.source.is_readable:
             return self.source
         return replay(self.source, self.edits)
@@ -49,3 +50,8 @@ class Input(NamedTuple):
 
     path: Path
     open: Callable[[], Revision]
+
+    @classmethod
+    def of(cls, path: Path) -> "Input":
+        """Returns the input for a checkpoint as it was saved, with no edits and no target."""
+        return cls(path, lambda: Revision(open_or_explain(path)))

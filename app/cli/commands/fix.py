@@ -9,8 +9,9 @@ from ....engine.base.findings import BadRequest, Refusal
 from ....engine.base.outcomes import outcome_of
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.pipeline import is_compiled, parts_of
+from ....engine.tasks.plan import plan_for
 from ....engine.tasks.repair.batch import repair_all
-from ....engine.tasks.repair.pipeline import repair_input
+from ....engine.tasks.repair.carrying_out import carry_out
 from .. import text
 from ..destinations import destination_of
 from ..replies import Reply, refused
@@ -23,17 +24,18 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
     if len(paths) == 1 and is_compiled(paths[0]):
         paths = [part.path for part in parts_of(paths[0])]
 
+    def repair_one() -> Repair:
+        plan = plan_for(request.input(paths[0]), request.options, request.probe)
+        return carry_out(plan, where, save_recipe=arguments.save_recipe, dry_run=arguments.dry_run)
+
     if len(paths) == 1:
-        (given,) = request.inputs(paths)
-        work = partial(
-            repair_input, given, request.options, where, request.probe, arguments.save_recipe, arguments.dry_run
-        )
-        yield _repaired(paths[0], outcome_of(work))
+        yield _repaired(paths[0], outcome_of(repair_one))
         return
     if arguments.save_recipe or where.names_a_file:
         title = f"There are {len(paths)} checkpoints"
         raise BadRequest.of("bad-request", title, "OUT must be a folder, with no --save-recipe.")
-    for path, outcome in repair_all(request.inputs(paths), request.options, where, request.probe, arguments.dry_run):
+    inputs = request.inputs(paths)
+    for path, outcome in repair_all(inputs, request.options, where, request.probe, dry_run=arguments.dry_run):
         yield _repaired(path, outcome)
 
 

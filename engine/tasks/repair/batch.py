@@ -1,4 +1,4 @@
-"""The same task on each of several checkpoints. One bad file never stops the rest."""
+"""Repairs each of several checkpoints. One bad file never stops the rest."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,12 +16,13 @@ from ...probe.client import Probe
 from ..checkpoint_paths import is_model_folder, output_names
 from ..fixing.fixes import Repair
 from ..pipeline import is_pipeline
+from ..plan import plan_for
 from ..revision import Input
-from .pipeline import repair_input
+from .carrying_out import carry_out
 
 
 def repair_all(
-    inputs: Sequence[Input], options: Options, folder: Destination, probe: Probe, dry_run: bool = False
+    inputs: Sequence[Input], options: Options, folder: Destination, probe: Probe, *, dry_run: bool = False
 ) -> Iterator[tuple[Path, Repair | Refusal]]:
     """Each export goes into the folder, under its source's name."""
     paths = [given.path for given in inputs]
@@ -33,7 +34,7 @@ def repair_all(
     def repair_one(given: Input) -> Repair:
         as_folder = is_model_folder(given.path) and (not folder.to or is_pipeline(given.path))
         where = replace(folder, out=folder.out / names[given.path], protected=protected, as_folder=as_folder)
-        return repair_input(given, options, where, probe, dry_run=dry_run)
+        return carry_out(plan_for(given, options, probe), where, dry_run=dry_run)
 
     # A file that was given twice has one name, and is repaired once.
     for given in {given.path: given for given in inputs}.values():
@@ -41,7 +42,7 @@ def repair_all(
 
 
 def _files_near(folder: Path, inputs: Sequence[Input]) -> Iterator[Path]:
-    """An input may be a folder, or have files beside it. Those that could reach into this folder are asked."""
+    """Yields the inputs' files that may lie in the output folder: an input can be a folder, or have files beside it."""
     inside = real_path(folder)
     for given in inputs:
         yield given.path
@@ -54,11 +55,11 @@ def _files_near(folder: Path, inputs: Sequence[Input]) -> Iterator[Path]:
 
 
 def _within(folder: Path, paths: Iterable[Path]) -> tuple[Path, ...]:
-    """Only these could be written over. Checking each export against every input would take quadratic time."""
+    """Returns the paths inside the folder. Checking each export against every input would take quadratic time."""
     inside = real_path(folder)
 
     def lies_inside(path: Path) -> bool:
-        """The file does, or a link to it."""
+        """Says whether the file, or a link to it, lies in the folder."""
         return real_path(path).is_relative_to(inside) or real_path(path.parent).is_relative_to(inside)
 
     return tuple(filter(lies_inside, paths))

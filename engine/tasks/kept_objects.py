@@ -1,0 +1,31 @@
+"""Diagnoses a pickled file for a copy that keeps its objects."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..base.findings import Finding, Topic
+from ..checks.check import Stage
+from ..checks.diagnosis import Diagnosis, diagnose
+from .plan import ObjectsPlan
+
+
+def diagnose_with_objects_kept(plan: ObjectsPlan) -> Diagnosis:
+    """Runs only the checks of the file itself, since the copy changes no key and no value."""
+    source = plan.revision.source
+    findings = [kept for finding in source.findings for kept in _as_it_affects_a_copy(finding)]
+    options = replace(plan.options, keep_objects=False)
+    diagnosis = diagnose(replace(source, findings=tuple(findings)), None, options, [Stage.FILE])
+    return replace(diagnosis, options=plan.options)
+
+
+def _as_it_affects_a_copy(finding: Finding) -> Iterator[Finding]:
+    if finding.topic in (Topic.OBJECTS, Topic.LOADER):
+        return
+    if finding.topic is Topic.DEVICE:  # The device is in the objects' own code, which plain data would leave behind.
+        yield replace(finding, severity="error")
+    elif finding.topic is Topic.PIECE:  # The copy is as good a piece of the whole as the source was.
+        yield replace(finding, severity="warning")
+    elif finding.severity == "error" and finding.topic is not Topic.PACKING:
+        yield replace(finding, fix=None, detail=f"{finding.detail} Keeping the objects would copy this fault.")
+    else:
+        yield finding

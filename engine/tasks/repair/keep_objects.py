@@ -1,0 +1,44 @@
+"""Writes a copy of a pickled file in which the objects stay what they were."""
+
+from dataclasses import replace
+
+from ...base.findings import BadRequest, Finding, Refusal, Topic
+from ...checks.diagnosis import edits_of
+from ...export.destination import Destination
+from ...export.exporting import export_with_objects
+from ...export.hub_cache import require_outside_cache
+from ...export.staging import require_writable
+from ...export.writers.registry import choose_writer
+from ..fixing.fixes import Repair
+from ..kept_objects import diagnose_with_objects_kept
+from ..plan import ObjectsPlan
+
+
+def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bool = False) -> Repair:
+    source = plan.revision.source
+    where = replace(where, protected=(*where.protected, *plan.revision.files))
+    _require_one_pickled_file(plan, where)
+    require_outside_cache(where.out)
+    require_writable(where.out, where.protected, where.overwrite)
+    diagnosis = diagnose_with_objects_kept(plan)
+    if diagnosis.blocking:
+        raise Refusal(diagnosis.findings)
+    fixed = diagnosis.fixed
+    if not fixed.tensors and (fixed.tree is None or fixed.format == "neuron"):
+        raise Refusal([*diagnosis.findings, Finding("no-weights", "error", "There are no weights to write")])
+    # The pickled file is copied whole, so only the other members of an archive around it are left out.
+    left_out = fixed.left_out if source.has_finding(Topic.PACKING) else ()
+    edits = tuple(edits_of(diagnosis.steps))
+    result = Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out)
+    return result if dry_run else replace(result, export=export_with_objects(source, where))
+
+
+def _require_one_pickled_file(plan: ObjectsPlan, where: Destination) -> None:
+    source = plan.revision.source
+    if where.is_folder or where.shard_size:
+        raise BadRequest.of("bad-request", "Kept objects are written as one file", "Give the name of a file.")
+    writer = choose_writer(where.out, where.to, source.framework)
+    changes_container = where.to == "torch-legacy" and source.format != "torch-legacy"
+    if writer.flat or changes_container:
+        detail = "They stay in the source's own format. To change the format, export the weights without the objects."
+        raise BadRequest.of("bad-request", f"The objects cannot be kept in a {writer.title} file", detail)

@@ -1,0 +1,71 @@
+"""Tries an export out for a preview, and finds the fixes that the user may tick for it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from ...base.findings import Finding, Refusal, Topic
+from ...base.frameworks import MINDSPORE
+from ...base.outcomes import outcome_of
+from ...export.destination import Destination
+from ..fixing.fixes import Repair
+from ..plan import Plan, WeightsPlan
+from .carrying_out import carry_out
+
+
+class Trial(NamedTuple):
+    result: Repair | Refusal
+    offers: list[Finding]  # The user may tick the fixes of these findings.
+    accepted: list[str]  # These are the codes of the ticked ones.
+
+
+@dataclass(frozen=True)
+class OfferedExport:
+    """An export whose optional fixes are ticked by code. A code that is absent from `ticks` has its default."""
+
+    plan: Plan
+    where: Destination
+    declined: Collection[str] = ()  # The user has taken back the safe fixes of these codes.
+
+    def try_out(self, ticks: Mapping[str, bool]) -> Trial:
+        result = outcome_of(partial(self._preview, []))
+        found = result.findings if isinstance(result, Refusal) else result.diagnosis.findings
+        offers = [finding for finding in found if self._is_optional(finding)]
+        accepted = [offer.code for offer in offers if ticks.get(offer.code, self._is_conversion(offer))]
+        if accepted:
+            result = outcome_of(partial(self._preview, accepted))
+        return Trial(result, offers, accepted)
+
+    def run(self, ticks: Mapping[str, bool]) -> Repair:
+        accepted = [code for code, is_ticked in ticks.items() if is_ticked]
+        if self._changes_framework:
+            accepted += self.try_out(ticks).accepted
+        return carry_out(self._accepting(accepted), self.where)
+
+    def _preview(self, accepted: list[str]) -> Repair:
+        """Makes a dry run that starts no model, since a preview follows every click."""
+        plan = self._accepting(accepted)
+        if isinstance(plan, WeightsPlan):
+            plan = replace(plan, revision=replace(plan.revision, source_model=None))
+        return carry_out(plan, replace(self.where, verify=False), dry_run=True)
+
+    def _accepting(self, codes: list[str]) -> Plan:
+        options = self.plan.options
+        return replace(self.plan, options=replace(options, accept=[*options.accept, *codes]))
+
+    @property
+    def _changes_framework(self) -> bool:
+        """Says whether the export is for another framework, with no model chosen that would give the names."""
+        if not isinstance(self.plan, WeightsPlan) or self.plan.revision.target:
+            return False
+        return (self.where.to == MINDSPORE.format) != (self.plan.revision.source.framework is MINDSPORE)
+
+    def _is_conversion(self, finding: Finding) -> bool:
+        """Only this fix is ticked unasked, since it is what the other framework's format was chosen for."""
+        return self._changes_framework and finding.topic is Topic.KEYS
+
+    def _is_optional(self, finding: Finding) -> bool:
+        if not finding.fix or finding.is_safe_to_fix or finding.is_requested:
+            return False
+        return finding.severity == "warning" or finding.code in self.declined
