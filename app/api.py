@@ -107,11 +107,11 @@ def diagnose(
     *,
     arch_args: Mapping[str, Any] | None = None,
     arch_config: PathLike | None = None,
-    quick: bool = False,
     deep: bool = False,
     python: PathLike | None = None,
     strength: float | None = None,
     lora_alpha: float | None = None,
+    quick: bool = False,
 ) -> Report:
     """Says what is wrong with a checkpoint. A bad file gives findings; only a bad path or target raises."""
     with _as_errors():
@@ -150,7 +150,6 @@ def repair(
     shard_size: int | str | None = None,
     recipe: PathLike | None = None,
     save_recipe: PathLike | None = None,
-    quick: bool = False,
     deep: bool = False,
     dry_run: bool = False,
     force: bool = False,
@@ -166,6 +165,7 @@ def repair(
     source_arch: PathLike | None = None,
     source_arch_args: Mapping[str, Any] | None = None,
     input: PathLike | None = None,
+    quick: bool = False,
 ) -> Report:
     """Repairs the checkpoint at `path`, writes it to `out`, and has the real framework load the result.
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from ..base.findings import BadRequest
 from ..checks.context import Choices, Growth
-from ..edits.cast import FLOATS
+from ..edits.rounding import FLOATS
 from .codes import require_known_codes
 
 
