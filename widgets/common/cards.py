@@ -17,7 +17,7 @@ Item = QWidget | QLayout | None
 
 
 class Slot(QWidget):
-    """A place whose content is replaced as a whole."""
+    """A place whose content is replaced as a whole. The focus goes to the new control of the same accessible name."""
 
     def __init__(self, spacing: int = 6) -> None:
         super().__init__()
@@ -26,6 +26,8 @@ class Slot(QWidget):
         self._content: QWidget | None = None
 
     def fill(self, *items: Item) -> None:
+        focused = self.window().focusWidget()
+        focused_name = focused.accessibleName() if focused and self.isAncestorOf(focused) else ""
         if self._content:
             self._layout.removeWidget(self._content)
             self._content.hide()
@@ -34,6 +36,10 @@ class Slot(QWidget):
         column(*items, on=self._content, margin=0).setSpacing(self._spacing)
         self._layout.addWidget(self._content)
         self._content.show()  # If Qt showed it later, one frame would be blank.
+        if focused_name:
+            heirs = [child for child in self._content.findChildren(QWidget) if child.accessibleName() == focused_name]
+            if heirs:
+                heirs[0].setFocus()
 
 
 class Section(QFrame):

@@ -113,6 +113,7 @@ QTabBar::tab:selected:focus { border-color: $accent }
 
 QProgressBar { background: $line; border: none; border-radius: 3px; max-height: 6px }
 QProgressBar::chunk { background: $accent; border-radius: 3px }
+QProgressBar[quiet="true"]::chunk { background: $neutral }
 QScrollBar { background: transparent; border: none }
 QScrollBar:vertical { width: 11px }
 QScrollBar:horizontal { height: 11px }
