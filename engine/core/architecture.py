@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..base.frameworks import FRAMEWORKS, TORCH, Framework
+from .candidates import FoundModel
 from .package import Pretrained
 from .shape import Shape
 
@@ -36,6 +37,7 @@ class Architecture:
     source: "Checkpoint | None" = None  # the checkpoint that it was read from, whose values a merge needs
     order_of_use: tuple[str, ...] = ()  # its layers, as its forward calls them, if that is known
     norm_eps: Mapping[str, float] = field(default_factory=dict)  # the eps of each BatchNorm, if the model was built
+    found: FoundModel | None = None  # what the search learned, if the model is from the user's code
 
     @classmethod
     def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":
