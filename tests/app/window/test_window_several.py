@@ -173,6 +173,6 @@ def test_job_10_a_classifier_is_tried_on_images_before_and_after_a_fix(app):
     assert "divided by 255, not normalized" in shown and "red: 2 of 2" in shown and "--" not in shown
     scores.again.emit()
     assert app.dialog(EvaluateDialog).data.text() == "images"
-    assert app.controller.group_actions.accuracy(app.document) == 1
+    assert app.controller.actions.groups.accuracy(app.document) == 1
     app.document.undo.undo()
-    assert app.controller.group_actions.accuracy(app.document) is None
+    assert app.controller.actions.groups.accuracy(app.document) is None
