@@ -29,7 +29,7 @@ class ReviewDialog(Dialog):
         self.evidence = text_box("Evidence")
         self.evidence.setLineWrapMode(self.evidence.LineWrapMode.NoWrap)
         self.which.addItems([printable(fix.title) for fix in self.fixes])
-        title = label(printable(finding.title), scale=1.4)
+        title = label(printable(finding.heading), scale=1.4)
         detail = label(printable(finding.detail[:1500]), muted=True)
         self.lay_out(title, detail, self.which, self.evidence, self.cost)
         self.which.setVisible(len(self.fixes) > 1)

@@ -76,7 +76,7 @@ class FixActions(QObject):
         elif snapshot and (finding.fix or finding.choices):
             actions.append(Action(_fix_text(finding), partial(self._fix, document, snapshot, finding)))
         for part in document.parts:
-            if finding.title.startswith(f"{part.path.name}: ") and finding.severity != "info":
+            if finding.part == part.path.name and finding.severity != "info":
                 return [Action(f"Go to {part.path.name}", partial(self.workspace.select, part))]
         if finding.doubts_target and snapshot:
             other_model = self.targets.better_model(document)

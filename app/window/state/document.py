@@ -275,8 +275,8 @@ class Document(QObject):
     def _pipeline_findings(self, pipeline: Pipeline) -> list[Finding]:
         """Those about a part that has been worked on are taken from that part."""
         edited = [part for part in self.parts if part.snapshot and (part.changes or part.request)]
-        prefixes = tuple(f"{part.path.name}: " for part in edited)
-        findings = [finding for finding in pipeline.findings if not finding.title.startswith(prefixes)]
+        names = {part.path.name for part in edited}
+        findings = [finding for finding in pipeline.findings if finding.part not in names]
         for part in self.parts:
             findings += in_part(part.path.name, part.findings if part in edited else part.known_value_findings)
         return sorted(findings, key=lambda finding: finding.severity != "error")

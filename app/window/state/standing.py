@@ -35,7 +35,7 @@ def standing_of(
     damage = [error for error in errors if error.topic is Topic.VALUES]
     unread = "Still reading the values…" if values == "reading" else "The values have not been read"
     if exported and damage:
-        return DocumentStatus("error", "Exported, with damaged values", damage[0].title)
+        return DocumentStatus("error", "Exported, with damaged values", damage[0].heading)
     if exported and exported.state == "good" and values != "read":
         return replace(exported, state="unchecked", detail=unread)
     if exported:
@@ -47,10 +47,10 @@ def standing_of(
         what = f"{counted(lost, 'tensor')} lost" if lost else "The file was incomplete"
         return DocumentStatus("salvaged", "Salvaged, not exported yet", f"{what}; Export lists what is left out")
     if is_edited:
-        rest = warnings[0].title if warnings else "The file on disk is as it was"
+        rest = warnings[0].heading if warnings else "The file on disk is as it was"
         return DocumentStatus("pending", "Ready to export", rest if values == "read" else unread)
     if warnings:
-        return DocumentStatus("warning", f"No errors, {counted(len(warnings), 'warning')}", warnings[0].title)
+        return DocumentStatus("warning", f"No errors, {counted(len(warnings), 'warning')}", warnings[0].heading)
     if values != "read":
         return DocumentStatus("unchecked", "No problems so far", unread)
     if len(revisions) > 1:
@@ -64,7 +64,7 @@ def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) ->
     problems = [*errors, *warnings]
     tally = counted(len(problems), "problem") + (" left" if is_edited else "")
     if all(error.topic is Topic.VALUES for error in errors):
-        return DocumentStatus("error", f"Holds damaged values: {tally}", errors[0].title)
+        return DocumentStatus("error", f"Holds damaged values: {tally}", errors[0].heading)
     on_cpu = any(error.topic is Topic.DEVICE for error in errors)
     headline = f"Will not load on a CPU: {tally}" if on_cpu else f"Will not load: {tally}"
     safe = sum(problem.is_safe_to_fix for problem in problems)
@@ -76,4 +76,4 @@ def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) ->
         )
     if safe:
         return DocumentStatus("error", headline, f"{safe} safe to fix; the rest need a look from you")
-    return DocumentStatus("error", headline, errors[0].title)
+    return DocumentStatus("error", headline, errors[0].heading)

@@ -26,8 +26,8 @@ class Card(QFrame):
         super().__init__()
         self.finding = finding
         self.setObjectName("card")
-        self.setAccessibleName(f"{finding.severity}: {finding.title}")
-        title = row(label(printable(finding.title[:300]), bold=True))
+        self.setAccessibleName(f"{finding.severity}: {finding.heading}")
+        title = row(label(printable(finding.heading[:300]), bold=True))
         title.setStretch(0, 1)
         if finding.fix and actions:
             title.addWidget(Pill(finding.fix.cost.capitalize(), COST_TONES[finding.fix.cost]))
@@ -52,7 +52,7 @@ class Card(QFrame):
         made = button(text, action.run, kind="plain" if is_first else "link")
         made.setMinimumWidth(self.fontMetrics().height() * 11)
         made.setSizePolicy(QSizePolicy.Policy.Minimum, QSizePolicy.Policy.Fixed)
-        return named(made, f"{action.text}: {self.finding.title}")
+        return named(made, f"{action.text}: {self.finding.heading}")
 
 
 class ChangeCard(QFrame):
