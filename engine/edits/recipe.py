@@ -11,12 +11,14 @@ from ..base.findings import BadRequest
 from ..base.paths import extended, real_path
 from ..core.checkpoint import Checkpoint
 from .adapter import ConvertAdapter, MergeAdapter
+from .biases import AddZeroBias, SumBiases
 from .cast import Cast
 from .conventions import AdoptTorchLayout, Offset
 from .everyday import Select, SetMetadata
 from .fill import Initialise, Resize, Supply
 from .folder import LeaveOut
 from .groups import Dequantize, Fold, Reparametrize
+from .guesses import Guess
 from .inputs import inputs_of, stored_path
 from .join import JoinParts
 from .keys import Drop, Rename, RenamePattern, Reorder, Tie, Unwrap
@@ -37,6 +39,7 @@ EDITS: dict[str, Any] = {
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
         (Transpose, Reshape, Regroup, Fuse, Split, AdoptTorchLayout, Offset),
+        (AddZeroBias, SumBiases, Guess),
         (Initialise, Supply, Resize, ResampleGrid, AdaptChannels),
     )
     for kind in kinds
