@@ -29,6 +29,7 @@ class Topic(Enum):
     DEVICE = auto()
     KEYS = auto()  # that the model and the file do not share
     VALUES = auto()
+    ENVIRONMENT = auto()  # the Python that runs the framework lacks a package, or cannot be run
 
 
 @dataclass(frozen=True, eq=False)
