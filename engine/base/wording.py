@@ -13,6 +13,11 @@ def short_list(names: Collection[str], most: int = 3) -> str:
     return ", ".join(islice(names, most)) + rest
 
 
+def in_words(items: Sequence[str]) -> str:
+    """Joins the items as a sentence does: "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def in_bytes(size: float) -> str:
     return _scaled(size, ("B", "kB", "MB", "GB", "TB"))
 
