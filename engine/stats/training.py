@@ -41,13 +41,12 @@ class Training:
 
     def note(self, name: str, value: Any) -> None:
         """What is noted first stays."""
-        is_metric = _METRIC.search(name) and not _SETTING.search(name)
-        if not (is_metric or _EPOCH.fullmatch(name) or _STEP.fullmatch(name)):
+        if not (is_metric(name) or _EPOCH.fullmatch(name) or _STEP.fullmatch(name)):
             return
         number = _number(value)
         if number is None:
             return
-        if is_metric:
+        if is_metric(name):
             if len(self.metrics) < MOST_METRICS:
                 self.metrics.setdefault(name[:60], number)
         elif not 0 <= number < 1e18:
@@ -73,6 +72,19 @@ def training_of(checkpoint: Checkpoint) -> Training:
         for name, value in source:
             training.note(name, value)
     return training
+
+
+def is_metric(name: str) -> bool:
+    return bool(_METRIC.search(name)) and not _SETTING.search(name)
+
+
+def log_history(path: Path) -> list[dict[str, Any]]:
+    """Returns all that transformers' Trainer had logged when it saved this checkpoint."""
+    file = (path if path.is_dir() else path.parent) / "trainer_state.json"
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        if file.stat().st_size <= limits.HEADER_BYTES:
+            return [entry for entry in json.loads(file.read_bytes())["log_history"] if isinstance(entry, dict)]
+    return []
 
 
 def lower_is_better(metric: str) -> bool:
