@@ -1,0 +1,1 @@
+"""The Last export page."""

@@ -1,0 +1,156 @@
+"""The arguments that a model is built with: each one's value, and where that came from. A guess comes first."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QBoxLayout, QFrame, QLineEdit, QPushButton, QWidget
+
+from ....engine.base.wording import printable
+from ...common.cards import divider
+from ...common.controls import ShortLabel, button, code_font, column, label, literal, named, row
+from ...common.marks import Glyph, Mark
+
+MOST_ARGUMENTS = 60
+MOST_CHOICES = 9
+NAME_WIDTH = 20  # characters
+VALUE_WIDTH = 17
+SOURCE_WIDTH = 27
+
+
+class Choice(NamedTuple):
+    value: str
+    score: str = ""  # what a test on the user's data gave
+
+
+class ArgumentRow(NamedTuple):
+    name: str
+    value: str  # as Python writes it; empty until the model is built
+    source: str
+    icon: str
+    evidence: str = ""
+    file: Path | None = None  # where the value was read
+    line: int = 0
+    is_guess: bool = False
+    choices: tuple[Choice, ...] = ()
+    is_users: bool = False
+
+
+class ArgumentTable(QWidget):
+    value_set = Signal(str, str)  # An empty text takes the user's value back.
+    settle_wanted = Signal(str)
+    file_wanted = Signal(object, int)
+
+    def __init__(self, arguments: Sequence[ArgumentRow], settle_text: str) -> None:
+        """`settle_text` names the way to test a guess's values. It is empty where there is none."""
+        super().__init__()
+        self.arguments = sorted(arguments, key=lambda argument: not (argument.is_guess or argument.choices))
+        self.fields: dict[str, QLineEdit] = {}
+        self.choices: dict[tuple[str, str], QPushButton] = {}  # by argument and value
+        self.settle: dict[str, QPushButton] = {}
+        self._settle_text = settle_text
+        self._character = self.fontMetrics().horizontalAdvance("0")
+        titles = [label(text, wrap=False, muted=True) for text in ("Argument", "Value", "Where it came from")]
+        lines: list[QWidget | QBoxLayout] = [self._line(*titles), divider()]
+        for argument in self.arguments[:MOST_ARGUMENTS]:
+            if argument.is_guess or argument.choices:
+                lines.append(self._guess(argument))
+            else:
+                lines += [self._plain(argument), divider()]
+        if len(arguments) > MOST_ARGUMENTS:
+            lines.append(label(f"… and {len(arguments) - MOST_ARGUMENTS} more", muted=True))
+        column(*lines, on=self, margin=0).setSpacing(4)
+
+    def _line(self, name: QWidget, value: QWidget, *rest: QWidget) -> QBoxLayout:
+        name.setFixedWidth(self._character * NAME_WIDTH)
+        value.setFixedWidth(self._character * VALUE_WIDTH)
+        line = row(name, value, *rest)
+        line.setStretch(line.count() - 1, 1)
+        line.setSpacing(8)
+        line.setContentsMargins(8, 0, 8, 0)
+        return line
+
+    def _plain(self, argument: ArgumentRow) -> QBoxLayout:
+        source = self._source(argument)
+        source.setFixedWidth(self._character * SOURCE_WIDTH)
+        evidence = ShortLabel(printable(argument.evidence), muted=True)
+        return self._line(_name(argument), self._field(argument), Glyph(argument.icon, scale=1.1), source, evidence)
+
+    def _source(self, argument: ArgumentRow) -> QWidget:
+        if not argument.file:
+            return ShortLabel(printable(argument.source))
+        text = self.fontMetrics().elidedText(
+            printable(argument.source), Qt.TextElideMode.ElideMiddle, self._character * (SOURCE_WIDTH - 1)
+        )
+        link = button(literal(text), partial(self.file_wanted.emit, argument.file, argument.line), kind="link")
+        link.setStyleSheet("text-align: left; padding-left: 0")
+        return named(link, f"Read {argument.source}, for {argument.name}")
+
+    def _guess(self, argument: ArgumentRow) -> QFrame:
+        """A guess is amber. Once it is settled it keeps its choices, so that the user can change their mind."""
+        mark = Mark("unproved", 1.1) if argument.is_guess else Glyph(argument.icon, scale=1.1)
+        source = label(argument.source, bold=argument.is_guess, wrap=False)
+        evidence = ShortLabel(printable(argument.evidence), muted=not argument.is_guess)
+        lines = [self._line(_name(argument), self._field(argument), mark, source, evidence)]
+        if argument.choices:
+            lines.append(self._choices(argument))
+        if argument.is_guess:
+            advice = "Any value loads without an error, but only one gives right answers. Choose it if you know it."
+            lines.append(self._indented(label(), label(advice, muted=True)))
+        frame = QFrame()
+        frame.setObjectName("guess" if argument.is_guess else "well")
+        layout = column(*lines, on=frame)
+        layout.setContentsMargins(0, 8, 0, 8)
+        return frame
+
+    def _choices(self, argument: ArgumentRow) -> QBoxLayout:
+        chips = row(*(self._chip(argument, choice) for choice in argument.choices[:MOST_CHOICES]))
+        chips.setSpacing(5)
+        if self._settle_text:
+            link = button(self._settle_text, partial(self.settle_wanted.emit, argument.name), kind="link")
+            self.settle[argument.name] = named(link, f"{self._settle_text} ({argument.name})")
+            chips.addWidget(link)
+        chips.addStretch(1)
+        return self._indented(label("Could be", wrap=False, muted=True), chips)
+
+    def _indented(self, title: QWidget, content: QWidget | QBoxLayout) -> QBoxLayout:
+        title.setFixedWidth(self._character * NAME_WIDTH)
+        line = row(title, content)
+        line.setStretch(1, 1)
+        line.setSpacing(8)
+        line.setContentsMargins(8, 0, 8, 0)
+        return line
+
+    def _chip(self, argument: ArgumentRow, choice: Choice) -> QPushButton:
+        text = "\n".join(filter(None, [printable(choice.value[:16]), choice.score]))
+        chip = button(literal(text), partial(self.value_set.emit, argument.name, choice.value), kind="chip")
+        chip.setCheckable(True)
+        chip.setChecked(choice.value == argument.value)
+        self.choices[argument.name, choice.value] = named(chip, f"{argument.name} is {choice.value}")
+        return chip
+
+    def _field(self, argument: ArgumentRow) -> QLineEdit:
+        field = named(QLineEdit(printable(argument.value)), f"Value of {argument.name}")
+        field.setFont(code_font())
+        field.setCursorPosition(0)
+        field.setPlaceholderText("to be found")
+        field.setClearButtonEnabled(argument.is_users)
+
+        def finished() -> None:
+            if field.isModified():
+                field.setModified(False)
+                self.value_set.emit(argument.name, field.text().strip())
+
+        field.editingFinished.connect(finished)
+        self.fields[argument.name] = field
+        return field
+
+
+def _name(argument: ArgumentRow) -> QWidget:
+    name = ShortLabel(printable(argument.name))
+    font = code_font()
+    font.setBold(argument.is_guess)
+    name.setFont(font)
+    return name
