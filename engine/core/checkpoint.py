@@ -41,6 +41,7 @@ class Checkpoint:
     merged_base: Path | None = None  # the base that an adapter was merged into to make it
     focus: str | None = None  # the set of weights that edits act on
     declined: frozenset[str] = frozenset()  # the codes whose safe fixes are not to be applied unasked
+    resolved: frozenset[str] = frozenset()  # the codes of the faults that the user has accepted
     path: Path = Path()
     files: tuple[Path, ...] = ()  # all that it was read from
     stamps: tuple[tuple[int, int], ...] = ()  # the size and time of each, when it was read

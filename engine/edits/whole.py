@@ -33,7 +33,7 @@ class Retag(CheckedEdit):
 
 @dataclass(frozen=True)
 class Resolve(CheckedEdit):
-    """Accepts what the reader made of a fault: plain data for objects, the whole tensors of a cut file."""
+    """Accepts a fault as it is: objects become plain data, a cut file keeps its whole tensors, and a NaN stays."""
 
     op = "resolve"
     effect = Effect.KEEPS
@@ -44,7 +44,7 @@ class Resolve(CheckedEdit):
             return None if isinstance(tensor.data, Absent) and tensor.data.code == self.code else tensor
 
         findings = tuple(finding for finding in checkpoint.findings if finding.code != self.code)
-        resolved = replace(checkpoint, findings=findings)
+        resolved = replace(checkpoint, findings=findings, resolved=checkpoint.resolved | {self.code})
         if all(unless_lost(tensor) for tensor in checkpoint.tensors.values()):
             return resolved
         broken = lost_with(checkpoint, lambda tensor: unless_lost(tensor) is None)

@@ -1,22 +1,38 @@
 """The weights as they are about to be written, to one file or to several."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..base.findings import Finding, Refusal, errors_in
 from ..base.frameworks import TORCH, Framework
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
+from ..core.tensor import Tensor
 from ..core.tree import Route, StateDict, at, replaced, walk
 from ..probe.client import Probe
+from ..stats.inspection import ValueInspection
 from .proof import Proof, prove
 from .reserving import reserve
 from .writers.registry import Writer, require_fit
 from .writers.tensor_stream import TensorStream
 
 BOOKKEEPING = ("format", "crc_num")  # entries of the metadata that hold for one file alone
+
+
+class InspectedStream(TensorStream):
+    """Shows each chunk to an inspection on its way to the writer, so that the values are read only once."""
+
+    def __init__(self, tree: Any, checkpoint: Checkpoint) -> None:
+        super().__init__(tree, checkpoint.checksums)
+        self.inspection = ValueInspection(checkpoint)
+
+    def chunks(self, tensor: Tensor) -> Iterator[bytes]:
+        for chunk in super().chunks(tensor):
+            self.inspection.look_at(tensor, chunk)
+            yield chunk
 
 
 @dataclass(frozen=True)
@@ -26,13 +42,20 @@ class Payload:
     writer: Writer
     framework: Framework
     metadata: dict[str, str]
-    stream: TensorStream
+    stream: InspectedStream
 
     def write(self, file: BinaryIO, part: Any) -> None:
-        """`part` is the tree, or one shard of it."""
+        """Writes `part`, which is the tree or one shard of it. Refuses if its values turn out to be ruined."""
         blobs = {tensor.data for _, tensor in walk(part)}  # tied tensors may be written once
         reserve(file, sum(blob.size for blob in blobs))
         self.writer.write(file, part, self.stream, self.metadata)
+        if errors_in(findings := self.findings):
+            raise Refusal(findings)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What the values that were written so far have shown."""
+        return self.stream.inspection.findings()
 
     def prove(self, files: Sequence[Path], target: Architecture | None, probe: Probe) -> Proof:
         return prove(files, self.writer.name, self.framework, self.stream, self.route, target, probe)
@@ -43,9 +66,7 @@ def payload_of(checkpoint: Checkpoint, writer: Writer, target: Architecture | No
     require_fit(writer, tree)
     framework = writer.framework or (target.framework if target and writer.name == "safetensors" else TORCH)
     metadata = _metadata(checkpoint, framework)
-    return Payload(
-        tree, checkpoint.weights.route, writer, framework, metadata, TensorStream(tree, checkpoint.checksums)
-    )
+    return Payload(tree, checkpoint.weights.route, writer, framework, metadata, InspectedStream(tree, checkpoint))
 
 
 def _with_versions(checkpoint: Checkpoint, target: Architecture | None) -> Any:

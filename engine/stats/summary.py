@@ -69,7 +69,8 @@ def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summa
     if counts is None:
         counts = np.ones(len(values), np.int64)
     reached = np.concatenate([[0], np.cumsum(counts)])
-    wide = values.astype(np.float64, copy=False)
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN would give a warning.
+        wide = values.astype(np.float64, copy=False)
     first, zero, stop = np.searchsorted(wide, [-np.finfo(float).max, 0, np.inf]).tolist()
     after_zero, nan = np.searchsorted(wide, [0, np.inf], "right").tolist()
     summary = Summary(

@@ -8,10 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...base.findings import BadRequest, Refusal
+from ...base.findings import BadRequest, Refusal, errors_in
 from ...base.frameworks import MINDSPORE
 from ...checks.context import Options
-from ...checks.values.damaged_values import broken_checksums
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
 from ...core.scratch import KEEP_FREE
@@ -25,6 +24,7 @@ from ...groups.adapters.keys import is_adapter
 from ...probe import live, live_module
 from ...probe.client import Probe
 from ..fixing.fixes import Repair, apply_fixes
+from ..fixing.values import require_sound_values, value_findings
 from ..revision import Revision
 from .adapter import adapter_changes
 
@@ -42,15 +42,15 @@ def load_into(model: Any, revision: Revision, options: Options) -> Repair:
         raise BadRequest.of("bad-target", title, f"It must be an nn.Module or a MindSpore Cell ({error}).") from error
     checkpoint = revision.replay()
     if target.framework is not MINDSPORE and is_adapter(checkpoint.weights.entries):
+        if damage := errors_in(value_findings(checkpoint, options)):
+            raise Refusal(damage)
         result, changed = adapter_changes(model, checkpoint, target, options)
         with _undone_on_failure(is_backed_up=True) as undo:
             live_module.back_up(model, undo, target.slots.keys() - changed.keys())
             live_module.fill(model, changed)
         return result
-    result = apply_fixes(checkpoint, target, replace(options, weights_only=True))
+    result = require_sound_values(apply_fixes(checkpoint, target, replace(options, weights_only=True)))
     weights = apply_edits(result.fixed, casts_for(result.fixed, target))
-    if damage := list(broken_checksums(weights)):
-        raise Refusal(damage)
     if target.framework is MINDSPORE:
         _load_cell(model, weights)
     else:
