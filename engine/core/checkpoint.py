@@ -11,6 +11,7 @@ from ..base.frameworks import TORCH, Framework
 from .blobs import Blob
 from .checksums import Checksum
 from .lineage import LeftOut, Step
+from .model_facts import AskLibrary
 from .modules import Module
 from .operands import Operand
 from .package import Package
@@ -39,6 +40,7 @@ class Checkpoint:
     adapter_config: Mapping[str, Any] | None = None  # PEFT's adapter_config.json beside it
     adapter_config_changed: bool = False  # an export needs it, since the one on disk no longer fits
     merged_base: Path | None = None  # the base that an adapter was merged into to make it
+    ask_library: AskLibrary | None = None  # A task sets this, so that edits can learn the facts of the model.
     focus: str | None = None  # the set of weights that edits act on
     declined: frozenset[str] = frozenset()  # the codes whose safe fixes are not to be applied unasked
     resolved: frozenset[str] = frozenset()  # the codes of the faults that the user has accepted
