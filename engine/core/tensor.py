@@ -11,6 +11,7 @@ from ..base.lazy_numpy import Array, np
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
+from .kernels.floats import cast, widen_float8
 from .records import record
 from .shape import Shape
 
@@ -35,14 +36,14 @@ class Tensor:
             raise ValueError(f"{self.data.size} bytes do not make a {self.dtype.name} tensor of shape {self.shape}")
 
     def __del__(self) -> None:
-        """Any Python here lets the window's thread run while a worker frees a large checkpoint."""
+        """Does nothing, but running Python here lets the window's thread run while a worker frees a checkpoint."""
 
     @classmethod
     def of(cls, array: Array) -> "Tensor":
         return cls(DTYPES[array.dtype.name], array.shape, Memory(array.tobytes()))
 
     def on_cpu(self) -> "Tensor":
-        """As dataclasses.replace would give it, in a third of the time."""
+        """Returns the tensor with the CPU as its device, in a third of the time that `dataclasses.replace` takes."""
         if self.device == "cpu":
             return self
         flags = self.parameter, self.requires_grad, self.untrained
@@ -61,7 +62,7 @@ class Tensor:
         return self.untrained == MADE_UP
 
     def values(self, start: int = 0, stop: int | None = None) -> Array:
-        """A run of its values, flat, in a type that NumPy can compute with."""
+        """Returns a run of its values, flat, in a type that NumPy can compute with."""
         block = self.dtype.block
         size = self.dtype.size
         stop = self.count if stop is None else min(stop, self.count)
@@ -74,7 +75,7 @@ class Tensor:
         return (decode(chunk, self.dtype) for chunk in self.data.chunks(self.dtype.size))
 
     def mapped(self, change: Callable[[Array], Array], dtype: DType) -> "Tensor":
-        """The same shape, with `change` applied to the values whenever they are read."""
+        """Returns a tensor of the same shape, which applies `change` to the values whenever they are read."""
         data = computed(dtype, self.shape, lambda a, b: change(self.values(a, b)), self.data.chunk_size)
         return replace(self, dtype=dtype, data=data)
 
@@ -94,7 +95,7 @@ def byte_count(dtype: DType, shape: Shape) -> int:
 
 
 def stored(dtype: DType, shape: Shape, file: Blob, offset: int, checksums: tuple[Checksum, ...] = ()) -> Tensor:
-    """A row-major tensor in a file, absent if the file ends too early."""
+    """Returns a row-major tensor that lies in a file. Its values are absent if the file ends too early."""
     size = byte_count(dtype, shape)
     data: Blob = Memory(b"")
     if size:
@@ -103,8 +104,8 @@ def stored(dtype: DType, shape: Shape, file: Blob, offset: int, checksums: tuple
 
 
 def computed(dtype: DType, shape: Shape, make: Callable[[int, int], Array], chunk_size: int = CHUNK) -> Blob:
-    """Bytes for values that `make(start, stop)` gives."""
-    return Computed(byte_count(dtype, shape), dtype.size, lambda a, b: encode(make(a, b), dtype).tobytes(), chunk_size)
+    """Returns the bytes of a tensor whose values `make(start, stop)` computes."""
+    return Computed(byte_count(dtype, shape), dtype.size, lambda a, b: bytes_of(make(a, b), dtype), chunk_size)
 
 
 def byte_swapped(tensor: Tensor) -> Tensor:
@@ -136,14 +137,23 @@ def _has_dequantizer(dtype: DType) -> bool:
 
 def decode(data: bytes, dtype: DType) -> Array:
     if dtype.name == "bfloat16":
-        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+        wide: Array = np.left_shift(np.frombuffer(data, np.uint16), 16, dtype=np.uint32)
+        return wide.view(np.float32)
     if dtype.kind == "packed":
         import gguf
 
         blocks = np.frombuffer(data, np.uint8).reshape(-1, dtype.size)
         return np.ravel(gguf.dequantize(blocks, gguf.GGMLQuantizationType[dtype.name]))
-    values = np.frombuffer(data, dtype.numpy)
-    return values.astype(np.float32) if dtype.name.startswith("float8") else values
+    return widen_float8(data, dtype) if dtype.name.startswith("float8") else np.frombuffer(data, dtype.numpy)
+
+
+def bytes_of(values: Array, dtype: DType) -> bytes:
+    """Returns the values as a tensor of that type stores them."""
+    if dtype.name in ("float16", "bfloat16"):
+        with np.errstate(all="ignore"):
+            wide = np.ascontiguousarray(values, np.float32).ravel()
+        return cast(wide, DTYPES["float32"], dtype)[0]
+    return encode(values, dtype).tobytes()
 
 
 def encode(values: Array, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""(number - zero point) × scale, with one scale for each block. Most schemes come down to this."""
+"""Computes (number - zero point) × scale, with one scale for each block. Most schemes come down to this."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,19 +23,25 @@ def dequantized(
         named = column_groups.values()
         require(named.min() >= 0 and named.max() < scale.shape[-1], "its g_idx names groups that have no scale")
 
+    # Where a row is whole blocks, each scale is broadcast over its block, and need not be repeated in memory.
+    has_whole_blocks = not column_groups and shape[-1] % blocks[-1] == 0
+
     def spread(coarse: Tensor, rows: Array) -> Array:
         values = pick_rows(coarse, rows).astype(np.float32, copy=False)
         if column_groups:
-            return values.take(column_groups.values(), axis=1)
-        return values if values.shape[1] == 1 else np.repeat(values, blocks[-1], axis=1)[:, : shape[-1]]
+            values = values.take(column_groups.values(), axis=1)
+        elif not has_whole_blocks:
+            values = np.repeat(values, blocks[-1], axis=1)[:, : shape[-1]]
+        return values[:, :, None]
 
     def make(start: int, stop: int) -> Array:
         rows = covering_rows(shape, blocks, scale.shape, start, stop)
-        weight = read_rows(numbers, start, stop).astype(np.float32)
+        weight = np.require(read_rows(numbers, start, stop), np.float32, ["WRITEABLE"])
+        weight = weight.reshape(stop - start, -1, blocks[-1] if has_whole_blocks else 1)
         if zero:
             weight -= spread(zero, rows)
         weight *= spread(scale, rows)
-        return weight
+        return weight.reshape(stop - start, -1)
 
     return by_rows(shape, make, chunk_size=numbers.data.chunk_size)
 
@@ -53,7 +59,7 @@ def powers_of_two(exponents: Tensor) -> Tensor:
 
 
 def block_sizes(shape: Shape, coarse: Shape, stated: Any = None) -> Shape:
-    """How far one scale reaches along each axis. `stated` is the config's size for the last axes."""
+    """Returns how far one scale reaches along each axis. `stated` is the config's size for the last axes."""
     require(len(shape) == len(coarse) and all(0 < count <= size for size, count in zip(shape, coarse, strict=True)))
     if isinstance(stated, Sequence) and all(type(size) is int and size > 0 for size in stated):
         blocks = (*[1] * (len(shape) - len(stated)), *stated)
@@ -72,7 +78,7 @@ def block_sizes(shape: Shape, coarse: Shape, stated: Any = None) -> Shape:
 
 
 def _possible_blocks(size: int, count: int) -> list[int]:
-    """First the even division, then the power of two that leaves the last block short."""
+    """Returns the even division, and then the power of two that leaves the last block short."""
     least = -(-size // count)
     if count in (1, size):
         return [least]

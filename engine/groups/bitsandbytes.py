@@ -1,9 +1,9 @@
-"""bitsandbytes: nf4 and fp4, with or without double quantization, and LLM.int8()."""
+"""Decodes the schemes of bitsandbytes: nf4 and fp4, with or without double quantization, and LLM.int8()."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..base.lazy_numpy import Array, np
@@ -53,25 +53,33 @@ def _four_bit(key: str, marker: str, pieces: Mapping[str, Tensor]) -> dict[str, 
         restored: Array = codes * outer + np.float32(state["nested_offset"])
         return restored
 
-    def make(start: int, stop: int) -> Array:
-        octets = np.frombuffer(packed.data.read(start // 2, -(-stop // 2) - start // 2), np.uint8)
+    @cache
+    def pairs() -> Array:
+        """Returns the two values of each possible byte as one 64-bit word. The high half of a byte comes first."""
         code = tables["quant_map"].values().astype(np.float32)
-        pairs = np.stack([np.repeat(code, 16), np.tile(code, 16)], -1)  # the high half of a byte comes first
-        values = pairs.take(octets, axis=0).ravel()[start % 2 :][: stop - start]
-        weight: Array = values * _spread(scales, block, start, stop)
-        return weight
+        return np.stack([np.repeat(code, 16), np.tile(code, 16)], -1).view(np.uint64).ravel()
+
+    def make(start: int, stop: int) -> Array:
+        # Whole blocks are decoded, so that each scale can be broadcast over its block.
+        first, last = start // block, -(-stop // block)
+        begin, end = first * block, last * block
+        octets = packed.data.peek(begin // 2, -(-end // 2) - begin // 2).ljust(-(-end // 2) - begin // 2, b"\0")
+        values = pairs().take(np.frombuffer(octets, np.uint8), mode="wrap").view(np.float32)
+        blocks: Array = values[begin % 2 :][: end - begin].reshape(-1, block)
+        blocks *= scales(first, last)[:, None]
+        return blocks.ravel()[start - begin : stop - begin]
 
     return {key: Tensor(FLOAT32, shape, computed(FLOAT32, shape, make))}
 
 
 def _spread(read: Any, block: int, start: int, stop: int) -> Array:
-    """For each position in the range, the value of its block."""
+    """Returns the value of its block for each position in the range."""
     first = start // block
     return np.repeat(read(first, -(-stop // block)), block)[start - first * block :][: stop - start]
 
 
 def _quant_state(tensor: Tensor) -> dict[str, Any]:
-    """It is JSON, kept as a tensor of bytes."""
+    """Reads the settings of one weight, which are JSON kept as a tensor of bytes."""
     try:
         state: dict[str, Any] = json.loads(tensor.data.peek(0, LONGEST_STATE))
         blocks = [state["blocksize"], state.get("nested_blocksize", 1)]

@@ -1,4 +1,4 @@
-"""Weights that are computed a few rows at a time, and the reading of their pieces."""
+"""Computes weights a few rows at a time, and reads the rows of their pieces."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from ..core.blobs import CHUNK, Computed
 from ..core.dtypes import DTYPES, DType
 from ..core.shape import Shape
 from ..core.strides import row_major, view
-from ..core.tensor import Tensor, byte_count, encode
+from ..core.tensor import Tensor, byte_count, bytes_of
 
 FLOAT32 = DTYPES["float32"]
 RUN = 1 << 18  # values
@@ -22,7 +22,7 @@ def by_rows(shape: Shape, make: Callable[[int, int], Array], dtype: DType = FLOA
 
     def make_bytes(start: int, stop: int) -> bytes:
         with np.errstate(all="ignore"):
-            return encode(make(start, stop), dtype).tobytes()
+            return bytes_of(make(start, stop), dtype)
 
     row_bytes = max(row_length(shape), 1) * dtype.size
     return Tensor(dtype, shape, Computed(byte_count(dtype, shape), row_bytes, make_bytes, chunk_size))
@@ -38,7 +38,7 @@ def read_rows(tensor: Tensor, start: int, stop: int) -> Array:
 
 
 def pick_rows(tensor: Tensor, rows: Array) -> Array:
-    """The rows with these numbers, which lie close together and may repeat."""
+    """Returns the rows with these numbers, which lie close together and may repeat."""
     first = int(rows.min())
     picked: Array = read_rows(tensor, first, int(rows.max()) + 1)[rows - first]
     return picked
@@ -49,7 +49,7 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def transposed(tensor: Tensor) -> Tensor:
-    """With the last two axes swapped."""
+    """Returns a view with the last two axes swapped."""
     *outer, rows, columns = tensor.shape
     strides = (*row_major(tensor.shape)[:-2], 1, columns)
     shape = (*outer, columns, rows)
@@ -57,7 +57,7 @@ def transposed(tensor: Tensor) -> Tensor:
 
 
 def unpacked(words: Tensor, bits: int, length: int, offset: int = 0) -> Tensor:
-    """Each row of words as `length` numbers of that width, less `offset`."""
+    """Reads each row of words as `length` numbers of that width, less `offset`."""
 
     def make(start: int, stop: int) -> Array:
         return unpack_bits(read_rows(words, start, stop), bits)[:, :length].astype(np.int16) - offset
@@ -66,7 +66,7 @@ def unpacked(words: Tensor, bits: int, length: int, offset: int = 0) -> Tensor:
 
 
 def row_runs(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    """Ranges of rows that cover the tensor, each of a bounded size."""
+    """Yields ranges of rows that cover the tensor, each of a bounded size."""
     count = math.prod(tensor.shape[:-1]) if tensor.count else 0
     step = max(RUN // max(row_length(tensor.shape), 1), 1)
     for start in range(0, count, step):
@@ -75,7 +75,7 @@ def row_runs(tensor: Tensor) -> Iterator[tuple[int, int]]:
 
 
 def covering_rows(shape: Shape, blocks: Shape, coarse: Shape, start: int, stop: int) -> Array:
-    """For each of those rows of `shape`, the row of a `coarse` tensor that has one value for each block."""
+    """Maps those rows of `shape` to the rows of a `coarse` tensor, which has one value for each block."""
     if len(shape) < 2:
         return np.zeros(stop - start, np.intp)
     index = np.unravel_index(np.arange(start, stop), shape[:-1])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
+from ..core.kernels.counting import count_patterns
 from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, set_moments, unit_for
 
@@ -68,7 +69,7 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
 def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
     """The chunk is freed before the next is read, which then reuses its pages."""
     if _is_narrow(dtype):
-        _count(np.frombuffer(data, f"u{dtype.size}"), result)
+        count_patterns(data, dtype.size, result.counts)
     else:
         _add_wide(result, real(decode(data, dtype)))
     if dtype.kind == "float" and not offset % ZERO_BLOCK:
@@ -76,12 +77,6 @@ def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
         blocks = np.frombuffer(data, np.uint64, len(data) // ZERO_BLOCK * words).reshape(-1, words)
         if not blocks[:, 0].all():
             result.zero_blocks.append(np.flatnonzero(~blocks.any(1)) + offset // ZERO_BLOCK)
-
-
-def _count(patterns: NDArray[Any], result: Tally) -> None:
-    from .kernels import count_patterns
-
-    count_patterns(patterns, result.counts)
 
 
 def _add_wide(result: Tally, values: NDArray[Any]) -> None:
@@ -106,8 +101,7 @@ def _add_wide(result: Tally, values: NDArray[Any]) -> None:
     squares = float(np.einsum("i,i", deviations, deviations))
     result.moments.append(Moments(len(values), mean, squares, unit, low, high))
     with np.errstate(over="ignore"):
-        halves = np.ascontiguousarray(values, np.float32).view(np.uint16)
-    _count(halves[1::2], result)
+        count_patterns(np.ascontiguousarray(values, np.float32), 4, result.counts)
 
 
 def finish(tensor: Tensor, totals: Tally) -> Summary:

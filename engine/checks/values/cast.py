@@ -1,20 +1,18 @@
-"""What a cast would do to the values: the one that is asked for, and the one that a loader would make."""
+"""Reports what a cast does to the values: the cast that is asked for, and the one that a loader would make."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.progress import report
 from ...base.wording import counted, short_list
 from ...core.architecture import Slot
 from ...core.dtypes import DTYPES, DType
+from ...core.kernels.floats import Rounding
 from ...core.names import is_regenerated, leaf
-from ...core.tensor import Tensor, encode
+from ...core.tensor import Tensor
 from ...edits.cast import Cast, castable
-from ...edits.rounding import FLOATS, overflowing
+from ...edits.rounding import FLOATS, Rounded
 from ...groups.discovery import groups_of
 from ..check import Check, Stage
 from ..context import CheckContext
@@ -25,71 +23,59 @@ CODES = {
 }
 
 
-@dataclass
-class Trial:
-    """What rounding did to the values so far."""
-
-    overflows: dict[str, None] = field(default_factory=dict)
-    flushed: int = 0
-    largest_error: float = 0.0
-    squared_error: float = 0.0
-    squared_norm: float = 0.0
-
-
 def check(context: CheckContext) -> Iterator[Finding]:
     yield from _integers_for_floats(context)
     if not context.options.dtype:
         return
     checkpoint, dtype = context.checkpoint, DTYPES[context.options.dtype]
     tensors = [item for weights in checkpoint.weight_sets for item in castable(checkpoint, weights, dtype).items()]
-    trial = _try_cast(tensors, dtype)
-    if trial.overflows:
-        title = f"Some values are too large for {dtype.name}"
-        detail = f"{short_list(trial.overflows)} would hold infinity or NaN. bfloat16 has the range of float32."
-        yield Finding("cast-overflow", "error", title, detail, tuple(trial.overflows))
-    elif tensors:
-        relative = math.sqrt(trial.squared_error / trial.squared_norm) if trial.squared_norm else 0
-        detail = (
-            f"The largest error is {trial.largest_error:.3g}, the relative error {relative:.3g}, "
-            f"and {counted(trial.flushed, 'value')} would be flushed to zero. Integers stay as they are."
-        )
-        yield Finding(
-            "cast",
-            "warning" if trial.flushed else "info",
-            f"Cast {counted(len(tensors), 'tensor')} to {dtype.name}",
-            detail,
-            tuple(key for key, _ in tensors),
-            Fix("Cast", (Cast(dtype.name),), "review", "lossy" if trial.squared_error else "lossless", (detail,)),
-            is_requested=True,
-            is_caveat=True,
-        )
+    if not tensors:
+        return
+    if context.options.export_measures_cast:
+        yield _cast_finding([key for key, _ in tensors], dtype, None)
+    else:
+        yield measured_cast([Rounded(key, tensor, dtype) for key, tensor in tensors], dtype)
 
 
-def _try_cast(tensors: Sequence[tuple[str, Tensor]], dtype: DType) -> Trial:
-    trial = Trial()
-    total = sum(tensor.count for _, tensor in tensors)
+def measured_cast(casts: Sequence[Rounded], dtype: DType) -> Finding:
+    """Returns the finding for a cast of these tensors. It reads the values that nothing has read yet."""
+    size = sum(cast.size for cast in casts)
     done = 0
-    for key, tensor in tensors:
-        for values in tensor.runs():
-            done += len(values)
-            report(f"Trying {dtype.name}", done, total)
-            values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-            result = encode(values, dtype).astype(values.dtype)
-            finite = np.isfinite(result)
-            if not finite.all():
-                if overflowing(values, result):
-                    trial.overflows[key] = None
-                values, result = values[finite], result[finite]
-            difference = (values - result).astype(np.float64)
-            trial.flushed += int(np.count_nonzero(values) - np.count_nonzero(result))
-            trial.largest_error = max(trial.largest_error, float(np.abs(difference).max(initial=0)))
-            trial.squared_error += float(np.square(difference).sum())
-            trial.squared_norm += float(np.square(values, dtype=np.float64).sum())
-    return trial
+    total = Rounding()
+    for cast in casts:
+        report(f"Trying {dtype.name}", done, size)
+        total += cast.rounding()
+        done += cast.size
+    if overflows := tuple(dict.fromkeys(cast.key for cast in casts if cast.rounding().overflows)):
+        title = f"Some values are too large for {dtype.name}"
+        detail = f"{short_list(overflows)} would hold infinity or NaN. bfloat16 has the range of float32."
+        return Finding("cast-overflow", "error", title, detail, overflows)
+    return _cast_finding([cast.key for cast in casts], dtype, total)
+
+
+def _cast_finding(keys: Sequence[str], dtype: DType, rounding: Rounding | None) -> Finding:
+    detail = "Integers stay as they are."
+    if rounding:
+        relative = math.sqrt(rounding.squared_error / rounding.squared_norm) if rounding.squared_norm else 0
+        detail = (
+            f"The largest error is {rounding.largest_error:.3g}, the relative error is {relative:.3g}, "
+            f"and {counted(rounding.flushed, 'value')} would be flushed to zero. {detail}"
+        )
+    is_lossless = rounding and not rounding.squared_error
+    return Finding(
+        "cast",
+        "warning" if rounding and rounding.flushed else "info",
+        f"Cast {counted(len(keys), 'tensor')} to {dtype.name}",
+        detail,
+        tuple(keys),
+        Fix("Cast", (Cast(dtype.name),), "review", "lossless" if is_lossless else "lossy", (detail,)),
+        is_requested=True,
+        is_caveat=True,
+    )
 
 
 def _integers_for_floats(context: CheckContext) -> Iterator[Finding]:
-    """These have no name that gives them away, so they show only once the keys are the model's."""
+    """Finds integers where the model has floats. No name gives them away, so the keys must be the model's by now."""
     if not context.target:
         return
     slots, tensors = context.target.slots, context.checkpoint.weights.tensors

@@ -1,4 +1,4 @@
-"""The mean of state dicts that have the same keys. Its values are computed as they are read."""
+"""Makes the mean of state dicts that have the same keys. Its values are computed as they are read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...base.findings import Refusal
+from ...core.blobs import CHUNK, Computed
 from ...core.dtypes import DTYPES, DType
+from ...core.kernels.floats import has_loops_for
+from ...core.kernels.mean import finite_mean
 from ...core.names import leaf
-from ...core.tensor import Tensor, computed
+from ...core.tensor import Tensor, bytes_of
 from ...edits.rounding import rounded
 from ...groups.discovery import REVERSIBLE
 from ...groups.group import WeightGroup
@@ -20,6 +23,7 @@ from ...groups.group import WeightGroup
 CODES = {
     "integers-differ": "An integer tensor that is no counter differs between the files, and cannot be blended.",
 }
+_MOST_HELD = 16 << 20  # bytes
 _COUNTER = re.compile(r"num_batches_tracked|n_averaged|(^|_)(steps?|count(er)?|iter(ation)?s?|updates|epoch)$")
 
 
@@ -74,14 +78,28 @@ def _mean(key: str, tensors: list[Any], parts: Sequence[Part]) -> Tensor:
     is_single_integer = tensors[0].count == 1 and dtype.kind == "int"
     is_counter = is_single_integer and (not shape or _COUNTER.search(leaf(key)))
 
-    def make(start: int, stop: int) -> NDArray[Any]:
+    shares = [part.share for part in parts]
+    has_one_type = all(tensor.dtype == dtype for tensor in tensors)
+
+    def make(start: int, stop: int) -> bytes:
+        if has_one_type and has_loops_for(dtype):
+            chunks = [tensor.data.read(start * dtype.size, (stop - start) * dtype.size) for tensor in tensors]
+            if mean := finite_mean(chunks, shares, dtype):
+                return mean
         runs = (tensor.values(start, stop) for tensor in tensors)
         if dtype.kind in ("float", "complex"):
-            return _blend(key, runs, parts)
-        return np.asarray(np.max(list(runs), axis=0)) if is_counter else _agreed(key, runs, parts)
+            values = _blend(key, runs, parts)
+        elif is_counter:
+            values = np.max(list(runs), axis=0)
+        else:
+            values = _agreed(key, runs, parts)
+        return bytes_of(values, dtype)
 
     checksums = tuple(checksum for tensor in tensors for checksum in tensor.checksums)
-    return Tensor(dtype, shape, computed(dtype, shape, make), checksums=checksums)
+    # A chunk of each file is held at once, so many files get shorter chunks.
+    chunk_size = min(CHUNK, _MOST_HELD // len(tensors))
+    data = Computed(tensors[0].count * dtype.size, dtype.size, make, chunk_size)
+    return Tensor(dtype, shape, data, checksums=checksums)
 
 
 def _widest(tensors: list[Tensor]) -> DType:
@@ -93,6 +111,7 @@ def _widest(tensors: list[Tensor]) -> DType:
 
 
 def _blend(key: str, runs: Iterator[NDArray[Any]], parts: Sequence[Part]) -> NDArray[Any]:
+    """Returns the weighted mean. This is the plain version of `finite_mean`, and it also knows masks."""
     base = next(runs)
     finite = np.isfinite(base)
     total = np.zeros(len(base), np.result_type(base, np.float64))

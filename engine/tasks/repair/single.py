@@ -21,6 +21,7 @@ from ..convert.conversion import fix_and_compare, with_outputs
 from ..fixing.fixes import Repair
 from ..revision import Revision
 from .companions import for_destination, packaged
+from .measured_cast import with_measured_cast
 
 
 def plan_output(
@@ -32,7 +33,7 @@ def plan_output(
         writer = choose_writer(Path("model"), where.to or "safetensors", framework)
     else:
         writer = choose_writer(where.out, where.to, framework)
-    if checkpoint.metadata_changes and writer.name != "safetensors":
+    if checkpoint.metadata_changes and not writer.has_metadata:
         raise BadRequest.of("bad-request", f"A {writer.title} file has no metadata", "Export it as safetensors.")
     # MindSpore's own files are flat already, optimizer state and all.
     flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
@@ -57,6 +58,7 @@ def repair(
     target = revision.target
     checkpoint = revision.replay()
     writer, options = plan_output(checkpoint, target, options, where)
+    options = replace(options, export_measures_cast=not dry_run)
     where = replace(where, protected=(*where.protected, *revision.files))
     if not where.is_folder:
         require_writable(where.out, where.protected, where.overwrite)
@@ -76,6 +78,10 @@ def repair(
         except BadRequest:
             raise
         except Refusal as refusal:
+            if refusal.findings[0].code == "cast-overflow":  # The export stopped at the first tensor that overflows.
+                measured = with_measured_cast(result).diagnosis
+                if measured.blocking:
+                    raise Refusal(measured.findings) from refusal
             raise Refusal([*refusal.findings, *result.diagnosis.findings]) from refusal
 
 
@@ -92,4 +98,5 @@ def _export(
             framework = writer.framework or (target.framework if target else TORCH)
             probe = stack.enter_context(probe.warmed_up("proving", framework.name))
         written = export(result.fixed, writer, where, target, probe)
+    result = with_measured_cast(result)
     return replace(result, export=replace(written, proof=with_outputs(written.proof, result.outputs)))
