@@ -1,4 +1,4 @@
-"""Adds what the values show to a diagnosis or a repair. An export needs neither, as it checks the bytes it copies."""
+"""Adds what the values show to a diagnosis or a repair, so that each task reads them once."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from ...core.checkpoint import Checkpoint
 from ...edits.base import apply_edits
 
 if TYPE_CHECKING:  # A diagnosis needs none of the export's modules.
+    from ...export.destination import Export
     from .fixes import Repair
 
 
@@ -25,14 +26,32 @@ def with_value_findings(diagnosis: Diagnosis, checkpoint: Checkpoint) -> Diagnos
 
 def require_sound_values(result: "Repair") -> "Repair":
     """Reads the values that an export would write. Refuses if they are ruined, and else adds any warnings."""
-    found = value_findings(result.fixed, result.diagnosis.options)
+    options = result.diagnosis.options
+    found = value_findings(result.fixed, options)
     if errors_in(found):
         raise Refusal([*found, *result.diagnosis.findings])
-    return replace(result, diagnosis=result.diagnosis.with_findings(found))
+    return replace(result, fixed=_accepting(result.fixed, options), diagnosis=result.diagnosis.with_findings(found))
+
+
+def ready_for_export(result: "Repair", *, dry_run: bool) -> "Repair":
+    """Leaves the values to the export, which checks the bytes that it copies. Without one, they are read now."""
+    options = result.diagnosis.options
+    if dry_run or options.deep:
+        return require_sound_values(result)
+    return replace(result, fixed=_accepting(result.fixed, options))
+
+
+def with_export(result: "Repair", export: "Export") -> "Repair":
+    """Adds the finished export to the repair, with the warnings that its values gave."""
+    found = () if result.diagnosis.options.deep else export.findings  # A deep scan has reported them already.
+    return replace(result, export=export, diagnosis=result.diagnosis.with_findings(found))
 
 
 def value_findings(checkpoint: Checkpoint, options: Options) -> list[Finding]:
     if options.quick:
         return [VALUES_UNREAD]
-    accepting = replace(checkpoint, resolved=checkpoint.resolved | set(options.accept))
-    return damage_in(accepting, deep=options.deep)
+    return damage_in(_accepting(checkpoint, options), deep=options.deep)
+
+
+def _accepting(checkpoint: Checkpoint, options: Options) -> Checkpoint:
+    return replace(checkpoint, resolved=checkpoint.resolved | set(options.accept))
