@@ -1,12 +1,13 @@
-"""Where an export goes, and what it has to say once it is there."""
+"""Describes where an export goes, and what is reported once it is there."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..base.findings import Finding
 from .proof import Proof
-from .writers.registry import writers_of_suffix
+from .writers.registry import WRITERS, writers_of_suffix
 
 STALE_OPTIMIZER = "Optimizer state is for the old weights; start a new optimizer."
 
@@ -19,11 +20,13 @@ class Destination:
     overwrite: bool = False
     verify: bool = True
     protected: tuple[Path, ...] = ()  # other inputs, which must not be overwritten either
+    nest: str | None = None  # the one key under which the weights are to lie
     as_folder: bool = False  # a Path forgets the slash at its end, so `names_a_folder` reads that from the text
 
     @property
     def is_folder(self) -> bool:
-        if self.as_folder or os.path.isdir(self.out):
+        is_code = self.to in WRITERS and WRITERS[self.to].is_code
+        if self.as_folder or os.path.isdir(self.out) or (is_code and not self.names_a_file):
             return True
         return bool(self.shard_size) and not self.names_a_file
 
@@ -44,6 +47,7 @@ class Export:
     untrained: dict[str, str]
     snippet: str
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()  # the warnings that only the export itself could find
 
     def to_json(self) -> dict[str, Any]:
         return {

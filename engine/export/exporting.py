@@ -1,4 +1,4 @@
-"""Writes a checkpoint that has no errors left: streamed, proved, and then named."""
+"""Exports a checkpoint that has no errors left. The files are streamed, proved, and only then named."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,31 +15,51 @@ from .folder_staging import remove_stale
 from .folders import export_folder
 from .hub_cache import require_outside_cache
 from .payload import BOOKKEEPING, Payload, payload_of
-from .proof import UNPROVED, prove_same_values
+from .programs.code_folder import export_code
+from .programs.construction import Construction
+from .programs.offering import Places, has_lost_weights, prove_with_snippet
+from .programs.portable import export_program
+from .programs.snippet import module_beside
+from .proof import UNPROVED, Judge, prove_same_values
 from .sharding import index_and_shards, index_name, index_of, shards
-from .snippet import load_snippet
 from .staging import Stage, staged
+from .wrapping import wrapped
 from .writers.registry import Writer
 from .writers.retagged import write_retagged
 from .writers.tensor_stream import TensorStream
 
 
 def export(
-    checkpoint: Checkpoint, writer: Writer, where: Destination, target: Architecture | None, probe: Probe
+    checkpoint: Checkpoint,
+    writer: Writer,
+    where: Destination,
+    target: Architecture | None,
+    probe: Probe,
+    *,
+    judge: Judge | None = None,
+    model: Construction | None = None,
+    model_input: str | None = None,
 ) -> Export:
-    """Writes one file, shards, or a whole folder with what `checkpoint.package` holds."""
+    """Writes one file, shards, a program, or a whole folder with what `checkpoint.package` holds.
+
+    `model` is the source that builds the target, and `model_input` is what a program is traced on.
+    """
     require_outside_cache(where.out)
+    checkpoint = wrapped(checkpoint, writer, where.nest, model)
     payload = payload_of(checkpoint, writer, target)
-    if where.is_folder:
-        written = export_folder(checkpoint, payload, where, target, probe)
+    if writer.exporter:
+        written = export_program(checkpoint, payload, where, target, probe, judge, model_input)
+    elif writer.is_code:
+        written = export_code(checkpoint, payload, where, target, probe, judge, model)
+    elif where.is_folder:
+        written = export_folder(checkpoint, payload, where, target, probe, judge, model)
     else:
-        written = _export_file(checkpoint, payload, where, target, probe)
+        written = _export_file(checkpoint, payload, where, target, probe, judge, model)
     has_moments = any(name.endswith(("exp_avg", "momentum_buffer")) or "moment" in name for name in checkpoint.tensors)
     notes = list(written.notes)
     if written.untrained and has_moments:
         notes.append(STALE_OPTIMIZER)
-    source = checkpoint.original or checkpoint
-    if not target and any(tensor.is_absent for tensor in source.weights.tensors.values()):
+    if has_lost_weights(checkpoint, target):
         notes.append("Some weights were lost, so a strict load will fail. Load it with strict=False, and train them.")
     carried = payload.metadata if writer.has_metadata else {}
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
@@ -49,7 +69,13 @@ def export(
 
 
 def _export_file(
-    checkpoint: Checkpoint, payload: Payload, where: Destination, target: Architecture | None, probe: Probe
+    checkpoint: Checkpoint,
+    payload: Payload,
+    where: Destination,
+    target: Architecture | None,
+    probe: Probe,
+    judge: Judge | None,
+    model: Construction | None,
 ) -> Export:
     out, writer = where.out, payload.writer
     parts = shards(payload.tree, out.name, where.shard_size)
@@ -59,11 +85,20 @@ def _export_file(
         for name, part in parts.items():
             with stage.open(out.with_name(name), writer.suffix) as file:
                 payload.write(file, part)
-        proof = payload.prove(list(stage.moves.values()), target, probe) if where.verify else UNPROVED
+        final = Places(list(stage.moves), module_beside(out))
+        hidden = Places(list(stage.moves.values()), stage.folder / final.module.name)
+        is_partial = has_lost_weights(checkpoint, target)
+        prover = probe if where.verify else None
+        proof, snippet, needs_module = prove_with_snippet(
+            payload, target, model, hidden, final, prover, is_partial=is_partial
+        )
+        if judge and where.verify:
+            proof = judge(proof, hidden.weights, None, probe)
+        if needs_module:
+            stage.write(final.module, hidden.module.read_bytes())
         if len(parts) > 1:
             stage.write(out.with_name(index_name(out.name)), index_of(parts))
         _write_configs(stage, checkpoint, out)
-    snippet = load_snippet([out.with_name(name) for name in parts], writer.loader_for(payload.framework), payload.route)
     return Export(list(stage.moves), writer.name, proof, checkpoint.untrained, snippet)
 
 

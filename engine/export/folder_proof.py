@@ -14,7 +14,7 @@ from ..core.names import is_regenerated, summarise
 from ..core.package import PEFT, SPARE_KEY, Package, class_named
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
-from .proof import Proof
+from .proof import NO_MODEL, Claim, Proof
 
 CHECK = "from-pretrained"
 _SLOW_IMPORTS = {"transformers": "transformers.modeling_utils", "diffusers": "diffusers", "timm": "timm"}
@@ -22,7 +22,7 @@ BYTES_A_PARAMETER = 5  # as float32, with room for the library
 
 
 def loading_probe(probe: Probe, package: Package, is_needed: bool) -> AbstractContextManager[Probe]:
-    """A probe that imports the folder's library while the weights are copied."""
+    """Returns a probe that imports the folder's library while the weights are copied."""
     if not is_needed or not package.config or _why_not(package):
         return nullcontext(probe)
     return probe.warmed_up("reloading", _SLOW_IMPORTS[package.library.name])
@@ -34,6 +34,8 @@ def prove_pretrained(
     """Adds to a proof of the weight files. `models` are those in the folder, by subfolder."""
     import psutil
 
+    if CHECK in proof.checks:  # A judge has loaded the folder already.
+        return proof
     packages = {name: model.package or Package() for name, model in models.items()}
     if not any(package.config for package in packages.values()):
         return proof
@@ -60,7 +62,8 @@ def prove_pretrained(
     if fault:
         title = "from_pretrained does not load the export, so it was discarded"
         raise Refusal.of("proof-failed", title, f"{fault[:1500].rstrip('.')}.")
-    return replace(proof, text=f"{proof.text} Loaded by {answer['loader']}.", checks=(*proof.checks, CHECK))
+    proof = replace(proof, claims=tuple(claim for claim in proof.claims if claim != NO_MODEL))
+    return proof.with_claim(Claim("Its library loads the folder", f"Loaded by {answer['loader']}."), CHECK)
 
 
 def _why_not(package: Package) -> str:
@@ -82,4 +85,5 @@ def _misfit(answer: Mapping[str, Any]) -> str:
 
 
 def _unproved(proof: Proof, reason: str) -> Proof:
-    return replace(proof, text=f"{proof.text} Not checked with from_pretrained: {reason[:300].rstrip('.')}.")
+    detail = f"Not checked with from_pretrained: {reason[:300].rstrip('.')}."
+    return proof.with_claim(Claim("Whether its library loads the folder", detail, confirmed=False))

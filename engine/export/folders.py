@@ -17,9 +17,12 @@ from .destination import STALE_OPTIMIZER, Destination, Export
 from .folder_proof import loading_probe, prove_pretrained
 from .folder_staging import FolderStage, remove_stale, staged_folder
 from .payload import Payload
-from .proof import UNPROVED
+from .programs.code_folder import MODULE, WEIGHTS
+from .programs.construction import Construction
+from .programs.offering import Places, has_lost_weights, prove_with_snippet
+from .programs.snippet import module_beside
+from .proof import Judge
 from .sharding import index_and_shards, index_name, index_of, shards
-from .snippet import load_snippet
 from .staging import require_writable
 from .writers.registry import Writer
 
@@ -27,41 +30,60 @@ USUAL_SHARD_SIZE = 5_000_000_000
 
 
 def export_folder(
-    checkpoint: Checkpoint, payload: Payload, where: Destination, target: Architecture | None, probe: Probe
+    checkpoint: Checkpoint,
+    payload: Payload,
+    where: Destination,
+    target: Architecture | None,
+    probe: Probe,
+    judge: Judge | None,
+    model: Construction | None,
 ) -> Export:
     package = checkpoint.package or Package()
+    snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
+    # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
+    is_pretrained = bool(target and target.pretrained and package.config)
     with (
         staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder,
         loading_probe(probe, package, where.verify and is_for_library(payload)) as loader,
     ):
         names = write_model(folder, "", package, payload, where.shard_size)
-        proof = UNPROVED
+        module = module_beside(where.out / "weights").name
+        staged = Places([folder.root / name for name in names], folder.stage.folder / module)
+        offer = prove_with_snippet(
+            payload,
+            None if is_pretrained else target,
+            None if snippet else model,
+            staged,
+            Places([where.out / name for name in names], where.out / module),
+            probe if where.verify else None,
+            is_partial=has_lost_weights(checkpoint, target),
+        )
+        if offer.needs_module:
+            folder.copy(module, Memory(staged.module.read_bytes()))
+        proof = offer.proof
         if where.verify:
-            # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
-            is_pretrained = bool(target and target.pretrained and package.config)
-            proof = payload.prove([folder.root / name for name in names], None if is_pretrained else target, probe)
+            if judge:
+                proof = judge(proof, staged.weights, folder.root, loader)
             if is_for_library(payload):
                 proof = prove_pretrained(proof, folder.root, {"": checkpoint}, loader)
             is_chosen = target and target.build and target.pretrained and not target.pretrained.is_own
             if is_chosen and "from-pretrained" in proof.checks:
                 proof = replace(proof, level="strict-load")
-    snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
-    files = [where.out / name for name in names]
-    snippet = snippet or load_snippet(files, payload.writer.loader_for(payload.framework), payload.route)
     notes = notes_on(checkpoint, where.shard_size)
-    return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, notes)
+    return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet or offer.snippet, notes)
 
 
 def require_free_folder(checkpoint: Checkpoint, writer: Writer, where: Destination) -> None:
-    """For a dry run: refuses if the export would, since its main files are there already."""
+    """Refuses a dry run if the folder has the export's main files already, as the real run would."""
     package = checkpoint.package or Package()
     weights = _weights_name(package, writer)
-    for name in (weights, index_name(weights), *package.companions):
+    names = (MODULE, WEIGHTS) if writer.is_code else (weights, index_name(weights), *package.companions)
+    for name in names:
         require_writable(where.out / name, where.protected, where.overwrite)
 
 
 def write_model(folder: FolderStage, prefix: str, package: Package, payload: Payload, most: int | None) -> list[str]:
-    """Gives the names of the weight files. `prefix` is the subfolder of a pipeline's part, with its slash."""
+    """Writes one model and returns its weight files' names. `prefix` is a part's subfolder, with its slash."""
     library = package.library
     name = _weights_name(package, payload.writer)
     if not most and all(isinstance(value, Tensor) for value in payload.tree.values()):
@@ -111,15 +133,16 @@ def _weights_name(package: Package, writer: Writer) -> str:
 
 
 def pretrained_snippet(out: Path, package: Package) -> str:
-    """Empty if the folder names no model. Names come from the user and the config, so none goes in unchecked."""
+    """Returns the library's own way to load the folder, or nothing if its config names no model."""
     path = str(out.absolute())
     if package.library is PEFT:
-        return f"from peft import PeftModel\nmodel = PeftModel.from_pretrained(base_model, {path!r})"
+        hint = "# Load the model that the adapter was trained on, and call it `base_model`."
+        return f"from peft import PeftModel\n\n{hint}\nmodel = PeftModel.from_pretrained(base_model, {path!r})"
     if package.is_sentence_transformer:
         return f"from sentence_transformers import SentenceTransformer\nmodel = SentenceTransformer({path!r})"
     name = class_named(package.config)
     if name and package.library is TIMM:
-        return f"import timm\nmodel = timm.create_model({'local-dir:' + path!r}, pretrained=True)"
+        return f"import timm\nmodel = timm.create_model({'local-dir:' + path!r}, pretrained=True)\nmodel.eval()"
     if name and name.isidentifier() and "auto_map" not in package.config:
         return f"from {package.library.name} import {name}\nmodel = {name}.from_pretrained({path!r})"
     return ""

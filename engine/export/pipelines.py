@@ -1,7 +1,6 @@
 """Writes a pipeline as one folder: each part in its subfolder, and all else as it was."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from ..base.wording import counted
 from ..core.checkpoint import Checkpoint
@@ -12,7 +11,7 @@ from .folder_proof import prove_pretrained
 from .folder_staging import staged_folder
 from .folders import is_for_library, notes_on, pretrained_snippet, write_companions, write_model
 from .payload import payload_of
-from .proof import UNPROVED, Proof
+from .proof import UNPROVED, Claim, Proof
 from .writers.registry import Writer
 
 INDEX = "model_index.json"
@@ -21,7 +20,7 @@ INDEX = "model_index.json"
 def export_pipeline(
     loose: Checkpoint, parts: Mapping[str, Checkpoint], writer: Writer, where: Destination, probe: Probe
 ) -> Export:
-    """`loose` has the files that belong to no part with weights."""
+    """Writes the parts, and from `loose` the files that belong to no part with weights."""
     package = loose.package or Package()
     protected = (*where.protected, *loose.files, *(file for part in parts.values() for file in part.files))
     proofs = []
@@ -49,5 +48,5 @@ def _weakest(proofs: list[Proof]) -> Proof:
         return UNPROVED
     if unloaded := [proof for proof in proofs if proof.level == "re-read"]:
         return unloaded[0]
-    text = f"The stock loader read the weights of {counted(len(proofs), 'part')}, and every value came back unchanged."
-    return replace(proofs[0], text=text)
+    detail = f"The stock loader read the weights of {counted(len(proofs), 'part')} back as they were written."
+    return Proof(proofs[0].level, "").with_claim(Claim("The framework reads it", detail))

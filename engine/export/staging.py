@@ -1,5 +1,6 @@
-"""Files appear under their names whole, or not at all."""
+"""Stages an export's files, so that they appear under their names whole or not at all."""
 
+import json
 import os
 import platform
 import secrets
@@ -23,6 +24,7 @@ CODES = {
 }
 # With the machine's name, since a folder may be shared with machines whose processes we cannot see.
 PREFIX = f".checkpoint-doctor-{crc32(platform.node().encode()):08x}-"
+SWAP = "swap.json"
 
 
 class Stage:
@@ -36,7 +38,7 @@ class Stage:
 
     @contextmanager
     def open(self, out: Path, suffix: str) -> Iterator[BinaryIO]:
-        """`suffix` is the one that the stock loader expects."""
+        """Opens the staged file for `out`. `suffix` is the one that the stock loader expects."""
         require_writable(out, self.protected, self.overwrite)
         self.moves[out] = self.folder / f"{len(self.moves)}{suffix}"
         with self.create(self.moves[out]) as file:
@@ -44,7 +46,7 @@ class Stage:
 
     @contextmanager
     def create(self, path: Path) -> Iterator[BinaryIO]:
-        """A new file in the hidden folder. They are written one at a time."""
+        """Creates a file in the hidden folder. Files are written one at a time."""
         self.sync()
         with open(path, "xb") as file:
             self.syncer = Syncer(path)
@@ -55,12 +57,19 @@ class Stage:
             finally:
                 self.syncer.written.set()
 
+    def adopt(self, out: Path, written: Path) -> None:
+        """Takes a file that another process has written in the hidden folder, to be named `out`."""
+        require_writable(out, self.protected, self.overwrite)
+        with open(written, "r+b") as file:
+            os.fsync(file.fileno())
+        self.moves[out] = written
+
     def write(self, out: Path, content: bytes) -> None:
         with self.open(out, "") as file:
             file.write(content)
 
     def remove(self, out: Path) -> None:
-        """A file of an earlier export, which goes as the new ones arrive."""
+        """Marks a file of an earlier export, to be removed as the new ones arrive."""
         require_writable(out, self.protected, self.overwrite)
         self.removals.append(out)
 
@@ -81,6 +90,7 @@ class Stage:
         if len(renames) > 1 or self.removals:  # one rename is atomic by itself
             old = [out for out in dict.fromkeys([*self.moves, *self.removals]) if os.path.lexists(out)]
             renames[:0] = [(out, self.folder / f"old-{number}") for number, out in enumerate(old)]
+            self._note_swap(renames)
         done = []
         try:
             for source, destination in renames:
@@ -91,6 +101,12 @@ class Stage:
             for source, destination in reversed(done):
                 os.replace(destination, source)
             raise
+
+    def _note_swap(self, renames: list[tuple[Path, Path]]) -> None:
+        """Writes the renames down, so that the next export here can undo them if we are killed among them."""
+        beside = self.folder.parent
+        names = [[os.path.relpath(path.absolute(), beside) for path in rename] for rename in renames]
+        (self.folder / SWAP).write_text(json.dumps(names))
 
 
 @contextmanager
@@ -151,13 +167,28 @@ def _is_among(out: Path, paths: Collection[Path]) -> bool:
 
 @cache  # once for each folder, or a batch would list it again for every file
 def _sweep(folder: Path) -> None:
-    """Removes what a killed export left."""
+    """Removes what a killed export left, after giving back any old files that it had moved."""
     for stale in folder.glob(f"{PREFIX}*-*"):
         import psutil
 
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError, OverflowError, OSError):
             if not psutil.pid_exists(int(stale.name.removeprefix(PREFIX).partition("-")[0])):
+                _undo_swap(stale)
                 shutil.rmtree(stale, ignore_errors=True)
+
+
+def _undo_swap(stale: Path) -> None:
+    """Puts back the old files that had stepped aside when an export was killed. Raises OSError if it cannot."""
+    if not (stale / SWAP).exists():
+        return
+    renames = [[stale.parent / name for name in rename] for rename in json.loads((stale / SWAP).read_text())]
+    if any(".." in path.relative_to(stale.parent).parts for rename in renames for path in rename):
+        raise ValueError("the note names a file outside the folder")
+    if not renames or not os.path.lexists(renames[-1][0]):  # The last new file has arrived, so the swap was whole.
+        return
+    for source, destination in reversed(renames):
+        if os.path.lexists(destination) and not os.path.lexists(source):
+            os.replace(destination, source)
 
 
 def make_folder(folder: Path) -> None:

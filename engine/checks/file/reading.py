@@ -1,7 +1,6 @@
-"""What reading the file showed."""
+"""Reports what reading the file showed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ...base.findings import Finding, Topic
 from ..check import Check, Stage
@@ -44,23 +43,8 @@ CODES = {
 def check(context: CheckContext) -> Iterator[Finding]:
     """Whoever asks for bare weights does not mean them for the library's own loader."""
     for finding in context.checkpoint.findings:
-        if context.options.keep_objects:
-            yield from _with_objects_kept(finding)
-        elif not (finding.topic is Topic.LOADER and context.options.weights_only):
+        if not (finding.topic is Topic.LOADER and context.options.weights_only):
             yield finding
-
-
-def _with_objects_kept(finding: Finding) -> Iterator[Finding]:
-    if finding.topic in (Topic.OBJECTS, Topic.LOADER):
-        return
-    if finding.topic is Topic.DEVICE:  # one in the objects' own code, which plain data would leave behind
-        yield replace(finding, severity="error")
-    elif finding.topic is Topic.PIECE:  # the copy is as good a piece as the source
-        yield replace(finding, severity="warning")
-    elif finding.severity == "error" and finding.topic is not Topic.PACKING:
-        yield replace(finding, fix=None, detail=f"{finding.detail} Keeping the objects would copy this fault.")
-    else:
-        yield finding
 
 
 CHECK = Check("reading", check, Stage.FILE, CODES)

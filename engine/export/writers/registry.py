@@ -9,13 +9,15 @@ from ...base.frameworks import Framework
 from ...base.wording import is_unicode, short_list
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
+from .lightning_file import LIGHTNING
 from .mindspore_file import MINDSPORE_CKPT
 from .npz_file import NPZ
+from .programs import CODE, ONNX, PT2
 from .safetensors_file import SAFETENSORS
 from .torch_files import TORCH_LEGACY, TORCH_ZIP
 from .writer import Writer
 
-__all__ = ["WRITERS", "Writer", "choose_writer", "require_fit", "writers_of_suffix"]
+__all__ = ["WRITERS", "Writer", "choose_writer", "require_fit", "writer_for_folder", "writers_of_suffix"]
 
 CODES = {
     "unsupported-tensor": "The chosen format, or an average, cannot hold this kind of tensor.",
@@ -29,12 +31,15 @@ WRITERS = {
         MINDSPORE_CKPT,
         TORCH_LEGACY,
         NPZ,
+        LIGHTNING,
+        CODE,
+        ONNX,
+        PT2,
     )
 }
 # People give torch files any suffix (model.best, epoch_0.93), so only those that name another format are refused.
 _FORMATS_NOT_WRITTEN = {
-    "ONNX": (".onnx", ".ort"),
-    "torch.export": (".pt2",),
+    "ONNX Runtime": (".ort",),
     "GGUF": (".gguf", ".ggml"),
     "Keras": (".h5", ".hdf5", ".keras"),
     "TensorFlow": (".pb", ".tflite", ".index"),
@@ -57,7 +62,7 @@ _FORMATS_NOT_WRITTEN = {
 
 
 def writers_of_suffix(suffix: str) -> list[Writer]:
-    return [writer for writer in WRITERS.values() if suffix.lower() in writer.suffixes]
+    return [writer for writer in WRITERS.values() if suffix and suffix.lower() in writer.suffixes]
 
 
 def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
@@ -76,6 +81,8 @@ def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
     else:
         of_framework = [owner for owner in owners if owner.framework is framework]
         writer = (of_framework or owners or [TORCH_ZIP])[0]
+    if writer.is_code and owners:
+        raise BadRequest.of("bad-request", "The model's code is written as a folder", "Give a folder's name.")
     names_another_format = bool(owners) and writer not in owners
     is_refused_by_loader = writer.needs_its_suffix and out.suffix not in ("", *writer.suffixes)
     if names_another_format or is_refused_by_loader:
@@ -84,10 +91,18 @@ def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
     return writer
 
 
+def writer_for_folder(name: str | None, framework: Framework) -> Writer:
+    writer = choose_writer(Path("model"), name or SAFETENSORS.name, framework)
+    if writer.exporter or writer.is_for_lightning:
+        detail = f"Give a name that ends with {writer.suffix}."
+        raise BadRequest.of("bad-request", f"The format {writer.name} is one file, and not a folder", detail)
+    return writer
+
+
 def _refuse_other_formats(out: Path) -> None:
     for title, suffixes in _FORMATS_NOT_WRITTEN.items():
         if out.suffix.lower() in suffixes:
-            usual = ", ".join(dict.fromkeys(writer.suffix for writer in WRITERS.values()))
+            usual = ", ".join(dict.fromkeys(writer.suffix for writer in WRITERS.values() if writer.suffix))
             raise BadRequest.of(
                 "bad-request",
                 f"{out.name} names a {title} file, which Checkpoint Doctor does not write",

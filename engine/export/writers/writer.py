@@ -27,7 +27,21 @@ class Loader:
 
 
 @dataclass(frozen=True)
+class Exporter:
+    """Turns a model with its weights into a portable program, in the child process."""
+
+    module: str  # This module of probe/child/programs writes and calls the program.
+    packages: tuple[str, ...]  # The user's environment needs these beside torch.
+    runtime: str  # This is what runs the program, as the proof names it.
+    snippet: str  # This program leaves the runnable in `model`. {path} stands for the file.
+    example: str  # These lines call it. {inputs} stands for a dict of the inputs, and {arguments} for a list.
+    sample: str  # This expression makes one input from {shape} and {dtype}.
+
+
+@dataclass(frozen=True)
 class Writer:
+    """For a program or for code, `write` and `loaders` describe the file from which the model gets its weights."""
+
     name: str  # as --to spells it
     title: str
     suffixes: tuple[str, ...]  # the usual one comes first
@@ -40,6 +54,16 @@ class Writer:
     holds_text: bool = False  # strings may lie among the tensors of a flat file
     needs_its_suffix: bool = False  # its loader refuses a file with any other suffix
     for_pretrained: bool = False  # from_pretrained reads it in a model's folder
+
+    summary: str = ""  # This sentence offers a form that is more than a file of weights.
+    is_for_lightning: bool = False  # The weights are wrapped as Lightning's load_from_checkpoint reads them.
+    is_code: bool = False  # It is a folder, with the model's code beside the weights.
+    exporter: Exporter | None = None
+
+    @property
+    def needs_model(self) -> bool:
+        """Tells whether the export holds the model itself, and not only its weights."""
+        return self.is_code or self.exporter is not None
 
     @property
     def suffix(self) -> str:

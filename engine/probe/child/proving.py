@@ -31,6 +31,10 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
         crcs = _torch_crcs(loaded, files)
     result = {"loader": loader, "tensors": crcs, "strict": False}
     if target:
+        result.update(_run_first_snippet(request))
+        if "snippet" in result:
+            return {**result, "strict": True}
+        # The fault may lie in the snippet and not in the export, so the model is built in our own way too.
         try:
             model = build_hollow(target)
         except ModuleNotFoundError as error:
@@ -44,8 +48,33 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     return result
 
 
+def _run_first_snippet(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the index of the first snippet that runs, or else the error of the last."""
+    outcome: dict[str, Any] = {}
+    for index, snippet in enumerate(request["snippets"]):
+        try:
+            with careful_loading(request["framework"]):
+                _run_snippet(snippet, request["target"]["library"])
+            return {"snippet": index}
+        except Exception as error:
+            outcome = {"snippet_error": f"{type(error).__name__}: {error}"}
+    return outcome
+
+
+def _run_snippet(snippet: dict[str, str], library: str) -> None:
+    names: dict[str, Any] = {"__name__": "snippet"}
+
+    def construct() -> Any:
+        exec(snippet["building"], names)
+        return names["model"]
+
+    exec(snippet["imports"], names)
+    construct()
+    exec(snippet["loading"], names)
+
+
 def _torch_crcs(loaded: Any, files: list[str]) -> list[Any]:
-    """The loaders map their files. Pages are given back as they are read, so memory does not grow with the file."""
+    """Returns each tensor's checksum. Mapped pages are given back as they are read, so memory does not grow."""
     mapped = MappedFiles(files)
 
     def crc_of(tensor: Any) -> int:
@@ -92,7 +121,7 @@ def load_weights(model: Any, path: str) -> None:
 
 
 def _tensors(value: Any, route: tuple[Any, ...], seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
-    """Named as the engine's own walk names them."""
+    """Yields each tensor under the name that the engine's own walk gives it."""
     parts: Any = ()
     if isinstance(value, (dict, list, tuple)):
         parts = value.items() if isinstance(value, dict) else enumerate(value)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ...base.findings import Refusal
+from ...base.findings import Finding, Refusal
 from ...checks.context import Options
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
@@ -21,11 +21,15 @@ def about(name: str) -> Iterator[None]:
 
 
 def with_name(refusal: Refusal, name: str) -> Refusal:
-    return type(refusal)(replace(finding, title=f"{name}: {finding.title}") for finding in refusal.findings)
+    return type(refusal)(_with_part(finding, name) for finding in refusal.findings)
+
+
+def _with_part(finding: Finding, name: str) -> Finding:
+    return replace(finding, part=f"{name}: {finding.part}" if finding.part else name)
 
 
 def bare_repair(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Repair:
-    """Quantized weights become floats, whatever else is accepted."""
+    """Applies only the fixes that keep every weight. Quantized weights become floats, whatever else is accepted."""
     options = replace(options, only_faithful=True, weights_only=True, dtype=None, dequantize=True)
     with about(str(checkpoint.path)):
         return apply_fixes(checkpoint, target, options)

@@ -1,0 +1,1 @@
+"""The jobs that make a portable program or generated code, and that run a pickled model."""

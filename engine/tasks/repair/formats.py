@@ -1,0 +1,87 @@
+"""Decides what a destination's format means for a repair: its writer, its options, and the model that it needs."""
+
+from dataclasses import replace
+
+from ...base.findings import Refusal
+from ...base.frameworks import MINDSPORE, TORCH, Framework
+from ...checks.context import Options
+from ...core.architecture import Architecture
+from ...core.checkpoint import Checkpoint
+from ...export.destination import Destination
+from ...export.hub_cache import require_outside_cache
+from ...export.programs.construction import Construction, library_construction
+from ...export.wrapping import is_lightning_checkpoint
+from ...export.writers.registry import Writer, choose_writer, writer_for_folder
+from ...probe.client import Probe
+from ..own_target import with_own_target
+from ..revision import Revision
+from ..validation import require
+from .companions import for_destination, require_other_folder
+
+
+def with_target_for(revision: Revision, options: Options, where: Destination, probe: Probe) -> Revision:
+    """Returns the revision with the target that this export must meet, or that it is made from."""
+    if not _writer(where, revision.source.framework).needs_model:
+        return for_destination(revision, options, where, probe)
+    require_outside_cache(where.out)
+    if where.is_folder:
+        require_other_folder(where.out, revision.source.path)
+    return with_own_target(revision, probe)
+
+
+def plan_output(
+    checkpoint: Checkpoint, target: Architecture | None, options: Options, where: Destination
+) -> tuple[Writer, Options]:
+    """Returns the writer for a destination, and the options that its format implies for the diagnosis."""
+    writer = _writer(where, target.framework if target else checkpoint.framework)
+    _require_suited(writer, checkpoint, options, where)
+    _require_model(writer, target)
+    # MindSpore's own files are flat already, optimizer state and all.
+    flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
+    rewraps = where.nest is not None or (writer.is_for_lightning and not is_lightning_checkpoint(checkpoint))
+    weights_only = options.weights_only or flattens or rewraps or bool(where.shard_size) or where.is_folder
+    written_for = writer.framework
+    if not written_for and len(writer.loaders) > 1 and checkpoint.framework is MINDSPORE and not target:
+        written_for = TORCH  # The file's header and the snippet will say so too.
+    return writer, replace(
+        options,
+        weights_only=weights_only,
+        framework=written_for,
+        as_folder=where.is_folder and not writer.is_code,
+        writes_model=writer.needs_model,
+    )
+
+
+def _writer(where: Destination, framework: Framework) -> Writer:
+    if where.is_folder:
+        return writer_for_folder(where.to, framework)
+    return choose_writer(where.out, where.to, framework)
+
+
+def _require_suited(writer: Writer, checkpoint: Checkpoint, options: Options, where: Destination) -> None:
+    if checkpoint.metadata_changes:
+        require(writer.has_metadata, f"A {writer.title} file has no metadata", "Export it as safetensors.")
+    if where.nest is not None:
+        holds_nesting = not (writer.flat or writer.is_for_lightning or where.is_folder or where.shard_size)
+        require(holds_nesting, "Weights can lie under a key only in one PyTorch file", "Export them as a .pt file.")
+    if where.shard_size:
+        require(not (writer.needs_model or writer.is_for_lightning), f"The format {writer.name} has no shards")
+    if writer.exporter:
+        detail = "Its runtime has tools that convert it to other types."
+        require(options.dtype in (None, "float32"), "A program is exported in float32", detail)
+
+
+def _require_model(writer: Writer, target: Architecture | None) -> None:
+    """Refuses a format that holds the model itself, unless a torch model can be built."""
+    if not writer.needs_model:
+        return
+    if not target or not target.build:
+        detail = "A checkpoint holds the weights, and not what the model does with them. Choose the model or its code."
+        title = f"The model is needed to write {writer.title}"
+        raise Refusal.of("no-model", title, detail, hint="Name it with --arch.")
+    require(target.framework is TORCH, f"{writer.title} can be written only for a PyTorch model")
+
+
+def construction_of(target: Architecture | None) -> Construction | None:
+    """Returns the source that builds the target, or None if it is only a list of keys."""
+    return library_construction(target)
