@@ -44,6 +44,13 @@ if sys.platform == "darwin":
         "LSHandlerRank": "Alternate",
         "CFBundleTypeExtensions": re.findall(r'pattern="\*\.(\w+)"', (bundled / "mime-types.xml").read_text()),
     }
+    # Without this type, the app's icon would refuse a model's folder or a folder of code.
+    folders = {
+        "CFBundleTypeName": "Folder",
+        "CFBundleTypeRole": "Viewer",
+        "LSHandlerRank": "Alternate",
+        "LSItemContentTypes": ["public.folder"],
+    }
     BUNDLE(
         folder,
         name="Checkpoint Doctor.app",
@@ -52,7 +59,7 @@ if sys.platform == "darwin":
         bundle_identifier="app.checkpoint-doctor",
         info_plist={
             "CFBundleExecutable": "CheckpointDoctor",
-            "CFBundleDocumentTypes": [documents],
+            "CFBundleDocumentTypes": [documents, folders],
             "LSBackgroundOnly": False,
             "NSHighResolutionCapable": True,
         },

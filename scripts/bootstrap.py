@@ -11,13 +11,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+CONSTRAINTS = "scripts/constraints.txt"
 _XCB = "cursor0 icccm4 image0 keysyms1 randr0 render-util0 shape0 shm0 sync1 xfixes0 xkb1"
 _QT = "libegl1 libgl1 libdbus-1-3 libfontconfig1 libglib2.0-0 libxkbcommon0 libx11-xcb1 libxkbcommon-x11-0"
 QT_PACKAGES = [*_QT.split(), *(f"libxcb-{name}" for name in _XCB.split()), "fonts-dejavu-core"]
 
 
 def absent(packages: list[str]) -> list[str]:
-    """A package may be installed under a newer name that provides it, as libglib2.0-0t64 does."""
+    """Returns the packages that are not installed. A newer name may provide one, as libglib2.0-0t64 does."""
     query = ["dpkg-query", "--show", "--showformat", "${db:Status-Status} ${Package} ${Provides}\n"]
     lines = subprocess.check_output(query, text=True).replace(",", " ").splitlines()
     installed = {word for line in lines if line.startswith("installed") for word in line.split()}
@@ -36,15 +37,17 @@ def install_system_packages(packages: list[str]) -> None:
             print("\nQt needs system packages. Install them with:\n\n    sudo apt-get install", *wanted, end="\n\n")
 
 
-def install(extra: str) -> None:
-    """Skipped while pyproject.toml is as it was at the last install, so that a later start needs no network."""
-    marker, project = ROOT / ".venv" / f"installed-{extra}.toml", ROOT / "pyproject.toml"
+def install(extras: str) -> None:
+    """Installs the project. This is skipped while the requirements are unchanged, so a later start needs no network."""
+    marker = ROOT / ".venv" / f"installed-{extras}.txt"
+    requirements = (ROOT / "pyproject.toml").read_bytes() + (ROOT / CONSTRAINTS).read_bytes()
     if not PYTHON.exists():
         subprocess.check_call([sys.executable, "-m", "venv", ROOT / ".venv"])
-    if not marker.exists() or marker.read_bytes() != project.read_bytes():
-        subprocess.check_call([PYTHON, "-m", "pip", "install", "--upgrade", "pip"])
-        subprocess.check_call([PYTHON, "-m", "pip", "install", "--editable", f".[{extra}]"], cwd=ROOT)
-        shutil.copy(project, marker)
+    if not marker.exists() or marker.read_bytes() != requirements:
+        pip = [str(PYTHON), "-m", "pip", "install"]
+        subprocess.check_call([*pip, "--upgrade", "pip"])
+        subprocess.check_call([*pip, "--constraint", CONSTRAINTS, "--editable", f".[{extras}]"], cwd=ROOT)
+        marker.write_bytes(requirements)
     subprocess.check_call([PYTHON, "-m", "compileall", "-q", "app", "widgets", "engine"], cwd=ROOT)
 
 
@@ -58,7 +61,7 @@ def main() -> int:
     install_system_packages(QT_PACKAGES + ([] if arguments.action == "run" else ["xvfb", "xauth", "xdotool"]))
     if arguments.action == "system":
         return 0
-    install("torch" if arguments.action == "run" else "dev")
+    install("models,onnx" if arguments.action == "run" else "dev")
     if arguments.action == "run":
         return subprocess.call([PYTHON, ROOT / "main.py", *arguments.rest])
     return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses", "auto", *arguments.rest], cwd=ROOT)
