@@ -48,8 +48,15 @@ class Driver:
         return self.controller.workspace.current
 
     @property
+    def cards(self):
+        """The cards of the Diagnosis page, which is brought into view in place of the Overview."""
+        if self.view.current.title == "Overview":
+            self.go_to("Diagnosis")
+        return self.view.diagnosis.cards
+
+    @property
     def codes(self):
-        return {card.finding.code for card in self.view.diagnosis.cards if card.finding.severity != "info"}
+        return {card.finding.code for card in self.cards if card.finding.severity != "info"}
 
     @property
     def state(self):
@@ -148,7 +155,7 @@ class Driver:
         return shown
 
     def card(self, code):
-        return next(card for card in self.view.diagnosis.cards if card.finding.code == code)
+        return next(card for card in self.cards if card.finding.code == code)
 
     def review(self, code):
         self.click(self.card(code).buttons[0])

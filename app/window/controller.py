@@ -90,7 +90,7 @@ class WindowController(QObject):
         self.refresh()
 
     def show_refusal(self, refusal: Refusal) -> None:
-        RefusalDialog(self.window, refusal.findings).open()
+        RefusalDialog(self.window, refusal.findings, self.actions.recovery.actions_for).open()
 
     def show_crash(self, details: str) -> None:
         if not self.window.findChildren(CrashDialog):  # an error in painting would come again and again

@@ -15,6 +15,7 @@ from .actions.window_actions import WindowActions
 from .pages.details import DetailsPage
 from .pages.diagnosis import DiagnosisPage
 from .pages.keys import KeysPage
+from .pages.overview import OverviewPage
 from .pages.page import P, Page, PageContext, Subject
 from .pages.parts import PartsPage
 from .pages.registry import PAGES
@@ -138,7 +139,14 @@ class DocumentView(QWidget):
             page.changed.connect(self.refresh)
 
     def _default_page(self, document: Document) -> Page:
-        return self.find_page(DiagnosisPage)
+        """Returns the Overview for as long as the file is healthy. The window then stays on the Diagnosis."""
+        overview = self.find_page(OverviewPage)
+        if overview in self.available and not document.problems and not document.changes:
+            return overview
+        diagnosis = self.find_page(DiagnosisPage)
+        if document.problems and not self._wanted:
+            self._wanted = diagnosis
+        return diagnosis
 
     def _fill_sidebar(self, document: Document) -> None:
         sidebar = self.sidebar

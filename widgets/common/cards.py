@@ -186,15 +186,17 @@ def share_list(total: str, remark: str, shares: Sequence[Share]) -> QBoxLayout:
     top = row(label(total, scale=1.25, bold=True, wrap=False), ShortLabel(remark, muted=True))
     top.setStretch(1, 1)
     layout = column(top, ShareBar(shares))
-    layout.setSpacing(8)
+    layout.setSpacing(10)
     for share in shares:
         swatch = ShareBar([share._replace(size=1)], 10)
         swatch.setFixedWidth(10)
-        entry = column(row(swatch, figure_row(share.name, share.figure, muted=False)))
+        line = row(swatch, figure_row(share.name, share.figure, muted=False))
+        line.setSpacing(9)
+        entry = column(line)
         entry.setSpacing(1)
         if share.note:
             note = row(ShortLabel(printable(share.note), scale=0.9, muted=True))
-            note.setContentsMargins(11, 0, 0, 0)
+            note.setContentsMargins(19, 0, 0, 0)
             entry.addLayout(note)
         layout.addLayout(entry)
     return layout

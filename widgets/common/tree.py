@@ -1,6 +1,6 @@
 """One item model for every tree here. Rows are built off the GUI thread, and their text only when it is shown."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ ROOT = QModelIndex()
 WIDEST = 200  # Qt asks about every row of an open node, so longer lists are folded into ranges
 _DISPLAY, _TOOLTIP = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole
 _COLOUR = Qt.ItemDataRole.ForegroundRole
+_ALIGNMENT = Qt.ItemDataRole.TextAlignmentRole
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
@@ -49,12 +51,17 @@ def folded(nodes: Sequence[Node]) -> Sequence[Node]:
 
 class TreeModel(QAbstractItemModel):
     def __init__(
-        self, columns: Sequence[str], cell: Callable[[Node, int], str], tone_of: Callable[[Node], str] | None = None
+        self,
+        columns: Sequence[str],
+        cell: Callable[[Node, int], str],
+        tone_of: Callable[[Node], str] | None = None,
+        right_aligned: Container[int] = (),
     ) -> None:
         super().__init__()
         self.columns = columns
         self.cell = cell
         self.tone_of = tone_of
+        self.right_aligned = right_aligned
         self.root = Node("")
         self._places: dict[Node, tuple[Node, int]] = {}
 
@@ -94,9 +101,13 @@ class TreeModel(QAbstractItemModel):
         return _FLAGS if index.isValid() else Qt.ItemFlag.NoItemFlags
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _DISPLAY) -> Any:
+        if role == _ALIGNMENT and section in self.right_aligned:
+            return _RIGHT
         return self.columns[section] if role == _DISPLAY and 0 <= section < len(self.columns) else None
 
     def data(self, index: Index, role: int = _DISPLAY) -> Any:
+        if role == _ALIGNMENT and index.column() in self.right_aligned:
+            return _RIGHT
         if role == _COLOUR and self.tone_of and index.isValid():
             node = self.node(index)
             name = "" if node.is_range else self.tone_of(node)

@@ -79,9 +79,13 @@ class FixActions(QObject):
             if finding.part == part.path.name and finding.severity != "info":
                 return [Action(f"Go to {part.path.name}", partial(self.workspace.select, part))]
         if finding.doubts_target and snapshot:
-            other_model = self.targets.better_model(document)
-            # Where other arguments would do, the file is right and needs no surgery.
-            actions.insert(0 if self.targets.needs_other_arguments(document) else len(actions), other_model)
+            # The file is more often right than the model is, so another model comes before any fix that loses values.
+            is_first = self.targets.needs_other_arguments(document) or _changes_values(finding)
+            actions.insert(0 if is_first else len(actions), self.targets.better_model(document))
+        if finding.withdrawn_by_run and snapshot and self.outputs.can_run(document):
+            actions.insert(0, self._confirmation(document))
+        if finding.topic is Topic.ENVIRONMENT:
+            actions.insert(0, Action("Choose the Python environment…", self.targets.pick_interpreter))
         if whole := finding.open_instead:
             actions.append(Action("Open the folder", partial(self.workspace.open, [whole])))
         elif snapshot and finding.topic is Topic.KEYS and finding is not snapshot.keys.review:
@@ -133,6 +137,12 @@ class FixActions(QObject):
         if document.is_adapter:
             return Action("Open its base…", self.other_file_wanted.emit)
         return Action("Choose a model…", self.targets.pick)
+
+    def _confirmation(self, document: Document) -> Action:
+        """Returns the step towards confirming a guess by a run beside the original model."""
+        if document.revision.source_model:
+            return Action("Check by running both", partial(self.outputs.run, document, search=True))
+        return Action("Choose the original model…", partial(self.outputs.pick_source, document))
 
     def _fix_and_export(self, document: Document, changes: Sequence[Change]) -> None:
         document.add_changes(changes)
@@ -187,6 +197,10 @@ def _safe_to_offer(snapshot: Snapshot) -> list[Finding]:
     safe = [finding for finding in snapshot.safe if finding.severity == "error" or finding.code not in declined]
     safe = [finding for finding in safe if all(step in safe for step in snapshot.diagnosis.before(finding))]
     return safe if any(finding.severity != "info" for finding in safe) else []
+
+
+def _changes_values(finding: Finding) -> bool:
+    return finding.fix is not None and finding.fix.cost != "lossless"
 
 
 def _fix_text(finding: Finding) -> str:

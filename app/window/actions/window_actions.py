@@ -11,6 +11,7 @@ from .group_actions import GroupActions
 from .intake_actions import IntakeActions
 from .merge_actions import MergeActions
 from .output_actions import OutputActions
+from .recovery_actions import RecoveryActions
 from .target_actions import TargetActions
 
 
@@ -26,4 +27,5 @@ class WindowActions:
         self.merges = MergeActions(window, workspace)
         self.intake = IntakeActions(window, workspace, self.targets, self.exports)
         self.groups = GroupActions(window, workspace, self.files.save_picture)
+        self.recovery = RecoveryActions(workspace, self.targets, self.exports, self.fixes.other_file_wanted.emit)
         self.edits = EditActions(window, workspace)

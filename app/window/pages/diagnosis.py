@@ -6,10 +6,9 @@ from ....engine.base.findings import Finding
 from ....engine.base.wording import short_list
 from ....widgets.common.controls import Action
 from ....widgets.views.diagnosis.diagnosis_view import DiagnosisView
-from ..actions.check_list import CheckList
 from ..state.document import Document
+from .check_list import checks_of
 from .page import Page, PageContext
-from .trial_run import TrialRunPage
 
 
 class DiagnosisPage(Page):
@@ -20,13 +19,6 @@ class DiagnosisPage(Page):
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
         self.view = DiagnosisView()
-        self.checks = CheckList(
-            pick_model=self.actions.targets.pick,
-            run_of=lambda document: self.find(TrialRunPage).runs.result_of(document),
-            start_run=lambda: self.find(TrialRunPage).start(),
-            accuracy_of=self.actions.groups.accuracy,
-            measure=lambda: self.actions.groups.run("evaluate", [self.workspace.documents.index(self.document)]),
-        )
 
     def is_available(self, document: Document) -> bool:
         return True
@@ -45,10 +37,9 @@ class DiagnosisPage(Page):
             ]
             cards = [*findings, *_suggestion(document)]
             self.view.show_findings(cards, partial(self.actions.fixes.actions_for, document), fixed, empty)
-        overview = snapshot.overview if snapshot and document.is_readable else None
-        checks = self.checks.of(document) if overview else []
-        if self.is_new("overview", (document, overview, [check[:2] for check in checks])):
-            self.view.show_overview(overview, checks)
+        checks = checks_of(document, self) if snapshot and document.is_readable else []
+        if self.is_new("checks", (document, [(check.state, check.text) for check in checks])):
+            self.view.show_checks(checks)
 
 
 def _suggestion(document: Document) -> list[Finding]:

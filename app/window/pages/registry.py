@@ -4,12 +4,14 @@ from .all_files import AllFilesPage
 from .details import DetailsPage
 from .diagnosis import DiagnosisPage
 from .keys import KeysPage
+from .overview import OverviewPage
 from .page import Page
 from .parts import PartsPage
 from .tensors import TensorsPage
 from .trial_run import TrialRunPage
 
 PAGES: tuple[type[Page], ...] = (
+    OverviewPage,
     DiagnosisPage,
     KeysPage,
     TensorsPage,

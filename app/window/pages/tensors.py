@@ -35,6 +35,10 @@ class TensorsPage(Page):
         if document.is_scanning and not self._ticker.isActive():
             self._ticker.start()
 
+    def show_tensor(self, name: str) -> None:
+        self.show()
+        self.view.show_tensor(name)
+
     def save_layout(self) -> None:
         self.workspace.settings.save_layout("inspector", self.view.splitter.saveState())
 

@@ -141,6 +141,10 @@ class Document(QObject):
         return [finding for finding in found if not self.revision.has_fixed(finding)]
 
     @property
+    def problems(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity != "info"]
+
+    @property
     def facts(self) -> str:
         if self.pipeline:
             return f"Pipeline · {counted(len(self.pipeline.parts), 'part')}"

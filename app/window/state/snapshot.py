@@ -13,7 +13,7 @@ from ....engine.edits.whole import Focus
 from ....engine.stats.training import Training, training_of
 from ....engine.targets.as_loaded import as_loaded
 from ....engine.tasks.fixing.merge_offer import is_adapter
-from ....widgets.views.diagnosis.file_summary import Overview, overview_of
+from ....engine.tasks.fixing.new_head import with_head_as_one_finding
 from ....widgets.views.keys.key_rows import Keys, keys_of
 from ....widgets.views.tensors.tensor_rows import Tensors
 from .history import DocumentRevision
@@ -28,7 +28,6 @@ class Snapshot:
     safe: list[Finding]
     facts: str
     training: Training
-    overview: Overview
     keys: Keys
     tensors: Tensors
     focus: Sequence[Edit]  # what points an edit at the weights that the Keys page shows
@@ -39,7 +38,7 @@ def take_snapshot(revision: DocumentRevision) -> Snapshot:
     """A safe fix that was taken back is on offer again, so the declines are not replayed."""
     edits = revision.change_edits
     checkpoint = replay(revision.source, edits)
-    diagnosis = diagnose(checkpoint, revision.target)
+    diagnosis = with_head_as_one_finding(diagnose(checkpoint, revision.target))
     pending = edits_of(diagnosis.steps)
     focus = [edit for edit in pending if isinstance(edit, Focus)][:1] if revision.target else []
     focused = apply_edits(checkpoint, focus)
@@ -52,7 +51,6 @@ def take_snapshot(revision: DocumentRevision) -> Snapshot:
         safe=diagnosis.safe,
         facts=facts(checkpoint),
         training=training,
-        overview=overview_of(checkpoint, diagnosis, training),
         keys=keys_of(focused, diagnosis, target),
         tensors=list_tensors(revision.source, checkpoint, edits),
         focus=focus,

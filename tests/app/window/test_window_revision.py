@@ -142,7 +142,7 @@ def test_an_edit_during_an_export_is_not_called_exported(app, hold, state):
     app.drop(save(state))
     app.menu("Export…")
     (form := app.dialog(ExportDialog)).verify.setChecked(False)
-    export = hold(export_plan, "repair")
+    export = hold(export_plan.OfferedExport, "run")
     app.click(form.confirm, wait=False)
     app.until(export.reached.is_set)
     app.document.apply([("Drop", [Drop(["fc.bias"])])])
@@ -154,7 +154,7 @@ def test_an_edit_during_an_export_is_not_called_exported(app, hold, state):
 def test_quitting_during_an_export_asks_first(app, hold, state):
     app.drop(save(state))
     app.menu("Export…")
-    export = hold(export_plan, "repair")
+    export = hold(export_plan.OfferedExport, "run")
     app.click(app.dialog(ExportDialog).confirm, wait=False)
     app.until(export.reached.is_set)
     for button, stays in (("dismiss", True), ("confirm", False)):

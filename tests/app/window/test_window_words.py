@@ -38,7 +38,7 @@ def test_the_file_dialog_after_a_pasted_error_says_which_file_it_wants(app):
 def test_the_header_says_that_an_export_is_running(app, hold, state):
     app.drop(save(state))
     app.menu("Export…")
-    export = hold(export_plan, "repair")
+    export = hold(export_plan.OfferedExport, "run")
     app.click(app.dialog(ExportDialog).confirm, wait=False)
     assert app.state == "unchecked" and app.view.header.next.text() == "Please wait…"
     app.menu("Stop", wait=False)

@@ -1,4 +1,4 @@
-"""The Diagnosis page: the findings and what has been done about them, beside an overview of the file."""
+"""Shows the findings and what has been done about them, beside the list of what was checked."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,12 +6,13 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from ....engine.base.findings import Finding
+from ...common.cards import GAP, Slot
 from ...common.controls import STRETCH, Action, card, column, heading, label, panel, refill, row, scrolling
-from .file_summary import Check, Overview, checks_card, file_card
+from ..overview.checks_card import Check, ChecksCard
 from .findings_view import Card, ChangeCard, FindingsView
 
-SIDE_WIDTH = 19  # lines of text
-NARROW = 52  # below so many, the overview goes under the findings
+SIDE_WIDTH = 21  # The list of checks is so many lines of text wide.
+NARROW = 52  # On a page of fewer lines' width, the checks go under the findings.
 
 
 class DiagnosisView(QWidget):
@@ -19,11 +20,10 @@ class DiagnosisView(QWidget):
         super().__init__()
         self.cards: list[Card] = []
         self.fixed: list[ChangeCard] = []
-        self.checks: Sequence[Check] = ()
-        self._main = panel()
-        self._side = panel()
-        self._columns = row(self._main, self._side)
-        self._columns.setSpacing(16)
+        self.checks = ChecksCard()
+        self._findings = Slot(spacing=10)
+        self._columns = row(self._findings, column(self.checks, STRETCH))
+        self._columns.setSpacing(GAP)
         self._columns.setStretch(0, 1)
         area = scrolling("Diagnosis")
         refill(area, panel(self._columns, STRETCH))
@@ -36,40 +36,25 @@ class DiagnosisView(QWidget):
         fixed: Sequence[Action],
         empty: str,
     ) -> None:
-        """Each of `fixed` names a fix, and undoes it. `empty` is said where there is nothing else to show."""
+        """Shows a card for each finding, or the text `empty`. Each action in `fixed` names a fix and undoes it."""
         view = FindingsView(findings, actions)
         self.cards = view.cards
         self.fixed = [ChangeCard(*action) for action in fixed]
         items: list[QWidget] = [view] if findings else [card(label(empty, muted=True))]
         if fixed:
-            items += [heading("Fixed in the list of changes"), *self.fixed]
-        _replace(self._main, items)
+            items += [heading("Fixed when you export"), *self.fixed]
+        self._findings.fill(*items, STRETCH)
 
-    def show_overview(self, overview: Overview | None, checks: Sequence[Check]) -> None:
-        self.checks = checks
-        _replace(self._side, [file_card(overview), checks_card(checks)] if overview else [])
-        self._side.setVisible(overview is not None)
+    def show_checks(self, checks: Sequence[Check]) -> None:
+        self.checks.show_checks(checks)
+        self.checks.setVisible(bool(checks))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         line = self.fontMetrics().height()
         if self.width() < NARROW * line:
             self._columns.setDirection(QBoxLayout.Direction.TopToBottom)
-            self._side.setMinimumWidth(0)
-            self._side.setMaximumWidth(self.width())
+            self.checks.setMinimumWidth(0)
+            self.checks.setMaximumWidth(self.width())
         else:
             self._columns.setDirection(QBoxLayout.Direction.LeftToRight)
-            self._side.setFixedWidth(SIDE_WIDTH * line)
-
-
-def _replace(holder: QWidget, items: Sequence[QWidget]) -> None:
-    layout = holder.layout()
-    assert layout
-    if item := layout.takeAt(0):
-        old = item.widget()
-        assert old
-        old.hide()
-        old.deleteLater()  # one of its buttons may be in the middle of a click
-    content = QWidget()
-    column(*items, STRETCH, on=content, margin=0).setSpacing(10)
-    layout.addWidget(content)
-    content.show()  # at once, or one frame would be blank
+            self.checks.setFixedWidth(SIDE_WIDTH * line)

@@ -25,7 +25,7 @@ class Header(QFrame):
         self.model = named(button("", self.model_wanted.emit, icon_name="down"), "Model")
         self.model.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # the arrow goes after the text
         self.next = button("", self.next_wanted.emit, kind="primary")
-        self.other = button("", self.other_wanted.emit)
+        self.other = button("Another step", self.other_wanted.emit)
         self._model_box = panel(heading("Model"), self.model)
         words = column(self.headline, self.detail)
         for layout in (words, self._model_box.layout()):
@@ -57,5 +57,7 @@ class Header(QFrame):
         self.next.setText(literal(printable(button_text(text))))
 
     def show_other(self, text: str) -> None:
-        self.other.setText(literal(printable(button_text(text))))
+        """Shows a plain button beside the filled one, or hides it if the text is empty."""
         self.other.setVisible(bool(text))
+        if text:
+            self.other.setText(literal(printable(button_text(text))))

@@ -1,4 +1,4 @@
-"""The card beside the list of tensors: the selected one's figures, and its plots."""
+"""Shows the figures and the plots of the selected tensor."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QTabWidget, QWidget
@@ -38,7 +38,7 @@ class Inspector(QWidget):
         self.save = button("Save plot…", self._save, "As PNG", kind="link")
         self.to_nan.hide()
         links = panel(row(self.to_nan, self.to_largest))
-        links.setContentsMargins(0, 0, 0, 7)  # level with the tabs
+        links.setContentsMargins(0, 0, 0, 7)  # This puts them level with the tabs.
         self.plots.setCornerWidget(links)
         top = row(self.title, self.save)
         top.setStretch(0, 1)
@@ -89,6 +89,7 @@ def _figures(tensor: Tensor, summary: Summary | None) -> list[str]:
     figures = []
     if summary.mean is not None:
         figures += [f"mean {figure(summary.mean)}", f"std {figure(summary.std)}"]
+        figures.append(f"from {figure(summary.min)} to {figure(summary.max)}")
     if summary.zeros:
         figures.append(f"{in_percent(summary.zeros / tensor.count)} zeros")
     if summary.inf:

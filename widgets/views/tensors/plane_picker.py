@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QComboBox, QGridLayout, QSpinBox, QWidget
 from ....engine.core.shape import Shape
 from ...common.controls import named
 
-PER_LINE = 4
+PER_LINE = 2
 
 
 class PlanePicker(QWidget):
@@ -17,7 +17,7 @@ class PlanePicker(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.shape: Shape = ()
-        self.axes = (0, 1)  # for rows, for columns
+        self.axes = (0, 1)  # The first axis gives the rows, and the second the columns.
         self.boxes = [named(QComboBox(), "Axis for rows"), named(QComboBox(), "Axis for columns")]
         self.indices: list[QSpinBox] = []
         self._grid = QGridLayout(self)
@@ -32,7 +32,7 @@ class PlanePicker(QWidget):
         return [spin.value() for spin in self.indices[: len(self.shape)]]
 
     def set_shape(self, shape: Shape) -> None:
-        """It starts on the plane of the two longest axes."""
+        """Takes a new tensor's shape, and starts on the plane of its two longest axes."""
         self.shape = shape
         self.axes = (0, 1)
         self.setVisible(len(shape) > 2)
@@ -45,7 +45,7 @@ class PlanePicker(QWidget):
         if len(shape) > 2:
             first, second = sorted(range(len(shape)), key=lambda axis: -shape[axis])[:2]
             self.axes = min(first, second), max(first, second)
-            for box, title in zip(self.boxes, ("Rows", "Cols"), strict=True):
+            for box, title in zip(self.boxes, ("Rows", "Columns"), strict=True):
                 with QSignalBlocker(box):
                     box.clear()
                     box.addItems([f"{title}: axis {axis}" for axis in range(len(shape))])
@@ -61,7 +61,7 @@ class PlanePicker(QWidget):
         return position[self.axes[0]], position[self.axes[1]]
 
     def position_of(self, row: int, column: int) -> list[int]:
-        """The index in the tensor of a cell of the plane."""
+        """Returns the index in the tensor of a cell of the plane."""
         if len(self.shape) < 2:
             return [column] if self.shape else []
         position = self.index

@@ -1,8 +1,8 @@
-"""The tree of tensors with their statistics and inline histograms."""
+"""Shows the tree of tensors, with their statistics and small histograms."""
 
 import numpy as np
 from PySide6.QtCore import QRectF
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QPainter, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView, QStyledItemDelegate, QStyleOptionViewItem
 
 from ....engine.base.wording import counted, figure, in_bytes, in_percent
@@ -12,19 +12,60 @@ from ...common.theme import tone
 from ...common.tree import Index, Node, Tree, TreeModel
 from .tensor_rows import COLUMNS, FIGURE_COLUMNS, Tensors, Total
 
-WIDTHS = {"Name": 33, "Shape": 14, "Values": 10, "Max |x|": 12, "NaN": 6, "Inf": 6, "Zeros": 8}  # in characters
+# A narrow table keeps the columns that come first here. Each has its width in characters.
+WIDTHS = {
+    "Shape": 14,
+    "Values": 9,
+    "Max |x|": 10,
+    "Type": 8,
+    "Std": 10,
+    "Mean": 11,
+    "Size": 9,
+    "Min": 11,
+    "Max": 10,
+    "Zeros": 7,
+    "Norm": 8,
+    "NaN": 5,
+    "Inf": 4,
+}
+NARROWEST_NAME = 21
 BARS = 16
 
 
 class TensorTable(Tree):
+    """Shows as many columns as fit, and always the one that it is sorted by."""
+
     def __init__(self) -> None:
         self.source = Tensors()
         model = TreeModel(COLUMNS, self._cell, self._tone)
-        super().__init__("Tensors", model, [WIDTHS.get(title, 10) for title in COLUMNS])
+        super().__init__("Tensors", model, [WIDTHS.get(title, NARROWEST_NAME) for title in COLUMNS])
         self.setItemDelegateForColumn(COLUMNS.index("Values"), _Sparkline(self))
         self.setItemDelegateForColumn(COLUMNS.index("Max |x|"), _Alarm(self))
         self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.header().setStretchLastSection(False)
+        self.header().sortIndicatorChanged.connect(self._fit_columns)
+
+    @property
+    def shown_columns(self) -> list[str]:
+        return [title for place, title in enumerate(COLUMNS) if not self.isColumnHidden(place)]
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self._fit_columns()
+
+    def _fit_columns(self) -> None:
+        digit = self.fontMetrics().horizontalAdvance("0" * 100) / 100
+        room = self.viewport().width() - NARROWEST_NAME * digit
+        sorted_by = self.header().sortIndicatorSection()
+        for title in sorted(WIDTHS, key=lambda title: COLUMNS.index(title) != sorted_by):
+            place = COLUMNS.index(title)
+            width = int(WIDTHS[title] * digit)
+            self.setColumnHidden(place, width > room)
+            if width <= room:
+                self.setColumnWidth(place, width)
+                room -= width
+        self.setColumnWidth(0, int(NARROWEST_NAME * digit + max(room, 0)))
 
     def visible_names(self) -> list[str]:
         values = []
@@ -72,7 +113,7 @@ def _alarm(is_absent: bool, summary: Summary | None) -> str:
 
 
 class _Alarm(QStyledItemDelegate):
-    """The figure of a tensor with a problem stands in a pill."""
+    """Draws the figure of a tensor that has a problem in a coloured pill."""
 
     def __init__(self, table: TensorTable) -> None:
         super().__init__(table)
@@ -105,11 +146,11 @@ class _Sparkline(QStyledItemDelegate):
         if not summary or summary.min is None:
             return
         counts = summary.histogram.reshape(BARS, -1).sum(1)
-        if summary.min == summary.max:  # one value, which belongs in the middle
+        if summary.min == summary.max:  # A single value belongs in the middle.
             counts = np.arange(BARS) == BARS // 2
         box = option.rect.adjusted(4, 4, -6, -4)
         step = box.width() // BARS or 1
-        heights = np.ceil(counts / max(counts.max(), 1) * box.height())  # so that a lone value keeps its pixel
+        heights = np.ceil(counts / max(counts.max(), 1) * box.height())  # A lone value keeps its pixel.
         colour = tone("accent")
         for number, height in enumerate(heights.tolist()):
             if height:

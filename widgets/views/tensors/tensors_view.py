@@ -1,12 +1,15 @@
-"""The Tensors page: the tree of tensors, and an inspector for the selected one."""
+"""Shows the tree of tensors beside an inspector for the selected one."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeySequence, QShortcut, QShowEvent
-from PySide6.QtWidgets import QComboBox, QSplitter, QWidget
+from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut, QShowEvent
+from PySide6.QtWidgets import QComboBox, QMenu, QSplitter, QWidget
 
+from ....engine.base.wording import shape_text
+from ....engine.core.names import pattern
 from ....engine.stats.profile import profile
 from ...common.controls import Background, button, column, field, free_elsewhere, named, panel, row
 from ...common.plot import load_plotting
@@ -20,16 +23,16 @@ from .tensor_table import TensorTable
 class TensorsView(QWidget):
     csv_wanted = Signal()
     png_made = Signal(object)
-    looking_at = Signal(object)  # the names on screen, which are to be measured first
+    looking_at = Signal(object)  # It carries the names on screen, which are to be measured first.
 
     def __init__(self, background: Background) -> None:
         super().__init__()
         self.background = background
         self.source = Tensors()
         self.can_plot = False
-        self.names: list[str] = []  # those that the filters let through
+        self.names: list[str] = []  # These are the names that the filters let through.
         self.name: str | None = None
-        self._plotted: dict[QWidget, str | None] = {}  # the tensor that each plot shows
+        self._plotted: dict[QWidget, str | None] = {}  # It says which tensor each plot shows.
 
         self.filter = field("Filter tensors", "Filter by text or a pattern such as layer*.weight (Ctrl+F)")
         self.table = TensorTable()
@@ -38,12 +41,13 @@ class TensorsView(QWidget):
         self.sort = SortBox(self.table.header(), "In the file's order")
         self.sort.set_columns({title: ASCENDING if title in ("Name", "Min") else DESCENDING for title in COLUMNS})
         save = button("Save table…", self.csv_wanted.emit, "As CSV", kind="link")
+        self.widen = button("All columns", self._toggle_plots, "Hides the plots, or brings them back", kind="link")
         self.inspector = Inspector(background)
         self.plots = self.inspector.plots
         self.splitter = QSplitter(childrenCollapsible=False, handleWidth=12)
-        self.splitter.addWidget(panel(self.filter, self.table, row(self.only, self.sort, save)))
+        self.splitter.addWidget(panel(row(self.filter, self.widen), self.table, row(self.only, self.sort, save)))
         self.splitter.addWidget(self.inspector)
-        self.splitter.setSizes([4900, 5100])
+        self.splitter.setSizes([6200, 3800])
         column(self.splitter, on=self, margin=0)
         self._connect()
 
@@ -53,6 +57,8 @@ class TensorsView(QWidget):
         self.only.currentIndexChanged.connect(self._refresh)
         self.table.header().sortIndicatorChanged.connect(self._resort)
         self.table.verticalScrollBar().valueChanged.connect(self._announce)
+        self.table.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.table.customContextMenuRequested.connect(self._show_menu)
         self.table.expanded.connect(self._announce)
         self.table.selectionModel().currentRowChanged.connect(lambda index: self._select(self.table.rows.node(index)))
         self.plots.currentChanged.connect(self._plot)
@@ -75,7 +81,7 @@ class TensorsView(QWidget):
         self._refresh()
 
     def show_progress(self, finished: bool) -> None:
-        """More summaries have arrived."""
+        """Shows the statistics that have arrived since the last call."""
         self.table.viewport().update()
         self.inspector.describe(self.source, self.name)
         if not finished:
@@ -89,7 +95,14 @@ class TensorsView(QWidget):
         self.name = None
         self.filter.clear()
         self.only.setCurrentText(WITH_A_PROBLEM)
-        self.plots.setCurrentWidget(self.inspector.heatmap)
+        self._show_plot(self.inspector.heatmap)
+        self._refresh()
+
+    def show_tensor(self, name: str) -> None:
+        """Selects a tensor, whatever the filters were."""
+        self.filter.clear()
+        self.only.setCurrentIndex(0)
+        self.name = name
         self._refresh()
 
     def go_to(self, name: str) -> None:
@@ -109,13 +122,52 @@ class TensorsView(QWidget):
         if not self.can_plot:
             self.background("import", load_plotting, ready)
 
+    def menu_for(self, node: Node) -> QMenu:
+        """Returns the context menu of a tensor or of a module."""
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        names = [leaf.value for leaf in node.leaves()]
+        copy = QGuiApplication.clipboard().setText
+        menu.addAction("Copy the &name" if len(names) == 1 else "Copy the &names", partial(copy, "\n".join(names)))
+        menu.addAction("Copy the names and &shapes", lambda: copy("\n".join(map(self._with_shape, names))))
+        menu.addSeparator()
+        if node.children:
+            menu.addAction("Show &only these tensors", partial(self.filter.setText, os.path.commonprefix(names)))
+        else:
+            menu.addAction("Show its &values", partial(self._show_plot, self.inspector.heatmap))
+            menu.addAction("Show its &histogram", partial(self._show_plot, self.inspector.histogram))
+            if pattern(node.value) != node.value:
+                menu.addAction("Show it in &every block", partial(self.filter.setText, pattern(node.value)))
+        menu.addSeparator()
+        menu.addAction("Save the &table…", self.csv_wanted.emit)
+        return menu
+
+    def _with_shape(self, name: str) -> str:
+        return f"{name}\t{shape_text(self.source.tensors[name].shape)}"
+
+    def _show_menu(self, point: QPoint) -> None:
+        index = self.table.currentIndex()  # A right click has already made its row the current one.
+        if index.isValid():
+            self.menu_for(self.table.rows.node(index)).popup(self.table.viewport().mapToGlobal(point))
+
+    def _show_plot(self, plot: QWidget) -> None:
+        self._set_plots_hidden(hidden=False)
+        self.plots.setCurrentWidget(plot)
+
+    def _toggle_plots(self) -> None:
+        self._set_plots_hidden(hidden=not self.inspector.isHidden())
+
+    def _set_plots_hidden(self, *, hidden: bool) -> None:
+        self.inspector.setHidden(hidden)
+        self.widen.setText("Show the plots" if hidden else "All columns")
+
     def _focus_filter(self) -> None:
         self.filter.setFocus()
         self.filter.selectAll()
 
     def _resort(self) -> None:
         if self.table.header().sortIndicatorSection() >= 0:
-            self.name = None  # whoever sorts wants to see the top of the list
+            self.name = None  # Whoever sorts wants to see the top of the list.
         self._refresh()
 
     def _refresh(self) -> None:
