@@ -1,7 +1,7 @@
 """Holds what a check is given: the checkpoint, the target, and the options."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Literal
 
@@ -32,7 +32,7 @@ class Choices:
 
     def given(self) -> list[str]:
         """Returns the names of the choices that differ from their defaults."""
-        values = {field.name: (getattr(self, field.name), field.default) for field in fields(Choices)}
+        values = {one.name: (getattr(self, one.name), one.default) for one in fields(Choices)}
         return [name for name, (value, default) in values.items() if value not in (default, [], set())]
 
 
@@ -46,6 +46,7 @@ class Options(Choices):
     export_measures_cast: bool = False  # The export will read every value, so a check need not read them too.
     dequantize: bool = False  # Quantized weights become floats whatever the target. A dtype implies it.
     only_faithful: bool = False  # No review fix that loses or makes up a weight may be accepted.
+    source_eps: Mapping[str, float] = field(default_factory=dict)  # The source model's BatchNorm layers have these.
 
 
 @dataclass(frozen=True)
