@@ -166,6 +166,7 @@ def repair(
     source_arch_args: Mapping[str, Any] | None = None,
     input: PathLike | None = None,
     quick: bool = False,
+    nest: str | None = None,
 ) -> Report:
     """Repairs the checkpoint at `path`, writes it to `out`, and has the real framework load the result.
 
@@ -175,7 +176,7 @@ def repair(
       `arch_config` say how to build it, and `python` is the interpreter that has its libraries.
     - The fixes: safe ones are always applied. `accept` names the findings whose review fixes may be applied too.
     - The content: `weights`, `weights_only`, `keep`, `drop`, `rename`, `dtype` and `recipe` choose and change it.
-    - The output: `to`, `shard_size` and `metadata` shape it, and `force` lets it replace a file that exists.
+    - The output: `to`, `nest`, `shard_size` and `metadata` shape it, and `force` lets it replace a file that exists.
     - The proof: `source_arch` is the model that the weights are from, to be run beside the target on `input`.
 
     Returns a report of what was found, applied, left out and proved. If errors remain, it raises CheckpointError
@@ -211,7 +212,7 @@ def repair(
             strength=strength,
             lora_alpha=lora_alpha,
         )
-        where = destination_for(request, out, to=to, shard_size=shard_size, force=force, verify=verify)
+        where = destination_for(request, out, to=to, shard_size=shard_size, force=force, verify=verify, nest=nest)
         recipe_path = None if save_recipe is None else as_path(save_recipe)
         plan = plan_for(request.input(_path(path)), request.options, request.probe)
         return _repaired(carry_out(plan, where, save_recipe=recipe_path, dry_run=dry_run))

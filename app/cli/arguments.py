@@ -156,6 +156,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("fix", "--new-positions", choices=("random", "copy", "interpolate"), help="how to fill it (default random)")
     option(write, "--to", metavar="FORMAT", help="the format, such as torch or safetensors (default: by OUT's suffix)")
     option(f"diagnose {write}", "--dtype", type=dtype_name, help="cast floats to this type, such as float16 or bf16")
+    option(write, "--nest", metavar="KEY", help="write the weights alone, under this one key")
     option(write, "--shard-size", metavar="SIZE", help="write shards of at most this size, such as 2GB, and an index")
     option("diagnose fix run", "--recipe", type=Path, metavar="FILE", help="replay these edits first")
     repeated("diagnose fix", "--recipe-input", "NAME=PATH", "another place for an input that the recipe names")

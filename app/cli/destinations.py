@@ -13,6 +13,7 @@ def destination_of(arguments: Namespace, request: Request) -> Destination:
         arguments.output,
         to=arguments.to,
         shard_size=arguments.shard_size,
+        nest=arguments.nest,
         force=arguments.force,
         verify=not arguments.no_verify,
     )

@@ -10,10 +10,18 @@ from ..validation import as_path, as_text, require
 
 
 def destination_for(
-    request: Request, out: Any, *, to: str | None, shard_size: int | str | None, force: bool, verify: bool
+    request: Request,
+    out: Any,
+    *,
+    to: str | None,
+    shard_size: int | str | None,
+    force: bool,
+    verify: bool,
+    nest: str | None = None,
 ) -> Destination:
     require(as_text(out), "The output's path is empty")
     require(to in (None, *WRITERS), f"{to} is not a format that can be written", f"Choose from {', '.join(WRITERS)}.")
+    require(nest is None or (isinstance(nest, str) and nest), "The key to nest the weights under must be text")
     return Destination(
         extended(as_path(out)),
         to=to,
@@ -21,5 +29,6 @@ def destination_for(
         overwrite=force,
         verify=verify,
         protected=request.files,
+        nest=nest,
         as_folder=names_a_folder(out),
     )

@@ -19,7 +19,7 @@ from ..fixing.fixes import Repair, apply_fixes
 from ..pipeline import in_part, is_compiled, loose_findings, missing_part_findings, open_parts, parts_of
 from ..plan import PipelinePlan
 from .companions import OWN_CHECKPOINT, packaged, require_other_folder
-from .single import plan_output
+from .formats import plan_output
 
 
 def repair_pipeline(plan: PipelinePlan, where: Destination, *, dry_run: bool = False) -> Repair:

@@ -5,43 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...base.findings import BadRequest, Refusal
-from ...base.frameworks import MINDSPORE, TORCH
+from ...base.frameworks import TORCH
 from ...base.paths import is_same_path
 from ...checks.context import Options
-from ...core.architecture import Architecture
-from ...core.checkpoint import Checkpoint
 from ...edits.recipe import recipe_text
 from ...export.destination import Destination
 from ...export.exporting import export
 from ...export.folders import require_free_folder
 from ...export.staging import require_writable, staged
-from ...export.writers.registry import Writer, choose_writer, require_fit
+from ...export.writers.registry import Writer, require_fit
 from ...probe.client import Probe
 from ..convert.conversion import fix_and_compare, with_outputs
 from ..fixing.fixes import Repair
 from ..revision import Revision
-from .companions import for_destination, packaged
+from .companions import packaged
+from .formats import construction_of, plan_output, with_target_for
 from .measured_cast import with_measured_cast
-
-
-def plan_output(
-    checkpoint: Checkpoint, target: Architecture | None, options: Options, where: Destination
-) -> tuple[Writer, Options]:
-    """Returns the writer for a destination, and the options that its format implies for the diagnosis."""
-    framework = target.framework if target else checkpoint.framework
-    if where.is_folder:
-        writer = choose_writer(Path("model"), where.to or "safetensors", framework)
-    else:
-        writer = choose_writer(where.out, where.to, framework)
-    if checkpoint.metadata_changes and not writer.has_metadata:
-        raise BadRequest.of("bad-request", f"A {writer.title} file has no metadata", "Export it as safetensors.")
-    # MindSpore's own files are flat already, optimizer state and all.
-    flattens = writer.flat and not (writer.framework is MINDSPORE and checkpoint.format == MINDSPORE.format)
-    weights_only = options.weights_only or flattens or bool(where.shard_size) or where.is_folder
-    written_for = writer.framework
-    if writer.name == "safetensors" and checkpoint.framework is MINDSPORE and not target:
-        written_for = TORCH  # The file's header and the snippet will say so too.
-    return writer, replace(options, weights_only=weights_only, framework=written_for, as_folder=where.is_folder)
 
 
 def repair(
@@ -54,7 +33,7 @@ def repair(
     dry_run: bool = False,
 ) -> Repair:
     """Replays the revision, applies the safe and the accepted fixes, and exports. `recipe` is where to save one."""
-    revision = for_destination(revision, options, where, probe)
+    revision = with_target_for(revision, options, where, probe)
     target = revision.target
     checkpoint = revision.replay()
     writer, options = plan_output(checkpoint, target, options, where)
@@ -74,7 +53,7 @@ def repair(
             stage.write(recipe, recipe_text([*revision.edits, *result.edits], recipe.parent).encode())
             where = replace(where, protected=(*where.protected, recipe))
         try:
-            return _export(result, target, writer, where, probe, dry_run=dry_run)
+            return _export(result, revision, writer, where, probe, dry_run=dry_run)
         except BadRequest:
             raise
         except Refusal as refusal:
@@ -86,17 +65,20 @@ def repair(
 
 
 def _export(
-    result: Repair, target: Architecture | None, writer: Writer, where: Destination, probe: Probe, *, dry_run: bool
+    result: Repair, revision: Revision, writer: Writer, where: Destination, probe: Probe, *, dry_run: bool
 ) -> Repair:
+    target = revision.target
     if dry_run:
         require_fit(writer, result.fixed.tree)
         if where.is_folder:
             require_free_folder(result.fixed, writer, where)
         return result
     with ExitStack() as stack:
-        if where.verify:  # The framework is imported while the bytes are copied.
+        if where.verify and not writer.exporter:  # The framework is imported while the bytes are copied.
             framework = writer.framework or (target.framework if target else TORCH)
             probe = stack.enter_context(probe.warmed_up("proving", framework.name))
-        written = export(result.fixed, writer, where, target, probe)
+        model = construction_of(target)
+        written = export(result.fixed, writer, where, target, probe, model=model, model_input=revision.model_input)
     result = with_measured_cast(result)
-    return replace(result, export=replace(written, proof=with_outputs(written.proof, result.outputs)))
+    written = replace(written, proof=with_outputs(written.proof, result.outputs))
+    return replace(result, diagnosis=result.diagnosis.with_findings(written.findings), export=written)
