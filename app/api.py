@@ -20,6 +20,7 @@ from ..engine.tasks.examine import examine
 from ..engine.tasks.fixing.fixes import Repair
 from ..engine.tasks.inspect.values import look_up
 from ..engine.tasks.load import weights as loading
+from ..engine.tasks.overview.overview import overview_of
 from ..engine.tasks.pipeline import Pipeline
 from ..engine.tasks.plan import plan_for
 from ..engine.tasks.repair.carrying_out import carry_out
@@ -249,6 +250,16 @@ def load_into(
     if live.is_first_rank():
         log.log(logging.WARNING if report.untrained else logging.INFO, "Loaded %s\n%s", path, report)
     return report
+
+
+def overview(path: PathLike) -> dict[str, Any]:
+    """Describes a checkpoint from its names, shapes and stored records, without a framework.
+
+    The result is the `overview` of `inspect --json`. It has a one-sentence `summary`, the model's `blocks` with
+    repeats folded, what takes the `space`, and the `curves` and `settings` that were stored in training.
+    """
+    with _as_errors():
+        return overview_of(open_checkpoint(_path(path))).to_json()
 
 
 def values(path: PathLike, key: str, slice: str = "") -> Any:
