@@ -11,7 +11,7 @@ from ..base.lazy_numpy import Array, np
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
-from .kernels.floats import cast, widen_float8
+from .kernels.floats import cast, widen
 from .records import record
 from .shape import Shape
 
@@ -144,7 +144,7 @@ def decode(data: bytes, dtype: DType) -> Array:
 
         blocks = np.frombuffer(data, np.uint8).reshape(-1, dtype.size)
         return np.ravel(gguf.dequantize(blocks, gguf.GGMLQuantizationType[dtype.name]))
-    return widen_float8(data, dtype) if dtype.name.startswith("float8") else np.frombuffer(data, dtype.numpy)
+    return widen(data, dtype) if dtype.name.startswith("float8") else np.frombuffer(data, dtype.numpy)
 
 
 def bytes_of(values: Array, dtype: DType) -> bytes:

@@ -51,13 +51,14 @@ def cast(data: Any, source: DType, target: DType) -> tuple[bytes, Rounding]:
     return plain_cast(data, source, target)
 
 
-def widen_float8(data: bytes, dtype: DType) -> Array:
-    """Returns 8-bit floats as float32."""
-    if dtype.name not in _FLOAT8 or not compiling.can_compile():
+def widen(data: bytes, dtype: DType) -> Array:
+    """Returns floats of 8 or 16 bits as float32."""
+    if dtype.name not in (*_STORED_AS, *_FLOAT8) or not compiling.can_compile():
         return np.frombuffer(data, dtype.numpy).astype(np.float32)
-    result = room_for(len(data), 4)
-    _float8_kernel(dtype.name).run(len(data), padded(data, 1), result)
-    return result[: len(data)].view(np.float32)
+    count = len(data) // dtype.size
+    result = room_for(count, 4)
+    _widening_kernel(dtype.name).run(count, padded(data, dtype.size), result)
+    return result[:count].view(np.float32)
 
 
 def plain_cast(data: Any, source: DType, target: DType) -> tuple[bytes, Rounding]:
@@ -96,23 +97,23 @@ def _cast_kernel(source: str, target: str) -> Kernel:
 
 
 @cache
-def _float8_kernel(dtype: str) -> Kernel:
+def _widening_kernel(dtype: str) -> Kernel:
     loop = Loop()
-    bits = loop.load(0, "i8").to("zext", "i16")
-    if dtype == "float8_e5m2":  # This type is the upper half of a float16.
-        values = _widened((bits << 8).to("bitcast", "half"))
-    else:
-        # With one more bit of exponent, it is a float16 that is 256 times too small. Its last pattern stands for NaN.
-        half = ((bits & 0x80) << 8) | ((bits & 0x7F) << 7)
-        values = _widened(half.to("bitcast", "half")) * 256.0
-        values = abs(values).exceeds(_LARGEST_E4M3).choose(values * math.nan, values)
-    loop.store(1, values)
+    loop.store(1, load_floats(loop, 0, dtype))
     return loop.compile()
 
 
 def load_floats(loop: Loop, array: int, dtype: str) -> Vector:
-    """Loads values of any of the three types as float32."""
-    return _widened(loop.load(array, _STORED_AS[dtype]))
+    """Loads the values of an array as float32."""
+    if dtype in _STORED_AS:
+        return _widened(loop.load(array, _STORED_AS[dtype]))
+    bits = loop.load(array, "i8").to("zext", "i16")
+    if dtype == "float8_e5m2":  # This type is the upper half of a float16.
+        return _widened((bits << 8).to("bitcast", "half"))
+    # With one more bit of exponent, e4m3 is a float16 that is 256 times too small. Its last pattern stands for NaN.
+    half = ((bits & 0x80) << 8) | ((bits & 0x7F) << 7)
+    values = _widened(half.to("bitcast", "half")) * 256.0
+    return abs(values).exceeds(_LARGEST_E4M3).choose(values * math.nan, values)
 
 
 def narrowed(values: Vector, dtype: str) -> Vector:

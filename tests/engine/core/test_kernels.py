@@ -9,7 +9,7 @@ from checkpoint_doctor.engine.core.blobs import Memory
 from checkpoint_doctor.engine.core.dtypes import DTYPES
 from checkpoint_doctor.engine.core.kernels import compiling
 from checkpoint_doctor.engine.core.kernels.counting import PATTERNS, count_patterns
-from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen_float8
+from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.edits.rounding import rounded
 from checkpoint_doctor.engine.tasks.average.mean import Part, mean_state
@@ -67,10 +67,10 @@ def test_a_nan_an_infinity_or_an_overflow_is_not_rounded_away(target, bits, over
     assert rounding.overflows == overflows
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
-def test_every_float8_widens_as_in_torch(name, both_ways):
-    every = torch.arange(257).to(torch.uint8)
-    for values in both_ways(lambda: widen_float8(raw(every), DTYPES[name])):
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16"])
+def test_every_narrow_float_widens_as_in_torch(name, both_ways):
+    every = torch.arange((1 << 16) + 1, dtype=torch.int32).to(torch.uint16)
+    for values in both_ways(lambda: widen(raw(every), DTYPES[name])):
         np.testing.assert_array_equal(values, every.view(getattr(torch, name)).float().numpy())
 
 
