@@ -13,6 +13,7 @@ from ....engine.checks.report import facts
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.tensor import Tensor
 from ....engine.formats.opening import open_checkpoint
+from ....engine.tasks.overview.overview import Overview, overview_of
 from .. import text
 from ..replies import Reply
 
@@ -26,13 +27,15 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
         if arguments.hash:
             report("Hashing", len(rows), len(checkpoint.tensors))
             rows[-1]["sha256"] = _sha256(tensor)
+    overview = overview_of(checkpoint)
     data = {
         "format": checkpoint.format,
+        "overview": overview.to_json(),
         "tensors": rows,
         "modules": [module.to_json() for module in checkpoint.modules],
         "findings": [finding.to_json() for finding in checkpoint.findings],
     }
-    yield Reply(data, partial(_lines, checkpoint, rows, arguments.hash))
+    yield Reply(data, partial(_lines, checkpoint, overview, rows, arguments.hash))
 
 
 def _sha256(tensor: Tensor) -> str | None:
@@ -44,7 +47,7 @@ def _sha256(tensor: Tensor) -> str | None:
     return digest.hexdigest()
 
 
-def _lines(checkpoint: Checkpoint, rows: list[dict[str, Any]], hashed: bool) -> Iterator[str]:
+def _lines(checkpoint: Checkpoint, overview: Overview, rows: list[dict[str, Any]], hashed: bool) -> Iterator[str]:
     cells = []
     for row in rows:
         last = "lost" if row["lost"] else row.get("sha256", "")
@@ -52,4 +55,5 @@ def _lines(checkpoint: Checkpoint, rows: list[dict[str, Any]], hashed: bool) -> 
     yield from text.table(["name", "dtype", "shape", "device", "sha256" if hashed else ""], cells)
     if checkpoint.modules:
         yield from text.table(["module", "settings"], ([m.name, m.signature] for m in checkpoint.modules))
+    yield from overview.lines()
     yield facts(checkpoint)
