@@ -1,14 +1,15 @@
-"""Many files at once: finding them, and saying which was the last healthy one."""
+"""Finds the checkpoints in a folder, and gives names to them and to their exports."""
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
 from pathlib import Path
 
 from ..base.paths import is_reserved
 from ..base.progress import allow_cancel
-from ..core.names import natural_order
+from ..core.names import natural_order, numberless
 from ..export.hub_cache import hub_repository
 from ..formats.model_folder.weight_files import INDEX, SHARD, is_weights_file
 
@@ -23,14 +24,32 @@ _PACKAGE_MARKS = re.compile(
 )
 _KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
+_SAVE_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|(global_)?step|iter)[-_=]?\d+", re.I)
 _NOT_MODELS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)")
 
 
 def checkpoints_in(path: Path) -> list[Path]:
-    """A file or a model's folder is itself. A training folder or a cache is the checkpoints in it."""
+    """Lists the checkpoints in a training folder or a cache. A file or a model's folder stands for itself."""
     if not path.is_dir():
         return [path]
-    return list(_search(path)) or [path]
+    found = list(_search(path))
+    if unfinished := _unfinished_saves(path, found):
+        found = sorted([*found, *unfinished], key=lambda one: natural_order(str(one)))
+    return found or [path]
+
+
+def _unfinished_saves(root: Path, found: list[Path]) -> list[Path]:
+    """Finds folders that are named like their neighbours' saves and hold no weights, as when a run was killed."""
+    occupied = {folder for path in found for folder in (path, *path.parents)}
+    saves = [folder for folder in occupied if root in folder.parents and _SAVE_FOLDER.fullmatch(folder.name)]
+    patterns = {(folder.parent, numberless(folder.name)) for folder in saves}
+    # Some releases of transformers write a save under this prefix, and rename it when it is whole.
+    return [
+        folder
+        for parent, pattern in patterns
+        for folder in parent.iterdir()
+        if folder not in occupied and numberless(folder.name.removeprefix("tmp-")) == pattern and folder.is_dir()
+    ]
 
 
 def _search(root: Path) -> Iterator[Path]:
@@ -47,7 +66,7 @@ def _search(root: Path) -> Iterator[Path]:
 
 
 def is_model_folder(path: Path) -> bool:
-    """Whether a library loads it as a whole, so that its repair is a folder too."""
+    """Says whether a library loads the folder as a whole, in which case its repair is a folder too."""
     files = os.listdir(path) if path.is_dir() else []
     return _is_package(files) and "model.neuron" not in files
 
@@ -74,8 +93,22 @@ def latest(times: Mapping[Path, int]) -> Path | None:
     return max(times, key=times.__getitem__, default=None)
 
 
+def distinct_names(paths: Iterable[Path]) -> dict[Path, str]:
+    """Names each checkpoint by as many of the last parts of its path as it takes to tell it from the others."""
+    parts = {path: (*Path(os.path.abspath(path)).parent.parts, _display_name(path)) for path in paths}
+    names: dict[Path, str] = {}
+    for length in range(1, max(map(len, parts.values()), default=0) + 1):
+        uses = Counter(whole[-length:] for whole in set(parts.values()))
+        for path, whole in parts.items():
+            if path not in names and uses[whole[-length:]] == 1:
+                names[path] = "/".join(whole[-length:])
+        if len(names) == len(parts):
+            break
+    return names
+
+
 def output_names(paths: Iterable[Path], suffix: str | None) -> dict[Path, str]:
-    """A name for each repaired file, with its folder's name in front where two would clash.
+    """Gives each repaired file a name, with its folder's name in front where two would clash.
 
     With no `suffix`, a model's folder keeps its name, and is written as a folder.
     """
@@ -116,14 +149,14 @@ def _display_name(path: Path) -> str:
 
 
 def suggested_output(path: Path, suffix: str) -> Path:
-    """Beside the source, unless that lies in the Hugging Face cache. `suffix` is empty for a folder."""
+    """Suggests a path beside the source, unless that is in the Hugging Face cache. A folder has an empty `suffix`."""
     stem = _display_name(path) if path.is_dir() else path.stem
     folder = Path.home() if hub_repository(path) else path.absolute().parent
     return folder / f"{stem}-fixed{suffix}"
 
 
 def model_caches() -> dict[str, Path]:
-    """Where downloads land, and where cut-off ones hide."""
+    """Lists the folders that libraries download into, where an interrupted download may be left."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or cache / "huggingface") / "hub"
     return {

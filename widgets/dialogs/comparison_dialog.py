@@ -6,30 +6,25 @@ import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSplitter, QWidget
 
-from ...engine.base.wording import figure, printable, shape_text
+from ...engine.base.wording import figure, printable
 from ...engine.stats.profile import outliers
-from ...engine.tasks.inspect.diff import Comparison
+from ...engine.tasks.inspect.diff import Comparison, Outcome
 from ..common.controls import Dialog, label, size_within_screen
 from ..common.tree import Node, Tree, TreeModel, folded
 from ..views.tensors.profile_panel import ProfilePanel
 from ..views.tensors.tensor_rows import rows_to
 
-FIGURES = {"relative norm": "relative", "largest difference": "max_abs", "cosine": "cosine"}
+FIGURES = {"relative norm": "relative", "largest difference": "largest", "cosine": "cosine"}
 COLUMNS = ("Tensor", "Difference", "Largest", "Relative norm", "Cosine")
 
 
 def comparison_nodes(result: Comparison) -> Sequence[Node]:
     """A node's label is the tensor's name, and its value the other cells."""
-    nodes = []
-    for state, names in (("added", result.added), ("removed", result.removed), ("unreadable", result.unreadable)):
-        nodes += [Node(name, [state]) for name in names]
-    for entry in result.reshaped:
-        nodes.append(Node(entry["name"], [f"{shape_text(entry['from'])} → {shape_text(entry['to'])}"]))
-    for entry in result.retyped:
-        nodes.append(Node(entry["name"], [f"{entry['from']} → {entry['to']}"]))
-    for change in result.changed:
-        state = "NaN or infinity" if change.non_finite else "changed"
-        nodes.append(Node(change.name, [state, *map(figure, (change.max_abs, change.relative, change.cosine))]))
+    nodes = [
+        Node(pair.name, [pair.outcome.name.lower(), *map(figure, (pair.largest, pair.relative, pair.cosine))])
+        for pair in result.pairs
+        if pair.outcome is not Outcome.IDENTICAL
+    ]
     return folded(nodes)
 
 
@@ -53,8 +48,7 @@ class ComparisonDialog(Dialog):
         splitter.addWidget(self.tree)
         splitter.addWidget(self.profile)
         splitter.setSizes([500, 500])
-        kinds = ("changed", "unchanged", "added", "removed", "reshaped")
-        counts = " · ".join(f"{len(getattr(result, kind)):,} {kind}" for kind in kinds)
+        counts = " · ".join(f"{len(result.having(outcome)):,} {outcome.name.lower()}" for outcome in Outcome)
         self.add_button("Save plot…", lambda: self.png_made.emit(self.profile.plot.png()))
         layout = self.lay_out(label(printable(title), scale=1.2, bold=True), label(counts, muted=True), splitter)
         layout.setStretch(2, 1)
@@ -62,7 +56,7 @@ class ComparisonDialog(Dialog):
         self._plot()
 
     def _plot(self) -> None:
-        changes = self.comparison.changed
+        changes = self.comparison.having(Outcome.CHANGED)
         names = [change.name for change in changes]
         values = np.array([getattr(change, FIGURES[self.profile.figure.currentText()]) for change in changes], float)
         broken = np.array([change.non_finite > 0 for change in changes], bool)

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import partial
 
 from ....engine.base.paths import extended
 from ....engine.export.staging import require_writable, write_whole
@@ -19,4 +18,9 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
     result = measure(checkpoint)
     if arguments.csv:
         write_whole(arguments.csv, result.as_csv(), checkpoint.files, arguments.force)
-    yield Reply(result.to_json() if arguments.json else None, partial(text.table, result.header, result.cells()))
+
+    def lines() -> Iterator[str]:
+        yield from text.table(result.header, result.cells())
+        yield from text.findings(result.findings)
+
+    yield Reply(result.to_json() if arguments.json else None, lines, int(bool(result.findings)))

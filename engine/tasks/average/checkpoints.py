@@ -1,4 +1,4 @@
-"""The mean of several checkpoints' weights, computed run by run as it is written."""
+"""Writes the mean of several checkpoints' weights. The values are computed as they are written."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -26,6 +26,7 @@ from ..repair.single import repair
 from ..revision import Input
 from .adapters import averageable
 from .mean import Part, mean_state
+from .members import count_copies_once, describe_mean, require_same_meanings
 
 BATCH_NORM = Finding(
     "batchnorm-statistics",
@@ -43,18 +44,23 @@ def average(
     probe: Probe,
     dry_run: bool = False,
 ) -> Repair:
-    """Writes the mean. With no `shares`, all count alike. The first input's target is that of them all."""
-    shares = shares or [1.0] * len(inputs)
-    if len(shares) != len(inputs):
+    """Writes the mean. With no `shares`, all count alike, and a copy counts once. All use the first input's target."""
+    if shares and len(shares) != len(inputs):
         title = f"There are {counted(len(inputs), 'file')} and {counted(len(shares), 'share')}"
-        raise BadRequest.of("bad-request", title)
+        raise BadRequest.of("bad-request", title, "Give one share for each file, or none.")
     with about(str(inputs[0].path)):
         first = inputs[0].open()
-    mean = mean_of(map(_replayed, inputs), shares, first.target, options)
+    checkpoints = [_replayed(given) for given in inputs]
+    accepted = require_same_meanings(checkpoints, options.accept)
+    checkpoints, copies = count_copies_once(checkpoints, has_shares=bool(shares))
+    shares = shares or [1.0] * len(checkpoints)
+    mean = mean_of(checkpoints, shares, first.target, options)
+    mean = replace(mean, findings=(describe_mean(checkpoints, shares), *copies, *accepted, *mean.findings))
     # The inputs have had their fixes. Only a conversion to the output's framework can be left to accept.
     output = Options(weights_only=True, dtype=options.dtype, accept=set(options.accept) & {"renamed-keys"})
     result = repair(replace(first, source=mean, edits=()), output, where, probe, dry_run=dry_run)
-    return replace(result, notices=mean.findings)
+    # Warnings are shown as part of the diagnosis already.
+    return replace(result, notices=tuple(finding for finding in mean.findings if finding.severity == "info"))
 
 
 def _replayed(given: Input) -> Checkpoint:
@@ -65,7 +71,7 @@ def _replayed(given: Input) -> Checkpoint:
 def mean_of(
     checkpoints: Iterable[Checkpoint], shares: Sequence[float], target: Architecture | None, options: Options
 ) -> Checkpoint:
-    """`shares` has one number for each checkpoint. The mean's `left_out` is what they hold and it does not."""
+    """Returns the mean as a checkpoint. Its `left_out` names what the inputs hold and it does not."""
     if not all(0 <= share < math.inf for share in shares) or not 0 < sum(shares) < math.inf:
         raise BadRequest.of("bad-request", "Shares must be zero or more, and not all zero")
     given = averageable(checkpoints, shares, target, options)
@@ -75,7 +81,7 @@ def mean_of(
     checksums: list[Checksum] = []
     left_out: dict[LeftOut, None] = {}
     quantized = []
-    for checkpoint, share in zip(given.checkpoints, shares, strict=True):  # one at a time: only the weights are kept
+    for checkpoint, share in zip(given.checkpoints, shares, strict=True):
         result = bare_repair(checkpoint, target, options)
         bare = result.fixed
         first = first or bare

@@ -1,123 +1,237 @@
-"""What changed between two checkpoints."""
+"""Compares every tensor of two checkpoints."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
-import numpy as np
-
-from ...base.findings import Refusal
-from ...base.progress import allow_cancel, report
+from ...base.findings import Finding, Refusal
+from ...base.progress import cancellable, report
 from ...checks.context import Options
 from ...checks.diagnosis import diagnose, edits_of
+from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
+from ...core.names import in_natural_order
 from ...core.tensor import Tensor, can_decode
-from ...core.tree import flattened, route_name
+from ...core.tree import route_name, walk
 from ...core.weights import WeightSet
 from ...edits.base import apply_edits
+from ...edits.keys import Drop
+from ...edits.whole import Resolve
 from ...groups.discovery import groups_of, with_weights
+from ...stats.difference import Difference, measure_difference
 from ...targets.resolving import from_checkpoint
+from ..checkpoint_paths import distinct_names
 from ..fixing.bare_weights import about
+from ..meanings import disagreements, meanings_of
 from ..revision import Revision
 
-RUN = 1 << 18
+CODES = {
+    "nothing-in-common": "The two files of a diff share no tensor name, so no value was compared.",
+}
 
 
-@dataclass(frozen=True)
-class Change:
-    """The figures cover the places where both values are finite."""
+class Outcome(Enum):
+    IDENTICAL = auto()
+    CHANGED = auto()
+    ADDED = auto()
+    REMOVED = auto()
+    RESHAPED = auto()
+    UNREADABLE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class TensorPair:
+    """One name, with the tensor that each file has under it."""
 
     name: str
-    max_abs: float | None
-    relative: float | None  # the norm of the difference over the first tensor's norm
-    cosine: float | None
-    non_finite: int = 0  # places where only one side is finite, or they are not finite in different ways
+    outcome: Outcome
+    before: Tensor | None
+    after: Tensor | None
+    is_weight: bool  # Otherwise it lies beside the weights, as the optimizer's state does.
+    difference: Difference | None = None
+
+    @property
+    def tensor(self) -> Tensor:
+        tensor = self.after or self.before
+        assert tensor
+        return tensor
+
+    @property
+    def largest(self) -> float | None:
+        return _finite(self.difference.largest) if self.difference else None
+
+    @property
+    def relative(self) -> float | None:
+        """Returns the norm of the difference, divided by the norm of the first tensor."""
+        if not self.difference or not self.difference.before_squares:
+            return None
+        return _finite(math.sqrt(self.difference.gap_squares / self.difference.before_squares))
+
+    @property
+    def cosine(self) -> float | None:
+        if not self.difference:
+            return None
+        norms = math.sqrt(self.difference.before_squares) * math.sqrt(self.difference.after_squares)
+        cosine = _finite(self.difference.products / norms) if norms else None
+        return None if cosine is None else max(-1.0, min(cosine, 1.0))
+
+    @property
+    def non_finite(self) -> int:
+        return self.difference.non_finite if self.difference else 0
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Comparison:
-    added: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    reshaped: list[dict[str, Any]] = field(default_factory=list)
-    retyped: list[dict[str, Any]] = field(default_factory=list)
-    changed: list[Change] = field(default_factory=list)
-    unchanged: list[str] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
+    pairs: list[TensorPair]
+    findings: list[Finding] = field(default_factory=list)  # These say why the figures may not mean what they seem to.
+
+    def having(self, outcome: Outcome) -> list[TensorPair]:
+        return [pair for pair in self.pairs if pair.outcome is outcome]
+
+    @property
+    def retyped(self) -> list[dict[str, Any]]:
+        return [
+            {"name": pair.name, "from": pair.before.dtype.name, "to": pair.after.dtype.name}
+            for pair in self.pairs
+            if pair.before and pair.after and pair.before.dtype != pair.after.dtype
+        ]
+
+    @property
+    def reshaped(self) -> list[dict[str, Any]]:
+        return [
+            {"name": pair.name, "from": pair.before.shape, "to": pair.after.shape}
+            for pair in self.having(Outcome.RESHAPED)
+            if pair.before and pair.after
+        ]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"unchanged": len(self.unchanged)}
+        changed = [
+            {
+                "name": pair.name,
+                "max_abs": pair.largest,
+                "relative": pair.relative,
+                "cosine": pair.cosine,
+                "non_finite": pair.non_finite,
+            }
+            for pair in self.having(Outcome.CHANGED)
+        ]
+        return {
+            "added": [pair.name for pair in self.having(Outcome.ADDED)],
+            "removed": [pair.name for pair in self.having(Outcome.REMOVED)],
+            "reshaped": self.reshaped,
+            "retyped": self.retyped,
+            "changed": changed,
+            "unchanged": len(self.having(Outcome.IDENTICAL)),
+            "unreadable": [pair.name for pair in self.having(Outcome.UNREADABLE)],
+            "findings": [finding.to_json() for finding in self.findings],
+        }
 
 
-def compare(before: Revision, after: Revision, match_names: bool = False) -> Comparison:
-    """With `match_names`, layers that the matcher pairs are compared under the first file's names."""
+def compare(before: Revision, after: Revision, *, match_names: bool = False) -> Comparison:
+    """With `match_names`, the layers that the matcher pairs are compared under the first file's names."""
     first, second = before.replay(), after.replay()
     for checkpoint in (first, second):
         if not checkpoint.is_readable:
             with about(str(checkpoint.path)):
                 raise Refusal(checkpoint.findings)
-    first, second = (apply_edits(c, edits_of(diagnose(c).safe)) for c in (first, second))
+    findings = list(_doubts(first, second))
+    first, second = _without_wrappers(first), _without_wrappers(second)
     if match_names and first.weight_sets:
-        steps = diagnose(second, from_checkpoint(first), Options()).steps
+        steps = diagnose(second, from_checkpoint(first), Options(quick=True)).steps
         second = apply_edits(second, edits_of(step for step in steps if step.moves_tensors))
-    every_set = min(len(first.weight_sets), len(second.weight_sets)) > 1
-    a, b = _tensors(first, every_set), _tensors(second, every_set)
-    result = Comparison(added=[name for name in b if name not in a], removed=[name for name in a if name not in b])
-    shared = [name for name in a if name in b]
-    for done, name in enumerate(shared):
-        report("Comparing", done, len(shared))
-        if a[name].dtype != b[name].dtype:
-            result.retyped.append({"name": name, "from": a[name].dtype.name, "to": b[name].dtype.name})
-        if a[name].is_absent or b[name].is_absent or not (can_decode(a[name].dtype) and can_decode(b[name].dtype)):
-            result.unreadable.append(name)
-        elif a[name].shape != b[name].shape:
-            result.reshaped.append({"name": name, "from": a[name].shape, "to": b[name].shape})
-        elif change := _change(name, a[name], b[name]):
-            result.changed.append(change)
-        else:
-            result.unchanged.append(name)
-    return result
+    sides = _sides(first, second)
+    pairs: list[TensorPair] = []
+    names = list(sides[0].tensors | sides[1].tensors)
+    for name in names if first.ordered else in_natural_order(names):
+        report("Comparing", len(pairs), len(names))
+        old, new = (side.tensors.get(name) for side in sides)
+        pairs.append(_pair(name, old, new, is_weight=any(name in side.weights for side in sides)))
+    if pairs and not any(pair.before and pair.after for pair in pairs):
+        detail = "No value was compared. They may be different models, or one model whose layers were renamed."
+        hint = "" if match_names else "To pair renamed layers, pass --accept renamed-keys."
+        findings.append(Finding("nothing-in-common", "warning", "The files share no tensor name", detail, hint=hint))
+    return Comparison(pairs, findings)
 
 
-def _tensors(checkpoint: Checkpoint, every_set: bool) -> dict[str, Tensor]:
-    if every_set:
-        return {
-            route_name((*s.route, k)): t for s in checkpoint.weight_sets for k, t in _weights(checkpoint, s).items()
-        }
-    return _weights(checkpoint, checkpoint.weights) or checkpoint.tensors
+def _doubts(first: Checkpoint, second: Checkpoint) -> Iterator[Finding]:
+    names = distinct_names([first.path, second.path])
+    for checkpoint in (first, second):
+        losses = [finding for finding in checkpoint.findings if finding.loses_tensors]
+        for finding in (*losses, *broken_checksums(checkpoint)):
+            yield replace(finding, part=names[checkpoint.path], fix=None)
+    try:
+        yield from disagreements(meanings_of(first), meanings_of(second), names[first.path], names[second.path])
+    except Refusal as refusal:  # The tensors can be compared even if a tokenizer cannot be read.
+        yield from (replace(finding, severity="warning") for finding in refusal.findings)
 
 
-def _weights(checkpoint: Checkpoint, weights: WeightSet) -> dict[str, Tensor]:
-    """A quantized or reparametrized weight is compared as the weight, not piece by piece."""
-    return flattened(with_weights(weights.entries, groups_of(checkpoint, weights)), "/")
+def _without_wrappers(checkpoint: Checkpoint) -> Checkpoint:
+    """Applies the safe fixes, except those that drop a tensor, which would then go uncompared."""
+    edits = edits_of(diagnose(checkpoint, None, Options(quick=True)).safe)
+    return apply_edits(checkpoint, [edit for edit in edits if not isinstance(edit, Drop | Resolve)])
 
 
-def _change(name: str, a: Tensor, b: Tensor) -> Change | None:
-    differs = _scale(a) != _scale(b)
-    odd = 0
-    largest = 0.0
-    sums = np.zeros(4)  # of a², b², ab and (a - b)²
-    for start in range(0, a.count, RUN):
-        allow_cancel()
-        x, y = a.values(start, start + RUN), b.values(start, start + RUN)
-        unequal = (x != y) & ((x == x) | (y == y))
-        differs |= bool(unequal.any())
-        if not (finite := np.isfinite(x) & np.isfinite(y)).all():
-            odd += int((unequal & ~finite).sum())
-            x, y = x[finite], y[finite]
-        wide = np.result_type(x, y, np.float64)
-        x, y = x.astype(wide), y.astype(wide)
-        with np.errstate(all="ignore"):
-            gap = x - y
-            largest = max(largest, float(np.abs(gap).max(initial=0)))
-            sums += [np.vdot(p, q).real for p, q in ((x, x), (y, y), (x, y), (gap, gap))]
-    if not differs:
-        return None
-    with np.errstate(all="ignore"):
-        figures = largest, np.sqrt(sums[3] / sums[0]), np.clip(sums[2] / np.sqrt(sums[0]) / np.sqrt(sums[1]), -1, 1)
-    max_abs, relative, cosine = (float(figure) if math.isfinite(figure) else None for figure in figures)
-    return Change(name, max_abs, relative, cosine, odd)
+@dataclass
+class _Side:
+    """One file's tensors, under the names by which they are compared."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    weights: set[str] = field(default_factory=set)
+
+    def add(self, name: str, tensor: Tensor, *, is_weight: bool) -> None:
+        if name in self.tensors:
+            name = f"{name} ({len(self.tensors)})"
+        self.tensors[name] = tensor
+        if is_weight:
+            self.weights.add(name)
 
 
-def _scale(tensor: Tensor) -> tuple[Any, ...]:
-    """Quantized tensors with equal integers still differ if these do."""
-    return tuple(item for item in tensor.quantization if isinstance(item, int | float))
+def _sides(first: Checkpoint, second: Checkpoint) -> tuple[_Side, _Side]:
+    """A file's only set of weights is compared with the other's, under whatever entry each file keeps it."""
+    if min(len(first.weight_sets), len(second.weight_sets)) > 1:
+        shared = {weights.name for weights in first.weight_sets} & {weights.name for weights in second.weight_sets}
+        if shared:
+            return _side(first, None), _side(second, None)
+    return _side(first, _counterpart(first, second)), _side(second, _counterpart(second, first))
+
+
+def _counterpart(checkpoint: Checkpoint, other: Checkpoint) -> WeightSet:
+    """Returns the set that shares most keys with the other file's weights. Among equals, it is the likeliest."""
+    keys = {key for weights in other.weight_sets for key in weights.entries}
+    return max([checkpoint.weights, *checkpoint.weight_sets], key=lambda weights: len(keys & weights.entries.keys()))
+
+
+def _side(checkpoint: Checkpoint, main: WeightSet | None) -> _Side:
+    """The keys of `main` stand bare, and all other tensors have their full names."""
+    side = _Side()
+    for weights in checkpoint.weight_sets:
+        home = () if weights is main else weights.route
+        # A quantized or reparametrized weight is compared as the weight that its pieces stand for.
+        for route, tensor in walk(with_weights(weights.entries, groups_of(checkpoint, weights))):
+            side.add(route_name((*home, *route)), tensor, is_weight=True)
+    listed = {(*weights.route, *route) for weights in checkpoint.weight_sets for route, _ in walk(weights.entries)}
+    for tree in (checkpoint.tree, checkpoint.left_behind):
+        for route, tensor in cancellable(walk(tree)):
+            if route not in listed:
+                side.add(route_name(route), tensor, is_weight=not checkpoint.weight_sets)
+    return side
+
+
+def _pair(name: str, before: Tensor | None, after: Tensor | None, *, is_weight: bool) -> TensorPair:
+    difference = None
+    if not before or not after:
+        outcome = Outcome.ADDED if after else Outcome.REMOVED
+    elif any(tensor.is_absent or not can_decode(tensor.dtype) for tensor in (before, after)):
+        outcome = Outcome.UNREADABLE
+    elif before.shape != after.shape:
+        outcome = Outcome.RESHAPED
+    else:
+        difference = measure_difference(before, after)
+        outcome = Outcome.CHANGED if difference.differs else Outcome.IDENTICAL
+    return TensorPair(name, outcome, before, after, is_weight, difference)
+
+
+def _finite(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None

@@ -1,10 +1,12 @@
-"""Statistics of every tensor of a checkpoint."""
+"""Measures every tensor of a checkpoint."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.findings import Finding
 from ...base.wording import figure, shape_text
+from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
 from ...core.tensor import Tensor
 from ...stats.listing import Listing, list_weights
@@ -20,6 +22,7 @@ class Statistics:
     checkpoint: Checkpoint
     listing: Listing
     summaries: dict[str, Summary]
+    findings: list[Finding]  # These say that some figures are of damaged bytes.
 
     def to_json(self) -> dict[str, Any]:
         stored = self.checkpoint.tensors
@@ -34,7 +37,7 @@ class Statistics:
         summaries = summarise_all(pieces)
         for name, tensor in pieces.items():
             rows.append(_row(name, tensor, summaries.get(name)) | {"part_of": self.listing.part_of[name]})
-        return {"tensors": rows}
+        return {"tensors": rows, "findings": [finding.to_json() for finding in self.findings]}
 
     @property
     def header(self) -> list[str]:
@@ -53,7 +56,7 @@ class Statistics:
 
 def measure(checkpoint: Checkpoint) -> Statistics:
     listing = list_weights(checkpoint)
-    return Statistics(checkpoint, listing, summarise_all(listing.tensors))
+    return Statistics(checkpoint, listing, summarise_all(listing.tensors), list(broken_checksums(checkpoint)))
 
 
 def _row(name: str, tensor: Tensor, summary: Summary | None) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def test_average(app, pair):
 def test_compare(app, pair):
     app.menu("Compare")
     dialog = app.dialog(ComparisonDialog)
-    assert "fc.weight" in dialog.profile.names and dialog.comparison.unchanged == ["bn.num_batches_tracked"]
+    assert "fc.weight" in dialog.profile.names
 
 
 def test_evaluate(app, pair):

@@ -1,5 +1,6 @@
 """Averaging, comparing, evaluating, and many files at once."""
 
+import json
 import math
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import arch, assert_same, doctor, load, prefixed, save
+from helpers import arch, assert_same, doctor, flip, load, prefixed, save
 from models import Net, trained
 
 
@@ -101,3 +102,72 @@ def test_one_bad_file_never_stops_the_rest(run):
     assert doctor("fix", run, "-o", "repaired", "--no-verify", "--deep").status == 1
     assert sorted(os.listdir("repaired")) == ["epoch10.pt", "epoch2.pt", "epoch9.pt"]
     Net().load_state_dict(load("repaired/epoch10.pt"))
+
+
+def test_a_diff_covers_every_tensor_of_both_files():
+    weight = torch.ones(2, 2)
+    first = {"model": {"a.weight": weight}, "log_alpha": weight, "tables": {7: weight}}
+    second = {"model": {"a.weight": weight}, "log_alpha": 2 * weight, "tables": {7: 3 * weight}}
+    second["critic"] = {"b.weight": weight}
+    result = doctor("diff", save(first, "a.pt"), save(second, "b.pt"))
+    assert [change["name"] for change in result["changed"]] == ["log_alpha", "tables/7"]
+    assert (result["added"], result["unchanged"]) == (["critic/b.weight"], 1)
+
+
+def test_a_diff_says_in_one_sentence_which_blocks_changed():
+    def network(*changed):
+        names = ["model.embed", *(f"model.layers.{n}.{part}" for n in range(6) for part in ("attn", "mlp")), "head"]
+        return {f"{name}.weight": torch.full((2, 2), 1.25 if name in changed else 1.0) for name in names}
+
+    result = doctor("diff", save(network(), "a.pt"), save(network("model.layers.5.mlp", "head"), "b.pt"))
+    assert result["summary"].startswith("Only layers.5 and head changed.")
+    changes = {block["name"]: block["relative"] for block in result["blocks"] if block["differing"]}
+    assert changes == pytest.approx({"layers.5": 0.25 / math.sqrt(2), "head": 0.25})
+
+
+def test_frozen_layers_whose_statistics_moved_are_not_said_to_have_learned(state):
+    moved = state | {"bn.running_mean": state["bn.running_mean"] + 1, "fc.bias": state["fc.bias"] + 1}
+    assert doctor("diff", save(state, "a.pt"), save(moved, "b.pt"))["summary"].startswith("Only the weights of fc ")
+
+
+@pytest.mark.parametrize("words", [["stats"], ["inspect", "--hash"], ["diff", "sound.pt"]])
+def test_figures_of_bytes_that_fail_their_checksum_say_so(state, words):
+    save(state, "sound.pt")
+    flip(save(state), state["fc.weight"])
+    result = doctor(*words, "in.pt")
+    assert result.status == 1 and result.finding("checksum")["keys"] == ["fc.weight"]
+
+
+def write_folder(name, state, files):
+    Path(name).mkdir()
+    save(state | {"fc.bias": torch.rand(5)}, f"{name}/model.safetensors")
+    for file, content in files.items():
+        Path(name, file).write_text(content if isinstance(content, str) else json.dumps(content))
+    return f"{name}/model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "code, file, first, second",
+    [
+        ("labels-differ", "config.json", {"id2label": {0: "no", 1: "yes"}}, {"id2label": {0: "yes", 1: "no"}}),
+        ("configs-differ", "config.json", {"rope_theta": 1e4}, {"rope_theta": 1e6}),
+        ("vocabularies-differ", "vocab.txt", "cat\ndog\n", "dog\ncat\n"),
+        ("vocabularies-differ", "tokenizer.json", {"model": {"vocab": {"a": 0}}}, {"model": {"vocab": [["b", 0]]}}),
+        (None, "vocab.txt", "cat\ndog\n", "cat\r\ndog\r\n"),
+        (None, "config.json", {"id2label": {0: "LABEL_0"}, "dropout": 0}, {"id2label": {0: "no"}, "dropout": 1}),
+    ],
+)
+def test_rows_that_stand_for_other_things_are_not_averaged(state, code, file, first, second):
+    if file == "config.json":
+        first, second = ({"model_type": "mine", **config} for config in (first, second))
+    paths = write_folder("a", state, {file: first}), write_folder("b", state, {file: second})
+    assert averaged(*paths, "--accept", "all").codes("error") == ({code} if code else set())
+    if code:
+        assert not Path("mean.pt").exists() and doctor("diff", *paths).codes() == {code}
+        assert averaged(*paths, "--accept", code).status == 0
+
+
+def test_classes_that_are_stored_in_the_checkpoints_must_agree_too(state):
+    first = save({"model": state, "classes": ["ant", "bee"]}, "a.pt")
+    second = save({"model": state, "class_to_idx": {"ant": 1, "bee": 0}}, "b.pt")
+    assert averaged(first, second).codes("error") == {"labels-differ"}
