@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ....engine.base.findings import Finding
 from ....engine.base.paths import extended
 from ....engine.base.progress import report
 from ....engine.base.wording import shape_text
 from ....engine.checks.report import facts
+from ....engine.checks.values.damaged_values import broken_checksums
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.tensor import Tensor
 from ....engine.formats.opening import open_checkpoint
@@ -28,14 +30,15 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
             report("Hashing", len(rows), len(checkpoint.tensors))
             rows[-1]["sha256"] = _sha256(tensor)
     overview = overview_of(checkpoint)
+    damage = list(broken_checksums(checkpoint)) if arguments.hash else []
     data = {
         "format": checkpoint.format,
         "overview": overview.to_json(),
         "tensors": rows,
         "modules": [module.to_json() for module in checkpoint.modules],
-        "findings": [finding.to_json() for finding in checkpoint.findings],
+        "findings": [finding.to_json() for finding in (*checkpoint.findings, *damage)],
     }
-    yield Reply(data, partial(_lines, checkpoint, overview, rows, arguments.hash))
+    yield Reply(data, partial(_lines, checkpoint, overview, rows, damage, hashed=arguments.hash), int(bool(damage)))
 
 
 def _sha256(tensor: Tensor) -> str | None:
@@ -47,7 +50,9 @@ def _sha256(tensor: Tensor) -> str | None:
     return digest.hexdigest()
 
 
-def _lines(checkpoint: Checkpoint, overview: Overview, rows: list[dict[str, Any]], hashed: bool) -> Iterator[str]:
+def _lines(
+    checkpoint: Checkpoint, overview: Overview, rows: list[dict[str, Any]], damage: list[Finding], *, hashed: bool
+) -> Iterator[str]:
     cells = []
     for row in rows:
         last = "lost" if row["lost"] else row.get("sha256", "")
@@ -57,3 +62,4 @@ def _lines(checkpoint: Checkpoint, overview: Overview, rows: list[dict[str, Any]
         yield from text.table(["module", "settings"], ([m.name, m.signature] for m in checkpoint.modules))
     yield from overview.lines()
     yield facts(checkpoint)
+    yield from text.findings(damage)
