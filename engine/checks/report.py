@@ -1,4 +1,4 @@
-"""A diagnosis written up: its line of facts, Markdown or HTML. Whatever came from the file stays text."""
+"""Writes a diagnosis up as a line of facts, as Markdown or as HTML. Whatever came from the file stays text."""
 
 import html
 import re
@@ -8,27 +8,13 @@ from ..base.findings import Finding
 from ..base.verdict import MARKS, headline
 from ..base.wording import counted, in_bytes, in_parameters, in_percent, printable
 from ..core.checkpoint import Checkpoint
+from ..formats.registry import format_title
 
 _STYLE = "body{font:16px/1.5 system-ui;max-width:50rem;margin:2rem auto;color-scheme:light dark}code{opacity:.8}"
-_FORMATS = {
-    "torch-zip": "PyTorch",
-    "torch-legacy": "PyTorch (legacy)",
-    "torch-tar": "PyTorch (tar)",
-    "torch-export": "torch.export",
-    "torch-distributed": "PyTorch distributed checkpoint",
-    "torchscript": "TorchScript",
-    "deepspeed-zero": "DeepSpeed ZeRO",
-    "mindspore": "MindSpore",
-    "tensorflow": "TensorFlow",
-    "neuron": "AWS Neuron",
-    "unknown": "Not readable",
-    **{name: name.upper() for name in ("gguf", "onnx", "hdf5")},
-    **{name: name.title() for name in ("keras", "flax", "paddle", "pickle")},
-}
 
 
 def facts(checkpoint: Checkpoint, share: float | None = None) -> str:
-    parts = [_FORMATS.get(checkpoint.format, checkpoint.format), in_bytes(checkpoint.size)]
+    parts = [format_title(checkpoint), in_bytes(checkpoint.size)]
     if checkpoint.tensors:
         parts.append(counted(len(checkpoint.tensors), "tensor"))
     if checkpoint.parameter_count:

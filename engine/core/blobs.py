@@ -93,6 +93,15 @@ class Span(Blob):
         return self.whole.read(self.offset + offset, size)
 
 
+def located(blob: Blob) -> tuple[Blob, int]:
+    """Returns the outermost blob that holds these bytes, such as their file, and their offset in it."""
+    offset = 0
+    while type(blob) is Span:
+        offset += blob.offset
+        blob = blob.whole
+    return blob, offset
+
+
 class Memory(Blob):
     def __init__(self, data: bytes) -> None:
         self.data, self.size = data, len(data)

@@ -9,6 +9,7 @@ from ..base.findings import Refusal
 from ..base.wording import in_bytes
 from .damage import not_a_checkpoint
 from .other.protobuf import Wire
+from .reader import FolderReader
 from .source import Archive, Source
 
 _DOWNLOAD = "Download the file again, from its direct link."
@@ -121,3 +122,6 @@ def _is_strategy(source: Source) -> bool:
         return stage == 1 and kind in (2, 3) and wire.text(wire.grouped(item)[1][0]).isprintable()
     except (EOFError, ValueError, KeyError, TypeError, AttributeError):
         return False
+
+
+ORBAX_READER = FolderReader(is_orbax, refuse_orbax, formats=())

@@ -17,13 +17,9 @@ from .containers.archives import open_folder
 from .damage import any_absent, lost_names, with_finding, with_loss
 from .model_folder.companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
 from .model_folder.weight_files import INDEX, SHARD, is_weights_file
-from .registry import damage_as_findings, read_archive, read_source
+from .registry import FORMATS, damage_as_findings, read_archive, read_source
 from .sharded import shards
 from .source import Archive, Member, Source
-
-# What each suffix leads a user, or a loader, to expect.
-_EXPECTED = {".safetensors": ("safetensors",), ".pt": ("torch", "pickle"), ".pth": ("torch", "pickle")}
-_LOADERS = {"safetensors": "safetensors.torch.load_file", "mindspore": "mindspore.load_checkpoint"}
 
 
 def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
@@ -128,11 +124,13 @@ def _with_name_checked(checkpoint: Checkpoint, path: Path) -> Checkpoint:
             checkpoint,
             Finding("lone-shard", "warning", "One shard of several", detail, open_instead=path.absolute().parent),
         )
-    expected = _EXPECTED.get(path.suffix.lower(), ("",))
-    misleads_a_loader = checkpoint.format in _LOADERS or expected == ("safetensors",)
-    if misleads_a_loader and not checkpoint.format.startswith(expected):
-        loader = _LOADERS.get(checkpoint.format, "its own loader")
-        title = f"Named {path.suffix}, but it is a {checkpoint.format} file"
-        detail = f"Rename it and use {loader}, or export it in the format that you expected."
+    promised = [form for form in FORMATS.values() if path.suffix.lower() in form.suffixes]
+    actual = FORMATS.get(checkpoint.format)
+    if promised and actual and actual not in promised:
+        title = f"The file is named {path.suffix}, but its format is {actual.title}"
+        detail = (
+            f"A loader that goes by the name will fail. Rename it and load it with {actual.loader}, or export it "
+            "in the format that you expected."
+        )
         checkpoint = with_finding(checkpoint, Finding("wrong-extension", "warning", title, detail))
     return checkpoint

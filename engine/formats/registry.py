@@ -1,4 +1,4 @@
-"""Every format, recognised by content. To add one, write its module and list it here."""
+"""Lists every reader, and finds the one for a file by its content. To add one, write its module and list it here."""
 
 import lzma
 import pickle
@@ -7,7 +7,7 @@ import tarfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,50 +20,55 @@ from .containers import archives, bundle, zips
 from .containers.members import unread_members, with_left_out, with_member_checksums
 from .damage import fixed_by_export, with_cut, with_finding
 from .other import flax, gguf, keras, mindspore, numpy_files, onnx, safetensors, tensorflow
+from .reader import ArchiveReader, FileReader, FolderReader, Format, Reader
 from .sharded import deepspeed, distributed, rank_shards, shards
-from .source import Archive, Open, Source
+from .source import Archive, Source
 from .torch import plain_pickle, torch_export, torch_legacy, torch_tar, torch_zip, torchscript
 from .unknown_types import with_unknown_types
+from .zero_tail import with_zero_tail
 
-# Long signatures come before short ones: a safetensors file may start with any byte.
-FILE_FORMATS: tuple[tuple[Callable[[Source], bool], Open], ...] = (
-    (torch_legacy.matches, torch_legacy.read),
-    (numpy_files.is_npy, numpy_files.read_npy),
-    (keras.is_hdf5, keras.read_hdf5),
-    (gguf.matches, gguf.read),
-    (tensorflow.is_index, tensorflow.read_index),
-    (tensorflow.is_data, tensorflow.read_data),
-    (safetensors.matches, safetensors.read),
-    (mindspore.matches, mindspore.read),
-    (plain_pickle.matches, plain_pickle.read),
-    (onnx.matches, onnx.read),
-    (flax.matches, flax.read),
+# Among the readers of one kind, the first that matches is taken. Long signatures come before short ones, since a
+# safetensors file may start with any byte.
+READERS: tuple[Reader, ...] = (
+    torch_legacy.READER,
+    numpy_files.NPY_READER,
+    keras.HDF5_READER,
+    FileReader(gguf.matches, gguf.read, formats=(Format("gguf", "GGUF", loader="llama.cpp", suffixes=(".gguf",)),)),
+    tensorflow.INDEX_READER,
+    tensorflow.DATA_READER,
+    safetensors.READER,
+    mindspore.READER,
+    plain_pickle.READER,
+    onnx.READER,
+    flax.READER,
+    torch_export.READER,
+    torchscript.READER,
+    torch_zip.READER,
+    torch_tar.READER,
+    numpy_files.NPZ_READER,
+    keras.KERAS_READER,
+    bundle.STABLE_BASELINES_READER,
+    not_checkpoints.ORBAX_READER,
+    rank_shards.READER,
+    distributed.READER,
+    deepspeed.READER,
+    shards.READER,
 )
-# Formats that are one zip or tar.
-ARCHIVE_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
-    (torch_export.matches, torch_export.read),
-    (torchscript.matches, torchscript.read),
-    (torch_zip.matches, torch_zip.read),
-    (torch_tar.matches, torch_tar.read),
-    (numpy_files.is_npz, numpy_files.read_npz),
-    (keras.is_keras, keras.read_keras),
-    (bundle.is_stable_baselines, bundle.read_stable_baselines),
-)
-# Formats that are a folder, which someone may have packed.
-FOLDER_FORMATS: tuple[tuple[Callable[[Archive], bool], Callable[[Archive, Open], Checkpoint]], ...] = (
-    (not_checkpoints.is_orbax, not_checkpoints.refuse_orbax),
-    (rank_shards.matches, rank_shards.read),
-    (distributed.matches, distributed.read),
-    (deepspeed.matches, deepspeed.read),
-    (shards.matches, shards.read),
-)
-# What malformed input makes a reader, or a library under it, raise.
+FORMATS = {form.name: form for reader in READERS for form in reader.formats}
+# Malformed input makes a reader, or a library under it, raise one of these.
 _MALFORMED = (
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, RuntimeError, OSError),
     SystemError,  # NumPy, for text that is no Unicode
     *(SyntaxError, tokenize.TokenError, struct.error, pickle.PickleError),
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
+
+
+def format_title(checkpoint: Checkpoint) -> str:
+    """Returns the name that people know the checkpoint's format by, such as "PyTorch" or "safetensors shards"."""
+    if not checkpoint.is_readable:
+        return "Not readable"
+    return " ".join(FORMATS[word].title if word in FORMATS else word for word in checkpoint.format.split())
 
 
 @contextmanager
@@ -85,14 +90,14 @@ def read_source(source: Source, depth: int = 0) -> Checkpoint:
     limits.enforce(depth, limits.WRAPPINGS, "archives inside one another")
     with damage_as_findings():
         if distributed.is_ranks_file(source):
-            return Checkpoint("torch-distributed", {}, (rank_shards.one_ranks_file(),))
+            return Checkpoint(rank_shards.FORMAT.name, {}, (rank_shards.one_ranks_file(),))
         if source.head.startswith(zips.SIGNATURE):
             return read_archive(zips.open_zip(source.blob), depth)
         if source.head[257:263] in (b"ustar\0", b"ustar "):
             return read_archive(archives.open_tar(source.blob), depth)
-        for matches, read in FILE_FORMATS:
-            if matches(source):
-                return with_unknown_types(read(source))
+        for reader in READERS:
+            if isinstance(reader, FileReader) and reader.matches(source):
+                return with_zero_tail(with_unknown_types(reader.read(source)), source.blob)
         if compression := archives.compression_of(source.head):
             return _read_compressed(source, *compression, depth)
         raise not_checkpoints.explain(source)
@@ -111,12 +116,13 @@ def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
     real = {name: member for name, member in archive.members.items() if not _is_macos_litter(name)}
     with damage_as_findings():
         archive = replace(archive, members=real)
-        for matches, read in ARCHIVE_FORMATS:
-            if matches(archive):
-                return _completed(read(archive, open_inner), archive)
+        for reader in READERS:
+            if isinstance(reader, ArchiveReader) and reader.matches(archive):
+                return _completed(reader.read(archive, open_inner), archive)
         while top := _lone_folder(archive):
             archive = archive.under(top)
-        read = next((read for matches, read in FOLDER_FORMATS if matches(archive)), bundle.read)
+        folder_readers = [reader for reader in READERS if isinstance(reader, FolderReader)]
+        read = next((reader.read for reader in folder_readers if reader.matches(archive)), bundle.read)
         checkpoint = _completed(read(archive, open_inner), archive)
         if archive.kind == "folder":
             return checkpoint
@@ -132,7 +138,7 @@ def _completed(checkpoint: Checkpoint, archive: Archive) -> Checkpoint:
 
 
 def _with_cut_noted(checkpoint: Checkpoint, cut: bool) -> Checkpoint:
-    """Even if all that is in it is whole, more may have followed."""
+    """Reports a cut archive even if every tensor in it is whole, since more may have followed."""
     return with_cut(checkpoint, cut) if cut and not checkpoint.has_finding(Topic.CUT) else checkpoint
 
 
@@ -141,7 +147,7 @@ def _is_macos_litter(name: str) -> bool:
 
 
 def _lone_folder(archive: Archive) -> str:
-    """The folder that holds everything in the archive; empty if there is none."""
+    """Returns the one folder that holds everything in the archive, or "" if there is none."""
     tops = {name.partition("/")[0] for name in archive}
     if len(tops) != 1:
         return ""
@@ -152,6 +158,10 @@ def _lone_folder(archive: Archive) -> str:
 def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:
     others = replace(checkpoint, findings=checkpoint.findings_except(Topic.PACKING))
     finding = fixed_by_export(
-        "wrapped", f"Packed in a {kind} archive", "No stock loader looks inside one.", "Unpack", topic=Topic.PACKING
+        "wrapped",
+        f"Packed in a {kind} archive",
+        "The usual loaders do not look inside an archive.",
+        "Unpack",
+        topic=Topic.PACKING,
     )
     return with_finding(others, finding)

@@ -1,6 +1,7 @@
 """Finds ruined values in the course of one read of a checkpoint, whoever does the reading."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..base.findings import Finding
@@ -26,6 +27,19 @@ class ValueInspection:
     def look_at(self, tensor: Tensor, chunk: bytes) -> None:
         if is_suspect(chunk, tensor.dtype, holds_variances=tensor.data in self._variances):
             self._suspects.add(tensor.data)
+
+    def look_at_all(self, contents: Sequence[tuple[Tensor, bytes]]) -> None:
+        """Takes small tensors, each with all its bytes. Those of one type are tested together, which saves time."""
+        by_type: defaultdict[str, list[tuple[Tensor, bytes]]] = defaultdict(list)
+        for tensor, data in contents:
+            if self._variances and tensor.data in self._variances:
+                self.look_at(tensor, data)
+            else:
+                by_type[tensor.dtype.name].append((tensor, data))
+        for alike in by_type.values():
+            if is_suspect(b"".join(data for _, data in alike), alike[0][0].dtype, holds_variances=False):
+                for tensor, data in alike:
+                    self.look_at(tensor, data)
 
     def findings(self) -> tuple[Finding, ...]:
         """Returns the damage in the chunks that were shown so far. Only the suspect tensors are read again."""

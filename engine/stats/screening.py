@@ -14,7 +14,7 @@ from ..core.tensor import can_decode, decode
 
 SAMPLE_STEP = 1024  # The search for a stretch of zeros looks at one value in this many bytes.
 _ZERO_SAMPLES = bytes(8)  # A stretch of 16 KiB covers this many samples, even when two chunks share it.
-_FLOAT16_EXPONENT = 0x7C00
+_EXPONENTS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F800000}
 _VARIANCE = re.compile(r"(^|[./])(running_var|moving_variance|_variance)(:0)?$")  # torch, Keras and MindSpore, Paddle
 
 
@@ -37,23 +37,28 @@ def is_suspect(chunk: bytes, dtype: DType, *, holds_variances: bool) -> bool:
 
 def has_non_finite(chunk: bytes, dtype: DType) -> bool:
     """Returns whether any value in the chunk is NaN or infinite. The chunk holds whole values."""
-    if dtype.name in ("float16", "bfloat16"):
-        exponent = _FLOAT16_EXPONENT if dtype.name == "float16" else 0x7F80
-        return _has_full_exponent(np.frombuffer(chunk, np.uint16), exponent)
+    if dtype.name in _EXPONENTS:
+        return _has_full_exponent(np.frombuffer(chunk, f"i{dtype.size}"), _EXPONENTS[dtype.name])
     if dtype.kind == "float" and dtype.size == 1:
         return any(pattern in chunk for pattern in _non_finite_bytes(dtype))
     if dtype.kind == "packed" and can_decode(dtype) and (columns := _scale_columns(dtype)):
-        blocks = np.frombuffer(chunk, np.uint16).reshape(-1, dtype.size // 2)
-        return _has_full_exponent(blocks[:, columns], _FLOAT16_EXPONENT)
+        blocks = np.frombuffer(chunk, np.int16).reshape(-1, dtype.size // 2)
+        return _has_full_exponent(blocks[:, columns], _EXPONENTS["float16"])
     if dtype.kind in ("float", "complex", "packed") and can_decode(dtype):
         with np.errstate(all="ignore"):
             return not np.isfinite(decode(chunk, dtype)).all()
     return False
 
 
-def _has_full_exponent(halves: Any, exponent: int) -> bool:
-    """NaN and infinity have every bit of the exponent set. This test is ten times as fast as NumPy's `isfinite`."""
-    return bool((halves & exponent).max(initial=0) == exponent)
+def _has_full_exponent(signed: Any, exponent: int) -> bool:
+    """Tests floats that are viewed as signed integers. NaN and infinity have every bit of the exponent set.
+
+    They are then the largest signed integers if they are positive, and the largest unsigned ones if they are negative.
+    Two maxima need no temporary array, and for 16-bit floats they are many times as fast as NumPy's `isfinite`.
+    """
+    sign = 1 << 8 * signed.itemsize - 1
+    unsigned = signed.view(f"u{signed.itemsize}")
+    return bool(signed.max(initial=0) >= exponent or unsigned.max(initial=0) >= sign | exponent)
 
 
 @cache

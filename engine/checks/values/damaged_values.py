@@ -1,20 +1,16 @@
 """Reads a checkpoint's values for what only they can show: failed checksums, NaN, and the zeros of a bad download."""
 
-import contextvars
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.progress import cancellable, report
-from ...core.blobs import CHUNK
 from ...core.checkpoint import Checkpoint
-from ...core.checksums import Checksum, checksum_finding, crc32
-from ...core.tensor import Tensor
+from ...core.checksums import Checksum, checksum_finding
 from ...edits.whole import Resolve
 from ...stats.inspection import TOLERABLE, ValueInspection, with_tolerance
+from ...stats.read_through import read_through
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -44,8 +40,6 @@ VALUES_UNREAD = Finding(
     hint="Leave out --quick to check the values too.",
     topic=Topic.VALUES,
 )
-BATCH_BYTES = 32 * CHUNK  # A thread reads about this much at a time.
-MOST_THREADS = 4
 
 
 def damage_in(checkpoint: Checkpoint, *, deep: bool = False) -> list[Finding]:
@@ -53,7 +47,7 @@ def damage_in(checkpoint: Checkpoint, *, deep: bool = False) -> list[Finding]:
     if deep:
         return [*broken_checksums(checkpoint), *_deep_findings(checkpoint)]
     inspection = ValueInspection(checkpoint)
-    sound = _read_all(checkpoint, inspection)
+    sound = read_through(checkpoint, inspection)
     return [*broken_checksums(checkpoint, sound), *map(_with_choice, inspection.findings())]
 
 
@@ -103,48 +97,6 @@ def _with_choice(finding: Finding) -> Finding:
         return finding
     keep = Fix("Keep the values as they are", (Resolve(finding.code),), "review", evidence=(finding.detail,))
     return replace(finding, choices=(keep,))
-
-
-def _read_all(checkpoint: Checkpoint, inspection: ValueInspection) -> set[Checksum]:
-    """Shows every tensor to the inspection, and returns the checksums that the same read has verified."""
-    tensors = {tensor.data: tensor for tensor in checkpoint.tensors.values() if not tensor.is_absent}
-    total = sum(data.size for data in tensors)
-    sound: set[Checksum] = set()
-
-    def read(batch: list[Tensor]) -> int:
-        for tensor in batch:
-            own = [one for one in tensor.checksums if one.kind == "crc32" and one.blob == tensor.data]
-            crc = 0
-            for chunk in tensor.data.chunks(tensor.dtype.size):
-                inspection.look_at(tensor, chunk)
-                if own:
-                    crc = crc32(chunk, crc)
-            sound.update(checksum for checksum in own if checksum.expected == crc)
-        return sum(tensor.data.size for tensor in batch)
-
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-    try:
-        jobs = [pool.submit(contextvars.copy_context().run, read, batch) for batch in _batches([*tensors.values()])]
-        done = 0
-        for job in jobs:
-            report("Checking values", done, total)
-            done += job.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return sound
-
-
-def _batches(tensors: list[Tensor]) -> Iterator[list[Tensor]]:
-    batch: list[Tensor] = []
-    size = 0
-    for tensor in tensors:
-        batch.append(tensor)
-        size += tensor.data.size
-        if size >= BATCH_BYTES:
-            yield batch
-            batch = []
-            size = 0
-    yield batch
 
 
 scan_values = _deep_findings

@@ -8,9 +8,11 @@ from ...core.checkpoint import Checkpoint
 from ...core.lineage import LeftOut
 from ..damage import not_a_checkpoint
 from ..joined_files import merged_findings
+from ..reader import ArchiveReader, Format
 from ..source import Archive, Open, member_source
 from .members import with_left_out
 
+STABLE_BASELINES = Format("stable-baselines", "Stable-Baselines")
 _TEXT = (".json", ".txt", ".md", ".py", ".yaml", ".yml", ".csv", ".log", ".jpg", ".png")
 NO_WEIGHTS = "A file of the archive that holds no weights"
 
@@ -21,7 +23,7 @@ def is_stable_baselines(archive: Archive) -> bool:
 
 def read_stable_baselines(archive: Archive, open_source: Open) -> Checkpoint:
     checkpoint = read(archive, open_source)
-    return replace(checkpoint, format="stable-baselines", metadata=archive.json("data"))
+    return replace(checkpoint, format=STABLE_BASELINES.name, metadata=archive.json("data"))
 
 
 def read(archive: Archive, open_source: Open) -> Checkpoint:
@@ -74,3 +76,6 @@ def _side_by_side(found: dict[str, Checkpoint]) -> Checkpoint:
         left_out=tuple(left_out),
         pickled=None,
     )
+
+
+STABLE_BASELINES_READER = ArchiveReader(is_stable_baselines, read_stable_baselines, formats=(STABLE_BASELINES,))

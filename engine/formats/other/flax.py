@@ -12,8 +12,10 @@ from ...core.tensor import Tensor
 from ..arrays import array_value, with_training_state_apart
 from ..containers.members import with_left_out
 from ..damage import not_a_checkpoint, with_cut
+from ..reader import FileReader, Format
 from ..source import Source
 
+FORMAT = Format("flax", "Flax", loader="flax.serialization.msgpack_restore", suffixes=(".msgpack",))
 _START = re.compile(rb"([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[ -~]", re.S)
 _LENGTH_BYTES = {0xC7: 1, 0xC8: 2, 0xC9: 4, 0xC4: 1, 0xC5: 2, 0xC6: 4}  # extensions, then binaries
 _FIXED_EXTENSIONS = range(0xD4, 0xD9)
@@ -34,7 +36,7 @@ def read(source: Source) -> Checkpoint:
     values = _with_chunks_joined(reader.values)
     if not any(isinstance(value, Tensor) for value in values.values()):
         raise not_a_checkpoint("Not a checkpoint", "It starts like msgpack, but holds no arrays.")
-    checkpoint = Checkpoint("flax", with_training_state_apart(values), framework=FLAX)
+    checkpoint = Checkpoint(FORMAT.name, with_training_state_apart(values), framework=FLAX)
     return with_cut(with_left_out(checkpoint, reader.others, "It is a msgpack extension that is no array"), cut)
 
 
@@ -112,3 +114,6 @@ def _with_chunks_joined(values: dict[str, Any]) -> dict[str, Any]:
             raise EOFError
         values[name] = array_value(chunks[0].dtype.name, tuple(shape), Joined([chunk.data for chunk in chunks]))
     return values
+
+
+READER = FileReader(matches, read, formats=(FORMAT,))

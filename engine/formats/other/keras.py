@@ -17,8 +17,11 @@ from ...core.scratch import spill
 from ..arrays import array_value, with_training_state_apart
 from ..containers.members import with_left_out
 from ..damage import not_a_checkpoint, with_cut
+from ..reader import ArchiveReader, FileReader, Format
 from ..source import Archive, Open, Source, member_source
 
+HDF5 = Format("hdf5", "HDF5", loader="Keras or h5py", suffixes=(".h5", ".hdf5"))
+KERAS_ZIP = Format("keras", "Keras", loader="keras.saving.load_model", suffixes=(".keras",))
 WEIGHTS = "model.weights.h5"
 
 
@@ -35,7 +38,7 @@ def read_keras(archive: Archive, _: Open) -> Checkpoint:
     metadata = {name: archive.json(name) for name in ("metadata.json", "config.json") if name in archive}
     others = [name for name in archive if name not in (WEIGHTS, "metadata.json")]
     checkpoint = with_left_out(checkpoint, others, "It describes the Keras model, and holds no weights")
-    return replace(checkpoint, format="keras", metadata=metadata)
+    return replace(checkpoint, format=KERAS_ZIP.name, metadata=metadata)
 
 
 def read_hdf5(source: Source) -> Checkpoint:
@@ -56,7 +59,7 @@ def read_hdf5(source: Source) -> Checkpoint:
         raise
     datasets.follow_soft_links()
     tree = with_training_state_apart(datasets.values)
-    return with_cut(Checkpoint("hdf5", tree, metadata=metadata, framework=KERAS, left_out=tuple(datasets.left_out)))
+    return with_cut(Checkpoint(HDF5.name, tree, metadata=metadata, framework=KERAS, left_out=tuple(datasets.left_out)))
 
 
 class _Datasets:
@@ -139,3 +142,7 @@ def _slabs(dataset: Any, index: tuple[int, ...]) -> Iterator[bytes]:
     else:
         step = 32 * CHUNK // row
         yield from (dataset[(*index, slice(start, start + step))].tobytes() for start in range(0, shape[0], step))
+
+
+HDF5_READER = FileReader(is_hdf5, read_hdf5, formats=(HDF5,))
+KERAS_READER = ArchiveReader(is_keras, read_keras, formats=(KERAS_ZIP,))

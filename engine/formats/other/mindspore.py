@@ -13,10 +13,12 @@ from ...core.checksums import Checksum
 from ...core.dtypes import BY_MINDSPORE, DTYPES
 from ...core.tensor import Tensor, byte_count
 from ..damage import ends_in_zeros, fixed_by_export, lost_names, with_cut, with_finding, with_loss
+from ..reader import FileReader, Format
 from ..source import Source, small
 from ..unknown_types import of_unknown_type
 from .protobuf import Wire, read_varint
 
+FORMAT = Format("mindspore", "MindSpore", loader="mindspore.load_checkpoint")
 TRAILER, TRAILER_SIZE = b"crc_num", 17
 UNPARSED = "ValueError: Failed to read the checkpoint file. The file may be corrupted."
 
@@ -59,16 +61,19 @@ def read(source: Source) -> Checkpoint:
     for entry in entries:
         if entry.name in tree and entry.dtype:
             replaced[f"{entry.name} (earlier {len(replaced)})"] = tree[entry.name]
+        is_at_the_cut = cut and entry is entries[-1]
         if entry.dtype:
-            tree[entry.name] = _value(entry, cut and entry is entries[-1])
+            tree[entry.name] = _value(entry, is_at_the_cut)
+        elif not is_at_the_cut:  # The field that gives its type is damaged.
+            tree[entry.name] = Tensor(DTYPES["uint8"], (0,), Absent(0, "damaged"))
     checkpoint = Checkpoint(
-        "mindspore", tree, left_behind=replaced, checksums=tuple(checksums), ordered=True, framework=MINDSPORE
+        FORMAT.name, tree, left_behind=replaced, checksums=tuple(checksums), ordered=True, framework=MINDSPORE
     )
     unknown = "The format has no index, so whatever came after the damage cannot be named."
     checkpoint = with_cut(checkpoint, cut, unknown, UNPARSED)
     if lost_names(checkpoint, "damaged"):
-        silent = "MindSpore would pad or cut them without an error."
-        checkpoint = with_loss(checkpoint, "damaged", "Some tensors have the wrong number of bytes", silent)
+        silent = "Their type is missing, or their bytes do not fit their shape. MindSpore may not notice that."
+        checkpoint = with_loss(checkpoint, "damaged", "Some tensors are damaged", silent)
     if odd := [e.name for e in entries if e.dtype in BY_MINDSPORE and not BY_MINDSPORE[e.dtype].mindspore]:
         title = "MindSpore cannot load a dtype that it saved"
         detail = f"Only another format can hold {short_list(odd)}."
@@ -93,6 +98,8 @@ def _entries(wire: Wire) -> tuple[list[_Entry], bool]:
                     _read_tensor(wire, value, entries[-1])
                 elif part == 3:
                     _read_map(wire, value, name, entries)
+                else:
+                    raise ValueError("an entry has an unknown field")
     except (EOFError, ValueError, TypeError, AttributeError) as error:
         if entries and entries[-1].slices and not isinstance(error, EOFError) and ends_in_zeros(entries[-1].slices[-1]):
             entries[-1].slices = []
@@ -139,3 +146,6 @@ def _value(entry: _Entry, at_the_cut: bool) -> Any:
     return Tensor(
         dtype, entry.shape, data if data.size == size else Absent(size, "truncated" if at_the_cut else "damaged")
     )
+
+
+READER = FileReader(matches, read, formats=(FORMAT,))

@@ -13,9 +13,12 @@ from ..damage import with_cut
 from ..pickles.machine import unpickle
 from ..pickles.notes import Notes
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import ArchiveReader, FileReader, Format
 from ..source import Archive, Open, Source
 from ..torch.torch_pickles import converter, no_storages
 
+NPY = Format("npy", "NumPy", loader="numpy.load", suffixes=(".npy", ".npz"))
+NPZ = Format("npz", "NumPy archive", loader="numpy.load", suffixes=(".npz", ".npy"))
 MAGIC = b"\x93NUMPY"
 
 
@@ -30,7 +33,7 @@ def is_npz(archive: Archive) -> bool:
 def read_npy(source: Source) -> Checkpoint:
     notes = Notes()
     value, end = _array(source.blob, notes)
-    return with_trailing_bytes(_checkpoint("npy", value, notes, False), source.blob, end)
+    return with_trailing_bytes(_checkpoint(NPY.name, value, notes, False), source.blob, end)
 
 
 def read_npz(archive: Archive, _: Open) -> Checkpoint:
@@ -45,7 +48,7 @@ def read_npz(archive: Archive, _: Open) -> Checkpoint:
         else:
             member.is_fetched = True
         tree[name.removesuffix(".npy")] = value
-    return _checkpoint("npz", tree, notes, archive.cut)
+    return _checkpoint(NPZ.name, tree, notes, archive.cut)
 
 
 def _checkpoint(form: str, tree: Any, notes: Notes, cut: bool) -> Checkpoint:
@@ -70,3 +73,7 @@ def _array(blob: Blob, notes: Notes) -> tuple[Any, int]:
     if not shape and isinstance(items, list):  # np.save of a dict
         return items[0], loaded.end
     return items, loaded.end
+
+
+NPY_READER = FileReader(is_npy, read_npy, formats=(NPY,))
+NPZ_READER = ArchiveReader(is_npz, read_npz, formats=(NPZ,))

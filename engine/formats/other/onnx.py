@@ -11,11 +11,14 @@ from ...core.checkpoint import Checkpoint
 from ...core.lineage import LeftOut
 from ...core.tensor import Tensor
 from ..damage import lost_names, with_cut, with_loss
+from ..reader import FileReader, Format
 from ..source import Source
+from ..zero_tail import with_zero_tail
 from .onnx_operands import OperandFinder
 from .onnx_tensors import TensorReader
 from .protobuf import Wire
 
+FORMAT = Format("onnx", "ONNX", loader="onnxruntime", suffixes=(".onnx",))
 # The numbers of fields in onnx.proto.
 IR_VERSION, GRAPH, OPSET, TRAINING_INFO, FUNCTION = 1, 7, 8, 20, 25
 TRAINING_GRAPHS = (1, 2)
@@ -46,7 +49,7 @@ def read(source: Source) -> Checkpoint:
     weights = [name for name in model.constants if not tree or _WEIGHT_NAME.fullmatch(name)]
     tree = tree | {name: model.constants[name] for name in weights if name not in tree}
     checkpoint = Checkpoint(
-        "onnx",
+        FORMAT.name,
         tree,
         left_behind={name: tensor for name, tensor in model.constants.items() if tree.get(name) is not tensor},
         left_out=tuple(model.left_out),
@@ -54,7 +57,10 @@ def read(source: Source) -> Checkpoint:
         framework=ONNX,
         operands=model.operands.among(tree),
     )
-    checkpoint = with_cut(checkpoint, cut)
+    unnamed = "ONNX has no index, so any tensors that came after the cut are lost too, and cannot be named."
+    checkpoint = with_cut(checkpoint, cut, unnamed if cut else "")
+    for file in model.tensors.external_files:
+        checkpoint = with_zero_tail(checkpoint, file)
     if lost_names(checkpoint, "missing-shard"):
         title = f"External data is not in the model's folder: {short_list(sorted(model.tensors.absent))}"
         checkpoint = with_loss(checkpoint, "missing-shard", title)
@@ -127,3 +133,6 @@ class _Model:
 
 def _values(message: dict[int, list[Any]], numbers: tuple[int, ...]) -> list[Any]:
     return [value for number in numbers for value in message.get(number, ())]
+
+
+READER = FileReader(matches, read, formats=(FORMAT,))

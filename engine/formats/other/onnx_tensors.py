@@ -34,6 +34,7 @@ class TensorReader:
         self.source = source
         self.folder: Archive | None = None
         self.absent: set[str] = set()
+        self.external_files: set[Blob] = set()
         self.checksums: set[Checksum] = set()
 
     def dense(self, message: range) -> tuple[str, Tensor | None]:
@@ -87,6 +88,7 @@ class TensorReader:
         if file is None:
             self.absent.add(place["location"])
             return Tensor(dtype, shape, Absent(byte_count(dtype, shape), "missing-shard"))
+        self.external_files.add(file)
         if place.get("checksum"):  # of the whole file
             self.checksums.add(Checksum(file, int(place["checksum"], 16), "sha1"))
         return stored(dtype, shape, file, int(place.get("offset", 0)))

@@ -16,10 +16,12 @@ from ...core.dtypes import BY_SAFETENSORS
 from ...core.tensor import Tensor, stored
 from ...edits.keys import Tie
 from ..damage import fixed_by_export, lost_names, with_cut, with_finding, with_loss
+from ..reader import FileReader, Format
 from ..sharded.rank_shards import with_rank_checked
 from ..source import Source
 from ..unknown_types import of_unknown_type
 
+FORMAT = Format("safetensors", "safetensors", loader="safetensors.torch.load_file", suffixes=(".safetensors",))
 LIBRARY_HEADER_LIMIT = 100_000_000
 _ERROR = "SafetensorError: Error while deserializing header"
 
@@ -44,7 +46,7 @@ def read(source: Source) -> Checkpoint:
     metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
     framework = MINDSPORE if metadata.get("format") == MINDSPORE.safetensors_tag else TORCH
     checksums = _mindspore_checksums(tensors, metadata) if framework is MINDSPORE else ()
-    checkpoint = Checkpoint("safetensors", tensors, metadata=metadata, checksums=checksums, framework=framework)
+    checkpoint = Checkpoint(FORMAT.name, tensors, metadata=metadata, checksums=checksums, framework=framework)
     checkpoint = with_rank_checked(checkpoint, source)
     checkpoint = with_cut(checkpoint, symptom=f"{_ERROR}: incomplete metadata, file not fully covered")
     if lost_names(checkpoint, "damaged"):
@@ -125,3 +127,6 @@ def _header_finding(flaws: dict[str, bool]) -> Finding:
         return finding
     doubt = "The values may be shifted or mixed up; look at the statistics before you rely on them."
     return replace(finding, detail=f"{detail} {doubt}", fix=replace(finding.fix, safety="review", evidence=(doubt,)))
+
+
+READER = FileReader(matches, read, formats=(FORMAT,))

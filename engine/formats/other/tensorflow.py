@@ -18,10 +18,12 @@ from ...core.tensor import Tensor, byte_count, stored
 from ..arrays import with_training_state_apart
 from ..containers.members import with_left_out
 from ..damage import lost_names, not_a_checkpoint, untrusted_index, with_cut, with_loss
+from ..reader import FileReader, Format
 from ..source import Source, member_source, small
 from ..unknown_types import of_unknown_type
 from .protobuf import Wire, read_varint
 
+FORMAT = Format("tensorflow", "TensorFlow", loader="tf.train.load_checkpoint")
 TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER = 48
 DATA_FILE = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
@@ -82,7 +84,7 @@ def read_index(source: Source) -> Checkpoint:
             tensors[key.decode()] = _tensor(wire, fields, folder.get(file))
     slots = {name: tensors.pop(name) for name in list(tensors) if "/.OPTIMIZER_SLOT/" in name}
     tree = with_training_state_apart(tensors | {f"optimizer/{name}": slot for name, slot in slots.items()})
-    checkpoint = with_cut(Checkpoint("tensorflow", tree, framework=KERAS))
+    checkpoint = with_cut(Checkpoint(FORMAT.name, tree, framework=KERAS))
     checkpoint = with_left_out(checkpoint, texts, "It is text or an object, such as the graph of the model's objects")
     if lost_names(checkpoint, "missing-shard"):
         checkpoint = with_loss(checkpoint, "missing-shard", f"A data file is missing: {short_list(sorted(absent))}")
@@ -137,3 +139,7 @@ def _block(blob: Blob, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
         shared, fresh, length = (read_varint(file) for _ in range(3))
         key = key[:shared] + file.read(fresh)
         yield key, file.read(length)
+
+
+INDEX_READER = FileReader(is_index, read_index, formats=(FORMAT,))
+DATA_READER = FileReader(is_data, read_data, formats=(FORMAT,))

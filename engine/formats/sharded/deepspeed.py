@@ -13,8 +13,10 @@ from ...core.tree import StateDict
 from ..containers.members import with_left_out
 from ..damage import not_a_checkpoint
 from ..joined_files import merged_findings
+from ..reader import FolderReader, Format
 from ..source import Archive, Open, member_source, small
 
+FORMAT = Format("deepspeed-zero", "DeepSpeed ZeRO")
 OPTIMIZER, MODEL = "_optim_states.pt", "_model_states.pt"
 
 
@@ -50,7 +52,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
             state[name] = state[source]
     findings = merged_findings(f for file in files.values() for f in file.findings if f.topic is Topic.CODE)
     metadata = {key: models[0].get(key) for key in ("ds_version", "global_steps", "dp_world_size")}
-    checkpoint = Checkpoint("deepspeed-zero", state, findings, metadata=metadata, ordered=True)
+    checkpoint = Checkpoint(FORMAT.name, state, findings, metadata=metadata, ordered=True)
     return with_left_out(checkpoint, names, "Only the weights are taken from it, and none of its training state")
 
 
@@ -92,3 +94,6 @@ def _cut(parts: list[Tensor], offset: int, shape: Any) -> Tensor:
     whole = parts[0] if len(parts) == 1 else _joined(parts)
     data = whole.data.part(offset * whole.dtype.size, math.prod(shape) * whole.dtype.size)
     return Tensor(whole.dtype, tuple(shape), data, checksums=whole.checksums)
+
+
+READER = FolderReader(matches, read, formats=(FORMAT,))

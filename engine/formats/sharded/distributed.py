@@ -16,9 +16,11 @@ from ..damage import lost_names, not_a_checkpoint, with_loss
 from ..pickles.machine import unpickle
 from ..pickles.notes import Notes
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import FolderReader
 from ..source import Archive, Open, Source
 from ..torch.torch_pickles import converter, nested, no_storages
 from ..unknown_types import of_unknown_type
+from .rank_shards import FORMAT
 from .tiles import Tile, tiled
 
 RANK_METADATA = re.compile(r"__\d+\.metadata")  # saved with use_collectives=False
@@ -58,7 +60,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     # Its own loader is not the default torch.load.
     notes.names.clear()
     notes.opcodes.clear()
-    checkpoint = pickled_checkpoint("torch-distributed", _with_lists(tree), notes)
+    checkpoint = pickled_checkpoint(FORMAT.name, _with_lists(tree), notes)
     if pieces.absent or lost_names(checkpoint, "missing-shard"):
         title = f"A rank's file is missing or short: {short_list(sorted(pieces.absent))}".removesuffix(": ")
         checkpoint = with_loss(checkpoint, "missing-shard", title)
@@ -127,3 +129,6 @@ def _with_lists(tree: Any) -> Any:
         return tree
     inner = {key: _with_lists(value) for key, value in tree.items()}
     return [inner[i] for i in range(len(inner))] if inner and inner.keys() == set(range(len(inner))) else inner
+
+
+READER = FolderReader(matches, read, formats=(FORMAT,))

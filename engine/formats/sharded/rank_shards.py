@@ -12,9 +12,11 @@ from ...core.shape import Shape
 from ...core.tensor import Tensor
 from ...core.tree import StateDict
 from ..damage import lost_names, with_finding, with_loss
+from ..reader import FolderReader, Format
 from ..source import Archive, Open, Source, member_source
 from .tiles import Tile, tiled
 
+FORMAT = Format("torch-distributed", "PyTorch distributed checkpoint", loader="torch.distributed.checkpoint.load")
 FILE = re.compile(r"shard-(\d{5})-model-\d{5}-of-\d{5}\.safetensors")
 SHARDING = "DCP_SHARDING_INFO"
 
@@ -34,7 +36,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
         for key, tensor in shard.tree.items():
             tiles.setdefault(key, []).append(Tile(corners.get(key) or (0,) * len(tensor.shape), tensor))
     state = StateDict((key, _joined(parts)) for key, parts in tiles.items())
-    checkpoint = Checkpoint("torch-distributed", state)
+    checkpoint = Checkpoint(FORMAT.name, state)
     ranks = set(files.values())
     if lost_names(checkpoint, "missing-shard"):
         absent = [f"shard-{rank:05}" for rank in range(1, max(ranks)) if rank not in ranks]
@@ -69,3 +71,6 @@ def one_ranks_file() -> Finding:
     return Finding(
         "one-rank", "error", "One rank's part of a distributed model", detail, topic=Topic.PIECE, stops_checks=True
     )
+
+
+READER = FolderReader(matches, read, formats=(FORMAT,))

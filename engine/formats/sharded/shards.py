@@ -17,8 +17,10 @@ from ..damage import fixed_by_export, with_cut, with_finding, with_loss
 from ..joined_files import merged_findings
 from ..model_folder.companions import library_in, model_config, with_package
 from ..model_folder.weight_files import SHARD, Form, by_preference, forms_in, is_weights_file
+from ..reader import FolderReader
 from ..source import Archive, Open, member_source
 
+SHARDS = "shards"  # This word follows the name of the shards' own format.
 _OUTSIDE = re.compile(r"^/|^\w:|(^|/)\.\.(/|$)")
 
 
@@ -96,7 +98,7 @@ def _sharded(archive: Archive, open_source: Open, form: Form) -> Checkpoint:
     first = next(iter(shards.values()), Checkpoint("", {}))
     checkpoint = replace(
         first,
-        format=f"{first.format} shards".strip(),
+        format=f"{first.format} {SHARDS}".strip(),
         tree=state,
         findings=merged_findings(f for shard in shards.values() for f in shard.findings_except(Topic.CUT)),
         left_behind={file: shard.left_behind for file, shard in shards.items() if shard.left_behind} or None,
@@ -148,3 +150,6 @@ def _joined(shards: dict[str, Checkpoint], weight_map: dict[str, str]) -> tuple[
                 state[key] = value
                 places[key] = file
     return state, places
+
+
+READER = FolderReader(matches, read, formats=())

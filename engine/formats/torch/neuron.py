@@ -8,6 +8,9 @@ from ...base.wording import counted
 from ...core.checkpoint import Checkpoint
 from ...core.tree import StateDict, walk
 from ..pickles.notes import Notes
+from ..reader import Format
+
+FORMAT = Format("neuron", "AWS Neuron", loader="torch_neuronx", suffixes=(".neuron", ".pt", ".pth"))
 
 
 def is_compiled(notes: Notes) -> bool:
@@ -36,4 +39,4 @@ def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
     findings = (*checkpoint.findings_except(Topic.OBJECTS), finding)
     extracted = {tensor.data for tensor in weights.values()}
     rest = {name: tensor for name, tensor in checkpoint.tensors.items() if tensor.data not in extracted}
-    return replace(checkpoint, format="neuron", tree=weights, left_behind=rest, findings=findings, pickled=None)
+    return replace(checkpoint, format=FORMAT.name, tree=weights, left_behind=rest, findings=findings, pickled=None)

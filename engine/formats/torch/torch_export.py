@@ -15,10 +15,12 @@ from ..damage import with_cut
 from ..pickles.notes import Notes
 from ..pickles.torch_values import Storage, tensor_in
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import ArchiveReader, Format
 from ..source import Archive, Open, small
 from ..unknown_types import of_unknown_type
 from .torch_pickles import nested
 
+FORMAT = Format("torch-export", "torch.export", loader="torch.export.load", suffixes=(".pt2", ".pt", ".pth"))
 # torch._export.serde.schema.ScalarType
 SCALAR_TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"], 1)),
@@ -53,7 +55,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
         raise EOFError
     notes.left_behind["(constants)"] = _programs(inner.under("data/constants"), notes)
     tree = next(iter(programs.values())) if len(programs) == 1 else programs
-    checkpoint = pickled_checkpoint("torch-export", tree, notes)
+    checkpoint = pickled_checkpoint(FORMAT.name, tree, notes)
     # torch.export.load is its loader, so what torch.load would refuse is beside the point.
     findings = tuple(f for f in checkpoint.findings if f.topic is not Topic.OBJECTS or not f.is_safe_to_fix)
     graphs = [name for name in inner if name.startswith("models/") or name == "serialized_exported_program.json"]
@@ -86,3 +88,6 @@ def _value(folder: Archive, entry: dict[str, Any], notes: Notes) -> Any:
         return of_unknown_type(f"torch.export type {meta['dtype']}", tuple(sizes))
     storage = Storage(DTYPES[SCALAR_TYPES[meta["dtype"]]], data, device, checksums)
     return tensor_in(storage, meta["storage_offset"]["as_int"], sizes, strides)
+
+
+READER = ArchiveReader(matches, read, formats=(FORMAT,))

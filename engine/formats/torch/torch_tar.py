@@ -12,8 +12,11 @@ from ..pickles.notes import Notes
 from ..pickles.plain import Converter
 from ..pickles.torch_values import Storage, storage_dtype, tensor_in
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import ArchiveReader, Format
 from ..source import Archive, Open
 from .torch_pickles import nested
+
+FORMAT = Format("torch-tar", "PyTorch (tar)", loader="torch.load", suffixes=(".pt", ".pth"))
 
 
 def matches(archive: Archive) -> bool:
@@ -46,7 +49,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
         strides = tensors.numbers(rank)
         objects[int(key)] = tensor_in(objects[int(storage)], tensors.numbers(1)[0], shape, strides)
     tree = reader.plain(unpickle(archive["pickle"]))
-    return with_cut(pickled_checkpoint("torch-tar", tree, notes, "It is in torch's earliest format, a tar."))
+    return with_cut(pickled_checkpoint(FORMAT.name, tree, notes, "It is in torch's earliest format, a tar."))
 
 
 class _Records:
@@ -74,3 +77,6 @@ class _Records:
 
     def numbers(self, count: int) -> tuple[int, ...]:
         return struct.unpack(f"<{count}q", self.take(8 * count).peek(0, 8 * count))
+
+
+READER = ArchiveReader(matches, read, formats=(FORMAT,))

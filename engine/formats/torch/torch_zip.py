@@ -9,9 +9,11 @@ from ..containers.members import unread_members, with_left_out
 from ..damage import fixed_by_export, with_cut, with_finding
 from ..pickles.notes import Notes
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import ArchiveReader, Format
 from ..source import Archive, Open
 from .torch_pickles import read_zipped, torch_root
 
+FORMAT = Format("torch-zip", "PyTorch", loader="torch.load", suffixes=(".pt", ".pth"))
 NO_DIRECTORY = "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"
 # Records about the container or its code, which mean nothing without them.
 BOOKKEEPING = re.compile(
@@ -34,7 +36,7 @@ def _is_versioned(archive: Archive, root: str) -> bool:
 
 def read(archive: Archive, _: Open) -> Checkpoint:
     notes = Notes()
-    return finished(archive, pickled_checkpoint("torch-zip", read_zipped(records(archive), notes), notes))
+    return finished(archive, pickled_checkpoint(FORMAT.name, read_zipped(records(archive), notes), notes))
 
 
 def records(archive: Archive) -> Archive:
@@ -60,3 +62,6 @@ def finished(archive: Archive, checkpoint: Checkpoint) -> Checkpoint:
         detail = "It loads, but with mmap=True torch returns wrong values without an error. An export mends that."
         return with_finding(checkpoint, Finding("recompressed", "warning", "Zipped again, with compression", detail))
     return checkpoint
+
+
+READER = ArchiveReader(matches, read, formats=(FORMAT,))

@@ -18,10 +18,12 @@ from ..damage import with_finding
 from ..pickles.machine import Call, Name, unpickle
 from ..pickles.notes import Notes
 from ..pickles.verdict import pickled_checkpoint
+from ..reader import ArchiveReader, Format
 from ..source import Archive, Open, small
 from . import neuron, torch_zip
 from .torch_pickles import read_zipped, torch_root
 
+FORMAT = Format("torchscript", "TorchScript", loader="torch.jit.load", suffixes=(".pt", ".pth"))
 DEVICE_IN_CODE = re.compile(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
 _CLASS = re.compile(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
 _OPERATOR = re.compile(rb"(?<![\w.])(?:ops|__torch__\.torch\.classes)\.(\w+)\.(\w+)")
@@ -51,7 +53,7 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     compiled = neuron.is_compiled(notes)
     notes.names = {name for name in notes.names if not name.module.startswith(("__torch__", "torch.jit._pickle"))}
     # Freezing moves every weight to the constants, where it has no name.
-    checkpoint = pickled_checkpoint("torchscript", state or StateDict(constants), notes, REFUSED)
+    checkpoint = pickled_checkpoint(FORMAT.name, state or StateDict(constants), notes, REFUSED)
     checkpoint = torch_zip.finished(archive, checkpoint)
     if devices := sorted({device.decode() for text in code.values() for device in DEVICE_IN_CODE.findall(text)}):
         checkpoint = with_finding(checkpoint, _traced_devices(devices))
@@ -102,3 +104,6 @@ def _traced_devices(devices: list[str]) -> Finding:
         fix=Fix("Rewrite to CPU", (Resolve("device-in-code"),), "review", evidence=(*(f"{d} → cpu" for d in devices),)),
         topic=Topic.DEVICE,
     )
+
+
+READER = ArchiveReader(matches, read, formats=(FORMAT, neuron.FORMAT))
