@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ...base.findings import Finding, Refusal, errors_in
+from ...base.findings import Finding, Refusal, Topic, errors_in
 from ...checks.context import Options
 from ...checks.diagnosis import Diagnosis, edits_of
 from ...checks.values.damaged_values import VALUES_UNREAD, damage_in
@@ -42,8 +42,9 @@ def ready_for_export(result: "Repair", *, dry_run: bool) -> "Repair":
 
 
 def with_export(result: "Repair", export: "Export") -> "Repair":
-    """Adds the finished export to the repair, with the warnings that its values gave."""
-    found = () if result.diagnosis.options.deep else export.findings  # A deep scan has reported them already.
+    """Adds the finished export to the repair, with its warnings. A deep scan has given those about values already."""
+    is_deep = result.diagnosis.options.deep
+    found = [finding for finding in export.findings if not (is_deep and finding.topic is Topic.VALUES)]
     return replace(result, export=export, diagnosis=result.diagnosis.with_findings(found))
 
 
