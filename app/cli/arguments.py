@@ -16,6 +16,7 @@ COMMANDS = {
     "values": "The values of a tensor, or of any slice of it.",
     "diff": "Compare two checkpoints, after wrapper prefixes are removed.",
     "average": "Write the mean of several checkpoints' weights.",
+    "slim": "Write what is worth keeping of a training run into a new folder. Nothing is deleted.",
     "evaluate": "Accuracy and loss on a folder of images, or on the arrays x and y of an .npz.",
     "run": "Load the weights into the model, run it, and measure each layer's output.",
     "interpreters": "List the Python interpreters found, with their frameworks.",
@@ -118,7 +119,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("values", "key", metavar="KEY", help="the tensor's name")
     option("values", "--slice", default="", help="as in Python, such as 1,0:2,-2: (default: all of it)")
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
-    option("diagnose fix average evaluate", "paths", nargs="+", type=Path, metavar="PATH")
+    option("diagnose fix average evaluate slim", "paths", nargs="+", type=Path, metavar="PATH")
     option("desktop", "action", choices=("install", "remove"))
     option(
         write,
@@ -129,6 +130,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         metavar="OUT",
         help="the file, or folder/, to write; never an input",
     )
+    option("slim", "-o", "--output", type=not_empty, required=True, metavar="FOLDER", help="a new or empty folder")
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
     switch("diagnose fix", "--quick", "read the index alone, and check no values")
     switch("diagnose fix", "--deep", "also search the values for outliers")
@@ -136,7 +138,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     repeated(judge, "--arch", "SPEC", "the target: library:name, model.py:Name, config.json, a checkpoint or an error")
     repeated(judge, "--arch-arg", "NAME=VALUE", "an argument for the target")
     option(judge, "--arch-config", type=Path, metavar="FILE", help="the config.json for a transformers target")
-    option(judge, "--python", metavar="PATH", help="the interpreter that builds models and proves exports")
+    option(f"{judge} slim", "--python", metavar="PATH", help="the interpreter that builds models and proves exports")
     option(judge, "--timeout", type=positive, default=60, metavar="SECONDS", help="for building a model (default 60)")
     repeated(f"{judge} diff", "--accept", "CODE", "also apply this finding's review fix, or all")
     option(f"{judge} diff", "--weights", metavar="NAME", help="choose among several sets of weights, and keep it alone")
@@ -163,7 +165,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     option("fix", "--save-recipe", type=Path, metavar="FILE", help="save the edits that were applied")
     switch(write, "--dry-run", "say what would be done, and write no checkpoint")
     switch(f"{write} stats", "--force", "replace an output that exists")
-    switch(write, "--no-verify", "skip the proof")
+    switch(f"{write} slim", "--no-verify", "skip the proof")
     repeated("average", "--share", "N", "a file's weight in the mean; one for each file", type=float)
     option("evaluate", "--data", type=Path, required=True, metavar="PATH", help="a folder of classes, or an .npz")
     option("evaluate", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD; or 3 of each, or imagenet")

@@ -17,7 +17,6 @@ if TYPE_CHECKING:  # a command imports only the task that it runs
     from ...engine.targets.identify import Candidate
     from ...engine.tasks.fixing.fixes import Repair
     from ...engine.tasks.fixing.run_results import RunResult
-    from ...engine.tasks.inspect.diff import Comparison
 
 MOST_EVIDENCE = 12
 
@@ -117,15 +116,3 @@ def run(result: RunResult) -> Iterator[str]:
     for sentence in result.not_checked:
         yield from wrapped(sentence)
     yield from findings(result.findings)
-
-
-def comparison(result: Comparison) -> Iterator[str]:
-    if result.changed:
-        rows = ([c.name, *map(figure, (c.max_abs, c.relative, c.cosine, c.non_finite))] for c in result.changed)
-        yield from table(["changed", "largest difference", "relative norm", "cosine", "non-finite"], rows)
-    for label, names in (("added", result.added), ("removed", result.removed), ("unreadable", result.unreadable)):
-        yield from (printable(f"{label}: {name}") for name in names)
-    for entry in result.reshaped:
-        yield printable(f"reshaped: {entry['name']}  {shape_text(entry['from'])} → {shape_text(entry['to'])}")
-    yield from (printable(f"retyped: {e['name']}  {e['from']} → {e['to']}") for e in result.retyped)
-    yield f"{len(result.changed):,} changed, {len(result.unchanged):,} unchanged."

@@ -26,6 +26,7 @@ from .layout import Fuse, Regroup, Reshape, Split, Transpose
 from .norms import FoldNorm, UnfoldNorm
 from .resample import AdaptChannels, ResampleGrid
 from .shadows import NameShadows
+from .training_state import DropTrainingState
 from .whole import Configure, Decline, Extract, Focus, Resolve, Retag
 
 FORMAT = "checkpoint-doctor-recipe"
@@ -34,7 +35,7 @@ EDITS: dict[str, Any] = {
     kind.op: kind
     for kinds in (
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
-        (Select, SetMetadata, LeaveOut, JoinParts),
+        (Select, SetMetadata, LeaveOut, DropTrainingState, JoinParts),
         (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
