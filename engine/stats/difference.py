@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.progress import allow_cancel
+from ..core.kernels.difference import finite_difference
+from ..core.kernels.floats import has_loops_for
 from ..core.tensor import Tensor
 
 RUN = 1 << 18
@@ -29,6 +31,11 @@ def measure_difference(before: Tensor, after: Tensor) -> Difference:
     sums = np.zeros(4)
     for start in range(0, before.count, RUN):
         allow_cancel()
+        if totals := _of_finite_floats(before, after, start):
+            differs |= totals[0] > 0
+            largest = max(largest, totals[0])
+            sums += totals[1:]
+            continue
         x, y = before.values(start, start + RUN), after.values(start, start + RUN)
         unequal = (x != y) & ((x == x) | (y == y))
         differs |= bool(unequal.any())
@@ -42,6 +49,14 @@ def measure_difference(before: Tensor, after: Tensor) -> Difference:
             largest = max(largest, float(np.abs(gap).max(initial=0)))
             sums += [np.vdot(p, q).real for p, q in ((x, x), (y, y), (x, y), (gap, gap))]
     return Difference(differs, largest, non_finite, *sums.tolist())
+
+
+def _of_finite_floats(before: Tensor, after: Tensor, start: int) -> list[float] | None:
+    """Measures one run with the compiled loop. Returns None where the plain arithmetic is needed."""
+    if not has_loops_for(before.dtype, after.dtype):
+        return None
+    x, y = (tensor.data.peek(start * tensor.dtype.size, RUN * tensor.dtype.size) for tensor in (before, after))
+    return finite_difference(x, before.dtype, y, after.dtype)
 
 
 def _scale(tensor: Tensor) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from checkpoint_doctor.engine.core.kernels.counting import PATTERNS, count_patte
 from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.edits.rounding import rounded
+from checkpoint_doctor.engine.stats.difference import measure_difference
 from checkpoint_doctor.engine.tasks.average.mean import Part, mean_state
 from helpers import doctor, save
 
@@ -84,6 +85,16 @@ def test_a_mean_has_the_same_bytes_either_way(name, mask, both_ways):
     parts = [Part("", share, {"w": tensor_of(file)}, []) for share, file in zip((0.1, 0.2, 0.7), files, strict=True)]
     compiled, plain = both_ways(lambda: b"".join(mean_state(parts)["w"].data.chunks()))
     assert compiled == plain and compiled.startswith(raw(files[0, :101]))
+
+
+@pytest.mark.parametrize(("before", "after"), itertools.combinations_with_replacement(FLOATS, 2))
+@pytest.mark.parametrize("last", [0.0, torch.nan])
+def test_a_difference_has_the_same_figures_either_way(before, after, last, both_ways):
+    values = torch.randn(2, 300_001)
+    values[1, -1] = last
+    tensors = tensor_of(values[0].to(getattr(torch, before))), tensor_of(values[1].to(getattr(torch, after)))
+    compiled, plain = both_ways(lambda: measure_difference(*tensors))
+    assert tuple(compiled) == pytest.approx(tuple(plain), rel=1e-9) and compiled.differs
 
 
 @pytest.mark.parametrize("size", [1, 2, 4])
