@@ -1,4 +1,4 @@
-"""The Linux desktop entry, its icon and its file associations, for this user alone."""
+"""Installs and removes the Linux desktop entry, its icon and its file associations, for one user."""
 
 import os
 import re
@@ -60,7 +60,7 @@ def _files() -> list[Path]:
 
 
 def _quoted(word: str) -> str:
-    """The specification escapes twice: once for the argument, and once for the file."""
+    """Quotes a word of the command. The specification escapes it once as an argument, and again as a value."""
     escaped = re.sub(r'["`$\\]', r"\\\g<0>", word).replace("\\", "\\\\").replace("%", "%%").replace("\n", "\\n")
     return f'"{escaped}"'
 

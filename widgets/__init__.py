@@ -1,1 +1,1 @@
-"""Internal: views that show engine values and emit signals. They never touch files."""
+"""This internal package holds the views. They show engine values, emit signals, and never touch files."""

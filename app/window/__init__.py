@@ -1,1 +1,1 @@
-"""Internal: the window, its documents and its jobs."""
+"""This internal package holds the window, its documents and its jobs."""

@@ -47,7 +47,7 @@ class _Importer(QThread):
 def create_window(settings: Settings) -> MainWindow:
     gc.set_threshold(*gc.get_threshold()[:2], OLDEST_THRESHOLD)
     sys.setswitchinterval(SWITCH_INTERVAL)
-    QApplication.setStyle("Fusion")  # the one style that follows a palette on every platform
+    QApplication.setStyle("Fusion")  # Only this style follows a palette on every platform.
     return MainWindow(settings)
 
 
@@ -65,7 +65,7 @@ def fill(window: MainWindow) -> "WindowController":
 def run_window(paths: Sequence[Path]) -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         print("There is no display. Use a command, such as: checkpoint-doctor diagnose PATH", file=sys.stderr)
-        return 2  # Qt would abort
+        return 2  # Without a display, Qt would abort the process.
     application = QApplication(sys.argv[:1])
     application.setApplicationName(TITLE)
     application.setDesktopFileName("checkpoint-doctor")

@@ -1,4 +1,4 @@
-"""Builds what fills the window, joins it up, and asks before anything is lost."""
+"""Builds the window's contents, connects them, and asks before anything is lost."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -78,7 +78,7 @@ class WindowController(QObject):
             self.view.header.next.setFocus()
 
     def run_group_action(self, job: str) -> None:
-        """From the menu. A selection counts only while it is in view."""
+        """Runs a job from the Tools menu. It takes the selected files only while their list is in view."""
         files = self.view.find_page(AllFilesPage).view
         is_selecting = self.view.page is files and job != "repair"
         self.actions.groups.run(job, files.selected() if is_selecting else [])
@@ -93,7 +93,8 @@ class WindowController(QObject):
         RefusalDialog(self.window, refusal.findings, self.actions.recovery.actions_for).open()
 
     def show_crash(self, details: str) -> None:
-        if not self.window.findChildren(CrashDialog):  # an error in painting would come again and again
+        # An error in painting would otherwise open a dialog at each paint.
+        if not self.window.findChildren(CrashDialog):
             CrashDialog(self.window, details).open()
 
     def close_document(self) -> None:
@@ -140,5 +141,5 @@ class WindowController(QObject):
 
     def _ask(self, title: str, text: str, action: str, then: Callable[[], None]) -> None:
         dialog = QuestionDialog(self.window, title, text, action)
-        dialog.accepted.connect(lambda: QTimer.singleShot(0, self, then))  # once the dialog has gone
+        dialog.accepted.connect(lambda: QTimer.singleShot(0, self, then))  # The timer waits until the dialog has gone.
         dialog.open()

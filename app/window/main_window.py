@@ -1,4 +1,4 @@
-"""The window's frame: its welcome page, drops and closing. It imports no engine, so that it is painted at once."""
+"""Provides the frame: the welcome page, drops and closing. It imports no engine, so it is painted at once."""
 
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -9,7 +9,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEv
 from PySide6.QtWidgets import QMainWindow, QStackedWidget
 
 from ...engine.base.progress import right_of_way
-from ...widgets.common.controls import choose_paths, size_within_screen
+from ...widgets.common.controls import PathKind, choose_paths, size_within_screen
 from ...widgets.common.theme import apply_theme
 from ...widgets.views.frame.welcome import Welcome
 from .state.settings import Settings
@@ -39,7 +39,8 @@ class MainWindow(QMainWindow):
         self.welcome.recent_chosen.connect(lambda path: self.give([path]))
         self.welcome.job_wanted.connect(self.ask_for)
         self.pages.addWidget(self.welcome)
-        self.menus = {title: self.menuBar().addMenu(f"&{title}") for title in MENUS}  # now, so that nothing jumps later
+        # The menus are made now and filled later, so that the layout does not jump.
+        self.menus = {title: self.menuBar().addMenu(f"&{title}") for title in MENUS}
         self.setCentralWidget(self.pages)
         self.welcome.open.setFocus()
         size_within_screen(self, 1300, 720)
@@ -55,14 +56,14 @@ class MainWindow(QMainWindow):
         self.job = job
         self.asked.emit()
 
-    def choose_files(self, kind: str, title: str = "") -> None:
+    def choose_files(self, kind: PathKind, title: str = "") -> None:
         start = str(Path(self.settings.recent[0]).parent) if self.settings.recent else ""
         choose_paths(self, title or "Open", lambda paths: self.give([Path(path) for path in paths]), kind, start)
 
     def event(self, event: QEvent) -> bool:
         if event.type() != QEvent.Type.UpdateRequest:
             return super().event(event)
-        with right_of_way():  # every widget of the window is painted inside this one event
+        with right_of_way():  # Qt paints every widget of the window inside this one event.
             return super().event(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
@@ -79,7 +80,7 @@ class MainWindow(QMainWindow):
         self._accept_as_copy(event)
 
     def _accept_as_copy(self, event: QDropEvent) -> None:
-        """A file manager deletes what it believes was moved."""
+        """Accepts a drop as a copy, because a file manager deletes what it believes was moved."""
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
 

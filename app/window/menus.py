@@ -1,4 +1,4 @@
-"""The menus and their shortcuts."""
+"""Builds the menus and their shortcuts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class Menus:
         self._add(menu, "Open a &folder…", partial(self.window.choose_files, "folder"), "Ctrl+Shift+O")
         recent = menu.addMenu("Open &recent")
         recent.aboutToShow.connect(partial(self._list_recent, recent))
-        caches = menu.addMenu("Sca&n")
+        caches = menu.addMenu("Open a model cac&he")
         for name, path in model_caches().items():
             self._add(caches, f"The {name}", partial(self.workspace.open, [path], False))
         self._add(menu, "Try an e&xample", files.open_example)
@@ -92,7 +92,7 @@ class Menus:
         self._add(menu, "&Apply a recipe…", files.apply_recipe, need="checkpoint")
         self._add(menu, "&Save the recipe…", files.save_recipe, need="checkpoint")
         self._add(menu, "Copy the report as &Markdown", files.copy_report, "Ctrl+Shift+C", "document")
-        self._add(menu, "Save the report as &HTML…", files.save_report, need="document")
+        self._add(menu, "Save the report as H&TML…", files.save_report, need="document")
         menu.addSeparator()
         self._close = self._add(menu, "&Close", self.commands.close_document, Key.Close, "document")
         self._add(menu, "&Quit", self.window.close, "Ctrl+Q")
@@ -112,7 +112,7 @@ class Menus:
         self._add(menu, "Choose the m&odel…", self.actions.targets.pick, "Ctrl+K", "checkpoint")
         self._add(menu, "Merge an &adapter…", partial(self.window.choose_files, "open"), need="checkpoint")
         self._add(menu, "Extend &positions…", edits.extend_positions, need="checkpoint")
-        self._add(menu, "&Cast floats…", edits.cast, need="checkpoint")
+        self._add(menu, "&Change the precision…", edits.cast, need="checkpoint")
         self._add(menu, "Convert names to &MindSpore…", partial(edits.convert, MINDSPORE), need="checkpoint")
         self._add(menu, "Convert names to Py&Torch…", partial(edits.convert, TORCH), need="checkpoint")
 
@@ -139,7 +139,7 @@ class Menus:
         for job, text in jobs.items():
             self._add(menu, text, partial(self.commands.run_group_action, job), need="document")
         menu.addSeparator()
-        self._add(menu, "Read the &values", lambda: self.view.document.check(), need="checkpoint")
+        self._add(menu, "Check the &values", lambda: self.view.document.check(), need="checkpoint")
         self._add(menu, "&Stop", self.commands.stop, "Esc")
         self._add(menu, "&Python environment…", self.actions.targets.pick_interpreter)
 

@@ -1,4 +1,4 @@
-"""The status bar: what is running, how far it has come, and Cancel."""
+"""The status bar says what is running and how far it has come, and offers to cancel it."""
 
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
@@ -37,7 +37,7 @@ class Status(QStatusBar):
         self._refresh()
 
     def cancel(self) -> None:
-        """Stops what is shown; a scan that runs behind an export goes on."""
+        """Stops the job that is shown. A scan that runs behind an export goes on."""
         lane = self._busy_lane()
         if lane in SCANS:
             self.jobs.cancel(*SCANS)

@@ -1,4 +1,4 @@
-"""The tensors whose values mean something: a quantized or reparametrized weight stands in place of its pieces."""
+"""Lists the tensors to measure. A quantized or reparametrized weight stands in place of its pieces."""
 
 from dataclasses import dataclass, field
 
@@ -12,13 +12,13 @@ from ..groups.group import WeightGroup
 
 @dataclass(frozen=True)
 class Listing:
-    """Everything goes by its full name, as in `Checkpoint.tensors`."""
+    """The listed tensors, by their full names as in `Checkpoint.tensors`."""
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    keys: dict[str, str] = field(default_factory=dict)  # of those in a set of weights, the key there
-    # Of each weight that is computed, and of each piece that stays because its weight cannot be.
+    keys: dict[str, str] = field(default_factory=dict)  # It gives each weight's key within its set of weights.
+    # It gives the group of each computed weight, and of each piece whose weight cannot be computed.
     groups: dict[str, WeightGroup] = field(default_factory=dict)
-    part_of: dict[str, str] = field(default_factory=dict)  # of each piece that is replaced, its weight
+    part_of: dict[str, str] = field(default_factory=dict)  # It gives the weight that replaces each piece.
 
 
 def list_weights(checkpoint: Checkpoint) -> Listing:

@@ -1,4 +1,4 @@
-"""A closer look at one tensor: a picture of a slice, or a histogram of a range. Both stream."""
+"""Makes a picture of a tensor's slice, or a histogram of a range. Neither holds the whole tensor in memory."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from .summary import bin_edges
 from .tally import real
 
 PIXELS = 512
-BLOCK = 1 << 20  # values read at a time
+BLOCK = 1 << 20  # So many values are read at a time.
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Picture:
     """Each cell shows the value furthest from zero among those that it covers, so one NaN shows at any zoom."""
 
     cells: NDArray[Any]
-    rows: range  # the step is how many rows a cell covers
+    rows: range  # The step says how many rows a cell covers.
     columns: range
-    scale: float  # the magnitude that all but the largest cells stay within
+    scale: float  # All but the largest cells stay within this magnitude.
 
     def cell_at(self, row: float, column: float) -> tuple[int, int] | None:
         if self.rows.start <= row < self.rows.stop and self.columns.start <= column < self.columns.stop:
@@ -36,7 +36,7 @@ class Picture:
 
 
 def plane(tensor: Tensor, axes: tuple[int, int], index: Sequence[int]) -> Tensor:
-    """The matrix along two axes, with the others held at `index`. A vector is one row."""
+    """Returns the matrix along two axes, with the others held at `index`. A vector becomes one row."""
     tensor = unpacked(tensor)
     if len(tensor.shape) < 2:
         return replace(tensor, shape=(1, tensor.count))
@@ -48,7 +48,7 @@ def plane(tensor: Tensor, axes: tuple[int, int], index: Sequence[int]) -> Tensor
 
 
 def picture(matrix: Tensor, rows: range, columns: range, pixels: tuple[int, int] = (PIXELS, PIXELS)) -> Picture:
-    """With no more cells than there are pixels down and across, so that none is lost on the screen."""
+    """Returns a picture with no more cells than there are pixels, so that no cell is lost on the screen."""
     rows = range(rows.start, rows.stop, math.ceil(len(rows) / pixels[0]))
     columns = range(columns.start, columns.stop, math.ceil(len(columns) / pixels[1]))
     high = np.full((len(rows), len(columns)), -np.inf)
@@ -64,7 +64,7 @@ def picture(matrix: Tensor, rows: range, columns: range, pixels: tuple[int, int]
                 block = block.astype(np.float32)
             down, row_cuts = _cuts(rows, top, shape[0])
             across, column_cuts = _cuts(columns, left, shape[1])
-            for extreme, cells in ((np.maximum, high), (np.minimum, low)):  # both pass NaN on
+            for extreme, cells in ((np.maximum, high), (np.minimum, low)):  # Both functions pass NaN on.
                 with np.errstate(invalid="ignore"):
                     bands = np.stack([extreme.reduce(band) for band in np.split(block, row_cuts[1:])])
                     extreme(cells[down, across], extreme.reduceat(bands, column_cuts, 1), out=cells[down, across])
@@ -73,7 +73,7 @@ def picture(matrix: Tensor, rows: range, columns: range, pixels: tuple[int, int]
 
 
 def _scale(cells: NDArray[Any]) -> float:
-    """Were it the largest magnitude, one outlier would leave every other cell white."""
+    """Returns the end of the colour scale. With the largest magnitude, one outlier would leave the rest white."""
     magnitudes = np.abs(cells[np.isfinite(cells) & (cells != 0)])
     if len(magnitudes) < FEWEST_VALUES:
         return float(magnitudes.max(initial=0)) or 1.0
@@ -81,7 +81,7 @@ def _scale(cells: NDArray[Any]) -> float:
 
 
 def shown_by_cell(matrix: Tensor, made: Picture, cell: tuple[int, int]) -> tuple[int, int]:
-    """The row and the column of the value that a cell shows."""
+    """Returns the row and the column of the value that a cell shows."""
     top = made.rows[cell[0]]
     left = made.columns[cell[1]]
     shape = min(made.rows.step, made.rows.stop - top), min(made.columns.step, made.columns.stop - left)
@@ -92,7 +92,7 @@ def shown_by_cell(matrix: Tensor, made: Picture, cell: tuple[int, int]) -> tuple
 
 
 def _cuts(grid: range, start: int, length: int) -> tuple[slice, NDArray[Any]]:
-    """The cells that a stretch touches, and where in the stretch each begins."""
+    """Returns the cells that a stretch touches, and where in the stretch each begins."""
     first = (start - grid.start) // grid.step
     last = (start + length - 1 - grid.start) // grid.step
     beginnings = np.arange(first, last + 1) * grid.step + grid.start - start
@@ -100,7 +100,7 @@ def _cuts(grid: range, start: int, length: int) -> tuple[slice, NDArray[Any]]:
 
 
 def histogram(tensor: Tensor, low: float, high: float, bins: int = 128) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Edges and exact counts."""
+    """Returns the bins' edges, and the exact count in each bin."""
     edges = np.maximum.accumulate(bin_edges(low, high, bins))
     counts = np.zeros(bins, np.int64)
     done = 0

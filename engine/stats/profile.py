@@ -1,4 +1,4 @@
-"""One figure across the layers, and the layers that stand out from their kind."""
+"""Computes one figure across the layers, and finds the layers that stand out from their kind."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ FIGURES = ("std", "largest magnitude", "mean", "norm", "share of zeros")
 def profile(
     names: Sequence[str], tensors: Mapping[str, Tensor], summaries: Mapping[str, Summary], figure: str
 ) -> tuple[list[str], NDArray[Any], NDArray[Any]]:
-    """The matrices (or else the vectors) that have been measured, each one's figure, and whether it is odd."""
+    """Returns the measured matrices, or else the vectors, with each one's figure and whether it stands out."""
     names = [name for name in cancellable(names) if name in summaries and tensors[name].dtype.kind == "float"]
     values = np.array([_figure(tensors[name], summaries[name], figure) for name in cancellable(names)], float)
     broken = np.array([bool(summaries[name].nan or summaries[name].inf) for name in cancellable(names)], bool)
@@ -30,7 +30,10 @@ def profile(
 
 
 def outliers(names: Sequence[str], values: NDArray[Any]) -> NDArray[Any]:
-    """Far from the others of the same name but for its numbers: five times their median, and six deviations."""
+    """Marks the values that stand out among names that differ only in their numbers.
+
+    Such a value is a factor of five, and six robust deviations, from their median.
+    """
     kinds = defaultdict(list)
     for place, name in enumerate(cancellable(names)):
         kinds[numberless(name)].append(place)

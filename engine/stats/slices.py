@@ -1,4 +1,4 @@
-"""Any slice of a tensor, as a tensor that is read only when its values are asked for."""
+"""Describes any slice of a tensor as a tensor that is read only when its values are asked for."""
 
 import math
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor
 
-# For each axis, one index, which removes the axis, or a range of indices.
+# A selection has for each axis either one index, which removes the axis, or a range of indices.
 Selection = Sequence[int | range]
 
 
 def parse_slice(text: str, shape: Shape) -> Selection:
-    """As Python writes it between brackets, such as `1, 0:2, -2:` or `..., ::4`."""
+    """Reads a slice as Python writes it between brackets, such as `1, 0:2, -2:` or `..., ::4`."""
     inner = text.strip().removeprefix("[").removesuffix("]").rstrip(", ")
     items = [item.strip() for item in inner.split(",")] if inner else []
     if "..." not in items:
@@ -54,12 +54,12 @@ def shape_of_slice(selection: Selection) -> Shape:
 
 
 def unpacked(tensor: Tensor) -> Tensor:
-    """The values of a packed type have no bytes of their own to pick."""
+    """Returns a packed tensor as float32, because its values have no bytes of their own to pick."""
     return tensor.mapped(lambda values: values, DTYPES["float32"]) if tensor.dtype.kind == "packed" else tensor
 
 
 def sliced(tensor: Tensor, selection: Selection) -> Tensor:
-    """Every range must ascend."""
+    """Returns the selected part of a tensor. Every range must ascend."""
     tensor = unpacked(tensor)
     offset = 0
     steps = []

@@ -1,4 +1,4 @@
-"""A broken checkpoint to try the app on, made on the spot and without a framework."""
+"""Makes a broken checkpoint to try the app on, without a framework."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from ..targets import catalogue
 
 
 def make_example(folder: Path) -> Path:
-    """An untrained ResNet-18 for 7 classes, as a training script would save it from DataParallel on a GPU."""
+    """Writes an untrained ResNet-18 for 7 classes, as a script would save it from DataParallel on a GPU."""
     template = catalogue.find("torchvision:resnet18")
     layout = template and template.layout({"num_classes": 7})
     assert layout

@@ -1,1 +1,1 @@
-"""What every view and dialog is made of: controls, the theme, the tree model and the plot."""
+"""Every view and dialog is made of these: controls, cards, the theme, the tree model and the plots."""

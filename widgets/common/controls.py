@@ -1,4 +1,4 @@
-"""Small pieces that every view is made of. Text from a file is never taken for markup."""
+"""Provides the small pieces that every view is made of. Text from a file is never taken for markup."""
 
 import html
 import threading
@@ -29,6 +29,7 @@ from PySide6.QtWidgets import (
 from .icons import icon
 
 ButtonKind = Literal["plain", "primary", "link", "inline", "flat", "chip", "tile"]
+PathKind = Literal["open", "many", "folder", "save"]
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)
 STRETCH = None
@@ -48,7 +49,7 @@ class Background(Protocol):
 
 
 def free_elsewhere(*values: object) -> None:
-    """Holds on to what the GUI thread is about to drop, since freeing a large index takes a tenth of a second."""
+    """Has another thread free these values, because freeing a large index would stall the window."""
     timer = threading.Timer(0.5, lambda *_: None, values)
     timer.daemon = True
     timer.start()
@@ -64,7 +65,7 @@ def label(
     made.setProperty("muted", muted)
     if wrap:
         made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        made.setMinimumWidth(1)  # so that one long name cannot widen the window
+        made.setMinimumWidth(1)  # One long name then cannot widen the window.
     font = code_font() if code else made.font()
     font.setPointSizeF(made.font().pointSizeF() * scale)
     font.setBold(bold)
@@ -79,12 +80,12 @@ def code_font() -> QFont:
 
 
 def heading(text: str) -> QLabel:
-    """The small title of a section."""
+    """Returns the small title of a section."""
     return label(text.upper(), scale=0.82, bold=True, wrap=False, muted=True)
 
 
 class ShortLabel(QLabel):
-    """One line, shortened to the room that it has. Its tooltip is the whole text."""
+    """A label of one line that is shortened to the room it has. Its tooltip is the whole text."""
 
     def __init__(self, text: str = "", *, scale: float = 1, bold: bool = False, muted: bool = False) -> None:
         super().__init__()
@@ -106,7 +107,7 @@ class ShortLabel(QLabel):
 
 
 def literal(text: str) -> str:
-    """For buttons, menus and tabs, where & marks a shortcut."""
+    """Escapes text for a button, a menu or a tab, where & marks a shortcut."""
     return text.replace("&", "&&")
 
 
@@ -115,7 +116,7 @@ def tooltip(text: str) -> str:
 
 
 class Button(QPushButton):
-    """Its icon follows the theme, and Return presses it outside a dialog too."""
+    """A button whose icon follows the theme, and which Return presses outside a dialog too."""
 
     def __init__(self, text: str, kind: ButtonKind = "plain", icon_name: str = "") -> None:
         super().__init__(text)
@@ -213,10 +214,10 @@ def card(*items: QWidget | QLayout | None) -> QFrame:
 
 
 def scrolling(name: str) -> QScrollArea:
-    """For content that `refill` replaces."""
+    """Returns a scrolling area for content that `refill` replaces."""
     area = named(QScrollArea(widgetResizable=True), name)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-    area.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # for the arrow keys
+    area.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # With the focus, it scrolls by the arrow keys.
     return area
 
 
@@ -225,7 +226,7 @@ def refill(area: QScrollArea, content: QWidget) -> None:
     if old := area.widget():
         area.takeWidget()
         old.setParent(area)
-        old.deleteLater()  # one of its buttons may be in the middle of a click
+        old.deleteLater()  # One of its buttons may be in the middle of a click.
     area.setWidget(content)
     area.verticalScrollBar().setValue(position)
 
@@ -242,12 +243,12 @@ def _filled(layout: QBoxLayout, items: tuple[QWidget | QLayout | None, ...]) -> 
 
 
 def size_within_screen(window: QWidget, width: int, height: int) -> None:
-    """With room left for the title bar."""
+    """Resizes a window, but leaves room on the screen for its title bar."""
     window.resize(QSize(width, height).boundedTo(window.screen().availableSize() - QSize(10, 40)))
 
 
 class Dialog(QDialog):
-    """Shown with `open`, so that the window and its jobs keep running."""
+    """A dialog that is shown with `open`, so that the window and its jobs keep running."""
 
     def __init__(self, parent: QWidget, title: str, action: str | None = None, width: int = 640) -> None:
         super().__init__(parent)
@@ -272,17 +273,20 @@ class Dialog(QDialog):
 
     def add_button(self, text: str, action: Callable[[], object], icon_name: str = "") -> QPushButton:
         made = button(text, action, icon_name=icon_name)
-        self.buttons.addButton(made, QDialogButtonBox.ButtonRole.ResetRole)  # the role that stands apart, at the left
+        # A button of this role stands apart, at the left.
+        self.buttons.addButton(made, QDialogButtonBox.ButtonRole.ResetRole)
         return made
 
 
-def choose_path(parent: QWidget, title: str, chosen: Callable[[str], Any], kind: str = "open", start: str = "") -> None:
-    """`kind` is open, folder or save."""
+def choose_path(
+    parent: QWidget, title: str, chosen: Callable[[str], Any], kind: PathKind = "open", start: str = ""
+) -> None:
+    """Asks for one path, and passes it to `chosen`."""
     choose_paths(parent, title, lambda paths: chosen(paths[0]), kind, start)
 
 
-def choose_paths(parent: QWidget, title: str, chosen: Callable[[list[str]], Any], kind: str, start: str) -> None:
-    """`kind` may also be many."""
+def choose_paths(parent: QWidget, title: str, chosen: Callable[[list[str]], Any], kind: PathKind, start: str) -> None:
+    """Asks for paths, and passes them to `chosen`."""
     dialog = QFileDialog(parent, title, start)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     modes = QFileDialog.FileMode
@@ -296,6 +300,6 @@ def choose_paths(parent: QWidget, title: str, chosen: Callable[[list[str]], Any]
     dialog.open()
 
 
-def path_row(edit: QLineEdit, title: str, kind: str = "open") -> QBoxLayout:
+def path_row(edit: QLineEdit, title: str, kind: PathKind = "open") -> QBoxLayout:
     browse = button("Browse…", lambda: choose_path(edit, title, edit.setText, kind, edit.text()))
     return row(edit, named(browse, f"Browse: {title}"))

@@ -1,4 +1,4 @@
-"""Line icons on a grid of 24, drawn in the theme's colours at any scale."""
+"""Draws line icons in the theme's colours at any scale. Their paths lie on a grid of 24."""
 
 from functools import cache
 
@@ -62,7 +62,7 @@ def paint_icon(painter: QPainter, area: QRectF, name: str, colour: str) -> None:
 
 
 def icon(name: str, colour: str = "muted") -> QIcon:
-    """In the theme in use; it does not follow a change of theme."""
+    """Returns an icon in the present theme's colours. It does not follow a later change of theme."""
     return _icon(name, colour, tone("page").name())
 
 

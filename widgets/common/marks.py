@@ -1,4 +1,4 @@
-"""Small signs of a state. Each has a shape or a word as well as a colour."""
+"""Draws the small signs of a state. Each has a shape or a word as well as a colour."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from .icons import paint_icon
 from .theme import tint, tone
 
 State = Literal["error", "warning", "info", "unchecked", "sound", "pending", "salvaged", "unproved", "good"]
-# The icon and the tone of each state. Green is for what was shown to be right.
+# Each state has an icon and a colour. Green is kept for what was shown to be right.
 STATES = {
     "error": ("error", "error"),
     "warning": ("warning", "warning"),
@@ -26,7 +26,7 @@ STATES = {
 
 
 class Glyph(QWidget):
-    """An icon, `scale` lines of text high."""
+    """An icon that is `scale` lines of text high."""
 
     def __init__(self, name: str, colour: str = "muted", scale: float = 1) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Glyph(QWidget):
 
 
 class Mark(Glyph):
-    """One of STATES."""
+    """The icon of a state, in that state's colour."""
 
     def __init__(self, state: str, scale: float = 1) -> None:
         super().__init__(*STATES[state], scale)
@@ -55,7 +55,7 @@ class Mark(Glyph):
 
 
 def marked(state: str, text: str, *after: QWidget) -> QBoxLayout:
-    """A line of a check list."""
+    """Returns a line of a check list: a mark, a text, and any widgets after it."""
     mark = Mark(state, 1.1)
     line = row(mark, label(text, muted=state in ("info", "unchecked")), *after)
     line.setStretch(1, 1)
@@ -78,7 +78,7 @@ def _pill_size(font: QFont, text: str) -> QSize:
 
 
 def paint_pill(painter: QPainter, area: QRect, text: str, colour: str) -> None:
-    """At the left of the area."""
+    """Paints a badge at the left of the area."""
     size = _pill_size(painter.font(), text).boundedTo(area.size())
     pill = QRectF(area.left(), area.top() + (area.height() - size.height()) // 2, size.width(), size.height())
     painter.save()
@@ -94,7 +94,7 @@ def paint_pill(painter: QPainter, area: QRect, text: str, colour: str) -> None:
 
 
 class Pill(QWidget):
-    """A word or two on a tinted ground."""
+    """A badge, which is a word or two on a tinted ground."""
 
     def __init__(self, text: str, colour: str) -> None:
         super().__init__()

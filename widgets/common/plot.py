@@ -1,4 +1,4 @@
-"""pyqtgraph behind one typed widget. It is slow to import, so nothing imports it until a plot is first shown."""
+"""Wraps pyqtgraph in one typed widget. It is slow to import, so it is imported when a plot is first shown."""
 
 import html
 import importlib
@@ -19,7 +19,7 @@ _PAN_KEYS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: 
 
 
 def load_plotting() -> None:
-    """For a worker to call ahead of time."""
+    """Imports pyqtgraph. A worker calls this ahead of time, so that the window does not stall."""
     importlib.import_module("pyqtgraph")
 
 
@@ -31,10 +31,10 @@ def png_of(widget: QWidget) -> bytes:
 
 
 class Plot(QWidget):
-    zoomed = Signal(QRectF)  # by the user, once they pause
+    zoomed = Signal(QRectF)  # It is emitted when the user pauses in zooming.
     zoom_reset = Signal()
-    resized = Signal()  # once it has settled
-    restyled = Signal()  # what is drawn has the colours of the last theme
+    resized = Signal()  # It is emitted once the size has settled.
+    restyled = Signal()  # The theme has changed, so the plot must be drawn again.
     hovered = Signal(float, float)
     clicked = Signal(float, float)
     picked = Signal(int)
@@ -64,7 +64,8 @@ class Plot(QWidget):
             self._layout.addWidget(self._widget)
             self._widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self._widget.hideButtons()
-            self._widget.getPlotItem().layout.setContentsMargins(1, 8, 4, 1)  # room for the outermost labels
+            # The margins leave room for the outermost labels.
+            self._widget.getPlotItem().layout.setContentsMargins(1, 8, 4, 1)
             self._widget.getViewBox().sigRangeChangedManually.connect(lambda *_: self._pause.start())
             self._widget.getViewBox().sigResized.connect(lambda *_: self._settling.start())
             self._widget.scene().sigMouseMoved.connect(self._on_move)
@@ -74,7 +75,7 @@ class Plot(QWidget):
 
     @property
     def pixels(self) -> tuple[int, int]:
-        """The room inside the axes, down and across, or a little less."""
+        """Returns the height and the width inside the axes, or a little less."""
         return max(self.height() - 50, 50), max(self.width() - 80, 50)
 
     def clear(self) -> None:
@@ -109,14 +110,14 @@ class Plot(QWidget):
         self.view.plot(heights, pen=self._pg.mkPen(tone("accent"), width=1), connect="finite", autoDownsample=True)
 
     def level(self, value: float, text: str) -> None:
-        """A dashed line across the plot."""
+        """Draws a dashed line across the plot."""
         pen = self._pg.mkPen(tone("warning"), style=Qt.PenStyle.DashLine)
         caption = {"color": tone("warning"), "position": 0.98, "anchors": [(1, 0), (1, 0)]}
         height = self._heights([value])[0]
         self.view.addItem(self._pg.InfiniteLine(height, angle=0, pen=pen, label=text, labelOpts=caption))
 
     def points(self, places: NDArray[Any], values: NDArray[Any], colour: str = "accent") -> None:
-        """Clicking one emits its place. Those in another colour have another shape too."""
+        """Draws points, each of which emits `picked` when clicked. Another colour has another shape too."""
         look = {"size": 7, "symbol": "o"} if colour == "accent" else {"size": 12, "symbol": "t1"}
         dots = self._pg.ScatterPlotItem(places, self._heights(values), pen=None, brush=tone(colour), **look)
         dots.sigClicked.connect(lambda _, points, *__: self.picked.emit(round(points[0].pos().x())))
@@ -127,11 +128,11 @@ class Plot(QWidget):
         self.view.invertY(True)
         self.view.addItem(self._pg.ImageItem(colours, axisOrder="row-major", levels=(0, 255), rect=area))
         self.view.setLimits(xMin=0, xMax=whole.width(), yMin=0, yMax=whole.height(), minXRange=1, minYRange=1)
-        for side in ("left", "bottom"):  # an index is a whole number
+        for side in ("left", "bottom"):  # An index is a whole number.
             self.view.getAxis(side).tickStrings = _whole_numbers
 
     def rings(self, x: NDArray[Any], y: NDArray[Any], colour: QColor) -> None:
-        """With a dark edge, so that they show on any colour."""
+        """Draws rings with a dark edge, so that they show on any colour."""
         for pen in (self._pg.mkPen("black", width=5), self._pg.mkPen(colour, width=3)):
             self.view.addItem(self._pg.ScatterPlotItem(x, y, size=20, pen=pen, brush=None))
 

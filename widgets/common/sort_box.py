@@ -1,4 +1,4 @@
-"""Sorting for the keyboard, which cannot reach a table's headings."""
+"""Lets the keyboard sort a table, since it cannot reach the table's headings."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ DESCENDING = Qt.SortOrder.DescendingOrder
 
 
 class SortBox(QComboBox):
-    """Kept in step with a header's sort indicator, which is what the table follows."""
+    """A list of sort orders that is kept in step with a header's sort indicator."""
 
     def __init__(self, header: QHeaderView, unsorted: str) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class SortBox(QComboBox):
         self.currentIndexChanged.connect(self._sort)
 
     def set_columns(self, orders: Mapping[str, Qt.SortOrder]) -> None:
-        """Each column's title, with the order that is usually wanted for it."""
+        """Takes each column's title, with the order that is usually wanted for it."""
         self.orders = {self.unsorted: (-1, ASCENDING)}
         for column, (title, order) in enumerate(orders.items()):
             self.orders[f"Sort by {title}"] = column, order

@@ -1,4 +1,4 @@
-"""The one style sheet. Each $name is a colour of the theme, and $images is the folder of its pictures."""
+"""Holds the style sheet. Each $name is a colour of the theme, and $images is the folder of its pictures."""
 
 from string import Template
 

@@ -1,4 +1,4 @@
-"""Light and dark: the colours of each, and how they reach Qt."""
+"""Defines the colours of the light and the dark theme, and passes them to Qt."""
 
 from importlib import resources
 from pathlib import Path
@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication
 from .style_sheet import STYLE_SHEET
 
 THEMES = ("system", "light", "dark")
-_COLOURS = {  # on light, on dark
+_COLOURS = {  # The first colour of each pair is for the light theme, and the second for the dark one.
     "page": ("#f5f6f8", "#18191d"),
     "side": ("#eceef2", "#1e2126"),
     "surface": ("#ffffff", "#23262d"),
@@ -51,7 +51,7 @@ _ROLES = {
 
 
 def apply_theme(theme: str) -> None:
-    """By palette and style sheet, since Qt's own colour schemes work on some desktops only."""
+    """Sets a palette and a style sheet, because Qt's own colour schemes work on some desktops only."""
     system_is_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
     dark = theme == "dark" or (theme == "system" and system_is_dark)
     colours = {name: pair[dark] for name, pair in _COLOURS.items()}
@@ -66,17 +66,17 @@ def apply_theme(theme: str) -> None:
     application = QApplication.instance()
     assert isinstance(application, QApplication)
     if application.styleSheet() != sheet:
-        application.setStyleSheet("")  # from one sheet straight to another, Qt takes four times as long
+        application.setStyleSheet("")  # Qt takes four times as long to go from one sheet straight to another.
         application.setPalette(palette)
         application.setStyleSheet(sheet)
 
 
 def tone(name: str | None) -> QColor:
-    """A colour of the theme in use. None, which is no severity, is the colour of good news."""
+    """Returns a colour of the present theme. None stands for no severity, and gives green."""
     dark = QGuiApplication.palette().window().color().lightness() < 128
     return QColor(_COLOURS[name or "good"][dark])
 
 
 def tint(name: str | None) -> QColor:
-    """The pale ground that goes behind text of this tone."""
+    """Returns the pale ground that goes behind text of this colour."""
     return tone(f"{name or 'good'}_tint")

@@ -1,4 +1,4 @@
-"""One item model for every tree here. Rows are built off the GUI thread, and their text only when it is shown."""
+"""Provides the item model of every tree. A worker builds the rows, and their text is made when it is shown."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from .theme import tone
 
 Index = QModelIndex | QPersistentModelIndex
 ROOT = QModelIndex()
-WIDEST = 200  # Qt asks about every row of an open node, so longer lists are folded into ranges
+WIDEST = 200  # Qt asks about every row of an open node, so a longer list is folded into ranges.
 _DISPLAY, _TOOLTIP = Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole
 _COLOUR = Qt.ItemDataRole.ForegroundRole
 _ALIGNMENT = Qt.ItemDataRole.TextAlignmentRole
@@ -29,7 +29,7 @@ class Node:
     is_range: bool = False
 
     def __del__(self) -> None:
-        """Any Python here lets the GUI thread run while another frees many rows."""
+        """Does nothing. Running Python here lets the GUI thread take its turn while a worker frees many rows."""
 
     def leaves(self) -> Iterator["Node"]:
         if not self.children:
@@ -127,7 +127,7 @@ class TreeModel(QAbstractItemModel):
 
 class Tree(QTreeView):
     def __init__(self, name: str, model: TreeModel, widths: Sequence[int]) -> None:
-        """`widths` count characters."""
+        """Builds the tree. `widths` gives the columns' widths in characters."""
         super().__init__()
         self.rows = model
         model.setParent(self)
@@ -141,7 +141,7 @@ class Tree(QTreeView):
             self.setColumnWidth(place, self.fontMetrics().horizontalAdvance("0" * width))
 
     def show_nodes(self, nodes: Sequence[Node], most_open: int = 40) -> None:
-        """Opens level after level, while that leaves the list short."""
+        """Shows the nodes, and opens level after level for as long as the list stays short."""
         self.rows.show(nodes)
         level = [self.rows.index(row, 0) for row in range(min(len(nodes), most_open))]
         shown = len(nodes)

@@ -1,1 +1,1 @@
-"""Dialogs that ask before a job, or tell its outcome."""
+"""These dialogs ask a question before a job, or say why a job could not be done."""

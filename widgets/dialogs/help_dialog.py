@@ -1,4 +1,4 @@
-"""The manual's page on the window, from the copy that the package carries."""
+"""Shows the manual's page about the window, from the copy that the package carries."""
 
 from importlib import resources
 

@@ -11,7 +11,7 @@ from ..common.controls import Dialog, label, named, text_box
 
 COSTS = {
     "lossless": "Lossless: no learned value changes.",
-    "lossy": "Lossy: something in the file will not be in the export.",
+    "lossy": "Lossy: the export will lack something that the file holds.",
     "needs training": "Needs training: some values will be made up, and the export will list them.",
 }
 MOST_LINES = 1000

@@ -1,1 +1,1 @@
-"""What the menus and buttons do: each asks the user, starts a job on the state, and shows its result."""
+"""These modules carry out what menus and buttons ask for: each starts a job and shows its result."""

@@ -1,4 +1,4 @@
-"""Changes that no finding asks for, and that the Edit menu offers for review."""
+"""Carries out the Edit menu's changes, which no finding asks for. Each is shown for review first."""
 
 from collections.abc import Callable, Iterable
 
@@ -23,14 +23,14 @@ class EditActions:
         self.workspace = workspace
 
     def extend_positions(self) -> None:
-        dialog = self._question("Extend positions", "Number of usable positions")
+        dialog = self._question("Extend positions", "How many positions (tokens) should the model take?")
         dialog.setIntRange(1, 1 << 24)
         dialog.setIntValue(1024)
         dialog.intValueSelected.connect(lambda count: self._offer(positions.check, Options(extend_positions=count)))
         dialog.open()
 
     def cast(self) -> None:
-        dialog = self._question("Cast floats", "New type")
+        dialog = self._question("Change the precision", "Store the floating-point weights as")
         dialog.setComboBoxItems(DTYPES[1:])
         dialog.textValueSelected.connect(lambda dtype: self._offer(cast.check, Options(dtype=dtype)))
         dialog.open()

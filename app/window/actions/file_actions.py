@@ -1,4 +1,4 @@
-"""The example, and the files that go with a document: recipes, reports, tables and plots."""
+"""Opens the example, and saves the files that go with a document: recipes, reports, tables and plots."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -99,7 +99,8 @@ class FileActions:
 
         def table(_: Path) -> bytes:
             assert snapshot
-            measure(snapshot.checkpoint, snapshot.tensors, measured)  # whatever the scan has not reached yet
+            # This measures whatever the scan has not reached yet.
+            measure(snapshot.checkpoint, snapshot.tensors, measured)
             return as_csv(snapshot.tensors.tensors, snapshot.tensors.summaries)
 
         self._save("Save the table", "-tensors.csv", table)
@@ -122,7 +123,7 @@ class FileActions:
         )
 
     def beside(self, document: Document, ending: str) -> Path:
-        """The example's own folder is temporary."""
+        """Suggests a path beside the document. For the example, whose folder is temporary, it suggests home."""
         is_example = self._examples and document.path.parent == Path(self._examples.name)
         path = suggested_output(document.path, "")
         folder = Path.home() if is_example else path.parent

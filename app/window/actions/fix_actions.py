@@ -1,4 +1,4 @@
-"""What can be done about a finding, and which of all that is the next step."""
+"""Says what can be done about each finding, and which of those actions is the next step."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ SHOW_KEYS = "Show keys"
 
 class FixActions(QObject):
     keys_wanted = Signal()
-    problems_wanted = Signal()  # the tensors whose values have one
+    problems_wanted = Signal()  # It asks for the tensors whose values have a problem.
     other_file_wanted = Signal()
 
     def __init__(
@@ -66,7 +66,7 @@ class FixActions(QObject):
             document.add_changes([Change(title, [*document.snapshot.focus, *edits], cost)])
 
     def actions_for(self, document: Document, finding: Finding) -> list[Action]:
-        """The likeliest comes first."""
+        """Returns what can be done about a finding. The action that its text recommends comes first."""
         snapshot = document.snapshot
         actions = []
         if snapshot and finding is snapshot.keys.review:
@@ -91,7 +91,8 @@ class FixActions(QObject):
         elif snapshot and finding.topic is Topic.KEYS and finding is not snapshot.keys.review:
             actions.append(Action(SHOW_KEYS, self.keys_wanted.emit))
         elif snapshot and finding.topic is Topic.VALUES and finding.severity != "info" and finding.keys:
-            actions.append(Action("Show tensors", self.problems_wanted.emit))
+            # Keeping damaged values is a choice, and never the recommended one.
+            actions.insert(len(actions) if finding.fix else 0, Action("Show tensors", self.problems_wanted.emit))
         return actions
 
     def next_step(self, document: Document, on_keys_page: bool) -> Action:
@@ -135,8 +136,8 @@ class FixActions(QObject):
         if document.changes or document.target or snapshot.revision.declined:
             return Action("Export…", self.exports.export)
         if document.is_adapter:
-            return Action("Open its base…", self.other_file_wanted.emit)
-        return Action("Choose a model…", self.targets.pick)
+            return Action("Open its base model…", self.other_file_wanted.emit)
+        return Action("Choose the model…", self.targets.pick)
 
     def _confirmation(self, document: Document) -> Action:
         """Returns the step towards confirming a guess by a run beside the original model."""
@@ -152,7 +153,7 @@ class FixActions(QObject):
         before = snapshot.diagnosis.before(finding)
         rejected = document.rejected_pairs
         if snapshot.keys.review in before and any(pair_id(pair) in rejected for pair in snapshot.keys.offered):
-            self.keys_wanted.emit()  # this fix rests on every pair, so those must be settled first
+            self.keys_wanted.emit()  # This fix relies on every pair, so the user must settle those first.
             return
 
         def apply(fix: Fix) -> None:
@@ -166,7 +167,7 @@ class FixActions(QObject):
         dialog.open()
 
     def _pairs_step(self, document: Document, snapshot: Snapshot) -> Action:
-        """The ticked pairs are applied. What was rejected is proposed again, and can then be paired or dropped."""
+        """Returns the step that applies the ticked pairs. Rejected keys can afterwards be paired by hand or dropped."""
         finding = snapshot.keys.review
         assert finding and finding.fix
         fix = finding.fix
@@ -192,7 +193,7 @@ class FixActions(QObject):
 
 
 def _safe_to_offer(snapshot: Snapshot) -> list[Finding]:
-    """A fix for a mere warning is not pressed on a user who has taken it back."""
+    """Returns the safe fixes, but not the fix of a mere warning that the user has taken back."""
     declined = snapshot.revision.declined
     safe = [finding for finding in snapshot.safe if finding.severity == "error" or finding.code not in declined]
     safe = [finding for finding in safe if all(step in safe for step in snapshot.diagnosis.before(finding))]

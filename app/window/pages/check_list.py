@@ -52,16 +52,19 @@ def _wholeness(document: Document) -> Check:
     if losses(document.revision):
         return Check("salvaged", "Part of the file is missing")
     unfixed = [error for error in errors_in(document.revision.source.findings) if not error.fix]
+    unfixed += [error for error in document.known_value_findings if error.code == "checksum"]
     return Check("error", unfixed[0].title) if unfixed else Check("good", "The file is whole")
 
 
 def _values(document: Document) -> Check:
     if damage := errors_in(document.known_value_findings):
         return Check("error", damage[0].title)
+    if doubts := [finding for finding in document.known_value_findings if finding.severity == "warning"]:
+        return Check("warning", doubts[0].title)
     if document.value_findings is not None:
         return Check("good", "No NaN or infinity")
     if document.is_scanning:
-        return Check("unchecked", "Reading the values…")
+        return Check("unchecked", "Checking the values…")
     return Check("unchecked", "Values: not checked", Action("Check", document.check))
 
 
@@ -85,4 +88,4 @@ def _fit(document: Document, pick_model: Callable[[], object]) -> Check:
         return Check("unchecked", "Fit to a model: not checked")
     if document.has_unexported_changes:
         return Check("pending", "Fits the model, once exported")
-    return Check("good", "Keys and shapes fit the model")
+    return Check("good", "Names and shapes fit the model")

@@ -17,7 +17,7 @@ class DetailsPage(Page):
         self.view.png_made.connect(self.actions.files.save_picture)
 
     def is_available(self, document: Document) -> bool:
-        return document.snapshot is not None
+        return document.snapshot is not None and document.is_readable
 
     def fill(self, document: Document) -> None:
         if document.snapshot and self.is_new("details", document.snapshot):

@@ -19,7 +19,8 @@ class TrialRunPage(Page):
         self.view.png_made.connect(self.actions.files.save_picture)
 
     def is_available(self, document: Document) -> bool:
-        return document.has_tensors
+        """Needs a model that can be built. A checkpoint or a pasted error as the target is only a list of keys."""
+        return document.has_tensors and self.actions.outputs.can_run(document)
 
     def fill(self, document: Document) -> None:
         """Does nothing, because `RunActions` keeps the view up to date."""

@@ -1,1 +1,1 @@
-"""What the window knows: the open files, their revisions, the running jobs and the settings."""
+"""These modules hold what the window knows: open files, their revisions, running jobs and settings."""

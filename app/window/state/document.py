@@ -1,4 +1,4 @@
-"""One open checkpoint. Its revision is its whole state; all else here is a cache of what jobs found out about that."""
+"""Holds one open checkpoint. Its revision is its whole state, and the rest caches what jobs found out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ from .jobs import Job, Jobs
 from .measuring import Measured
 from .pending import Pending
 from .snapshot import Snapshot, take_snapshot
-from .standing import DocumentStatus, standing_of
+from .standing import DocumentStatus, ValuesRead, standing_of
 from .value_scan import ValueScan
 
 T = TypeVar("T")
@@ -45,17 +45,17 @@ class Document(QObject):
         self.python: str | None = None  # An interpreter for this document alone, such as its project's own.
         self._usual_probe = probe
         self.undo = QUndoStack(self)
-        self.snapshot: Snapshot | None = None  # the latest; it lags behind the revision while a diagnosis runs
+        self.snapshot: Snapshot | None = None  # The snapshot lags behind the revision while a diagnosis runs.
         self.pipeline: Pipeline | None = None
-        self.whole: Document | None = None  # the pipeline that it is a part of
+        self.whole: Document | None = None  # This is the pipeline of which the document is a part.
         self.parts: list[Document] = []
-        self.comparison: OutputComparison | None = None  # of the revision's outputs with the source model's
+        self.comparison: OutputComparison | None = None  # It compares the revision's outputs with the original model's.
         self.failure: tuple[Finding, ...] = ()
         self.values = ValueScan(jobs, self.changed.emit)
-        self.is_stale = False  # the file has changed on disk
-        self.rejected_pairs: set[Any] = set()  # unticked on the Keys page
+        self.is_stale = False  # It is true once the file has changed on disk.
+        self.rejected_pairs: set[Any] = set()  # The user has unticked these on the Keys page.
         self._revision: DocumentRevision | None = None
-        self._exported: DocumentStatus | None = None  # holds while the undo stack is clean
+        self._exported: DocumentStatus | None = None  # It holds while the undo stack is clean.
         self._pending = Pending(jobs, self.changed.emit)
 
     @property
@@ -113,7 +113,7 @@ class Document(QObject):
 
     @property
     def exported(self) -> DocumentStatus | None:
-        """How the export of this very revision went."""
+        """Returns how the export of this very revision went, or None if it has not been exported."""
         is_clean = self.undo.isClean() and all(part.exported for part in self.parts)
         return self._exported if is_clean else None
 
@@ -159,7 +159,7 @@ class Document(QObject):
             return standing_of(self.findings, [], "unread")
         if not all(member.is_diagnosed for member in members):
             return DocumentStatus("unchecked", "Not checked", "The check was stopped before it had an answer")
-        values = "unread"
+        values: ValuesRead = "unread"
         if all(member.value_findings is not None for member in members):
             values = "read"
         elif any(member.is_scanning for member in members):
@@ -176,15 +176,15 @@ class Document(QObject):
         done: Callable[[T], object],
         failed: Callable[[Refusal | None], object] | None = None,
     ) -> Job:
-        """A job on the present revision. It is cancelled, and its result dropped, as soon as that is replaced."""
+        """Starts a job on the present revision. The job is cancelled as soon as that revision is replaced."""
         return self.jobs.start(lane, partial(work, self.revision), done, failed, self.revision)
 
     def when_settled(self, action: Callable[[], object]) -> None:
-        """Once all that the user has asked for so far is in the revision; never, if some of it fails or is stopped."""
+        """Calls `action` once all that the user has asked for is in the revision, unless a job fails or is stopped."""
         self._pending.then(action)
 
     def load(self, mode: str | None = None) -> None:
-        """Opens it, or opens it again; the changes are kept if they still fit. `mode` is for a pipeline."""
+        """Opens the file, or opens it again and keeps the changes that still fit. `mode` is for a Neuron pipeline."""
         before = self._revision
 
         def done(result: Pipeline | Snapshot) -> None:
@@ -195,7 +195,7 @@ class Document(QObject):
             if isinstance(result, Pipeline):
                 self.pipeline = result
                 self.opened_pipeline.emit(result)
-            elif self._revision is not before:  # it was edited meanwhile
+            elif self._revision is not before:  # The user edited the document while it was being opened.
                 self._swap(self.revision.on(result.revision.source, None))
             else:
                 if result.revision.changes != self.changes:
@@ -224,11 +224,11 @@ class Document(QObject):
         self._pending.start("target", "target", work, done, failed or self._refuse)
 
     def apply(self, steps: Sequence[tuple[str, Sequence[Edit]]]) -> None:
-        """Each step is a title and its edits."""
+        """Adds a change for each step, which is a title and its edits."""
         self.add_changes([Change(title, edits) for title, edits in steps])
 
     def add_changes(self, changes: Sequence[Change]) -> None:
-        """The revision has them at once. If they turn out not to fit, they are taken back."""
+        """Adds the changes to the revision at once. If they turn out not to fit, they are taken back."""
         new = [change for change in changes if not (change.finding and self.revision.has_fixed(change.finding))]
         if new:
             self._push(new[-1].title, self.revision.with_changes([*self.changes, *new]))
@@ -250,7 +250,7 @@ class Document(QObject):
         self.changed.emit()
 
     def check(self) -> None:
-        """Takes up whatever a cancel left undone."""
+        """Resumes whichever check was cancelled."""
         if self.pipeline:
             for part in self.parts:
                 part.check()
@@ -277,7 +277,7 @@ class Document(QObject):
         self.values.measured = Measured()
 
     def _pipeline_findings(self, pipeline: Pipeline) -> list[Finding]:
-        """Those about a part that has been worked on are taken from that part."""
+        """Returns the pipeline's findings. For a part that the user has changed, they come from that part."""
         edited = [part for part in self.parts if part.snapshot and (part.changes or part.request)]
         names = {part.path.name for part in edited}
         findings = [finding for finding in pipeline.findings if finding.part not in names]
@@ -299,7 +299,7 @@ class Document(QObject):
         self._pending.start("target", "target", partial(resolve, request, self.probe(), self.source), done, failed)
 
     def _find_own_target(self, source: Checkpoint) -> None:
-        """After the folder is on screen, since building the model that its config names may take seconds."""
+        """Builds the model that a folder's config names. That may take seconds, so the folder is shown first."""
 
         def done(found: Revision) -> None:
             if found.target or found.source is not source:
@@ -341,12 +341,12 @@ class Document(QObject):
             self.failure = refusal.findings
 
     def _take_back(self, refusal: Refusal) -> None:
-        """The last step does not fit."""
+        """Removes the last change, which the engine has refused."""
         self._refuse(refusal)
         command = self.undo.command(self.undo.index() - 1)
         if isinstance(command, RevisionCommand):
             before = command.before.on(self.revision.source, self.revision.own_target)
-            command.setObsolete(True)  # so the stack deletes it, where it would undo it
+            command.setObsolete(True)  # The stack now deletes the command instead of undoing it.
             self.undo.undo()
             self._swap(before)
 

@@ -1,4 +1,4 @@
-"""A document's revision, with the changes that it is made of, and the undo step from one revision to the next."""
+"""Defines a document's revision, the changes that it is made of, and the undo step between revisions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -16,30 +16,31 @@ from ....engine.tasks.revision import Revision
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """One line of the list of changes."""
+    """A change is one line of the sidebar's list, and one or more edits."""
 
     title: str
     edits: Sequence[Edit]
     cost: str = "lossless"
-    finding: Finding | None = None  # that it fixes
+    finding: Finding | None = None  # This is the finding that the change fixes.
 
     @classmethod
     def of(cls, finding: Finding, fix: Fix | None = None) -> "Change":
         fix = fix or finding.fix
         assert fix
         title = fix.title
-        if " " not in title and finding.topic is Topic.KEYS and finding.keys:  # a bare verb, away from its card
+        # A bare verb would say too little away from its card.
+        if " " not in title and finding.topic is Topic.KEYS and finding.keys:
             title = f"{title} {counted(len(finding.keys), 'key')}"
         return cls(title, fix.edits, fix.cost, finding)
 
 
 @dataclass(frozen=True, eq=False)
 class DocumentRevision(Revision):
-    """Its `edits` are the recipe on screen: those of the changes, and a Decline for each safe fix taken back."""
+    """A revision whose `edits` are those of the listed changes, and a Decline for each safe fix taken back."""
 
     changes: tuple[Change, ...] = ()
     declined: frozenset[str] = frozenset()
-    own_target: Architecture | None = None  # that a folder's config names; it is the target while none is chosen
+    own_target: Architecture | None = None  # A folder's config names this model. It is the target while none is chosen.
 
     @property
     def change_edits(self) -> tuple[Edit, ...]:
@@ -49,7 +50,10 @@ class DocumentRevision(Revision):
         return any(change.finding is finding for change in self.changes)
 
     def with_changes(self, changes: Sequence[Change]) -> "DocumentRevision":
-        """An export applies the safe fixes by itself, so one that leaves the list must be declined."""
+        """Returns the revision with these changes.
+
+        An export applies safe fixes unasked, so a removed one is declined.
+        """
         removed = _safe_codes(change for change in self.changes if change not in changes)
         added = _safe_codes(change for change in changes if change not in self.changes)
         revised = replace(self, changes=tuple(changes), declined=(self.declined | removed) - added)
@@ -57,14 +61,14 @@ class DocumentRevision(Revision):
         return replace(revised, edits=(*revised.change_edits, *declines))
 
     def returned_to(self, other: "DocumentRevision") -> "DocumentRevision":
-        """By an undo or a redo. The source stays, as the file may have been reloaded since."""
+        """Returns the revision after an undo or a redo. It keeps the source, which may have been reloaded since."""
         start = replace(other.on(self.source, self.own_target), changes=self.changes, declined=self.declined)
         if other.target_request is self.target_request:  # A reload may have built the same model again.
             start = replace(start, target=self.target)
         return start.with_changes(other.changes)
 
     def on(self, source: Checkpoint, own_target: Architecture | None) -> "DocumentRevision":
-        """The same choices, for the file as it is known now."""
+        """Returns a revision with the same choices, for the file as it is known now."""
         target = self.target if self.target_request else own_target
         return replace(self, source=source, own_target=own_target, target=target)
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class Job:
     lane: str
-    revision: Revision | None = None  # that its result is about, and is of no use without
+    revision: Revision | None = None  # The job's result is about this revision, and is of no use without it.
     watcher: Watcher = field(default_factory=Watcher)
 
     @property
@@ -51,7 +51,10 @@ class Jobs(QObject):
         failed: Callable[[Refusal | None], object] | None = None,
         revision: Revision | None = None,
     ) -> Job:
-        """`failed` gets the refusal, or None after a cancel or a crash; without it, a refusal is shown."""
+        """Queues the work.
+
+        `failed` gets a refusal, or None after a cancel or a crash; without it a refusal is shown.
+        """
         job = Job(lane, revision)
         self.active.append(job)
         if lane not in self._lanes:
@@ -60,7 +63,7 @@ class Jobs(QObject):
         return job
 
     def replace(self, lane: str, work: Callable[[], T], done: Callable[[T], object]) -> Job:
-        """Makes whatever the lane was doing obsolete."""
+        """Cancels whatever the lane was doing, and starts this work on it."""
         self.cancel(lane)
         return self.start(lane, work, done)
 
@@ -70,7 +73,7 @@ class Jobs(QObject):
                 job.cancel()
 
     def drop(self, revision: Revision | None) -> None:
-        """It has been replaced, so no result about it is delivered."""
+        """Cancels the jobs about a revision that has been replaced."""
         for job in self.active:
             if revision and job.revision is revision:
                 job.cancel()
@@ -85,7 +88,7 @@ class Jobs(QObject):
         self._lanes.clear()
 
     def _run(self, job: Job, work: Callable[[], Any], done: Any, failed: Any) -> None:
-        """A failure is posted from inside its handler, before what the work had built is freed."""
+        """Runs a job on its worker. A failure is posted at once, before the slow freeing of what the work built."""
         try:
             with watched_by(job.watcher):
                 allow_cancel()

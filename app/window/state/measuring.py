@@ -1,4 +1,4 @@
-"""The tensors that the Tensors page lists, and the reading of their values. All of it runs on a worker."""
+"""Lists the tensors for the Tensors page, and reads their values. All of it runs on a worker."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from ....widgets.views.tensors.tensor_rows import Tensors
 
 @dataclass
 class Measured:
-    """Kept for as long as the file is open, so that a rename or an undo reads nothing twice."""
+    """Keeps the statistics for as long as the file is open, so that a rename or an undo reads nothing twice."""
 
     summaries: dict[Hashable, Summary] = field(default_factory=dict)
     sound: set[Checksum] = field(default_factory=set)
@@ -31,17 +31,17 @@ class Measured:
 
 
 def list_tensors(source: Checkpoint, checkpoint: Checkpoint, edits: Sequence[Edit]) -> Tensors:
-    """`checkpoint` is the source after the edits."""
+    """Lists the tensors of `checkpoint`, which is the source after the edits."""
     listing = list_weights(checkpoint)
     tensors = listing.tensors
-    if not checkpoint.ordered:  # such a file lists layer10 before layer2
+    if not checkpoint.ordered:  # Such a file lists layer10 before layer2.
         tensors = {name: tensors[name] for name in in_natural_order(tensors)}
     before = _before(source, listing, edits) if edits else {}
     return Tensors(tensors, before=before, listing=listing)
 
 
 def measure(checkpoint: Checkpoint, tensors: Tensors, measured: Measured) -> list[Finding]:
-    """Fills in the summaries as they come, and gives the findings about values."""
+    """Fills in the summaries as they are computed, and returns the findings about values."""
     listing = tensors.listing
     waiting = {}
     for name, tensor in cancellable(listing.tensors.items()):
@@ -64,7 +64,7 @@ def measure(checkpoint: Checkpoint, tensors: Tensors, measured: Measured) -> lis
 
 
 def _identity(listing: Listing, name: str) -> Hashable:
-    """Equal for tensors that have the same values, because they come from the same bytes."""
+    """Returns a key that is equal for tensors whose values come from the same bytes."""
     tensor = listing.tensors[name]
     group = listing.groups.get(name)
     if group and not group.problem:
@@ -73,13 +73,13 @@ def _identity(listing: Listing, name: str) -> Hashable:
 
 
 def _before(source: Checkpoint, listing: Listing, edits: Sequence[Edit]) -> dict[str, Tensor]:
-    """The file's own tensors under their present names, where an edit has changed them."""
+    """Returns the file's own version of each tensor that an edit has changed, under its present name."""
     naming = [edit for edit in edits if isinstance(edit, Rename | Unwrap | RenamePattern | Extract | Focus)]
     if len(naming) == len(edits):
         return {}
     try:
         old = list_weights(apply_edits(source, naming))
-    except Refusal:  # a name may stem from a fused or a new tensor, which has no earlier self
+    except Refusal:  # A name may belong to a fused or a new tensor, which has no earlier version.
         return {}
     shared = (name for name in cancellable(listing.tensors) if name in old.tensors)
     return {name: old.tensors[name] for name in shared if _identity(old, name) != _identity(listing, name)}

@@ -1,4 +1,4 @@
-"""The jobs that a document's revision waits for, and the actions that wait for those."""
+"""Tracks the jobs that a document's revision waits for, and the actions that wait for those jobs."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,7 +14,7 @@ class Pending:
     def __init__(self, jobs: Jobs, changed: Callable[[], object]) -> None:
         self.jobs = jobs
         self.changed = changed
-        self.running: dict[str, Job] = {}  # by purpose
+        self.running: dict[str, Job] = {}  # The keys are the jobs' purposes.
         self._waiting: list[Callable[[], object]] = []
 
     def start(
@@ -26,7 +26,7 @@ class Pending:
         refused: Callable[[Refusal], None],
         revision: Revision | None = None,
     ) -> None:
-        """In place of an earlier job for the same purpose."""
+        """Starts a job, and cancels an earlier one that has the same purpose."""
 
         def succeeded(result: T) -> None:
             del self.running[purpose]
@@ -49,7 +49,7 @@ class Pending:
         self.changed()
 
     def then(self, action: Callable[[], object]) -> None:
-        """Once every job has succeeded; never, if one fails or is stopped."""
+        """Calls `action` once every job has succeeded. It is never called if one fails or is stopped."""
         self._waiting.append(action)
         self._announce()
 

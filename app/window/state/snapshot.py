@@ -1,4 +1,4 @@
-"""All that the views show of a document at one revision. Made on a worker, then only read."""
+"""Gathers all that the pages show of one revision. A worker makes a snapshot, and it is then only read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class Snapshot:
     training: Training
     keys: Keys
     tensors: Tensors
-    focus: Sequence[Edit]  # what points an edit at the weights that the Keys page shows
+    focus: Sequence[Edit]  # These edits point a later edit at the weights that the Keys page shows.
     is_adapter: bool
 
 
 def take_snapshot(revision: DocumentRevision) -> Snapshot:
-    """A safe fix that was taken back is on offer again, so the declines are not replayed."""
+    """Replays the changes and diagnoses the result. Declines are skipped, so that their fixes are offered again."""
     edits = revision.change_edits
     checkpoint = replay(revision.source, edits)
     diagnosis = with_head_as_one_finding(diagnose(checkpoint, revision.target))

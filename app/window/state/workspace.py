@@ -1,4 +1,4 @@
-"""The open documents, which of them is in view, and whether their files still are as they were."""
+"""Holds the open documents, knows which is in view, and notices when their files change."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +21,7 @@ from .standing import losses
 
 class Workspace(QObject):
     changed = Signal()
-    opened = Signal(object, object)  # the documents of one drop, and the one that was in view before
+    opened = Signal(object, object)  # It carries the documents of one drop, and the one that was in view before.
     visited = Signal(object)  # It carries a document that the user has opened from a list.
 
     def __init__(self, parent: QObject, settings: Settings) -> None:
@@ -31,7 +31,7 @@ class Workspace(QObject):
         self.undo = QUndoGroup(self)
         self.documents: list[Document] = []
         self.current: Document | None = None
-        # Many documents changing at once make one refresh.
+        # Changes to many documents at once are gathered into one refresh.
         self._soon = QTimer(self, singleShot=True, interval=0)
         self._soon.timeout.connect(self.changed)
         self._watch = QTimer(self, interval=1500)
@@ -44,7 +44,7 @@ class Workspace(QObject):
 
     @property
     def protected(self) -> tuple[Path, ...]:
-        """Files that nothing may be saved over."""
+        """Returns the files that nothing may be saved over."""
         files: list[Path] = []
         for document in self.documents:
             files += document.revision.files if document.source else [document.path]
@@ -83,7 +83,7 @@ class Workspace(QObject):
             self.select(self.documents[(self.documents.index(self.current) + by) % len(self.documents)])
 
     def family(self, document: Document) -> list[Document]:
-        """A folder, and then its parts."""
+        """Returns the folder that the document belongs to, followed by that folder's parts."""
         whole = document.whole or document
         return [whole, *whole.parts]
 
@@ -117,9 +117,9 @@ class Workspace(QObject):
         return rows
 
     def name_of(self, document: Document) -> str:
-        """With its folder, where the name alone says little."""
+        """Returns the document's name, with its folder where the name alone says little."""
         path = document.path
-        if path.parent.name == "snapshots":  # the Hugging Face cache
+        if path.parent.name == "snapshots":  # This is a model in the Hugging Face cache.
             return path.parents[1].name.removeprefix("models--").replace("--", "/")
         if document.whole:
             return f"{self.name_of(document.whole)}/{path.name}"
@@ -127,7 +127,10 @@ class Workspace(QObject):
         return f"{path.parent.name}/{path.name}" if shared else path.name
 
     def look_for_changes(self) -> None:
-        """By asking, on a worker: file watchers miss network disks, and a slow disk must not stall the window."""
+        """Polls the files on a worker.
+
+        A file watcher would miss network disks, and a slow disk would stall the window.
+        """
         originals = {d: d.source for d in self.documents if d.source and not d.is_stale}
 
         def work() -> list[Document]:
@@ -164,7 +167,7 @@ class Workspace(QObject):
 
     def _on_change(self) -> None:
         if self.current and self.current.is_scanning:
-            self.current.scan()  # ahead of the files that are not in view
+            self.current.scan()  # This moves its scan ahead of the files that are not in view.
         if not self._soon.isActive():
             self._soon.start(0 if len(self.documents) < 10 else 150)
 

@@ -1,4 +1,4 @@
-"""The rows of the Details view: everything in a checkpoint that is not a tensor, and the series worth plotting."""
+"""Builds the rows of the Details page from all that is not a weight, and finds the series worth plotting."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ....engine.core.tree import Compound, Device, children
 from ....engine.stats.scan import is_measurable
 from ...common.tree import Node, folded
 
-MOST_ITEMS = 2000  # of one list or dict
+MOST_ITEMS = 2000  # No more items of one list or dict are shown.
 MOST_ROWS = 50_000
 MOST_SERIES = 50
 _HISTORY = re.compile(r"loss|hist|acc|metric|score|reward", re.I)
@@ -33,7 +33,7 @@ def detail_nodes(checkpoint: Checkpoint) -> tuple[Sequence[Node], Series]:
 
 
 def module_nodes(modules: Sequence[Module]) -> Sequence[Node]:
-    """A node's value is its class and its settings."""
+    """Returns a pickled model's modules as a tree. A node's value is the module's class and its settings."""
     top: list[Node] = []
     nodes: list[tuple[Node, list[Node]]] = []
     inner: dict[tuple[str, str], list[Node]] = {}
@@ -86,7 +86,8 @@ class _Builder:
             return
         if all(map(_is_number, value)) and (len(value) > 8 or _HISTORY.search(path)) and not path.endswith("params"):
             self.series[path] = list(value)
-        elif all(isinstance(record, dict) for record in value) and "param_groups" not in path:  # one for each epoch
+        # This is a log, with a record for each epoch.
+        elif all(isinstance(record, dict) for record in value) and "param_groups" not in path:
             for key in list(dict.fromkeys(key for record in value[:50] for key in record))[:MOST_SERIES]:
                 numbers = [record[key] for record in value if _is_number(record.get(key))]
                 if len(numbers) > 1:

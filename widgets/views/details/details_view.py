@@ -1,4 +1,4 @@
-"""The Details page: all that is not a tensor, a pickled model's modules, the metadata, and any stored history."""
+"""Shows what a file stores beside its weights: records, a pickled model's modules, metadata and history."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -31,7 +31,7 @@ def _gather(checkpoint: Checkpoint) -> Details:
 
 class DetailsView(QWidget):
     png_made = Signal(object)
-    edited = Signal(str, object)  # a title, and the edits
+    edited = Signal(str, object)  # It carries a title and the edits.
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -50,7 +50,8 @@ class DetailsView(QWidget):
         self.history = card(row(self.which, save), self.plot)
 
         title = heading("Contents")
-        title.setMinimumHeight(self.metadata.add.fontMetrics().height() + 8)  # level with the buttons beside it
+        # This puts the title level with the buttons beside it.
+        title.setMinimumHeight(self.metadata.add.fontMetrics().height() + 8)
         sides = _splitter(Qt.Orientation.Vertical, self.metadata, self.history)
         records = _splitter(Qt.Orientation.Horizontal, panel(title, self.tree), sides)
         column(_splitter(Qt.Orientation.Vertical, self.structure, records), on=self, margin=0)

@@ -1,4 +1,4 @@
-"""A checkpoint's metadata, each entry of which can be changed or removed."""
+"""Shows a checkpoint's metadata, and lets the user change or remove each entry."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from ....engine.edits.everyday import FORMAT_KEY, SetMetadata
 from ...common.controls import STRETCH, Dialog, button, column, field, heading, label, row, text_box
 from ...common.tree import Node, Tree, TreeModel, folded
 
-LONGEST_EDITED = 200_000  # characters; a longer text would stall the editor
+LONGEST_EDITED = 200_000  # A text of more characters would stall the editor.
 
 
 class MetadataDialog(Dialog):
@@ -34,7 +34,7 @@ class MetadataDialog(Dialog):
 
 
 class MetadataPanel(QWidget):
-    edited = Signal(str, object)  # a title, and the edits
+    edited = Signal(str, object)  # It carries a title and the edits.
 
     def __init__(self) -> None:
         super().__init__()
@@ -89,5 +89,5 @@ class MetadataPanel(QWidget):
 
 
 def metadata_nodes(metadata: Mapping[str, Any]) -> list[Node]:
-    """Entries that are lists or records are not text to edit, and are shown with the contents."""
+    """Returns the entries that can be edited as text. Lists and records are shown with the contents."""
     return [Node(str(key), str(value)) for key, value in metadata.items() if not isinstance(value, dict | list | tuple)]

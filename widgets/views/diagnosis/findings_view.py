@@ -1,4 +1,4 @@
-"""A card for each finding: what is wrong, why, the error that it causes, and what can be done about it."""
+"""Shows a card for each finding: what is wrong, why, the error that it causes, and what can be done."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from ...common.controls import STRETCH, Action, ShortLabel, button, column, labe
 from ...common.marks import Mark, Pill
 
 MOST_CARDS = 60
-LONGEST_BUTTON = 32  # characters
+LONGEST_BUTTON = 36  # A button's text is cut to so many characters.
 COST_TONES = {"lossless": "accent", "lossy": "warning", "needs training": "warning"}
 
 
@@ -20,7 +20,7 @@ def button_text(text: str) -> str:
 
 
 class Card(QFrame):
-    """The first action is a button, and the others are links."""
+    """A finding's card. Its first action is a button, and the others are links."""
 
     def __init__(self, finding: Finding, actions: Sequence[Action] = ()) -> None:
         super().__init__()
@@ -36,7 +36,8 @@ class Card(QFrame):
         if finding.detail:
             words.addWidget(label(printable(finding.detail[:1500]), muted=True))
         if finding.symptom:
-            words.addWidget(label(printable(finding.symptom[:400]), scale=0.88, code=True, muted=True))
+            symptom = f"The error that you would see: {finding.symptom[:400]}"
+            words.addWidget(label(printable(symptom), scale=0.88, code=True, muted=True))
         words.addStretch()
         self.buttons = [self._button(action, is_first=action is actions[0]) for action in actions]
         mark = Mark(finding.severity, 1.3)
@@ -56,7 +57,7 @@ class Card(QFrame):
 
 
 class ChangeCard(QFrame):
-    """A finding whose fix is in the list of changes."""
+    """The card of a finding whose fix is in the list of changes."""
 
     def __init__(self, text: str, undo: Callable[[], object]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What a folder is made of: a model's files, or a pipeline's parts and, for AWS Neuron, where each one runs."""
+"""Lists a model folder's files, or a pipeline's parts. For AWS Neuron it says where each part runs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class PartNote(NamedTuple):
 
 class PartsView(QWidget):
     mode_chosen = Signal(str)
-    opened = Signal(str)  # a name in the folder
+    opened = Signal(str)  # It carries a name in the folder.
 
     def __init__(self) -> None:
         super().__init__()

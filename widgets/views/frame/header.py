@@ -1,4 +1,4 @@
-"""The top of every page: where the file stands, the model that it is judged against, and the next step."""
+"""The header says where the file stands, names the model that it is judged against, and offers the next step."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame
@@ -8,7 +8,7 @@ from ...common.controls import ShortLabel, button, column, heading, literal, nam
 from ...common.marks import Mark
 from ..diagnosis.findings_view import button_text
 
-WIDEST_MODEL = 30  # characters
+WIDEST_MODEL = 30  # A model's name is cut to so many characters.
 
 
 class Header(QFrame):
@@ -23,7 +23,7 @@ class Header(QFrame):
         self.headline = ShortLabel(scale=1.45)
         self.detail = ShortLabel(muted=True)
         self.model = named(button("", self.model_wanted.emit, icon_name="down"), "Model")
-        self.model.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # the arrow goes after the text
+        self.model.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # This puts the arrow after the text.
         self.next = button("", self.next_wanted.emit, kind="primary")
         self.other = button("Another step", self.other_wanted.emit)
         self._model_box = panel(heading("Model"), self.model)
@@ -45,7 +45,7 @@ class Header(QFrame):
         self.detail.setText(printable(detail))
 
     def show_model(self, name: str | None) -> None:
-        """None for a file that can have no model."""
+        """Shows the model's name on its button. None hides the button."""
         self._model_box.setVisible(name is not None)
         text = printable(name or "Choose")
         room = self.fontMetrics().horizontalAdvance("0" * WIDEST_MODEL)

@@ -1,4 +1,4 @@
-"""The left side: the file in view, its pages, the list of changes, and Export."""
+"""The sidebar shows the file in view, its pages, the list of changes, and Export."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,7 +34,7 @@ from ...common.controls import (
 from ...common.icons import icon
 from ...common.marks import STATES, Glyph
 
-WIDTH = 16  # lines of text
+WIDTH = 16  # The sidebar is so many lines of text wide.
 
 
 class Entry(NamedTuple):
@@ -53,7 +53,7 @@ class ChangeRow(NamedTuple):
 
 
 class EntryList(QListWidget):
-    """As high as its rows, for as long as there is room."""
+    """A list that is as high as its rows, for as long as there is room."""
 
     chosen = Signal(int)
 

@@ -1,4 +1,4 @@
-"""The empty window: one large drop target, the usual jobs, recent files and an example."""
+"""The empty window shows a large drop target, the usual jobs, recent files and an example."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from ...common.controls import STRETCH, ShortLabel, Tile, button, column, headin
 from ...common.marks import Glyph
 
 MOST_RECENT = 5
-WIDEST = 58  # lines of text
+WIDEST = 58  # The page is at most so many lines of text wide.
 INVITATION = "Drop a checkpoint, a model folder or a training run"
 _JOBS = {
     "error": ("paste", "I have an error", "Paste it with Ctrl+V, then choose the file"),
@@ -23,8 +23,8 @@ _JOBS = {
 
 
 class Welcome(QScrollArea):
-    open_wanted = Signal(str)  # many, or folder
-    job_wanted = Signal(str)  # one of _JOBS, or example
+    open_wanted = Signal(str)  # It carries the kind of file dialog to open.
+    job_wanted = Signal(str)  # It carries a key of _JOBS, or "example".
     recent_chosen = Signal(object)
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Welcome(QScrollArea):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         title = label("Checkpoint Doctor", scale=2.1, bold=True)
         promise = "Finds out why a checkpoint will not load, fixes it, and proves the fix."
-        subtitle = label(f"{promise} Offline; your file is never changed.", muted=True)
+        subtitle = label(f"{promise} It works offline, and never changes your file.", muted=True)
         self.invitation = label(INVITATION, scale=1.25, bold=True)
         formats = label("PyTorch · safetensors · MindSpore · GGUF · ONNX · Keras · and more", muted=True)
         for text in (title, subtitle, self.invitation, formats):
@@ -57,7 +57,7 @@ class Welcome(QScrollArea):
         column(STRETCH, *parts, STRETCH, on=middle, margin=16).setSpacing(12)
         middle.setMaximumWidth(self.fontMetrics().height() * WIDEST)
         centred = row(STRETCH, middle, STRETCH)
-        centred.setStretch(1, 1000)  # it takes all the width that it may
+        centred.setStretch(1, 1000)  # The middle takes all the width that it may.
         self.setWidget(panel(centred))
 
     def set_recent(self, paths: Sequence[str]) -> None:

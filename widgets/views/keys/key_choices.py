@@ -1,4 +1,4 @@
-"""What can be done by hand with the selected keys, as the renames that do it."""
+"""Turns what the user does by hand with the selected keys into renames."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Choice(NamedTuple):
 
 
 def paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """Weights go with weights and biases with biases, each in the order of their indices."""
+    """Pairs weights with weights and biases with biases, each in the order of their indices."""
 
     def in_order(keys: Sequence[str]) -> list[str]:
         return sorted(keys, key=lambda key: (role_of(key), natural_order(key)))
@@ -27,12 +27,12 @@ def paired(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
 
 
 def renamed(keys: Sequence[str], old: str, new: str) -> dict[str, str]:
-    """`old` is one of the keys, or the layer of them all."""
+    """Returns each key's new name. `old` is either the one key, or the layer that holds all the keys."""
     return {key: (new + key.removeprefix(old)).lstrip(".") for key in keys}
 
 
 def layers_for(keys: Keys, ours: Sequence[str]) -> list[Choice]:
-    """The model's layers that these keys of one layer could be. Free ones of the very same shapes come first."""
+    """Returns the model's layers that these keys could belong to. Free layers of the same shapes come first."""
     if not keys.target:
         return []
     slots = keys.target.slots
@@ -48,7 +48,7 @@ def layers_for(keys: Keys, ours: Sequence[str]) -> list[Choice]:
         if any(theirs is not None and len(theirs) != len(shape) for shape, theirs in shapes):
             continue
         differs = len(names) < len(ours) or any(theirs not in (None, shape) for shape, theirs in shapes)
-        # A key that has the wanted name already takes ours in exchange.
+        # A key that already has the wanted name gets the old name in exchange.
         exchange = {new: old for old, new in names.items() if new in keys.shapes and new not in names}
         largest = max((theirs for _, theirs in shapes), key=lambda shape: len(shape or ()))
         notes = [shape_text(largest)]

@@ -1,4 +1,4 @@
-"""The rows of the Keys page: the file's keys beside the model's, grouped by layer and by pattern."""
+"""Builds the rows of the Keys page: the file's keys beside the model's, grouped by layer and by pattern."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,11 +18,11 @@ from ....engine.core.shape import Shape
 from ....engine.edits.keys import RenamePattern
 from ...common.tree import Node, folded
 
-PairId = tuple[tuple[str, ...], tuple[str, ...]]  # what stays the same from one diagnosis to the next
+PairId = tuple[tuple[str, ...], tuple[str, ...]]  # It identifies a pair from one diagnosis to the next.
 
 
 class KeyState(Enum):
-    """In the order in which they are listed, each with its words and its tone."""
+    """The states of a key in the order in which they are listed, each with its words and its colour."""
 
     CLASH = "Name clash", "error"
     UNEXPECTED = "Only in the file", "error"
@@ -34,7 +34,7 @@ class KeyState(Enum):
 
 
 class KeyRow(NamedTuple):
-    """One key, or all those of a layer or a pattern."""
+    """A row stands for one key, or for all the keys of a layer or of a pattern."""
 
     state: KeyState
     ours: str
@@ -43,19 +43,20 @@ class KeyRow(NamedTuple):
     their_shape: Shape | None
     evidence: str = ""
     is_guess: bool = False
-    pairs: frozenset[PairId] = frozenset()  # that its tick accepts or rejects
-    repeats: int = 0  # if it stands for a pattern
+    pairs: frozenset[PairId] = frozenset()  # The row's tick accepts or rejects these pairs.
+    repeats: int = 0  # It counts the layers, if the row stands for a pattern.
 
 
 @dataclass(frozen=True)
 class Keys:
     shapes: Mapping[str, Shape | None] = field(default_factory=dict)
     target: Architecture | None = None
-    proposed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what the pending fixes make of each key
-    review: Finding | None = None  # the pending fix whose pairs can be ticked
-    pairs: Mapping[str, Pair] = field(default_factory=dict)  # those, by the model's key
-    relaid: Collection[str] = ()  # keys of the model whose values are fused, split or turned on the way
-    our_share: float = 0.5  # of the room that the names of the file and of the model need
+    # It says what the pending fixes make of each key.
+    proposed: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    review: Finding | None = None  # This is the pending fix whose pairs can be ticked.
+    pairs: Mapping[str, Pair] = field(default_factory=dict)  # These are that fix's pairs, by the model's key.
+    relaid: Collection[str] = ()  # The values of these keys of the model are fused, split or transposed on the way.
+    our_share: float = 0.5  # The file's names take this share of the room for names.
 
     @property
     def offered(self) -> Sequence[Pair]:
@@ -70,7 +71,7 @@ class KeyQuery(NamedTuple):
 
 class KeyListing(NamedTuple):
     nodes: Sequence[Node]
-    preview: str = ""  # what the pattern would do
+    preview: str = ""  # It says what the typed pattern would do.
     can_rename: bool = False
 
 
@@ -90,14 +91,15 @@ def keys_of(checkpoint: Checkpoint, diagnosis: Diagnosis, target: Architecture |
 
 
 def _our_share(ours: Collection[str], theirs: Collection[str]) -> float:
-    tick = 6  # characters, with the indent
+    tick = 6  # The tick and the indent take about so many characters.
     our_length = max(map(len, ours), default=0) + tick
     their_length = max(map(len, theirs), default=0)
     return min(max(our_length / (our_length + their_length), 0.35), 0.65)
 
 
 def _proposed(checkpoint: Checkpoint, fixed: Checkpoint) -> dict[str, list[str]]:
-    held: dict[object, list[str]] = {key: [key] for key in checkpoint.weights.shapes}  # the file's keys under each name
+    # It maps each present name to the file's keys that it holds.
+    held: dict[object, list[str]] = {key: [key] for key in checkpoint.weights.shapes}
     for step in fixed.steps[len(checkpoint.steps) :]:
         if step.drops_the_rest:
             break
@@ -150,7 +152,7 @@ def key_nodes(keys: Keys, query: KeyQuery) -> KeyListing:
 
 
 def _rows(keys: Keys, typed: Mapping[str, str]) -> Iterator[KeyRow]:
-    """A pattern that is being typed is previewed in place of the pending fixes."""
+    """Yields a row for each key. A pattern that is being typed is previewed in place of the pending fixes."""
     slots = keys.target.slots if keys.target else {}
     proposed = {old: [new] for old, new in typed.items()} if typed else keys.proposed
     uses = Counter(new for key in keys.shapes for new in proposed.get(key, (key,)))
@@ -180,7 +182,7 @@ def _rows(keys: Keys, typed: Mapping[str, str]) -> Iterator[KeyRow]:
 
 
 def _layer_of(row: KeyRow) -> tuple[str, str]:
-    """The keys themselves, where they have no layer or only their last segments differ."""
+    """Returns both keys' layers, or the keys themselves if they have none or differ only at their ends."""
     ours, theirs = parent(row.ours), parent(row.theirs)
     if ours == theirs and row.ours != row.theirs:
         return row.ours, row.theirs
@@ -188,13 +190,13 @@ def _layer_of(row: KeyRow) -> tuple[str, str]:
 
 
 def _shared(names: list[str]) -> str:
-    """With * for just those indices that vary: whether layer2 becomes stages.1 or stages.2 is worth seeing."""
+    """Returns the names' pattern. Only the indices that vary become *, so layer2 → stages.1 stays visible."""
     columns = zip(*(name.split(".") for name in names), strict=False)
     return ".".join(segments[0] if len(set(segments)) == 1 else "*" for segments in columns)
 
 
 def _group(names: tuple[str, str], members: list[Node], repeats: int) -> Node:
-    """A layer shows the shape of its largest tensor; a pattern, the shape that all its layers share."""
+    """Returns a parent row. A layer shows its largest tensor's shape, and a pattern the shape its layers share."""
     if len(members) == 1:
         return members[0]
     rows: list[KeyRow] = [member.value for member in members]

@@ -1,4 +1,4 @@
-"""The table of the Keys page: a tick for each pair, the two names with their difference marked, and the evidence."""
+"""Shows a tick for each pair of keys, the two names with their difference marked, and the evidence."""
 
 from collections.abc import Mapping
 from difflib import SequenceMatcher
@@ -19,11 +19,11 @@ OURS, THEIRS, SHAPE, EVIDENCE = range(4)
 NAMES_SHARE = 0.72
 CHOOSE = "Choose a layer ▾"
 _CHECK = Qt.ItemDataRole.CheckStateRole
-Piece = tuple[str, bool]  # some of a name, and whether the other name lacks it
+Piece = tuple[str, bool]  # A piece is a part of a name, and whether the other name lacks that part.
 
 
 def pieces(name: str, other: str) -> list[Piece]:
-    """By whole segments."""
+    """Splits a name into the runs of whole segments that the other name shares and lacks."""
     if not other or name == other:
         return [(name, False)]
     segments = name.split(".")
@@ -35,7 +35,7 @@ def pieces(name: str, other: str) -> list[Piece]:
 
 
 def shortened(parts: list[Piece], most: int) -> list[Piece]:
-    """To `most` characters. What the two names share gives way before what tells them apart."""
+    """Shortens a name to `most` characters. What the two names share is cut before what tells them apart."""
     parts = list(parts)
     excess = sum(len(text) + 1 for text, _ in parts) - 1 - most
     for place in sorted(range(len(parts)), key=lambda n: (parts[n][1], -len(parts[n][0]))):
@@ -53,7 +53,7 @@ class KeyModel(TreeModel):
     def __init__(self) -> None:
         super().__init__(["In the file", "In the model", "Shape", "Evidence"], self._cell)
         self.rejected: set[PairId] = set()
-        self.outputs: Mapping[str, str] = {}  # how a run found each key of the model: same or different
+        self.outputs: Mapping[str, str] = {}  # It says whether a run found each key's output the same or different.
 
     def is_rejected(self, row: KeyRow) -> bool:
         return bool(row.pairs) and row.pairs <= self.rejected
@@ -62,7 +62,7 @@ class KeyModel(TreeModel):
         return not row.repeats and (self.is_rejected(row) or row.state is KeyState.UNEXPECTED)
 
     def evidence(self, node: Node) -> tuple[str, str]:
-        """Its words and their tone."""
+        """Returns the words of a row's badge, and their colour."""
         row: KeyRow = node.value
         if self.is_rejected(row):
             return "Rejected", "muted"
@@ -175,7 +175,7 @@ class KeyDelegate(QStyledItemDelegate):
 class KeyTable(Tree):
     def __init__(self) -> None:
         self.keys = KeyModel()
-        self.our_share = 0.5  # of the width that the two names have
+        self.our_share = 0.5  # The file's names take this share of the width for names.
         super().__init__("Keys", self.keys, [])
         self.setItemDelegate(KeyDelegate(self))
         self.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
@@ -189,11 +189,11 @@ class KeyTable(Tree):
         self._share_width()
 
     def selected_rows(self) -> list[KeyRow]:
-        """Of single keys."""
+        """Returns a row for each single key in the selection."""
         return [leaf.value for node in self.selected() for leaf in node.leaves()]
 
     def selected(self) -> list[Node]:
-        """By ranges, as Qt would ask the model about every cell of every row."""
+        """Returns the selected nodes. It goes by ranges, because Qt would ask the model about every cell."""
         nodes: list[Node] = []
         for part in self.selectionModel().selection().toList():
             owner = self.rows.node(QModelIndex(part.parent()))

@@ -1,4 +1,4 @@
-"""The Keys page: the file's keys beside the model's, to accept, reject, pair, rename or drop."""
+"""Shows the file's keys beside the model's, for the user to accept, reject, pair, rename or drop."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,7 +28,7 @@ from .key_choices import Choice, layers_for, paired, renamed
 from .key_rows import KeyListing, KeyQuery, KeyRow, Keys, KeyState, PairId, key_nodes
 from .key_table import THEIRS, KeyTable
 
-HINT = "Whole segments are replaced, and * stands for any one, as in layers.*.attn → blocks.*.attention"
+HINT = "Only whole parts between dots are replaced, and * stands for any one part, as in layers.*.attn → blocks.*.attention"
 
 
 class RenameDialog(Dialog):
@@ -45,7 +45,7 @@ class RenameDialog(Dialog):
 
 
 class KeysView(QWidget):
-    edited = Signal(str, object)  # a title, and its edits
+    edited = Signal(str, object)  # It carries a title and the edits.
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class KeysView(QWidget):
         self.selection.setMenu(menu)
         self.by_pattern = button("Rename by pattern…", self._toggle_pattern)
         self.old = field("Rename from", "From, such as backbone")
-        self.new = field("Rename to", "To; leave it empty to remove the segments")
+        self.new = field("Rename to", "To; leave it empty to remove those parts")
         self.rename = button("Rename", self._rename_by_pattern)
         self.preview = label(HINT, muted=True)
         self.pattern = panel(row(self.old, label("→", wrap=False), self.new, self.rename), self.preview)
@@ -84,7 +84,7 @@ class KeysView(QWidget):
         self._connect()
 
     def show_keys(self, keys: Keys, rejected: set[PairId]) -> None:
-        """`rejected` is changed in place, as the user unticks pairs."""
+        """Shows the keys. The set `rejected` is changed in place as the user unticks pairs."""
         free_elsewhere(self.keys)
         self.keys = keys
         self.table.keys.rejected = rejected
@@ -138,7 +138,7 @@ class KeysView(QWidget):
         self._enable()
 
     def _selection(self) -> tuple[list[str], list[str]]:
-        """Keys of the file, and keys that only the model has."""
+        """Returns the selected keys of the file, and the selected keys that only the model has."""
         rows = self.table.selected_rows()
         ours = dict.fromkeys(key.ours for key in rows if key.ours)
         return list(ours), list(dict.fromkeys(key.theirs for key in rows if key.state is KeyState.MISSING))

@@ -1,4 +1,4 @@
-"""The heatmap's colours, and the bar that says what they stand for."""
+"""Defines the heatmap's colours, and draws the bar that says what they stand for."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ from PySide6.QtWidgets import QWidget
 
 from ...common.theme import tone
 
-NON_FINITE = (255, 0, 255)  # in neither half of the scale
+NON_FINITE = (255, 0, 255)  # This magenta is in neither half of the scale.
 OUTLIER = (255, 214, 0)
 _SCALE = np.array([(33, 72, 172), (136, 177, 226), (247, 247, 247), (244, 155, 125), (168, 20, 38)])
 _TABLE = np.stack([np.interp(np.arange(255), np.linspace(0, 254, 5), part) for part in _SCALE.T], 1).astype(np.uint8)
 
 
 def coloured(cells: NDArray[Any], limit: float) -> NDArray[Any]:
-    """Blue through white to red, from -limit to limit."""
+    """Returns each cell's colour, from blue at -limit through white to red at limit."""
     finite = np.isfinite(cells)
     shade = np.clip(np.where(finite, cells, 0), -limit, limit) / limit * 127 + 127
     colours: NDArray[Any] = _TABLE[shade.astype(np.uint8)]

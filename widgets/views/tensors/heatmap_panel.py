@@ -1,4 +1,4 @@
-"""A plane of one tensor as a picture, drawn again in more detail as it is zoomed, above a grid of its values."""
+"""Draws a plane of one tensor above a grid of its values. Zooming draws it again in more detail."""
 
 import math
 import re
@@ -25,7 +25,7 @@ from .plane_picker import PlanePicker
 from .value_grid import ValueGrid
 
 MOST_RINGS = 100
-RINGED = 20  # times the end of the colour bar
+RINGED = 20  # A value gets a ring if it is so many times the end of the colour bar.
 
 
 class HeatmapPanel(QWidget):
@@ -72,7 +72,7 @@ class HeatmapPanel(QWidget):
         return tensor if tensor and tensor.count and is_measurable(tensor) else None
 
     def show_tensor(self, tensor: Tensor | None, before: Tensor | None = None, known: Summary | None = None) -> None:
-        """It opens on the first NaN or on an outlier, if there is one."""
+        """Shows a tensor, starting at its first NaN or at an outlier if it has one."""
         self.tensor = tensor
         self.before = before
         self.as_before.setChecked(False)
@@ -96,7 +96,7 @@ class HeatmapPanel(QWidget):
             self.go_to(position or [0] * len(tensor.shape))
 
     def _switch(self) -> None:
-        """The same place in the other tensor, so that the two can be compared."""
+        """Shows the same place in the other version of the tensor, so that the two can be compared."""
         assert self.tensor and self.before
         place = self.grid.position or (0, 0)
         if self.tensor.shape != self.before.shape or not self.shown:
@@ -124,7 +124,7 @@ class HeatmapPanel(QWidget):
             self._draw(_area_of(self.matrix), whole=True)
 
     def _refit(self) -> None:
-        """With fewer pixels than cells, the screen would drop some."""
+        """Draws the picture again if it has more cells than pixels, because the screen would drop some."""
         if self.picture and self.isVisible() and np.greater(self.picture.cells.shape, self.plot.pixels).any():
             self._draw(self.plot.view.viewRect())
 
@@ -157,7 +157,7 @@ class HeatmapPanel(QWidget):
         self._follow_grid()
 
     def _ring(self, made: Picture, marked: NDArray[Any], colour: tuple[int, int, int]) -> None:
-        """Many such cells show by their colour alone."""
+        """Rings the marked cells, unless there are so many that their colour alone shows them."""
         lines, places = np.nonzero(marked)
         if 0 < len(lines) <= MOST_RINGS:
             x = made.columns.start + (places + 0.5) * made.columns.step
@@ -185,7 +185,7 @@ class HeatmapPanel(QWidget):
             self.caption.setText(f"{position} = {made.cells[cell]:.7g}")
         else:
             block = f"{made.rows.step} × {made.columns.step}"
-            self.caption.setText(f"{made.cells[cell]:.7g}, the extreme of {block} from {position}")
+            self.caption.setText(f"{made.cells[cell]:.7g}, the largest of {block} values from {position}")
 
     def _go_to_cell(self, x: float, y: float) -> None:
         made = self.picture

@@ -1,4 +1,4 @@
-"""One tensor's histogram, counted again exactly for whatever range is zoomed to."""
+"""Draws one tensor's histogram, and counts it again exactly for whatever range the user zooms to."""
 
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ class HistogramPanel(QWidget):
     def __init__(self, background: Background) -> None:
         super().__init__()
         self.background = background
-        self.tensors: list[Tensor] = []  # as it is, and perhaps as it was
+        self.tensors: list[Tensor] = []  # It holds the tensor as it is, and perhaps as it was before a change.
         self.bars: list[Bars] = []
         self._whole: list[Bars] = []
         self.plot = Plot("Histogram")
@@ -63,7 +63,7 @@ class HistogramPanel(QWidget):
         for earlier in summaries[1:]:
             parts.append(f"outline: before the change (std {figure(earlier.std)} → {figure(summary.std)})")
         self.caption.setText(" · ".join(parts))
-        if outlier_bound(tensors[0], summary):  # whose bar would be too low to see
+        if outlier_bound(tensors[0], summary):  # An outlier's bar would be too low to see.
             self.log.setChecked(True)
         self._draw(self._whole, fit=True)
 
@@ -89,7 +89,7 @@ class HistogramPanel(QWidget):
 
 
 def _count(tensors: list[Tensor], known: Summary | None) -> tuple[list[Summary], list[Bars]]:
-    """Over one range, so that the tensors can be compared. `known` is the first one's summary."""
+    """Counts the tensors over one range, so that they can be compared. `known` is the first one's summary."""
     summaries = [known or summarise_one(tensors[0]), *map(summarise_one, tensors[1:])]
     ends = [end for summary in summaries for end in (summary.min, summary.max) if end is not None]
     if not ends:

@@ -1,4 +1,4 @@
-"""A figure plotted across the layers. Clicking a point goes to its tensor."""
+"""Plots one figure across the layers. Clicking a point goes to its tensor."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ....engine.base.wording import figure, printable, short_list
 from ...common.controls import STRETCH, ShortLabel, column, named, row
 from ...common.plot import Plot
 
-MOST_POINTS = 1500  # past this, ordinary layers are a line
+MOST_POINTS = 1500  # With more points than this, the ordinary layers are drawn as a line.
 
 
 class ProfilePanel(QWidget):
@@ -24,7 +24,7 @@ class ProfilePanel(QWidget):
         self.names: list[str] = []
         self.values: NDArray[Any] = np.zeros(0)
         self.odd: NDArray[Any] = np.zeros(0, bool)
-        self.level: tuple[float, str] | None = None  # a limit to draw, and its name
+        self.level: tuple[float, str] | None = None  # It is a limit to draw, and that limit's name.
         self.odd_text = "Unlike the rest"
         self.quiet_text = "No tensor stands out from the others of its kind."
         self.plot = Plot("Profile across layers")

@@ -1,4 +1,4 @@
-"""The rows of the Tensors view: a tree of modules, or a flat list when it is sorted."""
+"""Builds the rows of the Tensors page: a tree of modules, or a flat list when it is sorted."""
 
 import fnmatch
 import math
@@ -32,7 +32,7 @@ COLUMNS = (
     "Type",
     "Size",
 )
-FIGURE_COLUMNS = {  # the field of a summary that each shows, or is sorted by
+FIGURE_COLUMNS = {  # Each of these columns shows, or is sorted by, a field of the summary.
     "Values": "std",
     "Max |x|": "largest",
     **{title: title.lower() for title in ("Std", "Mean", "Min", "Max", "Norm", "NaN", "Inf")},
@@ -43,21 +43,22 @@ NON_FINITE = "NaN or infinity"
 ALL_ZEROS = "All zeros"
 CHANGED = "Changed"
 FILTERS = (EVERY, WITH_A_PROBLEM, NON_FINITE, ALL_ZEROS, CHANGED)
-DEEPEST = 30  # levels of the tree
+DEEPEST = 30  # The tree has at most so many levels.
 _SEGMENT = re.compile(r"[^./]*[./]?")
 
 
 @dataclass(frozen=True)
 class Tensors:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
-    summaries: dict[str, Summary] = field(default_factory=dict)  # fills up as the scan goes on
-    before: Mapping[str, Tensor] = field(default_factory=dict)  # as in the file, for those that a fix changed
-    flagged: set[str] = field(default_factory=set)  # those that an error about values names
-    warned: set[str] = field(default_factory=set)  # those that a warning names
+    summaries: dict[str, Summary] = field(default_factory=dict)  # It fills up as the scan goes on.
+    # It has the file's own version of each tensor that a fix changed.
+    before: Mapping[str, Tensor] = field(default_factory=dict)
+    flagged: set[str] = field(default_factory=set)  # An error about values names these.
+    warned: set[str] = field(default_factory=set)  # A warning names these.
     listing: Listing = field(default_factory=Listing)
 
     def problem_of(self, name: str) -> str:
-        """Its severity, or nothing."""
+        """Returns the severity of a tensor's problem, or an empty text if it has none."""
         if name in self.flagged or self.tensors[name].is_absent:
             return "error"
         if name in self.warned:
@@ -70,7 +71,7 @@ class Tensors:
         return group.scheme if group else self.tensors[name].dtype.name
 
     def size_of(self, name: str) -> int:
-        """The bytes that it takes in the file."""
+        """Returns the bytes that a tensor takes in the file."""
         group = self.listing.groups.get(name)
         if group and not group.problem and self.listing.keys[name] == group.key:
             return sum(piece.data.size for _, piece in walk(dict(group.pieces)))
@@ -91,7 +92,7 @@ class Query:
 
 
 def tensor_nodes(source: Tensors, query: Query) -> tuple[Sequence[Node], list[str]]:
-    """The rows, and the names that they show. A leaf's value is its full name, and a module's its total."""
+    """Returns the rows and the names that they show. A leaf's value is its full name, and a module's its total."""
     wanted = _matcher(query.text.strip().casefold())
     names = [
         name for name in cancellable(source.tensors) if wanted(name.casefold()) and _passes(source, name, query.only)
@@ -108,12 +109,12 @@ def tensor_nodes(source: Tensors, query: Query) -> tuple[Sequence[Node], list[st
         branch = trie
         for segment in path:
             branch = branch.setdefault(segment, {})
-        branch[name[sum(map(len, path)) :] + "\0"] = name  # the mark keeps it apart from a module of that name
+        branch[name[sum(map(len, path)) :] + "\0"] = name  # The mark keeps it apart from a module of that name.
     return _branch(trie, source)[0], names
 
 
 def first_to_show(source: Tensors, names: Sequence[str]) -> str:
-    """One with a problem, or else a matrix, among the first few thousand."""
+    """Returns a tensor with a problem, or else a matrix, from among the first few thousand."""
     first = names[:3000]
     with_problem = (name for name in first if source.problem_of(name))
     matrices = (name for name in first if len(source.tensors[name].shape) > 1)
@@ -121,7 +122,7 @@ def first_to_show(source: Tensors, names: Sequence[str]) -> str:
 
 
 def rows_to(nodes: Sequence[Node], name: str, by_label: bool = False) -> list[int]:
-    """The row numbers that lead to a tensor; empty if it is not shown."""
+    """Returns the row numbers that lead to a tensor, or none if it is not shown."""
     for number, node in enumerate(nodes):
         if (node.label if by_label else node.value) == name:
             return [number]
@@ -135,7 +136,7 @@ def _branch(trie: dict[str, Any], source: Tensors) -> tuple[Sequence[Node], Tota
     count = 0
     size = 0
     for text, inner in cancellable(trie.items()):
-        while isinstance(inner, dict) and len(inner) == 1:  # a module with one child shares its row
+        while isinstance(inner, dict) and len(inner) == 1:  # A module with one child shares that child's row.
             more, inner = next(iter(inner.items()))
             text += more
         if isinstance(inner, dict):
@@ -171,7 +172,7 @@ def _passes(source: Tensors, name: str, only: str) -> bool:
 
 
 def _sort_key(source: Tensors, name: str, column: str) -> Any:
-    """None where it is not known."""
+    """Returns the value to sort a tensor by, or None where it is not known yet."""
     tensor = source.tensors[name]
     summary = source.summaries.get(name)
     if column == "Name":

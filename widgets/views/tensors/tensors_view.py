@@ -1,8 +1,8 @@
 """Shows the tree of tensors beside an inspector for the selected one."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
 from PySide6.QtCore import QPoint, Qt, Signal
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut, QShowEvent
@@ -132,7 +132,7 @@ class TensorsView(QWidget):
         menu.addAction("Copy the names and &shapes", lambda: copy("\n".join(map(self._with_shape, names))))
         menu.addSeparator()
         if node.children:
-            menu.addAction("Show &only these tensors", partial(self.filter.setText, os.path.commonprefix(names)))
+            menu.addAction("Show &only these tensors", partial(self.filter.setText, _shared_start(names)))
         else:
             menu.addAction("Show its &values", partial(self._show_plot, self.inspector.heatmap))
             menu.addAction("Show its &histogram", partial(self._show_plot, self.inspector.histogram))
@@ -224,3 +224,8 @@ class TensorsView(QWidget):
             page.show_tensor(source.tensors[name], source.before.get(name), source.summaries.get(name))
         else:
             page.show_tensor(None)
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
+    return "".join(letter for letter, _ in pairs)

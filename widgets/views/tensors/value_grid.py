@@ -1,4 +1,4 @@
-"""The numbers of a matrix. Only those in view are read, and never on the GUI thread."""
+"""Shows the numbers of a matrix. Only those in view are read, and never on the GUI thread."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +16,8 @@ from ...common.controls import Background
 from ...common.theme import tone
 from ...common.tree import ROOT, Index
 
-WINDOW = 1 << 18  # Qt keeps a record for each row and column, so a longer axis is shown a stretch at a time
-MARGIN = 48  # rows and columns read beyond those in view
+WINDOW = 1 << 18  # Qt keeps a record for each row and column, so a longer axis is shown in stretches.
+MARGIN = 48  # So many rows and columns are read beyond those in view.
 _Role = Qt.ItemDataRole
 _ALIGNMENT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -34,7 +34,7 @@ def read_block(matrix: Tensor, rows: range, columns: range) -> Block:
 
 
 class GridModel(QAbstractTableModel):
-    unread = Signal()  # a cell was asked for that is not in the block
+    unread = Signal()  # Qt has asked for a cell that is not in the block.
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -50,7 +50,7 @@ class GridModel(QAbstractTableModel):
         self.endResetModel()
 
     def value(self, row: int, column: int) -> Any:
-        """By its place in the matrix. None if it has not been read."""
+        """Returns the value at this place in the matrix, or None if it has not been read."""
         block = self.block
         if block and row in block.rows and column in block.columns:
             return block.values[row - block.rows.start, column - block.columns.start]
@@ -83,7 +83,7 @@ class GridModel(QAbstractTableModel):
 
 
 class ValueGrid(QTableView):
-    moved = Signal()  # another cell is current, or its value has arrived
+    moved = Signal()  # Another cell has become current, or the current cell's value has arrived.
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class ValueGrid(QTableView):
         for header in (self.horizontalHeader(), self.verticalHeader()):
             header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
             header.setSectionsClickable(False)
-            # Or, to paint one heading, Qt would ask about every cell of a selected column.
+            # With the table's selection, Qt would ask about every cell of a column to paint its heading.
             header.setSelectionModel(QItemSelectionModel(self.cells, header))
             header.setDefaultAlignment(_ALIGNMENT)
         self.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("-8.888e-08") + 12)
@@ -113,7 +113,7 @@ class ValueGrid(QTableView):
 
     @property
     def position(self) -> tuple[int, int] | None:
-        """The current cell's place in the matrix."""
+        """Returns the current cell's place in the matrix."""
         index = self.currentIndex()
         return (self.cells.rows[index.row()], self.cells.columns[index.column()]) if index.isValid() else None
 
@@ -166,7 +166,7 @@ class ValueGrid(QTableView):
             return
         rows = _in_view(self.verticalHeader(), self.viewport().height(), self.cells.rows)
         columns = _in_view(self.horizontalHeader(), self.viewport().width(), self.cells.columns)
-        if (rows, columns) != self._wanted:  # or a read that fails would be tried at every paint
+        if (rows, columns) != self._wanted:  # Without this test, a read that fails would be tried at every paint.
             self._wanted = rows, columns
             self.background("values", partial(read_block, matrix, rows, columns), partial(self._fill, matrix))
 
