@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...base.progress import cancellable
 from ...core.checkpoint import Checkpoint
 from ...core.optimizers import find_optimizers
+from ...core.tensor import Tensor
 from ...core.tree import Route, route_name, walk
 from ...core.weights import WeightSet, is_average, is_moment
 
@@ -32,22 +34,12 @@ REMAINDER = Use("Not in any tensor", "Names, records, code or unused bytes")
 
 def space_of(checkpoint: Checkpoint) -> dict[Use, int]:
     """Returns the bytes of each use, with the weights first. Tensors that share their bytes are counted once."""
-    homes = {weights.route: weights for weights in checkpoint.weight_sets}
-    uses = {route: _use_of_set(weights, checkpoint) for route, weights in homes.items()}
-    optimizers = [optimizer.route for optimizer in find_optimizers(checkpoint.tree)]
-    weights_data = {tensor.data for tensor in cancellable(checkpoint.weights.tensors.values())}
     counted = set()
     sizes: Counter[Use] = Counter()
-    for route, tensor in cancellable(walk(checkpoint.tree)):
+    for _, tensor, use in tensor_uses(checkpoint):
         if tensor.data in counted or tensor.is_absent:
             continue
         counted.add(tensor.data)
-        if tensor.data in weights_data:
-            use = WEIGHTS
-        elif home := _home_of(route, homes):
-            use = uses[home.route]
-        else:
-            use = _use_of_stray(route, optimizers)
         sizes[use] += tensor.data.size
     ranked = sorted(+sizes, key=lambda use: (use != WEIGHTS, use == OTHER_TENSORS, -sizes[use]))
     space = {use: sizes[use] for use in ranked[:MOST_PARTS]}
@@ -57,6 +49,21 @@ def space_of(checkpoint: Checkpoint) -> dict[Use, int]:
     if remainder > SMALLEST_REMAINDER * checkpoint.size:
         space[REMAINDER] = remainder
     return space
+
+
+def tensor_uses(checkpoint: Checkpoint) -> Iterator[tuple[Route, Tensor, Use]]:
+    """Yields each tensor with its place and its use."""
+    homes = {weights.route: weights for weights in checkpoint.weight_sets}
+    uses = {route: _use_of_set(weights, checkpoint) for route, weights in homes.items()}
+    optimizers = [optimizer.route for optimizer in find_optimizers(checkpoint.tree)]
+    weights_data = {tensor.data for tensor in cancellable(checkpoint.weights.tensors.values())}
+    for route, tensor in cancellable(walk(checkpoint.tree)):
+        if tensor.data in weights_data:
+            yield route, tensor, WEIGHTS
+        elif home := _home_of(route, homes):
+            yield route, tensor, uses[home.route]
+        else:
+            yield route, tensor, _use_of_stray(route, optimizers)
 
 
 def _home_of(route: Route, homes: dict[Route, WeightSet]) -> WeightSet | None:
