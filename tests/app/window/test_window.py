@@ -218,7 +218,7 @@ def test_reports_and_labels_keep_a_files_text_as_text(app):
 def test_every_control_has_a_name_and_every_page_fits_a_small_screen(app, state):
     app.drop(save(prefixed(state), device="cuda:0"), save(state, "other.pt"))
     app.menu("Fix all safe")
-    for page in ("Keys", "Tensors", "Test run", "Details", "All files", "Diagnosis", "Export…"):
+    for page in ("Keys", "Overview", "Tensors", "Details", "All files", "Diagnosis", "Export…"):
         app.menu(page)
     controls = [w for kind in (QLineEdit, QComboBox, QAbstractItemView) for w in app.window.findChildren(kind)]
     controls += [button for button in app.window.findChildren(QPushButton) if not button.text()]
