@@ -79,10 +79,7 @@ def diagnose(
             break
     context = run.context
     findings = _worst_first(run.order)
-    diagnosis = Diagnosis(
-        findings, tuple(run.steps), context.checkpoint, context.candidates, run.share, options, run.order
-    )
-    return diagnosis.with_findings(_deep_findings(checkpoint, diagnosis)) if options.deep else diagnosis
+    return Diagnosis(findings, tuple(run.steps), context.checkpoint, context.candidates, run.share, options, run.order)
 
 
 class _Run:
@@ -153,14 +150,6 @@ def _unless_declined(finding: Finding, checkpoint: Checkpoint) -> Finding:
     if finding.fix and finding.code in checkpoint.declined:
         return replace(finding, fix=replace(finding.fix, safety="review"))
     return finding
-
-
-def _deep_findings(checkpoint: Checkpoint, diagnosis: Diagnosis) -> list[Finding]:
-    """Keys are named as after the safe fixes."""
-    from .values import damaged_values
-
-    safe = apply_edits(checkpoint, edits_of(diagnosis.safe))
-    return [*damaged_values.broken_checksums(safe), *damaged_values.scan_values(safe)]
 
 
 def is_accepted(finding: Finding, options: Options) -> bool:

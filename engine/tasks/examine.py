@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..core.checkpoint import Checkpoint
+from .fixing.values import with_value_findings
 from .kept_objects import diagnose_with_objects_kept
 from .own_target import with_own_target
 from .pipeline import Pipeline, examine_pipeline
@@ -25,8 +26,10 @@ def examine(request: Request, path: Path, data_parallel_mode: str | None = None)
         case PipelinePlan():
             return examine_pipeline(plan.folder, plan.options, plan.data_parallel_mode, plan.probe)
         case ObjectsPlan():
-            return Examination(plan.revision.source, plan.revision.source, diagnose_with_objects_kept(plan))
+            source = plan.revision.source
+            return Examination(source, source, with_value_findings(diagnose_with_objects_kept(plan), source))
         case WeightsPlan():
             revision = with_own_target(plan.revision, plan.probe)
             edited = revision.replay()
-            return Examination(revision.source, edited, diagnose(edited, revision.target, plan.options))
+            diagnosis = diagnose(edited, revision.target, plan.options)
+            return Examination(revision.source, edited, with_value_findings(diagnosis, edited))

@@ -17,6 +17,7 @@ from ..core.names import natural_order
 from ..formats.model_folder.weight_files import is_weights_file
 from ..formats.opening import open_loose_files, open_or_explain
 from ..probe.client import Probe
+from .fixing.values import with_value_findings
 from .own_target import with_own_targets
 from .revision import Revision
 
@@ -73,7 +74,8 @@ def examine_pipeline(folder: Path, options: Options, mode: str | None = None, pr
     parts = parts_of(folder)
     findings = missing_part_findings(folder, parts)
     for name, revision in open_parts(parts, probe or Probe()).items():
-        findings += in_part(name, diagnose(revision.source, revision.target, options).findings)
+        diagnosis = diagnose(revision.source, revision.target, options)
+        findings += in_part(name, with_value_findings(diagnosis, revision.source).findings)
     loose = open_loose_files(folder, [part.name for part in parts])
     findings += loose_findings(loose, options)
     if is_compiled(folder):

@@ -16,6 +16,7 @@ from ...export.pipelines import export_pipeline
 from ...export.writers.registry import require_fit
 from ...formats.opening import open_loose_files
 from ..fixing.fixes import Repair, apply_fixes
+from ..fixing.values import ready_for_export, with_export
 from ..pipeline import in_part, is_compiled, loose_findings, missing_part_findings, open_parts, parts_of
 from ..plan import PipelinePlan
 from .companions import OWN_CHECKPOINT, packaged, require_other_folder
@@ -35,7 +36,8 @@ def repair_pipeline(plan: PipelinePlan, where: Destination, *, dry_run: bool = F
         revision = plan.edited.get(name, opened)
         target = revision.target or opened.target
         try:
-            results[name] = packaged(apply_fixes(revision.replay(), target, options), target, probe)
+            repaired = packaged(apply_fixes(revision.replay(), target, options), target, probe)
+            results[name] = ready_for_export(repaired, dry_run=dry_run)
             findings += in_part(name, results[name].diagnosis.findings)
         except Refusal as refusal:
             findings += in_part(name, refusal.findings)
@@ -53,7 +55,7 @@ def repair_pipeline(plan: PipelinePlan, where: Destination, *, dry_run: bool = F
         require_free_folder(model, writer, replace(where, out=where.out / name))
     if dry_run:
         return result
-    return replace(result, export=export_pipeline(loose, models, writer, where, probe))
+    return with_export(result, export_pipeline(loose, models, writer, where, probe))
 
 
 def _as_pipeline(folder: Path, where: Destination) -> Destination:

@@ -17,6 +17,7 @@ from ...export.writers.registry import Writer, require_fit
 from ...probe.client import Probe
 from ..convert.conversion import fix_and_compare, with_outputs
 from ..fixing.fixes import Repair
+from ..fixing.values import ready_for_export, with_export
 from ..revision import Revision
 from .companions import packaged
 from .formats import construction_of, plan_output, with_target_for
@@ -46,7 +47,7 @@ def repair(
         if is_same_path(recipe, where.out):
             raise BadRequest.of("bad-request", "The recipe and the export cannot have one name")
     result = fix_and_compare(revision, checkpoint, options, probe, where.verify)
-    result = packaged(result, target, probe)
+    result = ready_for_export(packaged(result, target, probe), dry_run=dry_run)
     with ExitStack() as stack:
         if recipe:  # The recipe is staged first, so that one which cannot be saved stops the export.
             stage = stack.enter_context(staged(recipe, where.protected, where.overwrite))
@@ -81,4 +82,4 @@ def _export(
         written = export(result.fixed, writer, where, target, probe, model=model, model_input=revision.model_input)
     result = with_measured_cast(result)
     written = replace(written, proof=with_outputs(written.proof, result.outputs))
-    return replace(result, diagnosis=result.diagnosis.with_findings(written.findings), export=written)
+    return with_export(result, written)
