@@ -1,4 +1,4 @@
-"""What the window says when work ends: how an export went, a refusal's reasons, or an error of our own."""
+"""Holds the small dialogs that interrupt the user: a refusal's reasons, a question, a text, or an error of our own."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +25,7 @@ from ..common.controls import (
 )
 from ..common.marks import Mark, marked
 from ..views.diagnosis.findings_view import Action, FindingsView
+from ..views.export.program_box import ProgramBox
 
 
 class Outcome(NamedTuple):
@@ -70,6 +71,19 @@ class ExportedDialog(Dialog):
         box = text_box(name, text)
         box.setFixedHeight(min(text.count("\n") + 2, 6) * box.fontMetrics().lineSpacing() + 22)
         return box
+
+
+class TextDialog(Dialog):
+    """Shows a text that is too long for its page, such as a list of names or a file of code."""
+
+    def __init__(self, parent: QWidget, title: str, text: str, line: int = 1) -> None:
+        super().__init__(parent, printable(title))
+        self.text = ProgramBox(title)
+        self.text.show_program(text)
+        self.add_button("&Copy", lambda: _copy(text), "copy")
+        self.lay_out(self.text)
+        size_within_screen(self, 900, 600)
+        self.text.go_to_line(line)
 
 
 class RefusalDialog(Dialog):

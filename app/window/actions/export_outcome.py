@@ -1,147 +1,226 @@
-"""An export in the window's words, before it is made and after. It is green only if it is proved and whole."""
+"""Puts a finished export into the window's words. It is green only if it is proved and whole."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
-from ....engine.base.findings import Finding, errors_in
 from ....engine.base.frameworks import Framework
-from ....engine.base.wording import counted, in_bytes, printable, short_list
-from ....engine.core.configs import config_text
-from ....engine.core.lineage import LeftOut
-from ....engine.core.package import Package
+from ....engine.base.wording import counted, figure, in_bytes, short_list
+from ....engine.core.architecture import Architecture
+from ....engine.core.candidates import Argument
+from ....engine.export.destination import Export
+from ....engine.export.proof import NO_MODEL
+from ....engine.stats.inspection import TOLERABLE
+from ....engine.stats.training import training_of
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.revision import Revision
-from ....widgets.dialogs.export_preview import Line, Preview
-from ....widgets.dialogs.outcome_dialogs import Outcome
-from ....widgets.views.diagnosis.file_summary import sizes_of
-from ....widgets.views.keys.difference_panel import VERDICT_STATES
-from ..state.history import Change, DocumentRevision
+from ....widgets.common.controls import Action
+from ....widgets.common.marks import State
+from ....widgets.views.export.exported_view import Claim, LeftOutGroup, Outcome
 from ..state.standing import losses
-
-_UNPROVED = {"re-read": "Exported; checked by our own re-read only", "none": "Exported, but not proved"}
-MOST_LISTED = 5000
+from .export_left_out import left_out_groups, listing_of
 
 
-def preview_of(result: Repair, revisions: Mapping[str, DocumentRevision], damage: Sequence[Finding]) -> Preview:
-    """`result` is that of a dry run. The revisions are by the names of a pipeline's parts, or one with no name."""
-    options = result.diagnosis.options
-    changes = []
-    if not options.keep_objects:
-        for name, revision in revisions.items():
-            prefix = f"{name}: " if name else ""
-            changes += [replace(change, title=prefix + change.title) for change in revision.changes]
-    for finding in result.applied:
-        change = Change.of(finding)
-        changes.append(replace(change, title=finding.title) if finding.is_requested else change)
-    warnings = [("error", f"The export will keep this fault: {finding.title}") for finding in damage]
-    if _lacks_model(revisions.values(), options.framework):
-        warnings.append(("unproved", _model_needed(options.framework)))
-    if result.fixed.untrained:
-        warnings.append(("warning", f"Untrained: {short_list(result.fixed.untrained)}"))
-    sizes = sizes_of(result.fixed)
-    if options.as_folder and result.fixed.package:
-        sizes |= _other_files(result.fixed.package)
-    source_size = sum(revision.source.size for revision in revisions.values())
-    return Preview(
-        warnings=warnings,
-        sizes=sizes,
-        changes=[("sound" if change.cost == "lossless" else "warning", change.title) for change in changes],
-        left_out=_left_out_lines(result.left_out, ""),
-        summary=f"{in_bytes(source_size)} → {in_bytes(sum(sizes.values()))}",
-    )
+class NextChecks(NamedTuple):
+    """These settle what an export left open. Each is None where the window cannot offer it."""
+
+    choose_model: Action | None = None
+    settle_guess: Action | None = None
+    choose_original: Action | None = None
+    measure: Action | None = None
+    accuracy: float | None = None  # It has been measured on the user's data.
 
 
-def outcome_of(
-    result: Repair, revisions: Sequence[Revision] = (), others: Sequence[Finding] = (), are_values_read: bool = True
-) -> Outcome:
-    """`others` are findings from outside the repair, such as those about values."""
-    export = result.export
-    assert export
-    is_proved = export.proof.level not in _UNPROVED
-    framework = result.diagnosis.options.framework
-    lacks_model = _lacks_model(revisions, framework)
-    lost = [finding for revision in revisions for finding in losses(revision)]
-    outputs = result.outputs
-    damage = errors_in(others)
+NO_CHECKS = NextChecks()
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """Holds what is known of a finished export. A worker makes it, as it walks every tensor's name."""
+
+    result: Repair
+    export: Export
+    revisions: Sequence[Revision]
+    size: int
+    left_out: Sequence[LeftOutGroup]
+    listing: str
+    guesses: Sequence[Argument]
+    recorded: dict[str, float]  # These are the metrics that the source states.
+
+    @classmethod
+    def of(cls, result: Repair, revisions: Sequence[Revision] = ()) -> "Exported":
+        """A pipeline has one revision for each part, and an average has none."""
+        export = result.export
+        assert export
+        only = revisions[0] if len(revisions) == 1 else None
+        return cls(
+            result,
+            export,
+            revisions,
+            size=sum(file.stat().st_size for file in export.files),
+            left_out=left_out_groups(result),
+            listing=listing_of(result),
+            guesses=only.target.found.built.guesses if only and only.target and only.target.found else (),
+            recorded=training_of(only.source).metrics if only else {},
+        )
+
+    @property
+    def target(self) -> Architecture | None:
+        return self.revisions[0].target if len(self.revisions) == 1 else None
+
+    @property
+    def path(self) -> Path:
+        """Returns the file that was written, or the folder of several."""
+        files = [file.absolute() for file in self.export.files]
+        return Path(os.path.commonpath(files)) if self.result.diagnosis.options.as_folder else files[0]
+
+
+def outcome_of(exported: Exported, checks: NextChecks = NO_CHECKS) -> Outcome:
+    result = exported.result
     remaining = [finding for finding in result.diagnosis.findings if finding not in result.applied]
-    to_know = [finding for finding in remaining if finding.severity == "warning" or finding.is_caveat]
-    to_know += [finding for finding in (*result.notices, *others) if finding.severity != "error"]
-
-    loading = export.proof.text.removesuffix(outputs.text if outputs else "")
-    lines = [("good" if is_proved else "unproved", loading.strip())]
-    if outputs:
-        lines.append((VERDICT_STATES[outputs.verdict], outputs.text))
-    if lacks_model:
-        lines.append(("unproved", _model_needed(framework)))
-    lines += [("error", finding.summary) for finding in damage]
-    lines += [("salvaged", finding.summary) for finding in lost]
-    if export.untrained:
-        lines.append(("warning", f"Untrained: {short_list(export.untrained)}"))
-    lines += [(finding.severity, finding.summary) for finding in to_know]
-    if not are_values_read:
-        lines.append(("unchecked", "The values have not been checked for NaN and infinity."))
-    lines += [("info", finding.title) for finding in result.applied if finding.is_requested]
-    lines += [("info", note) for note in export.notes]
-    lines += _left_out_lines(result.left_out, "Left out: ")
-
-    warnings = [finding for finding in to_know if finding.severity == "warning"]
-    if damage:
-        state, headline = "error", "Exported, with damaged values"
-    elif outputs and outputs.verdict == "different":
-        state, headline = "error", "Exported, but it computes something else"
-    elif lost:
-        state, headline = "salvaged", "Salvaged: the export is not whole"
-    elif not is_proved:
-        state, headline = "unproved", _UNPROVED[export.proof.level]
-    elif lacks_model:
-        state, headline = "unproved", "Exported; no model has loaded it"
-    elif export.untrained:
-        state, headline = "warning", f"Exported, with {counted(len(export.untrained), 'untrained tensor')}"
-    elif outputs and outputs.verdict == "not-proved":
-        state, headline = "unproved", "Exported and loaded; outputs not compared"
-    elif warnings:
-        state, headline = "warning", f"Exported, with {counted(len(warnings), 'warning')}"
-    else:
-        state, headline = "good", "Exported and proved"
-    place = str(export.files[0])
-    if len(export.files) > 1:
-        place = f"{os.path.commonpath(export.files)} · {counted(len(export.files), 'file')}"
-    return Outcome(state, headline, place, lines, _listing(result))
-
-
-def _other_files(package: Package) -> dict[str, int]:
-    """One line for all that goes beside the weights. A config that is written anew is no companion."""
-    sizes = {name: companion.blob.size for name, companion in package.companions.items()}
-    if package.config:
-        sizes = {package.library.config_file: len(config_text(package.config))} | sizes
-    return {short_list(sizes, 2): sum(sizes.values())} if sizes else {}
-
-
-def _lacks_model(revisions: Iterable[Revision], goal: Framework | None) -> bool:
-    """The other framework's loader takes any names, so its success says nothing about them."""
-    return goal is not None and any(one.source.framework is not goal and not one.target for one in revisions)
-
-
-def _model_needed(goal: Framework | None) -> str:
-    assert goal
-    return (
-        f"Still needed: the {goal.title} model. Without one, names follow the usual conventions, and nothing shows "
-        "that your model loads them. Choose it with the Model button."
+    found = list({finding.summary: finding for finding in (*remaining, *result.notices)}.values())
+    if exported.guesses:  # Each has a row of its own.
+        names = {guess.name for guess in exported.guesses}
+        found = [finding for finding in found if not (finding.keys and set(finding.keys) <= names)]
+    damage = [finding for finding in found if finding.code in TOLERABLE]  # The user has accepted it.
+    found = [finding for finding in found if finding not in damage]
+    to_know = [finding for finding in found if finding.severity == "warning" or finding.is_caveat]
+    claims = [
+        *(Claim("error", finding.heading, finding.detail) for finding in damage),
+        *_losses(exported),
+        *(_guess(guess, checks) for guess in exported.guesses),
+        *_proof(exported, checks),
+        *_outputs(exported, checks),
+        *(Claim(finding.severity, finding.heading, finding.detail) for finding in to_know),
+        *(Claim("sound", finding.heading, "You asked for this.") for finding in result.applied if finding.is_requested),
+        *_accuracy(exported, checks),
+        *(Claim("info", note) for note in exported.export.notes),
+    ]
+    warnings = sum(finding.severity == "warning" for finding in to_know)
+    state, headline = _headline(exported, is_damaged=bool(damage), warnings=warnings)
+    source_size = sum(revision.source.size for revision in exported.revisions)
+    has_program = "program-runs" in exported.export.proof.checks
+    return Outcome(
+        state,
+        headline,
+        _place(exported),
+        confirmed=[claim for claim in claims if claim.state in ("good", "sound")],
+        unconfirmed=[claim for claim in claims if claim.state not in ("good", "sound")],
+        left_out=exported.left_out,
+        sizes=f"{in_bytes(source_size)} → {in_bytes(exported.size)}" if source_size else in_bytes(exported.size),
+        left_out_note=_left_out_note(exported),
+        listing=exported.listing,
+        program=exported.export.snippet,
+        program_note="A whole program, which was run just now" if has_program else "The lines that load the export",
     )
 
 
-def _left_out_lines(left_out: Iterable[LeftOut], prefix: str) -> list[Line]:
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in left_out:
-        by_reason.setdefault(reason, []).append(name)
-    return [("info", f"{prefix}{short_list(names)}. {reason.rstrip('.')}.") for reason, names in by_reason.items()]
+def framework_without_model(revisions: Sequence[Revision], goal: Framework | None) -> Framework | None:
+    """Returns the other framework, if the export is for it and none of its models was chosen.
+
+    Its loader takes any names, so the loader's success says nothing about them.
+    """
+    for revision in revisions:
+        has_its_model = revision.target is not None and revision.target.framework is goal
+        if goal and revision.source.framework is not goal and not has_its_model:
+            return goal
+    return None
 
 
-def _listing(result: Repair) -> str:
-    untrained = result.export.untrained if result.export else {}
-    lines = [f"left out   {name}: {reason}" for name, reason in result.left_out]
-    lines += [f"untrained  {name}: {what}" for name, what in untrained.items()]
-    if len(lines) > MOST_LISTED:
-        lines[MOST_LISTED:] = [f"… and {len(lines) - MOST_LISTED:,} more"]
-    return "\n".join(map(printable, lines))
+def _headline(exported: Exported, *, is_damaged: bool, warnings: int) -> tuple[State, str]:
+    export = exported.export
+    verdict = exported.result.outputs.verdict if exported.result.outputs else None
+    if is_damaged:
+        return "error", "Exported, with damaged values"
+    if verdict == "different":
+        return "error", "Exported, but it computes something else"
+    if any(map(losses, exported.revisions)):
+        return "salvaged", "Salvaged: the export is not whole"
+    if export.proof.level == "none":
+        return "unproved", "Exported, but not checked"
+    if export.proof.level == "re-read":
+        return "unproved", "Exported, but no framework has loaded it"
+    if framework_without_model(exported.revisions, exported.result.diagnosis.options.framework):
+        return "unproved", "Exported, but no model has loaded it"
+    if export.untrained:
+        return "warning", f"Exported, with {counted(len(export.untrained), 'untrained tensor')}"
+    if exported.guesses:
+        guessed = "one value is" if len(exported.guesses) == 1 else f"{len(exported.guesses)} values are"
+        return "unproved", f"Exported. It loads, but {guessed} still a guess"
+    if verdict == "not-proved":
+        return "unproved", "Exported. It loads, but its outputs were not compared"
+    if warnings:
+        return "warning", f"Exported, with {counted(warnings, 'warning')}"
+    if "same-outputs" in export.proof.checks:
+        return "good", "Exported. It runs, and gives the same outputs"
+    if export.proof.level == "strict-load" and exported.target:
+        return "good", f"Exported. It loads into {exported.target.name.rpartition(':')[2]}"
+    return "good", "Exported. The framework loads it"
+
+
+def _losses(exported: Exported) -> Iterator[Claim]:
+    for revision in exported.revisions:
+        yield from (Claim("salvaged", finding.heading, finding.detail) for finding in losses(revision))
+    if untrained := exported.export.untrained:
+        detail = f"{short_list(untrained)}. Train the model before you use it."
+        yield Claim("warning", f"It has {counted(len(untrained), 'untrained tensor')}", detail)
+
+
+def _guess(guess: Argument, checks: NextChecks) -> Claim:
+    title = f"Whether {guess.name} = {guess.value} is right"
+    return Claim("unproved", title, "A wrong value also loads, but gives wrong answers.", checks.settle_guess)
+
+
+def _proof(exported: Exported, checks: NextChecks) -> Iterator[Claim]:
+    proof = exported.export.proof
+    framework = framework_without_model(exported.revisions, exported.result.diagnosis.options.framework)
+    if not proof.claims:
+        is_loaded = proof.level in ("loader", "strict-load")
+        yield Claim("good" if is_loaded else "unproved", "It loads" if is_loaded else "Whether it loads", proof.text)
+    for claim in proof.claims:
+        if claim.confirmed:
+            yield Claim("good", claim.title, claim.detail)
+        elif claim != NO_MODEL:
+            yield Claim("unproved", claim.title, claim.detail)
+        elif not framework:
+            yield Claim("unchecked", claim.title, claim.detail, checks.choose_model)
+    if framework:
+        detail = f"No {framework.title} model was chosen, so the names only follow the usual conventions."
+        yield Claim("unproved", f"Whether your {framework.title} model loads it", detail, checks.choose_model)
+
+
+def _outputs(exported: Exported, checks: NextChecks) -> Iterator[Claim]:
+    outputs = exported.result.outputs
+    if not outputs or any(claim.detail == outputs.text for claim in exported.export.proof.claims):
+        return
+    if outputs.verdict == "same":
+        yield Claim("good", "It computes what the original model does", outputs.text)
+    elif outputs.verdict == "different":
+        yield Claim("error", "It computes something else", outputs.text)
+    else:
+        yield Claim("unproved", "Outputs not compared", outputs.text, checks.choose_original)
+
+
+def _accuracy(exported: Exported, checks: NextChecks) -> Iterator[Claim]:
+    if checks.accuracy is not None:
+        detail = "It was measured on the weights that the export was made from."
+        yield Claim("sound", f"It gets {checks.accuracy * 100:.1f} % of your data right", detail)
+    elif checks.measure:
+        stated = [f"{name} {figure(value)}" for name, value in exported.recorded.items()]
+        detail = f"The source records {short_list(stated, 2)}, which was not measured here." if stated else ""
+        yield Claim("unchecked", "How accurate it is", detail, checks.measure)
+
+
+def _place(exported: Exported) -> str:
+    path = exported.path
+    files = exported.export.files
+    facts = [path.name, counted(len(files), "file")] if len(files) > 1 else [path.name]
+    return " · ".join([*facts, in_bytes(exported.size), f"in {path.parent}"])
+
+
+def _left_out_note(exported: Exported) -> str:
+    if not exported.left_out or len(exported.revisions) != 1 or losses(exported.revisions[0]):
+        return ""
+    return f"{exported.revisions[0].source.path.name} is unchanged, and still holds all of this."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ....engine.base.findings import Refusal
+from ....engine.base.findings import Refusal, Topic
 from ....engine.base.outcomes import outcome_of
 from ....engine.checks.context import Options
 from ....engine.edits.whole import Extract, Resolve
@@ -13,11 +13,11 @@ from ....engine.probe.client import Probe
 from ....engine.tasks import plan as planning
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.repair.offers import OfferedExport, Trial
+from ....engine.tasks.request import parse_size
 from ....engine.tasks.revision import Input, Revision
 from ....widgets.dialogs.export_dialog import ExportChoice
 from ..state.document import Document
-from ..state.history import DocumentRevision
-from .file_actions import destination_for
+from ..state.history import Change, DocumentRevision
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class ExportPlan:
     revisions: Mapping[str, DocumentRevision]  # A file's revision has no name, and a pipeline's parts have theirs.
     given: Input
     options: Options
-    where: Destination
+    choice: ExportChoice
+    protected: tuple[Path, ...]
     probe: Probe
 
     def try_out(self, ticks: Mapping[str, bool]) -> Trial:
@@ -43,22 +44,48 @@ class ExportPlan:
             edited = {name: part for name, part in self.revisions.items() if part.edits or part.target_request}
             plan = replace(plan, edited=edited)
         declined = {code for revision in self.revisions.values() for code in revision.declined}
-        return OfferedExport(plan, self.where, declined)
+        return OfferedExport(plan, destination_for(self.choice, self.protected), declined)
 
 
-def plan_for(document: Document, choice: ExportChoice, protected: tuple[Path, ...], probe: Probe) -> ExportPlan:
+def plan_for(document: Document, choice: ExportChoice, protected: tuple[Path, ...]) -> ExportPlan:
     options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
-    where = destination_for(choice, protected)
+    probe = document.probe()
     if document.pipeline:
         parts = {part.path.name: part.revision for part in document.parts if part.is_readable}
-        return ExportPlan(parts, Input.of(document.path), options, where, probe)
+        return ExportPlan(parts, Input.of(document.path), options, choice, protected, probe)
     revision = _as_chosen(document.revision, choice)
-    return ExportPlan({"": document.revision}, Input(document.path, lambda: revision), options, where, probe)
+    return ExportPlan(
+        {"": document.revision}, Input(document.path, lambda: revision), options, choice, protected, probe
+    )
+
+
+def destination_for(choice: ExportChoice, protected: tuple[Path, ...]) -> Destination:
+    return Destination(
+        choice.out,
+        to=choice.to,
+        shard_size=parse_size(choice.shard_size) if choice.shard_size else None,
+        overwrite=choice.overwrite,
+        verify=choice.verify,
+        protected=protected,
+        as_folder=choice.as_folder,
+        nest=choice.nest,
+    )
+
+
+def changes_beyond_objects(revision: DocumentRevision) -> list[Change]:
+    """Returns the pending changes that an export which keeps the file's objects does not carry out."""
+    mended = (Topic.OBJECTS, Topic.LOADER, Topic.DEVICE, Topic.PACKING)
+    return [change for change in revision.changes if not (change.finding and change.finding.topic in mended)]
 
 
 def _as_chosen(revision: Revision, choice: ExportChoice) -> Revision:
-    if choice.keep_objects:  # The form says that this export copies the file without the pending changes.
-        return Revision(revision.source, tuple(edit for edit in revision.edits if isinstance(edit, Resolve)))
+    if choice.keep_objects:  # The preview says which of the pending changes this export cannot take.
+        resolved = tuple(edit for edit in revision.edits if isinstance(edit, Resolve))
+        if revision.target and revision.target.found:  # The classes are pointed to that code.
+            return Revision(revision.source, resolved, revision.target, revision.target_request)
+        return Revision(revision.source, resolved)
+    if choice.model_input:
+        revision = replace(revision, model_input=choice.model_input)
     if choice.weights is not None:
         return replace(revision, edits=(*revision.edits, Extract(choice.weights)))
     return revision

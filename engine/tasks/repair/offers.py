@@ -8,8 +8,12 @@ from typing import NamedTuple
 from ...base.findings import Finding, Refusal, Topic
 from ...base.frameworks import MINDSPORE
 from ...base.outcomes import outcome_of
+from ...checks.context import Options
+from ...edits.guesses import GUESS_CODES
+from ...edits.whole import Resolve
 from ...export.destination import Destination
-from ..fixing.fixes import Repair
+from ...export.writers.registry import WRITERS
+from ..fixing.fixes import Repair, apply_fixes
 from ..plan import Plan, WeightsPlan
 from .carrying_out import carry_out
 
@@ -46,18 +50,29 @@ class OfferedExport:
     def _preview(self, accepted: list[str]) -> Repair:
         """Makes a dry run that starts no model, since a preview follows every click."""
         plan = self._accepting(accepted)
-        if isinstance(plan, WeightsPlan):
-            plan = replace(plan, revision=replace(plan.revision, source_model=None))
+        if isinstance(plan, WeightsPlan) and plan.revision.source_model:
+            # The real export runs the source model, which confirms or refutes these guesses.
+            options = replace(plan.options, accept=[*plan.options.accept, *GUESS_CODES])
+            plan = replace(plan, revision=replace(plan.revision, source_model=None), options=options)
         return carry_out(plan, replace(self.where, verify=False), dry_run=True)
 
     def _accepting(self, codes: list[str]) -> Plan:
-        options = self.plan.options
-        return replace(self.plan, options=replace(options, accept=[*options.accept, *codes]))
+        options = replace(self.plan.options, accept=[*self.plan.options.accept, *codes])
+        plan = replace(self.plan, options=options)
+        return _without_target(plan) if isinstance(plan, WeightsPlan) and self._leaves_the_target else plan
+
+    @property
+    def _leaves_the_target(self) -> bool:
+        """Says whether the export's format belongs to another framework than the chosen model does."""
+        if not isinstance(self.plan, WeightsPlan) or not self.plan.revision.target or not self.where.to:
+            return False
+        framework = WRITERS[self.where.to].framework
+        return framework not in (None, self.plan.revision.target.framework, self.plan.revision.source.framework)
 
     @property
     def _changes_framework(self) -> bool:
         """Says whether the export is for another framework, with no model chosen that would give the names."""
-        if not isinstance(self.plan, WeightsPlan) or self.plan.revision.target:
+        if not isinstance(self.plan, WeightsPlan) or (self.plan.revision.target and not self._leaves_the_target):
             return False
         return (self.where.to == MINDSPORE.format) != (self.plan.revision.source.framework is MINDSPORE)
 
@@ -68,4 +83,13 @@ class OfferedExport:
     def _is_optional(self, finding: Finding) -> bool:
         if not finding.fix or finding.is_safe_to_fix or finding.is_requested:
             return False
-        return finding.severity == "warning" or finding.code in self.declined
+        only_asks_consent = all(isinstance(edit, Resolve) for edit in finding.fix.edits) and not finding.loses_tensors
+        return finding.severity == "warning" or finding.code in self.declined or only_asks_consent
+
+
+def _without_target(plan: WeightsPlan) -> WeightsPlan:
+    """Fits the weights to the target and then drops it, so that their names are converted to the other framework's."""
+    revision = plan.revision
+    fitted = apply_fixes(revision.replay(), revision.target, Options(accept=plan.options.accept))
+    edits = (*revision.edits, *fitted.edits)
+    return replace(plan, revision=replace(revision, edits=edits, target=None, target_request=None, source_model=None))

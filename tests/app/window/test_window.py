@@ -146,7 +146,9 @@ def test_names_are_converted_to_mindspore_for_review(app, state):
 
 def test_a_pickled_model_may_stay_a_model(app):
     app.drop(save(trained(), device="cuda:0"))
-    app.export("out.pt", verify=True, contents=2)
+    app.menu("Export…")
+    app.click(app.dialog(ExportDialog).tiles["The same objects"])
+    app.export("out.pt", verify=True, start=None)
     assert isinstance(torch.load("out.pt", weights_only=False), Net)
 
 
@@ -260,6 +262,7 @@ def test_the_export_form_remembers(app, state):
     app.menu("Export…")
     form = app.dialog(ExportDialog)
     assert (form.path.text(), form.dtype.currentText()) == ("half.safetensors", "float16")
+    app.click(form.tiles["Inference"])
     app.export("half.safetensors", start=None)
     app.drop(save(state, "other.pt"))
     app.menu("Export…")
@@ -272,11 +275,11 @@ def test_the_preview_is_what_is_written_and_left_out(app, state):
     app.drop(save({"model": state, "ema": average, "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}}))
     app.menu("Export…")
     form = app.dialog(ExportDialog)
-    assert form.preview.sizes.keys() == {"model", "ema", "optimizer"} and not form.preview.left_out
+    assert form.preview.sizes.keys() == {"Weights", "EMA copy", "Optimizer state"} and not form.preview.left_out
     app.click(form.tiles["Inference"])
     form.weights.setCurrentText("ema")
     app.wait()
-    assert form.preview.sizes.keys() == {"Weights"} and "model/conv.weight" in form.preview.left_out[0][1]
+    assert form.preview.sizes.keys() == {"Weights"} and "model/conv.weight" in form.preview.left_out[1].title
     form.verify.setChecked(False)
     assert "optimizer/state/0/exp_avg" in app.finish_export().outcome.listing
     assert_same(load("in-fixed.safetensors"), average)

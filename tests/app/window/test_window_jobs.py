@@ -49,7 +49,7 @@ def test_job_1_a_gpu_file_becomes_a_proved_export_in_a_drop_and_two_clicks(app, 
     app.next("Fix and export")
     assert app.finish_export().outcome.state == "good"
     assert_same(load("best-fixed.pt"), state)
-    assert app.state == "good" and app.view.header.next.text() == "Show in folder"
+    assert app.state == "good" and app.view.header.other.text() == "Show in folder"
 
 
 def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
@@ -105,7 +105,7 @@ def test_job_4_a_model_folder_is_cast_and_exported_as_a_folder(app):
     app.dialog(ExportDialog).dtype.setCurrentText("bfloat16")
     app.wait()
     assert "config.json, generation_config.json" in app.dialog(ExportDialog).preview.sizes
-    assert ("info", "Cast 12 tensors to bfloat16") in export_unproved(app).outcome.lines
+    assert "Cast 12 tensors to bfloat16" in [claim.title for claim in export_unproved(app).outcome.confirmed]
     cast = transformers.AutoModelForCausalLM.from_pretrained("llama-fixed", dtype="auto")
     assert_same(cast.state_dict(), model.bfloat16().state_dict())
 
@@ -186,7 +186,7 @@ def test_job_7_mindspore_to_torch_and_back(app):
     app.menu("Export…")
     form = app.dialog(ExportDialog)
     app.click(form.tiles["MindSpore"])
-    assert any(text.startswith("Still needed: the MindSpore model") for _, text in form.preview.warnings)
+    assert any(text.startswith("No MindSpore model is chosen") for _, text in form.preview.warnings)
     shown = [label.text() for label in form.findChildren(QLabel) if label.isVisible()]
     assert "None" not in shown and form.preview.offers[0].title in shown
     form.verify.setChecked(True)
@@ -230,6 +230,6 @@ def test_job_9_a_backbone_is_taken_out(app, state):
     app.press(keys.old, "Return")
     assert not keys.pattern.isVisible() and keys.table.hasFocus()
     app.press(app.window, "Ctrl+E")
-    assert "head.conv.weight" in app.dialog(ExportDialog).preview.left_out[0][1]
+    assert "head.conv.weight" in app.dialog(ExportDialog).preview.left_out[0].title
     export_unproved(app)
     assert_same(load("in-fixed.pt"), state)
