@@ -32,13 +32,17 @@ def build(target: dict[str, Any]) -> Any:
 
 def build_hollow(target: dict[str, Any]) -> Any:
     """A model whose parameters take no memory, where its code allows that."""
-    construct = _constructor(target)
+    return hollow(_constructor(target), target["library"])
+
+
+def hollow(construct: Callable[[], Any], library: str) -> Any:
+    """Calls `construct` so that the parameters of the model that it returns take no memory, if it allows that."""
     if "torch" in sys.modules:
         import torch
 
         # Old releases of torch lack one or both of these, and then the model is built in full.
         ways: list[Callable[[], Any]] = [_hollow_parameters, lambda: torch.device("meta")]
-        if target["library"] in ("transformers", "diffusers"):
+        if library in ("transformers", "diffusers"):
             ways.reverse()  # they allocate tensors larger than memory before they register them
         for way in ways:
             with contextlib.suppress(Exception), way():
@@ -83,7 +87,7 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
 
         if target.get("config") and not timm.is_model(name):
             raise UnknownModel(f"timm {timm.__version__} has no model {name}")
-        settings = {**_timm_settings(target.get("config") or {}), **args, "pretrained": False}
+        settings = {**timm_settings(target.get("config") or {}), **args, "pretrained": False}
         return lambda: timm.create_model(name, **settings)
     if library == "diffusers":
         diffusers_class = model_class("diffusers", name)
@@ -118,7 +122,7 @@ def _is_harmless(key: str, value: Any) -> bool:
     return not key.endswith(UNTRUSTED_SETTINGS) or value in (None, "eager", "sdpa")
 
 
-def _timm_settings(config: dict[str, Any]) -> dict[str, Any]:
+def timm_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The arguments that timm takes from the config of a hub folder."""
     if not config:
         return {}
