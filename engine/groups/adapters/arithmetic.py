@@ -12,14 +12,16 @@ from ...base.lazy_numpy import Array
 from ...base.progress import allow_cancel
 from ...core.blobs import Computed
 from ...core.dtypes import DTYPES, DType
-from ...core.tensor import Tensor, decode
+from ...core.kernels.floats import widen
+from ...core.tensor import Tensor, bytes_of, decode
 from ..rows import RUN, by_rows
 from .adapter import Layer
-from .halves import HALVES, LIMITS, narrowed, widened
 from .keys import Part
 
 # A product is small beside its weight, and would be rounded away in eight bits.
 _WIDER_THAN_FLOAT8 = DTYPES["bfloat16"]
+# These are the least magnitudes that round to infinity.
+_LIMITS = {"float16": 65520.0, "bfloat16": 3.3961e38}
 _BLOCK = 1 << 16  # values: so few that the sums stay in the cache, and their memory is not asked of the system anew
 
 
@@ -90,15 +92,14 @@ class _Merge:
 
     def make(self, start: int, stop: int) -> bytes:
         """Those rows as they are stored."""
-        is_half = self.dtype.name in HALVES
-        result = np.empty((stop - start, self.width), np.uint16 if is_half else self.dtype.numpy)
+        blocks = []
         with np.errstate(all="ignore"):
             for first, rows in self._sums(start, stop):
                 if "magnitude" in self.layer.tensors:
                     rows *= self._to_learned_length(first, rows)
                 _require_in_range(self.key, rows, self.dtype)
-                result[first - start : first - start + len(rows)] = narrowed(rows, self.dtype) if is_half else rows
-        return result.tobytes()
+                blocks.append(bytes_of(rows, self.dtype))
+        return b"".join(blocks)
 
     def _sums(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
         """The weight plus the product, in blocks of rows, each with the number of its first."""
@@ -107,14 +108,13 @@ class _Merge:
         left = left[start:stop] * self.scale
         kind, row_bytes = self.weight.dtype, self.width * self.weight.dtype.size
         data = self.weight.data.read(start * row_bytes, (stop - start) * row_bytes)
-        is_half = kind.name in HALVES
-        stored = (np.frombuffer(data, np.uint16) if is_half else decode(data, kind)).reshape(-1, self.width)
+        stored = (widen(data, kind) if kind.size < 4 else decode(data, kind)).reshape(-1, self.width)
         wide = np.float64 if kind.size > 4 else np.float32
         step = max(_BLOCK // self.width, 1)
         for first in range(0, stop - start, step):
             block = stored[first : first + step]
             rows: Array = (left[first : first + step] @ right).astype(wide, copy=False)
-            rows += widened(block, kind) if is_half else block
+            rows += block
             yield start + first, rows
 
     def _to_learned_length(self, first: int, rows: Array) -> Array:
@@ -147,7 +147,7 @@ def _matrix(factor: Tensor, key: str) -> Array:
 
 
 def _require_in_range(key: str, values: Array, dtype: DType) -> None:
-    limit = LIMITS.get(dtype.name) or (np.finfo(np.float32).max if dtype.size == 4 else math.inf)
+    limit = _LIMITS.get(dtype.name) or (np.finfo(np.float32).max if dtype.size == 4 else math.inf)
     if not (values.max(initial=0) < limit and values.min(initial=0) > -limit):  # as NaN is not
         detail = f"Either the base or the adapter holds them, or the result is too large for {dtype.name}."
         raise Refusal.of("non-finite", f"{key} would hold NaN or infinity", detail, [key])

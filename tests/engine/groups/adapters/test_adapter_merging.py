@@ -5,17 +5,14 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import peft
 import pytest
 import torch
 import transformers
 from adapters import ATTENTION, FILE, adapted, conv_net, gap, gpt2, holding, llama, reconfigure, rewrite, saved_pair
-from checkpoint_doctor.engine.core.dtypes import DTYPES
 from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.edits.recipe import recipe_text
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.groups.adapters import halves
 from checkpoint_doctor.engine.tasks.fixing import merge_offer
 from helpers import assert_same, doctor, fixed, load, prefixed, refused, save
 from peft.helpers import rescale_adapter_scale
@@ -175,20 +172,6 @@ def test_half_precision_is_rounded_once_as_in_peft_or_not_at_all(dtype):
     assert_same(fixed("adapter", *MERGE), model.merge_and_unload().state_dict())
     wide = peft.PeftModel.from_pretrained(llama().to(dtype).float(), "adapter").merge_and_unload()
     torch.testing.assert_close(dict(fixed("adapter", *MERGE, "--dtype", "float32")), dict(wide.state_dict()))
-
-
-@pytest.mark.parametrize("name", halves.HALVES)
-def test_halves_round_as_torch_does(name):
-    kind, every = getattr(torch, name), np.arange(1 << 16, dtype=np.uint16)
-    exact = torch.from_numpy(every).view(kind).float().numpy()
-    np.testing.assert_array_equal(halves.widened(every, DTYPES[name]), exact)
-    ordered = np.sort(exact[np.isfinite(exact)]).astype(np.float64)
-    ties = ((ordered[1:] + ordered[:-1]) / 2).astype(np.float32)
-    edge = np.nextafter(np.float32([halves.LIMITS[name]]), 0)
-    values = np.concatenate([ordered.astype(np.float32), ties, np.nextafter(ties, 1), np.nextafter(ties, -1), edge])
-    expected = torch.from_numpy(values).to(kind)
-    assert expected.isfinite().all()
-    np.testing.assert_array_equal(halves.narrowed(values, DTYPES[name]), expected.view(torch.uint16).numpy())
 
 
 def test_a_weight_of_many_chunks():
