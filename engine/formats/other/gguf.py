@@ -13,9 +13,11 @@ from ...core.shape import Shape
 from ...core.tensor import Tensor, stored
 from ..containers.members import with_left_out
 from ..damage import not_a_checkpoint, with_cut
+from ..reader import FileReader, Format
 from ..source import Source
 from ..unknown_types import of_unknown_type
 
+FORMAT = Format("gguf", "GGUF", loader="llama.cpp", suffixes=(".gguf",))
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 TEXT, ARRAY = 8, 9
 SHOWN = 64  # items kept of a long array, such as a vocabulary
@@ -43,7 +45,7 @@ def read(source: Source) -> Checkpoint:
     tensors = {name: _tensor(code, shape, source.blob, start + offset) for name, code, shape, offset in listed}
     if len(tensors) < len(listed):
         raise ValueError("two tensors have one name")
-    checkpoint = Checkpoint("gguf", tensors, metadata=metadata, framework=GGML)
+    checkpoint = Checkpoint(FORMAT.name, tensors, metadata=metadata, framework=GGML)
     if any(key.startswith("tokenizer.") for key in metadata):
         checkpoint = with_left_out(checkpoint, ["(tokenizer)"], "It lies in the GGUF header, which no export has")
     return with_cut(checkpoint)
@@ -97,3 +99,6 @@ class _Header:
         if count > SHOWN:
             items.append(f"… {count - SHOWN:,} more")
         return items
+
+
+READER = FileReader(matches, read, formats=(FORMAT,))
