@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
-from ....engine.base.findings import Finding, Refusal, errors_in
+from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
+from ....engine.export.forms import is_pickled_model
 from ....engine.tasks.fixing.fixes import Repair
 from ....widgets.common.controls import Action
 from ....widgets.dialogs.export_dialog import ExportChoice
@@ -71,6 +72,14 @@ class ExportActions(QObject):
         if document and document.can_export:
             self.workspace.select(document)
             _when_all_settled([document, *document.parts], partial(self._find_offer, document, purpose))
+
+    def step_for_pickled_model(self, document: Document) -> Action | None:
+        """Returns the first offer for a pickled model, which is to keep it a model and not to flatten it to weights."""
+        if not document.snapshot or document.changes or not is_pickled_model(document.revision.source):
+            return None
+        if obstacles(finding for finding in document.findings if finding.topic not in (Topic.OBJECTS, Topic.LOADER)):
+            return None
+        return Action("Export a working model…", self.export)
 
     def show_result(self, result: Repair) -> None:
         """Shows the export of several files, such as an average, on the page of the document in view."""

@@ -1,14 +1,26 @@
-"""What the window remembers. The keys below are version 1; a later version must migrate them."""
+"""Holds what the window remembers. Version 2 adds the choices of code to version 1, and changes no other key."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import QByteArray, QSettings
 
 from ....widgets.common.theme import THEMES
 
-VERSION = 1
+VERSION = 2
 MOST_RECENT = 10
+MOST_CHOICES = 100
+
+
+class CodeChoice(NamedTuple):
+    """The model that the user built for a checkpoint from their own code. Every field is text, as it is stored."""
+
+    checkpoint: str
+    code: str  # This is the folder or file that was searched.
+    spec: str
+    args: list[str]  # Each has the form name=value.
+    python: str
 
 
 class Settings:
@@ -16,7 +28,7 @@ class Settings:
         ini = QSettings.Format.IniFormat
         user = QSettings.Scope.UserScope
         self.store = QSettings(str(file), ini) if file else QSettings(ini, user, "checkpoint-doctor", "settings")
-        if not self.store.contains("version"):
+        if str(self.store.value("version", 1)) == "1":
             self.store.setValue("version", VERSION)
 
     @property
@@ -28,14 +40,26 @@ class Settings:
 
     @property
     def models(self) -> list[str]:
-        """The targets that were chosen last."""
+        """Returns the models that were chosen last, the latest first."""
         return self._list("models")
 
     def remember_model(self, spec: str) -> None:
         self._put_first("models", spec)
 
+    def code_choice(self, checkpoint: Path) -> CodeChoice | None:
+        """Returns the choice for this checkpoint, or else the latest one for another checkpoint in its folder."""
+        choices = [choice for choice in self._code_choices() if Path(choice.checkpoint).parent == checkpoint.parent]
+        return min(choices, key=lambda choice: choice.checkpoint != str(checkpoint), default=None)
+
+    def remember_code(self, choice: CodeChoice) -> None:
+        others = [other for other in self._code_choices() if other.checkpoint != choice.checkpoint]
+        self._save_code_choices([choice, *others][:MOST_CHOICES])
+
+    def forget_code(self, checkpoint: Path) -> None:
+        self._save_code_choices([choice for choice in self._code_choices() if choice.checkpoint != str(checkpoint)])
+
     def form(self, name: str) -> dict[str, str]:
-        """What was last entered in it."""
+        """Returns what was last entered in a form."""
         prefix = f"forms/{name}/"
         keys = [key for key in self.store.allKeys() if key.startswith(prefix)]
         return {key.removeprefix(prefix): str(self.store.value(key)) for key in keys}
@@ -67,6 +91,26 @@ class Settings:
 
     def save_layout(self, part: str, state: QByteArray) -> None:
         self.store.setValue(f"layout/{part}", state)
+
+    def _code_choices(self) -> list[CodeChoice]:
+        choices = []
+        for place in range(self.store.beginReadArray("code")):
+            self.store.setArrayIndex(place)
+            checkpoint, code, spec, python = (
+                str(self.store.value(key, "")) for key in ("checkpoint", "code", "spec", "python")
+            )
+            choices.append(CodeChoice(checkpoint, code, spec, self._list("args"), python))
+        self.store.endArray()
+        return choices
+
+    def _save_code_choices(self, choices: list[CodeChoice]) -> None:
+        self.store.remove("code")
+        self.store.beginWriteArray("code")
+        for place, choice in enumerate(choices):
+            self.store.setArrayIndex(place)
+            for key, value in choice._asdict().items():
+                self.store.setValue(key, value or "")
+        self.store.endArray()
 
     def _list(self, key: str) -> list[str]:
         items = self.store.value(key, [], list)
