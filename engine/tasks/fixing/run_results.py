@@ -39,11 +39,13 @@ class RunResult:
     loss: float | None = None  # a language model's, on plain English
     chance_loss: float | None = None  # that of a uniform guess
     not_checked: tuple[str, ...] = ()
+    weights: str = ""  # This says in words which weights were run.
 
     def to_json(self) -> dict[str, Any]:
         return {
             "model": self.model,
             "input": self.input,
+            "weights": self.weights,
             "findings": [finding.to_json() for finding in self.findings],
             "layers": [asdict(layer) for layer in self.layers],
             "loss": self.loss,
