@@ -10,10 +10,9 @@ from PySide6.QtWidgets import QLabel
 def test_a_run_shows_the_first_nan_until_the_weights_change(app, state):
     state["bn.weight"][0] = math.nan
     app.drop(save(prefixed(state)))
-    app.menu("Test run")
-    page = app.view.run
-    assert page.choose.isVisible()
+    assert "Test run" not in app.pages
     app.choose_architecture(f"{TESTS / 'models.py'}:Net")
+    page = app.go_to("Test run")
     app.type(page.input, "2x3x8x8\r")
     app.wait()
     assert [finding.keys[0] for finding in page.result.findings if finding.code == "implausible-outputs"] == ["bn"]
