@@ -28,7 +28,7 @@ from .key_choices import Choice, layers_for, paired, renamed
 from .key_rows import KeyListing, KeyQuery, KeyRow, Keys, KeyState, PairId, key_nodes
 from .key_table import THEIRS, KeyTable
 
-HINT = "Only whole parts between dots are replaced, and * stands for any one part, as in layers.*.attn → blocks.*.attention"
+HINT = "Whole parts between dots are replaced, and * stands for any one, as in layers.*.attn → blocks.*.attention"
 
 
 class RenameDialog(Dialog):
