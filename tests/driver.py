@@ -3,11 +3,12 @@
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.export_preview import PurposeExportDialog
-from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog, ExportedDialog, RefusalDialog
+from checkpoint_doctor.widgets.dialogs.outcome_dialogs import CrashDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from PySide6.QtCore import QEventLoop, QMimeData, QPoint, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent, QKeySequence
@@ -49,8 +50,8 @@ class Driver:
 
     @property
     def cards(self):
-        """The cards of the Diagnosis page, which is brought into view in place of the Overview."""
-        if self.view.current.title == "Overview":
+        """The cards of the Diagnosis page, which is brought into view in place of a page that only reports."""
+        if self.view.current.title in ("Overview", "Model", "Last export"):
             self.go_to("Diagnosis")
         return self.view.diagnosis.cards
 
@@ -186,13 +187,11 @@ class Driver:
         return self.finish_export().export
 
     def finish_export(self):
-        """Gives the dialog of the result, closed."""
+        """Confirms the export, and returns what its page shows. The window is left on that page."""
         form = self.dialog(ExportDialog)
         assert form.confirm.isEnabled(), [finding.summary for finding in form.preview.obstacles]
         self.click(form.confirm)
-        assert [
-            card.finding.summary for d in self.window.findChildren(RefusalDialog) for card in d.findings.cards
-        ] == []
-        result = self.dialog(ExportedDialog)
-        self.click(result.dismiss)
-        return result
+        page = self.view.current
+        assert page.title == "Last export"
+        assert page.view.outcome, [card.finding.summary for card in page.view.refusal.cards]
+        return SimpleNamespace(export=page.attempt.ending.export, outcome=page.view.outcome)

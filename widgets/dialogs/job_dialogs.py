@@ -35,7 +35,8 @@ class RepairAllDialog(Dialog):
         self.format = QComboBox()
         self.format.addItem("As each file is", None)
         for writer in WRITERS.values():
-            self.format.addItem(writer.title, writer.name)
+            if not writer.summary:
+                self.format.addItem(writer.title, writer.name)
         form = QFormLayout()
         form.addRow("Into the folder", path_row(self.folder, "Repair into", "folder"))
         form.addRow("Recipe", path_row(self.recipe, "A recipe"))

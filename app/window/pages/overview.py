@@ -10,6 +10,7 @@ from ....widgets.common.controls import Action
 from ....widgets.common.tree import Node
 from ....widgets.views.overview.overview_view import OverviewView
 from ....widgets.views.overview.structure_tree import structure_nodes
+from ..actions.export_purposes import INFERENCE
 from ..state.document import Document
 from .check_list import checks_of
 from .details import DetailsPage
@@ -26,7 +27,7 @@ class OverviewPage(Page):
     def __init__(self, context: PageContext) -> None:
         super().__init__(context)
         self.view = OverviewView()
-        self.view.weights_wanted.connect(lambda: self.actions.exports.export())
+        self.view.weights_wanted.connect(lambda: self.actions.exports.export(purpose=INFERENCE.title))
         self.view.settings_wanted.connect(lambda: self.find(DetailsPage).show())
         self.view.tensor_wanted.connect(lambda name: self.find(TensorsPage).show_tensor(name))
 

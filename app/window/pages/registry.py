@@ -4,6 +4,7 @@ from .all_files import AllFilesPage
 from .details import DetailsPage
 from .diagnosis import DiagnosisPage
 from .keys import KeysPage
+from .last_export import LastExportPage
 from .overview import OverviewPage
 from .page import Page
 from .parts import PartsPage
@@ -18,5 +19,6 @@ PAGES: tuple[type[Page], ...] = (
     TrialRunPage,
     DetailsPage,
     PartsPage,
+    LastExportPage,
     AllFilesPage,
 )

@@ -22,6 +22,7 @@ from .standing import losses
 class Workspace(QObject):
     changed = Signal()
     opened = Signal(object, object)  # It carries the documents of one drop, and the one that was in view before.
+    exported = Signal(object)  # It carries the result of an export that was made from several files.
     visited = Signal(object)  # It carries a document that the user has opened from a list.
 
     def __init__(self, parent: QObject, settings: Settings) -> None:

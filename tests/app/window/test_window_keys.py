@@ -6,7 +6,6 @@ import pytest
 import torch
 from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
-from checkpoint_doctor.widgets.dialogs.outcome_dialogs import ExportedDialog, RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from checkpoint_doctor.widgets.views.keys.key_table import pieces, shortened
 from checkpoint_doctor.widgets.views.keys.keys_view import RenameDialog
@@ -160,7 +159,7 @@ def test_an_export_of_wrong_pairs_is_stopped_by_its_run_and_offers_the_repair(ap
     app.next("Export")
     app.click(app.dialog(ExportDialog).confirm)
     assert not Path("in-fixed.pt").exists()
-    app.click(app.dialog(RefusalDialog).findings.cards[0].buttons[0])
+    app.click(app.view.page.refusal.cards[0].buttons[0])
     app.click(app.dialog(ReviewDialog).confirm)
-    assert "same-outputs" in app.dialog(ExportedDialog).export.proof.checks and app.state == "good"
+    assert "same-outputs" in app.view.current.attempt.ending.export.proof.checks and app.state == "good"
     assert_same_outputs(*twins, "in-fixed.pt")
