@@ -107,6 +107,10 @@ class FixActions(QObject):
             return Action("Show in folder", partial(show_in_folder, written))
         if snapshot and on_keys_page and snapshot.keys.review:
             return self._pairs_step(document, snapshot)
+        if document.has_lost_target:
+            return Action("Build the model again", document.rebuild_target)
+        if offer := self.exports.step_for_pickled_model(document):
+            return offer
         errors = errors_in(document.findings)
         if snapshot and (safe := _safe_to_offer(snapshot)):
             changes = [Change.of(finding) for finding in safe]

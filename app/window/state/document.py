@@ -51,6 +51,7 @@ class Document(QObject):
         self.parts: list[Document] = []
         self.comparison: OutputComparison | None = None  # It compares the revision's outputs with the original model's.
         self.failure: tuple[Finding, ...] = ()
+        self.target_failure: tuple[Finding, ...] = ()  # These say why the chosen model no longer builds.
         self.values = ValueScan(jobs, self.changed.emit)
         self.is_stale = False  # It is true once the file has changed on disk.
         self.rejected_pairs: set[Any] = set()  # The user has unticked these on the Keys page.
@@ -74,6 +75,11 @@ class Document(QObject):
     @property
     def request(self) -> TargetRequest | None:
         return self._revision.target_request if self._revision else None
+
+    @property
+    def has_lost_target(self) -> bool:
+        """Says whether the chosen model failed to build when its code was read again."""
+        return self.request is not None and self.target is None
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -138,7 +144,8 @@ class Document(QObject):
             return self.values.known
         from_run = self.comparison.findings if self.comparison else ()
         found = self.snapshot.diagnosis.with_findings([*self.known_value_findings, *from_run]).findings
-        return [finding for finding in found if not self.revision.has_fixed(finding)]
+        unbuilt = self.target_failure if self.has_lost_target else ()
+        return [*unbuilt, *(finding for finding in found if not self.revision.has_fixed(finding))]
 
     @property
     def problems(self) -> list[Finding]:
@@ -159,6 +166,8 @@ class Document(QObject):
             return standing_of(self.findings, [], "unread")
         if not all(member.is_diagnosed for member in members):
             return DocumentStatus("unchecked", "Not checked", "The check was stopped before it had an answer")
+        if self.has_lost_target and self.target_failure:
+            return DocumentStatus("error", "The model no longer builds", self.target_failure[0].summary)
         values: ValuesRead = "unread"
         if all(member.value_findings is not None for member in members):
             values = "read"
@@ -203,8 +212,7 @@ class Document(QObject):
                 self._swap(result.revision, result)
             if self.source and self.source.package:
                 self._find_own_target(self.source)
-            if self.request and self.is_readable:
-                self._build_target_again(self.request)
+            self.rebuild_target()
 
         self._pending.start("open", "engine", partial(_open, self.path, before, mode, self.probe()), done, self._refuse)
 
@@ -222,6 +230,23 @@ class Document(QObject):
             return resolve(request, probe, source) if request else None
 
         self._pending.start("target", "target", work, done, failed or self._refuse)
+
+    def rebuild_target(self) -> None:
+        """Builds the chosen model again, because its code may have been edited since."""
+        request = self.request
+        if not request or not self.is_readable:
+            return
+
+        def done(target: Architecture | None) -> None:
+            if self.request is request:
+                self._swap(replace(self.revision, target=target))
+
+        def failed(refusal: Refusal) -> None:
+            self.target_failure = refusal.findings  # No dialog opens, as the user may be in the middle of an edit.
+            done(None)  # The old model no longer says anything about the code.
+
+        work = partial(resolve, request, self.probe(), self.revision.source)
+        self._pending.start("target", "target", work, done, failed)
 
     def apply(self, steps: Sequence[tuple[str, Sequence[Edit]]]) -> None:
         """Adds a change for each step, which is a title and its edits."""
@@ -284,19 +309,6 @@ class Document(QObject):
         for part in self.parts:
             findings += in_part(part.path.name, part.findings if part in edited else part.known_value_findings)
         return sorted(findings, key=lambda finding: finding.severity != "error")
-
-    def _build_target_again(self, request: TargetRequest) -> None:
-        """Builds the chosen model again, because its code may have been edited since."""
-
-        def done(target: Architecture | None) -> None:
-            if self.request is request:
-                self._swap(replace(self.revision, target=target))
-
-        def failed(refusal: Refusal) -> None:
-            done(None)  # The old model no longer says anything about the code. The next reload tries again.
-            self._refuse(refusal)
-
-        self._pending.start("target", "target", partial(resolve, request, self.probe(), self.source), done, failed)
 
     def _find_own_target(self, source: Checkpoint) -> None:
         """Builds the model that a folder's config names. That may take seconds, so the folder is shown first."""
