@@ -26,8 +26,9 @@ from ....widgets.dialogs.job_dialogs import AverageDialog, RepairAllDialog, Repa
 from ..state.document import Document
 from ..state.workspace import Workspace
 from .evaluate_actions import EvaluateActions
-from .export_outcome import outcome_of
-from .file_actions import destination, natural_format, show_export
+from .export_outcome import Exported, outcome_of
+from .export_plan import destination_for
+from .file_actions import natural_format
 
 
 class Member(NamedTuple):
@@ -107,11 +108,13 @@ class GroupActions:
 
         def work(choice: ExportChoice, shares: list[float]) -> Repair:
             inputs = [member.as_input() for member in members]
-            return average(inputs, shares, Options(dtype=choice.dtype), destination(choice, self.workspace), probe)
+            return average(
+                inputs, shares, Options(dtype=choice.dtype), destination_for(choice, self.workspace.protected), probe
+            )
 
         def start(choice: ExportChoice) -> None:
             job = partial(work, choice, [share.value() for share in dialog.shares])
-            self.jobs.start("export", job, lambda result: show_export(self.window, result))
+            self.jobs.start("export", job, self.workspace.exported.emit)
 
         dialog.chosen.connect(start)
         dialog.open()
@@ -134,6 +137,7 @@ def _repair_cells(member: Member, result: Repair | Refusal) -> list[str]:
     if isinstance(result, Refusal):
         reason = (obstacles(result.findings) or result.findings)[0]
         return [member.name, f"✖ {reason.title}", reason.detail]
-    outcome = outcome_of(result, [member.revision])
+    outcome = outcome_of(Exported.of(result, [member.revision]))
+    claims = (*outcome.unconfirmed, *outcome.confirmed)
     mark = "✔" if outcome.state == "good" else "▲"
-    return [member.name, f"{mark} {outcome.headline}", " ".join(text for _, text in outcome.lines)]
+    return [member.name, f"{mark} {outcome.headline}", " ".join(f"{claim.title}. {claim.detail}" for claim in claims)]
