@@ -78,12 +78,11 @@ def _review_lines(reviewed: Review, *, is_quick: bool) -> Iterator[str]:
     for run in reviewed.runs:
         yield from _run_lines(run, is_quick=is_quick)
     if not reviewed.runs:
-        bad = sum(save.health.is_bad for save in reviewed.saves)
-        yield f"Of these {len(reviewed.saves):,} files, {bad:,} cannot be used. They are not the saves of one model."
+        yield f"{reviewed.headline}. They are not the saves of one model."
 
 
 def _run_lines(run: TrainingRun, *, is_quick: bool) -> Iterator[str]:
-    yield f"{run.folder.name}: {run.headline}{', as far as their indexes show' if is_quick else ''}."
+    yield f"{run.name}: {run.headline}{', as far as their indexes show' if is_quick else ''}."
     if run.best:
         metric = run.metrics[0]
         yield f"Best checkpoint: {run.best.path} ({metric} {run.best.training.metrics[metric]:.6g})"

@@ -38,5 +38,6 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
             faults += with_name(Refusal(outcome.findings), str(path)).findings
     cells = [[r["path"], figure(r["accuracy"]), figure(r["loss"]), r.get("preprocessing", "")] for r in results]
     table = text.table(["file", "accuracy", "loss", "input"], cells)
+    taken_of = [line for result in results for line in text.wrapped(result.get("weights", ""))]
     reply = {"results": results, "findings": [finding.to_json() for finding in faults]}
-    yield Reply(reply, lambda: [*table, *text.findings(faults)], bool(errors_in(faults)))
+    yield Reply(reply, lambda: [*table, *taken_of, *text.findings(faults)], bool(errors_in(faults)))

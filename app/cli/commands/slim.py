@@ -15,7 +15,6 @@ from ..translating import paths_of, request_of
 
 
 def replies(arguments: Namespace) -> Iterator[Reply]:
-    arguments.deep = True
     request = request_of(arguments)
     reviewed = review([check_save(request, path) for path in dict.fromkeys(paths_of(arguments))])
     outcomes = []

@@ -7,21 +7,46 @@ from typing import Any, Callable, Iterator
 
 from . import images
 from .building import build, is_cell
-from .proving import load_weights
+from .loaders import by_plain_name, careful_loading
+from .paging import releasing_pages
+from .proving import load_strictly
+from .raw import torch_bytes
 
 UNSCALED = 32  # no normalized image reaches this
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     model = build(request["target"])
-    load_weights(model, request["weights"])
+    _load_weights(model, request["weights"])
     scorer = _Scorer(_mindspore_predictor(model) if is_cell(model) else _torch_predictor(model))
     if "files" in request:
         result = _run_on_images(scorer, images.plan(model, request), request, send)
     else:
         result = _run_on_arrays(scorer, request, send)
+    if not scorer.samples:
+        return result
     count = scorer.samples
+    if scorer.gives_probabilities:
+        result["preprocessing"] += " The model's outputs were taken as probabilities."
     return {"accuracy": scorer.correct / count, "loss": scorer.loss / count, "samples": count, **result}
+
+
+def _load_weights(model: Any, path: str) -> None:
+    """Fills the model from a bare state dict that the engine wrote."""
+    if is_cell(model):
+        import mindspore
+
+        with careful_loading("mindspore"):
+            load_strictly(model, mindspore.load_checkpoint(path))
+        return
+    import torch
+
+    with careful_loading("torch"), by_plain_name(path) as name:
+        state = torch.load(name)
+    dense = {key: value for key, value in state.items() if getattr(value, "layout", None) == torch.strided}
+    raw = {key: torch_bytes(value) for key, value in dense.items() if value.is_contiguous() and not value.is_quantized}
+    with releasing_pages(model, raw, path):
+        load_strictly(model, state)
 
 
 class _Scorer:
@@ -30,6 +55,7 @@ class _Scorer:
         self.samples = 0
         self.correct = 0
         self.loss = 0.0
+        self.gives_probabilities = False
 
     def predict(self, batch: Any) -> Any:
         import numpy as np
@@ -42,9 +68,13 @@ class _Scorer:
         return scores
 
     def add(self, scores: Any, truth: Any) -> Any:
-        """Says which samples were right."""
+        """Adds a batch to the score, and returns which of its samples were right."""
         import numpy as np
 
+        # A model that ends in a softmax gives probabilities, and a second softmax would flatten them.
+        self.gives_probabilities = bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, rtol=0, atol=1e-3))
+        if self.gives_probabilities:
+            scores = np.log(np.maximum(scores, np.finfo(np.float32).tiny))
         shifted = scores - scores.max(1, keepdims=True)
         right = scores.argmax(1) == truth
         self.loss += float((np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(truth)), truth]).sum())
@@ -63,6 +93,9 @@ def _run_on_images(
         scores = scorer.predict(batch)
         if not scorer.samples:
             outputs, doubts["class_order"] = _outputs(request["classes"], request["outputs"], scores.shape[1])
+            if outputs is None and not request["may_guess_order"]:
+                return {"unplaced": doubts["class_order"]}
+            outputs = outputs or list(range(len(classes)))
         right = scorer.add(scores, [outputs[label] for label in labels])
         for label, is_right in zip(labels, right.tolist()):
             classes[label]["samples"] += 1
@@ -75,8 +108,8 @@ def _run_on_images(
     return {"preprocessing": chosen.describe(), "classes": classes, "doubts": doubts}
 
 
-def _outputs(names: list[str], stated: list[int] | None, width: int) -> tuple[list[int], str]:
-    """The model's output for each subfolder, and any reason for doubt."""
+def _outputs(names: list[str], stated: list[int] | None, width: int) -> tuple[list[int] | None, str]:
+    """Returns the model's output for each subfolder, or None if nothing tells it, and any reason for doubt."""
     if len(names) > width:
         raise ValueError(f"there are {len(names)} subfolders, and the model has {width} classes")
     if stated and all(0 <= output < width for output in stated):
@@ -89,7 +122,7 @@ def _outputs(names: list[str], stated: list[int] | None, width: int) -> tuple[li
         return in_order, ""
     if numbers and max(numbers) < width:
         return numbers, ""
-    return in_order, f"The model has {width} classes, and there are {len(names)} subfolders: name each by its number."
+    return None, f"The model has {width} classes, and there are {len(names)} subfolders."
 
 
 def _run_on_arrays(scorer: _Scorer, request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -117,7 +150,7 @@ def _run_on_arrays(scorer: _Scorer, request: dict[str, Any], send: Callable[...,
 
 
 def _holds_bytes(batch: Any) -> bool:
-    """Also pixels that were turned to floats and not scaled."""
+    """Says whether the values are bytes, or pixels that were turned to floats and not scaled."""
     if batch.dtype.kind == "f" and batch.ndim > 2:
         return bool(((batch >= 0) & (batch <= 255) & (batch == batch.round())).all())
     return bool(batch.dtype == "uint8")
@@ -140,7 +173,7 @@ def _batches(file: Any, size: int, count: int) -> Iterator[Any]:
     shape, column_major, dtype = read_header(file)
     if shape[:1] != (count,):
         raise ValueError(f"x has shape {shape}, but y has {count} labels")
-    if column_major:  # samples are interleaved, so none is whole before the end
+    if column_major:  # The samples are interleaved, so none is whole before the end.
         whole = np.frombuffer(file.read(), dtype).reshape(shape, order="F")
     for start in range(0, count, size):
         if column_major:

@@ -13,7 +13,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 @dataclass(frozen=True)
 class Preprocessing:
-    origin: str = ""  # who says so; empty if nobody does
+    origin: str = ""  # This names the source of these steps, and is empty if there is none.
     channels: int = 3
     resize: Any = None  # the shorter side, or height and width
     crop: Any = None  # height and width
@@ -47,7 +47,7 @@ def describe_normalization(mean: Any, std: Any) -> str:
 
 
 def plan(model: Any, request: dict[str, Any]) -> Preprocessing:
-    """What came with the weights, or else what the library says of the model; then what the user asked for."""
+    """Starts from what came with the weights or what the library says of the model, and adds the user's choices."""
     chosen = replace(_stated(model, request), channels=_channels(model))
     changed = []
     if request["image_size"]:
@@ -124,7 +124,7 @@ def _from_transformers(config: dict[str, Any]) -> Preprocessing:
 
 
 def _channels(model: Any) -> int:
-    """Those of the first convolution. A dense first layer is for grey images, unless its width says colour."""
+    """Returns the channels of the first convolution. A dense first layer means grey, unless its width says colour."""
     layers = model.modules() if hasattr(model, "modules") else (cell for _, cell in model.cells_and_names())
     for layer in layers:
         width = getattr(layer, "in_channels", None) or getattr(layer, "in_features", None)
@@ -138,7 +138,7 @@ def _channels(model: Any) -> int:
 def batches(
     files: list[tuple[str, int]], chosen: Preprocessing, size: int, unreadable: list[str]
 ) -> Iterator[tuple[Any, list[int]]]:
-    """Images and their classes. A batch ends early where the images' size changes."""
+    """Yields images with their classes. A batch ends early where the images' size changes."""
     import numpy as np
     from PIL import Image
 
@@ -147,7 +147,7 @@ def batches(
     for path, label in files:
         try:
             with Image.open(path) as opened:
-                image = opened.convert(_MODES[chosen.channels])
+                image = _decoded(opened, chosen.channels)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             unreadable.append(path)
             continue
@@ -161,8 +161,21 @@ def batches(
         yield np.stack(images), labels
 
 
+def _decoded(image: Any, channels: int) -> Any:
+    """Returns the image on the scale of bytes. Pillow's own conversion would clip a 16-bit image at 255."""
+    import numpy as np
+    from PIL import Image
+
+    if not image.mode.startswith(("I", "F")):
+        return image.convert(_MODES[channels])
+    pixels = np.asarray(image)
+    if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
+        raise ValueError("nothing says what its range of values is")
+    return Image.fromarray(pixels.astype(np.float32) / np.float32(257))
+
+
 def _prepared(image: Any, chosen: Preprocessing) -> Any:
-    """Channels first. Sizes are rounded as torchvision rounds them."""
+    """Returns the pixels with their channels first. Sizes are rounded as torchvision rounds them."""
     import numpy as np
 
     if isinstance(chosen.resize, int):
@@ -176,6 +189,9 @@ def _prepared(image: Any, chosen: Preprocessing) -> Any:
         top = chosen.rounding((image.height - height) / 2)
         image = image.crop((left, top, left + width, top + height))
     pixels = np.asarray(image, np.float32).reshape(image.height, image.width, -1) / np.float32(chosen.divisor)
+    if pixels.shape[2] < chosen.channels:  # A 16-bit image is grey, and opaque.
+        alpha = [np.full_like(pixels, 255 / chosen.divisor)] * (chosen.channels - 3)
+        pixels = np.concatenate([pixels, pixels, pixels, *alpha], 2)
     if chosen.mean:
         pixels = (pixels - np.array(chosen.mean, np.float32)) / np.array(chosen.std, np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1))

@@ -1,4 +1,4 @@
-"""A language model's loss on plain English, with the tokenizer that lies beside its weights."""
+"""Measures a language model's loss on plain English, with the tokenizer that lies beside its weights."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.j
 
 
 def text_loss(model: Runnable, folder: str, outputs: list[Any]) -> dict[str, Any] | None:
-    """None for a model that predicts no tokens. Else its loss, or why there is none."""
+    """Returns the loss, or the reason why there is none. Returns None for a model that predicts no tokens."""
     logits = next((output for output in outputs[:1] if output.ndim == 3), None)
     # A table of positions may have as many rows as the model is wide, and one of token types as it has labels.
     tables = [shape for _, shape in weights_of(model, "Embedding") if shape[0] != shape[-1] and shape[0] > FEWEST_WORDS]
     if logits is None or all(shape[0] != logits.shape[-1] for shape in tables):
         return None
     names = list(model.signature().parameters)
-    if names[:1] != ["input_ids"] and hasattr(model.model, "main_input_name"):  # it listens or looks
+    if names[:1] != ["input_ids"] and hasattr(model.model, "main_input_name"):  # Its input is sound or an image.
         return None
     if "decoder_input_ids" in names:
         return {"why_not": "it has an encoder and a decoder, and so no one task to be scored on"}
@@ -41,7 +41,7 @@ def text_loss(model: Runnable, folder: str, outputs: list[Any]) -> dict[str, Any
 
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         return {"loss": _loss(model, tokenizer), "chance": math.log(logits.shape[-1])}
-    except Exception as error:  # the layers' figures are still worth having
+    except Exception as error:  # The layers' figures are still worth having.
         return {"why_not": f"{type(error).__name__}: {str(error)[:200].strip().rstrip('.')}"}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .judging import relative_error
 from .language import text_loss
+from .paging import releasing_pages
 from .runnable import CannotRun, Runnable, read_arrays, runnable
 from .samples import NoInput, find_sample, is_image
 from .tracing import Call
@@ -27,7 +28,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
 
 def _run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     model = runnable(request["target"])
-    missing = model.load_as_published(read_arrays(request["weights"]))
+    missing = _load(model, request["weights"])
     if len(missing) > request["may_lack"]:
         return {"missing": missing}
     sample, (call,), _ = find_sample(request, [model], [[]], BATCH)
@@ -46,8 +47,16 @@ def _run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     }
 
 
+def _load(model: Runnable, stored: dict[str, Any]) -> list[str]:
+    """Fills the model from the file that the engine wrote, and returns the keys that it lacked."""
+    arrays = read_arrays(stored)
+    raw = {key: array.reshape(-1).view(np.uint8) for key, array in arrays.items()}
+    with releasing_pages(model.model, raw, stored["file"]):
+        return model.load_as_published(arrays)
+
+
 def _measure(model: Runnable, call: Call, is_natural: bool, send: Callable[..., None]) -> tuple[list[Any], list[Any]]:
-    """The innermost modules are listed, and any other that is the first to give a NaN or to overflow."""
+    """Lists the innermost modules, and any other module that is the first to give a NaN or to overflow."""
     names = [name for name, _ in model.modules()]
     parents = {name.rpartition(".")[0] for name in names if name}
     owners = {key.rpartition(".")[0] for key in model.slots}
@@ -97,7 +106,7 @@ def _faults(row: dict[str, Any]) -> set[str]:
 
 
 def _stored(module: Any) -> tuple[Any, Any] | None:
-    """A norm layer's means and variances."""
+    """Returns a norm layer's stored means and variances."""
     for names in (("running_mean", "running_var"), ("moving_mean", "moving_variance")):
         means, variances = (getattr(module, name, None) for name in names)
         if means is not None and variances is not None:
@@ -106,7 +115,7 @@ def _stored(module: Any) -> tuple[Any, Any] | None:
 
 
 def _fit(model: Runnable, module: Any, args: Any) -> dict[str, float]:
-    """How the means that a norm layer has stored compare, over its channels, with those that it sees."""
+    """Compares the means that a norm layer has stored with those that it sees, over all its channels."""
     stored = _stored(module)
     if not stored or not args or not model.is_float(args[0]):
         return {}

@@ -4,7 +4,7 @@ import math
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,25 +18,31 @@ from ...checks.context import Options
 from ...export.destination import Destination
 from ...probe.client import Probe
 from ...probe.runner import ProbeFailed
+from ..meanings import labels_of
 from ..repair.single import repair
 from ..revision import Input, Revision
-from .image_folder import ImageFolder, list_images, preprocessor_config, stated_classes
+from .image_folder import ImageFolder, list_images, outputs_by_name, preprocessor_config
+from .provenance import describe_weights, made_up_values
 
 CODES = {
     "evaluation-failed": "The model could not be run on the data. The message has its own error.",
     "unscaled-input": "Bytes from 0 to 255 reached the model unscaled, which few models are trained on.",
     "assumed-preprocessing": "Nothing states how the model's images are prepared, so they were only scaled to 0–1.",
-    "class-order": "It is not certain which output of the model belongs to which subfolder of images.",
-    "unreadable-images": "Some image files could not be decoded, and were left out of the score.",
+    "class-order": "It is not certain which output of the model belongs to which subfolder of images. It stops the "
+    "evaluation where the order would be a guess.",
+    "unreadable-images": "Some images could not be decoded or have no class. More than one in a hundred stop the "
+    "evaluation.",
 }
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)
 LARGEST_SIDE = 4096
+MOST_SKIPPED = 0.01  # If a larger share of the images is left out, the score is not that of the data.
+_WORDNET_ID = re.compile(r"n\d{8}")
 
 
 @dataclass(frozen=True)
 class Data:
-    path: Path  # an .npz, or a folder with a subfolder of images for each class
-    normalize: Sequence[float] | None = None  # the means, then as many standard deviations
+    path: Path  # This is an .npz, or a folder with a subfolder of images for each class.
+    normalize: Sequence[float] | None = None  # The means come first, then as many standard deviations.
     batch_size: int = 128
     image_size: tuple[int, int] | None = None
 
@@ -50,21 +56,18 @@ class Score:
     accuracy: float
     loss: float | None
     samples: int
-    preprocessing: str  # in words
-    classes: list[dict[str, Any]]  # for each subfolder of images: name, output, samples, correct
-    doubts: dict[str, Any]  # what the probe saw that may spoil the score
-
-    @property
-    def findings(self) -> list[Finding]:
-        return list(_warnings(self.doubts, self.classes))
+    preprocessing: str  # This says in words what the model was fed.
+    classes: list[dict[str, Any]]  # Each subfolder of images has its name, output, samples and correct.
+    weights: str  # This says in words which weights were scored.
+    findings: list[Finding]  # These warn that the score may mislead.
 
     def to_json(self) -> dict[str, Any]:
-        names = ("accuracy", "loss", "samples", "preprocessing", "classes")
+        names = ("accuracy", "loss", "samples", "preprocessing", "classes", "weights")
         return {name: getattr(self, name) for name in names}
 
 
 def parse_normalization(text: str) -> tuple[float, ...]:
-    """MEAN,STD; a mean for each channel and then a deviation for each; or imagenet."""
+    """Reads MEAN,STD, or a mean for each channel and then a deviation for each, or the word imagenet."""
     if text.strip().lower() == "imagenet":
         return IMAGENET
     try:
@@ -79,7 +82,7 @@ def parse_normalization(text: str) -> tuple[float, ...]:
 
 
 def parse_image_size(text: str) -> tuple[int, int]:
-    """224, or a height and a width such as 32x128."""
+    """Reads a side such as 224, or a height and a width such as 32x128."""
     match = re.fullmatch(r"\s*(\d{1,5})\s*(?:[x×,]\s*(\d{1,5})\s*)?", text)
     size = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
     if min(size) < 1 or max(size) > LARGEST_SIDE:
@@ -99,18 +102,27 @@ def evaluate_all(
 
 
 def evaluate(revision: Revision, data: Data, options: Options, probe: Probe) -> Score:
+    """Refuses where the score would mean nothing. Each such reason can be accepted, but only by its own code."""
     source = revision.source
     target = revision.target
     if not source.is_readable:
         raise Refusal(source.findings)
     if not target:
-        raise Refusal.of("bad-target", "It has no architecture", "Choose the model that it is for.")
+        raise Refusal.of("bad-target", "The model is not known", "Choose the model that these weights are for.")
     request = _data_request(revision, data)
     if not target.build:
-        raise BadRequest.of("bad-target", f"{target.name} is no model that can be run", "Give its code or its name.")
+        detail = "It only lists keys. Give the model's code, or its name in a library."
+        raise BadRequest.of("bad-target", f"{target.name} cannot be run", detail)
+    findings = []
+    if data.images:
+        request["outputs"], findings = _stated_outputs(data.images.classes, labels_of(source))
+        request["may_guess_order"] = "class-order" in options.accept
+        _require_accepted(findings, options.accept)
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder, f"weights{target.framework.suffix}")
-        repair(revision, replace(options, weights_only=True), Destination(weights, verify=False), probe)
+        repaired = repair(revision, replace(options, weights_only=True), Destination(weights, verify=False), probe)
+        findings += made_up_values(repaired.fixed)
+        _require_accepted(findings, options.accept)
         label = f"Evaluating {source.path.name}"
         report(label)
         try:
@@ -118,9 +130,52 @@ def evaluate(revision: Revision, data: Data, options: Options, probe: Probe) -> 
         except ProbeFailed as failure:
             detail = "Reading images needs Pillow in the model's Python." if failure.absent == "PIL" else f"{failure}."
             raise Refusal.of("evaluation-failed", f"{target.name} could not be run on this data", detail) from failure
+    if "unplaced" in result:
+        _require_accepted([_unplaced(result["unplaced"])], ())
+    doubts = result.pop("doubts")
+    skipped = [*doubts.get("unreadable", ()), *(data.images.unlabelled if data.images else ())]
+    if skipped:
+        findings.append(_skipped(skipped, result["samples"]))
+        if len(skipped) > MOST_SKIPPED * (len(skipped) + result["samples"]):
+            _require_accepted(findings, options.accept)
+    findings += _warnings(doubts, result["classes"])
     if not math.isfinite(result["loss"]):
         result["loss"] = None
-    return Score(**result)
+    return Score(**result, weights=describe_weights(revision, repaired.applied, repaired.edits), findings=findings)
+
+
+def _require_accepted(findings: Sequence[Finding], accept: Collection[str]) -> None:
+    errors = [
+        replace(finding, severity="error", hint=f"To get a score all the same, pass --accept {finding.code}.")
+        for finding in findings
+        if finding.code not in accept
+    ]
+    if errors:
+        raise Refusal(errors)
+
+
+def _stated_outputs(classes: list[str], labels: dict[int, str]) -> tuple[list[int] | None, list[Finding]]:
+    """Returns the output of each subfolder if the model's labels tell it, and a warning if they contradict it."""
+    outputs = outputs_by_name(classes, labels)
+    if len(set(outputs.values())) == len(classes):
+        return [outputs[name] for name in classes], []
+    # ImageNet's folders are named by WordNet ids, whose sorted order is that of every published model.
+    if not labels or all(name.isdecimal() or _WORDNET_ID.fullmatch(name) for name in classes):
+        return None, []
+    unknown = [name for name in classes if name not in outputs] or classes
+    return None, [_unplaced(f"The model's labels are {short_list(labels.values())}; none is {unknown[0]} alone.")]
+
+
+def _unplaced(reason: str) -> Finding:
+    detail = f"{reason} Name each subfolder as the model names its class, or by the number of its output."
+    return Finding("class-order", "warning", "Nothing says which output belongs to which subfolder", detail)
+
+
+def _skipped(files: list[str], scored: int) -> Finding:
+    names = short_list(["/".join(Path(file).parts[-2:]) for file in files])
+    title = f"{len(files):,} of {counted(len(files) + scored, 'image')} cannot be scored"
+    detail = f"{names}. They could not be decoded, or lie in no class's subfolder. A score leaves them out."
+    return Finding("unreadable-images", "warning", title, detail)
 
 
 def _data_request(revision: Revision, data: Data) -> dict[str, Any]:
@@ -139,7 +194,6 @@ def _data_request(revision: Revision, data: Data) -> dict[str, Any]:
     return request | {
         "files": data.images.files,
         "classes": data.images.classes,
-        "outputs": stated_classes(data.images.classes, source.tree, config),
         "image_size": data.image_size,
         "preprocessor": preprocessor_config(source),
         "pretrained_cfg": config.get("pretrained_cfg"),
@@ -168,7 +222,3 @@ def _warnings(doubts: dict[str, Any], classes: list[dict[str, Any]]) -> Iterator
         order = short_list([f"{one['name']} = {one['output']}" for one in classes], 4)
         detail = f"{reason} They were taken as {order}."
         yield Finding("class-order", "warning", "The classes may be in another order", detail)
-    if files := doubts.get("unreadable"):
-        names = short_list(["/".join(Path(file).parts[-2:]) for file in files])
-        title = f"{counted(len(files), 'image')} could not be read"
-        yield Finding("unreadable-images", "warning", title, f"{names}. The score is of the others.")

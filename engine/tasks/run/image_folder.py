@@ -1,7 +1,10 @@
-"""A folder of images with one subfolder for each class, and what a checkpoint says about its classes and its input."""
+"""Lists a folder of images with one subfolder for each class, and matches those classes to a model's labels."""
 
 import json
 import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,58 +14,76 @@ from ...base.progress import allow_cancel
 from ...base.wording import short_list
 from ...core.checkpoint import Checkpoint
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".pgm", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_CLASS_TABLES = ("class_to_idx", "label2id", "id2label", "idx_to_class", "classes", "class_names", "label_names")
+# Every other file is given to Pillow, so that an image under an odd name is scored or named, and never passed over.
+_NOT_AN_IMAGE = re.compile(
+    r".*\.(txt|csv|tsv|jsonl?|xml|ya?ml|md|html?|ini|db|log|py|ipynb|cache)|license|readme", re.I
+)
+_LOOKS_LIKE_AN_IMAGE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pg]m|heic|avif)", re.I)
 
 
 @dataclass(frozen=True)
 class ImageFolder:
-    classes: list[str]  # in the order that torchvision's ImageFolder gives them
-    files: list[tuple[str, int]]  # each image, with its place in `classes`
+    classes: list[str]  # They are in the order that torchvision's ImageFolder gives them.
+    files: list[tuple[str, int]]  # Each image comes with the place of its class in `classes`.
+    unlabelled: list[str]  # These images lie outside the subfolders, and so have no class.
 
 
 def list_images(root: Path) -> ImageFolder:
-    classes = sorted(entry.name for entry in os.scandir(root) if entry.is_dir() and not _is_hidden(entry.name))
+    entries = sorted(entry for entry in root.absolute().iterdir() if not _is_hidden(entry.name))
+    classes = sorted(entry.name for entry in entries if entry.is_dir())
     if classes and _SPLITS.issuperset(name.lower() for name in classes):
         detail = f"Choose one of its subfolders: {short_list(classes)}."
         raise BadRequest.of("bad-request", f"{root} holds the splits of a data set", detail)
-    files = []
-    for number, name in enumerate(classes):
-        for folder, inner, names in os.walk(root.absolute() / name):
-            allow_cancel()
-            inner[:] = sorted(entry for entry in inner if not _is_hidden(entry))
-            images = (file for file in sorted(names) if file.lower().endswith(SUFFIXES) and not _is_hidden(file))
-            files += [(os.path.join(folder, file), number) for file in images]
+    files = [(file, number) for number, name in enumerate(classes) for file in _files_under(root.absolute() / name)]
     if not files:
         detail = "Put the images of each class in a subfolder with the name of that class."
         raise BadRequest.of("bad-request", f"{root} has no subfolder with images", detail)
-    return ImageFolder(classes, files)
+    unlabelled = [str(entry) for entry in entries if _LOOKS_LIKE_AN_IMAGE.fullmatch(entry.name) and entry.is_file()]
+    return ImageFolder(classes, files, unlabelled)
+
+
+def _files_under(top: Path) -> Iterator[str]:
+    """Follows links to folders, as ImageFolder does, but enters each folder once."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    entered = {os.path.realpath(top.parent)}
+    for folder, inner, names in os.walk(top, onerror=fail, followlinks=True):
+        allow_cancel()
+        if os.path.realpath(folder) in entered:
+            inner.clear()
+            continue
+        entered.add(os.path.realpath(folder))
+        inner[:] = sorted(name for name in inner if not _is_hidden(name))
+        for name in sorted(names):
+            if not _is_hidden(name) and not _NOT_AN_IMAGE.fullmatch(name):
+                yield os.path.join(folder, name)
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def stated_classes(names: list[str], *records: Any) -> list[int] | None:
-    """The output for each class, if a config or a checkpoint names them all."""
-    for record in records:
-        if isinstance(record, dict):
-            for key in _CLASS_TABLES:
-                numbers = _numbers_by_name(record.get(key))
-                if all(name in numbers for name in names):
-                    return [numbers[name] for name in names]
-    return None
+def outputs_by_name(classes: list[str], labels: Mapping[int, str]) -> dict[str, int]:
+    """Returns the output of each class that the model's labels name beyond doubt.
+
+    Where no label is spelled just as the class is, letter case and separators do not count, and a label such as
+    "tabby, tabby cat" answers to each of its parts.
+    """
+    exact: dict[str, set[int]] = {}
+    loose: dict[str, set[int]] = {}
+    for number, label in labels.items():
+        exact.setdefault(label, set()).add(number)
+        for spelling in (label, *label.split(",")):
+            loose.setdefault(_plain(spelling), set()).add(number)
+    found = {name: exact.get(name) or loose.get(_plain(name), set()) for name in classes}
+    return {name: min(numbers) for name, numbers in found.items() if len(numbers) == 1}
 
 
-def _numbers_by_name(table: Any) -> dict[str, int]:
-    if isinstance(table, list | tuple):
-        return {str(name): number for number, name in enumerate(table)}
-    if not isinstance(table, dict):
-        return {}
-    if all(isinstance(number, int) for number in table.values()):
-        return {str(name): number for name, number in table.items()}
-    return {str(name): int(number) for number, name in table.items() if str(number).isdecimal()}
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def preprocessor_config(checkpoint: Checkpoint) -> dict[str, Any] | None:

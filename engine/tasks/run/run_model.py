@@ -21,10 +21,11 @@ from ...probe.runner import ProbeFailed
 from ...targets.resolving import resolve
 from ..convert.compare_models import GIVE_AN_INPUT
 from ..convert.source_model import float_tensors, known_source
-from ..fixing.fixes import apply_fixes
+from ..fixing.fixes import Repair, apply_fixes
 from ..fixing.run_results import FLOAT16_MAX, LayerOutput, RunResult
 from ..own_target import with_own_target
 from ..revision import Revision
+from .provenance import describe_weights, made_up_values
 
 CODES = {
     "run-failed": "The model could not be run: it raised, no input fits it, or it would not fit in free memory.",
@@ -47,7 +48,8 @@ def run_model(revision: Revision, options: Options, probe: Probe) -> RunResult:
         raise Refusal(revision.source.findings)
     given = parse_input(revision.model_input)
     model = _model(revision, probe)
-    checkpoint, refusal = _loadable(revision.replay(), model, options)
+    loadable, refusal = _loadable(revision.replay(), model, options)
+    checkpoint = loadable.fixed
     if why := memory_shortfall(checkpoint.parameter_count):
         raise _failed(model, why)
     path = revision.source.path.absolute()
@@ -71,10 +73,18 @@ def run_model(revision: Revision, options: Options, probe: Probe) -> RunResult:
         raise _failed(model, answer["cannot"], GIVE_AN_INPUT if answer["needs_input"] else "")
     layers = tuple(LayerOutput(**row | {"shape": tuple(row["shape"])}) for row in answer["layers"])
     language = answer["language"] or {}
-    findings = (*_implausible(answer, layers), *_overflow(layers), *_statistics(layers))
+    findings = (*made_up_values(checkpoint), *_implausible(answer, layers), *_overflow(layers), *_statistics(layers))
     not_checked = tuple(_not_checked(answer))
+    weights = describe_weights(revision, loadable.applied, loadable.edits)
     return RunResult(
-        model.name, answer["input"], layers, findings, language.get("loss"), language.get("chance"), not_checked
+        model.name,
+        answer["input"],
+        layers,
+        findings,
+        language.get("loss"),
+        language.get("chance"),
+        not_checked,
+        weights,
     )
 
 
@@ -85,21 +95,22 @@ def _model(revision: Revision, probe: Probe) -> Architecture:
     if not model:
         raise BadRequest.of("bad-target", "The model to run is not known", hint="Name it with --arch.")
     if not model.build:
-        raise BadRequest.of("bad-target", f"{model.name} is no model that can be run", "Give its code or its name.")
+        raise BadRequest.of("bad-target", f"{model.name} cannot be run", "It only lists keys. Give the model's code.")
     return model
 
 
-def _loadable(checkpoint: Checkpoint, model: Architecture, options: Options) -> tuple[Checkpoint, Refusal | None]:
-    """Transformers has its own way with old names and spare heads, so its refusal waits until that has failed."""
+def _loadable(checkpoint: Checkpoint, model: Architecture, options: Options) -> tuple[Repair, Refusal | None]:
+    """Applies the fixes. Transformers may load keys that we refuse, so that refusal waits until it has failed too."""
     options = replace(options, weights_only=True)
     try:
-        return apply_fixes(checkpoint, model, options).fixed, None
+        return apply_fixes(checkpoint, model, options), None
     except Refusal as refusal:
         diagnosis = diagnose(checkpoint, model, options)
         is_about_keys = all(finding.topic is Topic.KEYS for finding in diagnosis.blocking)
         if not model.build or model.build["library"] != "transformers" or not is_about_keys:
             raise
-        return apply_edits(checkpoint, edits_of(diagnosis.safe)), refusal
+        edits = tuple(edits_of(diagnosis.safe))
+        return Repair(diagnosis, diagnosis.safe, apply_edits(checkpoint, edits), edits=edits), refusal
 
 
 def _failed(model: Architecture, why: str, hint: str = "") -> Refusal:
@@ -128,7 +139,7 @@ def _implausible(answer: dict[str, Any], layers: tuple[LayerOutput, ...]) -> Ite
             f"{language['chance']:.1f} and a sound model about 3. Some weights may be transposed, swapped or "
             "untrained, or the tokenizer may be another model's. Ignore this if it was not trained on English."
         )
-        yield _warning(code, "The language model can hardly read", detail, [])
+        yield _warning(code, "The language model predicts English little better than chance", detail, [])
 
 
 def _overflow(layers: tuple[LayerOutput, ...]) -> Iterator[Finding]:

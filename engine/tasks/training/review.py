@@ -5,8 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,20 @@ class TrainingRun:
     positions: dict[Save, float]
     originals: dict[Save, Save]  # This leads from each copy to the save that stands for its weights.
     names: dict[Path, str]
+    chosen_metric: str = ""  # The user wants the saves ranked by this.
 
     @cached_property
     def folder(self) -> Path:
         return Path(os.path.commonpath([os.path.abspath(save.path.parent) for save in self.saves]))
+
+    @cached_property
+    def name(self) -> str:
+        """Names the run by its folder, and by the words that the names of its numbered saves start with."""
+        numbered = [save for save in self.timeline if Clock.NUMBER.read(save) is not None] or self.timeline
+        first, last = (re.findall(r"[^\W_]+|.", save.path.name) for save in (numbered[0], numbered[-1]))
+        shared = takewhile(lambda words: words[0] == words[1], zip(first, last, strict=False))
+        stem = "".join(word for word, _ in shared).rstrip("_-=. ")
+        return f"{self.folder.name}/{stem}" if re.search(r"\d", stem) else self.folder.name
 
     @cached_property
     def timeline(self) -> list[Save]:
@@ -75,7 +86,8 @@ class TrainingRun:
             is_of_training = "train" in name.lower() or (lower_is_better(name) and not is_held_out)
             return is_rare, is_of_training, bool(_RUNNING_BEST.search(name)), not is_held_out, lower_is_better(name)
 
-        return sorted((name for name in counts if counts[name] > 1), key=flaws)
+        ranked = sorted((name for name in counts if counts[name] > 1), key=flaws)
+        return sorted(ranked, key=lambda name: name != self.chosen_metric)
 
     @cached_property
     def best(self) -> Save | None:
@@ -149,6 +161,19 @@ class Review:
     @cached_property
     def run_of(self) -> dict[Save, TrainingRun]:
         return {save: run for run in self.runs for save in run.saves}
+
+    @property
+    def headline(self) -> str:
+        total = counted(len(self.saves), "file")
+        if bad := sum(save.health.is_bad for save in self.saves):
+            return f"{bad:,} of {total} cannot be used"
+        if fixable := sum(save.health is Health.FIXABLE for save in self.saves):
+            return f"{fixable:,} of {total} {'needs' if fixable == 1 else 'need'} a safe fix"
+        return f"No errors in {total}"
+
+    def ranked_by(self, metric: str) -> "Review":
+        """Returns the review with this metric deciding the best save of each run that records it."""
+        return replace(self, runs=[replace(run, chosen_metric=metric) for run in self.runs]) if metric else self
 
     def original_of(self, save: Save) -> Save | None:
         """Returns the save of the same run that this one is a copy of."""

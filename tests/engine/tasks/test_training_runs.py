@@ -21,7 +21,7 @@ def record_at(epoch, seed=0, broken=False, moment=0.0, **more):
 
 
 def roles(*paths):
-    rows = doctor("diagnose", *paths, "--deep").lines
+    rows = doctor("diagnose", *paths).lines
     return {os.path.relpath(row["path"], "run"): row["roles"] for row in rows if row["roles"]}
 
 
@@ -39,7 +39,7 @@ def run():
 def test_the_best_the_last_good_and_the_first_broken_save_go_by_epoch(run):
     expected = {"epoch_9.pt": ["best"], "epoch_11.pt": ["last-good", "resume-from"], "epoch_12.pt": ["first-broken"]}
     assert roles(run) == expected
-    assert "Training broke at epoch 12: 3 of 9 saves hold NaN" in doctor("diagnose", run, "--deep", as_json=False).text
+    assert "Training broke at epoch 12: 3 of 9 saves hold NaN" in doctor("diagnose", run, as_json=False).text
 
 
 def test_a_copy_is_found_in_any_format_and_under_a_wrappers_prefix(run):

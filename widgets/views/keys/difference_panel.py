@@ -1,4 +1,4 @@
-"""Under the keys: the source model run beside the target, and how far their layers lie apart."""
+"""Runs the original model beside the target, under the keys, and shows how far their layers lie apart."""
 
 import math
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ class DifferenceBars(QWidget):
 
 
 def _share(layer: LayerDifference) -> float:
-    """Of the axis. A layer with nothing to compare it with is as far off as can be."""
+    """Returns the bar's share of the axis. A layer with nothing to compare it with is as far off as can be."""
     if layer.difference is None or not math.isfinite(layer.difference):
         return 0 if layer.state in ("unknown", "same") else 1
     return min(max(1 + math.log10(max(layer.difference, 1e-30)) / DECADES, 0), 1)
@@ -88,7 +88,7 @@ class DifferencePanel(QFrame):
         self.mark = Mark("unchecked", 1.2)
         self.verdict = label(UNPROVED)
         tip = "The model that these weights were made for"
-        self.source = named(button("", self.source_wanted.emit, tip, icon_name="down"), "Source model")
+        self.source = named(button("", self.source_wanted.emit, tip, icon_name="down"), "Original model")
         self.source.setLayoutDirection(Qt.LayoutDirection.RightToLeft)
         self.input = field("Input", "Input: inferred; or 1x3x224x224, or an .npz")
         self.compare = button("Compare outputs", lambda: self.run_wanted.emit(False))
@@ -96,7 +96,7 @@ class DifferencePanel(QFrame):
         self.search = button("Repair by running", lambda: self.run_wanted.emit(True), tip)
         self.bars = DifferenceBars()
         self.bars.hide()
-        tools = row(label("Made for", wrap=False, muted=True), self.source, self.input, self.compare, self.search)
+        tools = row(label("Original model", wrap=False, muted=True), self.source, self.input, self.compare, self.search)
         title = row(self.mark, self.verdict)
         title.setStretch(1, 1)
         column(title, self.bars, tools, on=self, margin=10)
