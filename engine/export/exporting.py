@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..base.findings import BadRequest
 from ..base.wording import short_list
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -20,13 +19,11 @@ from .programs.construction import Construction
 from .programs.offering import Places, has_lost_weights, prove_with_snippet
 from .programs.portable import export_program
 from .programs.snippet import module_beside
-from .proof import UNPROVED, Judge, prove_same_values
+from .proof import Judge
 from .sharding import index_and_shards, index_name, index_of, shards
 from .staging import Stage, staged
 from .wrapping import wrapped
 from .writers.registry import Writer
-from .writers.retagged import write_retagged
-from .writers.tensor_stream import TensorStream
 
 
 def export(
@@ -102,27 +99,8 @@ def _export_file(
     return Export(list(stage.moves), writer.name, proof, checkpoint.untrained, snippet)
 
 
-def export_with_objects(checkpoint: Checkpoint, where: Destination) -> Export:
-    if checkpoint.pickled is None:
-        raise BadRequest.of("bad-request", f"Objects can be kept in one pickled file, not {checkpoint.format}")
-    require_outside_cache(where.out)
-    with staged(where.out, (*checkpoint.files, *where.protected), where.overwrite) as stage:
-        TensorStream(None, checkpoint.checksums)  # verifies them
-        with stage.open(where.out, ".pt") as file:
-            write_retagged(file, checkpoint.pickled)
-        proof = prove_same_values(stage.moves[where.out], checkpoint) if where.verify else UNPROVED
-    path = repr(str(where.out.absolute()))
-    load = {"torchscript": f"torch.jit.load({path})", "pickle": f'pickle.load(open({path}, "rb"))'}
-    line = load.get(checkpoint.format, f"torch.load({path}, weights_only=False)")
-    notes = ["Loading it runs the code that its pickle names. Do so only if you trust its source."]
-    if any(key.startswith("module.") for key in checkpoint.weights.entries):
-        notes.append("It is wrapped in DataParallel: on a CPU, call its .module.")
-    snippet = f"import {line.partition('.')[0]}\nmodel = {line}"
-    return Export(list(stage.moves), checkpoint.format, proof, {}, snippet, tuple(notes))
-
-
 def _write_configs(stage: Stage, checkpoint: Checkpoint, out: Path) -> None:
-    """A config that the edits have changed goes beside the file. One that is there already is the user's."""
+    """Writes each config that the edits have changed beside the file, and leaves one that is there already alone."""
     configs = {}
     if checkpoint.config and checkpoint.config_changes:
         configs[TRANSFORMERS.config_file] = with_changes(checkpoint.config, checkpoint.config_changes)

@@ -116,13 +116,14 @@ def _with_model_claims(proof: Proof, result: dict[str, Any], target: Architectur
 
 
 def prove_same_values(file: Path, source: Checkpoint) -> Proof:
-    """For a file that keeps its objects, and so must not be unpickled."""
+    """Reads a file that keeps its objects again, without unpickling it."""
     copy = reopened(file, Topic.OBJECTS, Topic.LOADER, Topic.PIECE)
     if any(tensor.device != "cpu" for tensor in copy.tensors.values()) or copy.has_finding(Topic.DEVICE):
         raise disproved("Some device tags lie where they cannot be changed; export it as plain data")
     if [crc for _, crc in _crcs(copy)] != [crc for _, crc in _crcs(source)]:
         raise disproved("Its tensors differ from the source's")
-    return Proof("re-read", "Only our own re-read was done: loading objects would run their code. No tag is left.")
+    detail = "Our own re-read found the source's values, and no tag of another device."
+    return Proof("re-read", "").with_claim(Claim("The weights are the source's", detail))
 
 
 def reopened(file: Path, *tolerated: Topic) -> Checkpoint:

@@ -9,7 +9,7 @@ from ...probe.client import Probe
 from ..destination import Destination, Export
 from ..folder_staging import staged_folder
 from ..payload import Payload
-from ..proof import Judge, disproved
+from ..proof import Claim, Judge, disproved
 from .construction import Construction
 from .offering import Places, prove_with_snippet
 
@@ -44,6 +44,9 @@ def export_code(
         proof, snippet, _ = prove_with_snippet(payload, target, built, staged, final, probe if where.verify else None)
         if proof.level == "strict-load" and proof.snippet_run is None:
             raise disproved(proof.claims[-1].detail.replace("The program below", MODULE).rstrip("."))
+        if model.compared_on and where.verify:
+            detail = f"On {model.compared_on}, the code gives the outputs of the pickled model."
+            proof = proof.with_claim(Claim("It computes what the pickled model does", detail), "same-outputs")
         if judge and where.verify:
             proof = judge(proof, staged.weights, None, probe)
     return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, tuple(notes), model.findings)

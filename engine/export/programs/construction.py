@@ -28,6 +28,7 @@ class Construction:
     is_lightning: bool = False  # The model is a LightningModule.
     findings: tuple[Finding, ...] = ()  # These say where the definitions fall short of the model.
     reading_matter: str = ""  # This source text came from the checkpoint. It is to be read, and never run.
+    compared_on: str = ""  # On this input, generated code gave the outputs of the pickled model.
 
     @property
     def names(self) -> list[str]:

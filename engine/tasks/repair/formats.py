@@ -9,11 +9,13 @@ from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
 from ...export.destination import Destination
 from ...export.hub_cache import require_outside_cache
+from ...export.objects.recovering import recovered_construction
 from ...export.programs.construction import Construction, library_construction
 from ...export.wrapping import is_lightning_checkpoint
 from ...export.writers.registry import Writer, choose_writer, writer_for_folder
 from ...probe.client import Probe
 from ..own_target import with_own_target
+from ..pickled_model import with_pickled_target
 from ..revision import Revision
 from ..validation import require
 from .companions import for_destination, require_other_folder
@@ -21,11 +23,13 @@ from .companions import for_destination, require_other_folder
 
 def with_target_for(revision: Revision, options: Options, where: Destination, probe: Probe) -> Revision:
     """Returns the revision with the target that this export must meet, or that it is made from."""
-    if not _writer(where, revision.source.framework).needs_model:
+    writer = _writer(where, revision.source.framework)
+    if not writer.needs_model:
         return for_destination(revision, options, where, probe)
     require_outside_cache(where.out)
     if where.is_folder:
         require_other_folder(where.out, revision.source.path)
+    revision = with_pickled_target(revision, probe, must_run=not writer.is_code)
     return with_own_target(revision, probe)
 
 
@@ -84,4 +88,4 @@ def _require_model(writer: Writer, target: Architecture | None) -> None:
 
 def construction_of(target: Architecture | None) -> Construction | None:
     """Returns the source that builds the target, or None if it is only a list of keys."""
-    return library_construction(target)
+    return recovered_construction(target) or library_construction(target)

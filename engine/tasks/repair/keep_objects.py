@@ -5,13 +5,14 @@ from dataclasses import replace
 from ...base.findings import BadRequest, Finding, Refusal, Topic
 from ...checks.diagnosis import edits_of
 from ...export.destination import Destination
-from ...export.exporting import export_with_objects
 from ...export.hub_cache import require_outside_cache
+from ...export.objects.exporting import export_with_objects
 from ...export.staging import require_writable
 from ...export.writers.registry import choose_writer
 from ..fixing.fixes import Repair
 from ..kept_objects import diagnose_with_objects_kept
 from ..plan import ObjectsPlan
+from .pickled_classes import homes_for
 
 
 def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bool = False) -> Repair:
@@ -30,7 +31,11 @@ def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bo
     left_out = fixed.left_out if source.has_finding(Topic.PACKING) else ()
     edits = tuple(edits_of(diagnosis.steps))
     result = Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out)
-    return result if dry_run else replace(result, export=export_with_objects(source, where))
+    homes = homes_for(source, plan.revision.target_request, where.out, plan.probe)
+    if dry_run:
+        return result
+    written = export_with_objects(source, where, homes, plan.probe, plan.revision.model_input)
+    return replace(result, diagnosis=result.diagnosis.with_findings(written.findings), export=written)
 
 
 def _require_one_pickled_file(plan: ObjectsPlan, where: Destination) -> None:
@@ -39,6 +44,6 @@ def _require_one_pickled_file(plan: ObjectsPlan, where: Destination) -> None:
         raise BadRequest.of("bad-request", "Kept objects are written as one file", "Give the name of a file.")
     writer = choose_writer(where.out, where.to, source.framework)
     changes_container = where.to == "torch-legacy" and source.format != "torch-legacy"
-    if writer.flat or changes_container:
+    if writer.flat or writer.is_for_lightning or where.nest is not None or changes_container:
         detail = "They stay in the source's own format. To change the format, export the weights without the objects."
         raise BadRequest.of("bad-request", f"The objects cannot be kept in a {writer.title} file", detail)

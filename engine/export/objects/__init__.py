@@ -1,0 +1,1 @@
+"""Keeps a pickled model a model, and brings it up to date."""
