@@ -11,7 +11,7 @@ from typing import Any
 from ...base.findings import Finding
 from ...base.wording import printable
 from ...core.architecture import Architecture
-from ...probe.child.building import trusted
+from ...probe.child.building import timm_settings, trusted
 from ...probe.child.programs.literals import is_plain_name, literal
 
 LINE_WIDTH = 88
@@ -86,8 +86,6 @@ def library_construction(target: Architecture | None) -> Construction | None:
     library, name = build["library"], build["name"]
     if library != "timm" and not is_plain_name(name):
         return None
-    if library == "timm" and build.get("config"):
-        return None
     imports, call = _LIBRARIES[library](name, dict(build["args"]), dict(build.get("config") or {}))
     return Construction(call, imports, (imports,))
 
@@ -100,7 +98,7 @@ def _torchvision(name: str, args: dict[str, Any], _: dict[str, Any]) -> tuple[st
 
 
 def _timm(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:
-    return "import timm", _call("timm.create_model", {**args, "pretrained": False}, repr(name))
+    return "import timm", _call("timm.create_model", {**timm_settings(config), **args, "pretrained": False}, repr(name))
 
 
 def _transformers(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:

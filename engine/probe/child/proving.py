@@ -5,7 +5,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
-from .building import build_hollow, is_cell
+from .building import build_hollow, hollow, is_cell
 from .loaders import by_plain_name, careful_loading, load_files
 from .mapped import MappedFiles
 from .raw import mindspore_bytes, torch_bytes
@@ -69,7 +69,7 @@ def _run_snippet(snippet: dict[str, str], library: str) -> None:
         return names["model"]
 
     exec(snippet["imports"], names)
-    construct()
+    hollow(construct, library)
     exec(snippet["loading"], names)
 
 

@@ -240,7 +240,7 @@ class ModelSource:
         else:
             base = "nn.Module" if is_lost else self._library_name(pickled_class)
         body = [
-            "super().__init__()" if base == "nn.Module" else "nn.Module.__init__(self)  # Only forward is inherited."
+            "super().__init__()" if base == "nn.Module" else "nn.Module.__init__(self)  # Only methods are inherited."
         ]
         for index, (role, name) in enumerate(members):
             value = parameters.get(index) or self._text(self.instances[kind][0].values[index], 16 + len(str(name)))
