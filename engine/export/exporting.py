@@ -62,7 +62,7 @@ def export(
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
     if lost:
         notes.append(f"The source's metadata is not in the export: {short_list(lost)}.")
-    return replace(written, notes=tuple(notes))
+    return replace(written, notes=tuple(notes), findings=(*written.findings, *payload.findings))
 
 
 def _export_file(

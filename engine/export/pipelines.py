@@ -1,7 +1,9 @@
 """Writes a pipeline as one folder: each part in its subfolder, and all else as it was."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from ..base.findings import Finding
 from ..base.wording import counted
 from ..core.checkpoint import Checkpoint
 from ..core.package import Package
@@ -24,11 +26,13 @@ def export_pipeline(
     package = loose.package or Package()
     protected = (*where.protected, *loose.files, *(file for part in parts.values() for file in part.files))
     proofs = []
+    findings: list[Finding] = []
     with staged_folder(where.out, protected, where.overwrite) as folder:
         write_companions(folder, "", package)
         for name, part in parts.items():
             payload = payload_of(part, writer, None)
             names = write_model(folder, f"{name}/", part.package or Package(), payload, where.shard_size)
+            findings += [replace(finding, part=name) for finding in payload.findings]
             if where.verify:
                 proofs.append(payload.prove([folder.root / file for file in names], None, probe))
         proof = _weakest(proofs)
@@ -40,7 +44,7 @@ def export_pipeline(
     snippet = f"from diffusers import DiffusionPipeline\npipeline = DiffusionPipeline.from_pretrained({path!r})"
     if INDEX not in package.companions:
         snippet = pretrained_snippet(where.out, package)
-    return Export(folder.files, writer.name, proof, untrained, snippet, tuple(notes))
+    return Export(folder.files, writer.name, proof, untrained, snippet, tuple(notes), tuple(findings))
 
 
 def _weakest(proofs: list[Proof]) -> Proof:

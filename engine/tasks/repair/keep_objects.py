@@ -10,6 +10,7 @@ from ...export.objects.exporting import export_with_objects
 from ...export.staging import require_writable
 from ...export.writers.registry import choose_writer
 from ..fixing.fixes import Repair
+from ..fixing.values import require_sound_values
 from ..kept_objects import diagnose_with_objects_kept
 from ..plan import ObjectsPlan
 from .pickled_classes import homes_for
@@ -30,7 +31,7 @@ def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bo
     # The pickled file is copied whole, so only the other members of an archive around it are left out.
     left_out = fixed.left_out if source.has_finding(Topic.PACKING) else ()
     edits = tuple(edits_of(diagnosis.steps))
-    result = Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out)
+    result = require_sound_values(Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out))
     homes = homes_for(source, plan.revision.target_request, where.out, plan.probe)
     if dry_run:
         return result

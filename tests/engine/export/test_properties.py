@@ -36,7 +36,7 @@ def test_round_trips(form, data):
     names = st.text("ab0._ é模/=", min_size=1, max_size=6).map("layer.{}".format)
     tensors = data.draw(st.dictionaries(names, views(DTYPES[form]), min_size=1, max_size=4))
     out = f"out.{'pt' if form.startswith('torch') else form}"
-    assert_same(fixed(save(tensors, device="cuda:0"), "--to", form, out=out), tensors)
+    assert_same(fixed(save(tensors, device="cuda:0"), "--to", form, "--accept", "non-finite", out=out), tensors)
 
 
 SINGLE_FILES = sorted(WRITERS.keys() - {"shards"})
