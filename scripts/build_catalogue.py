@@ -2,8 +2,11 @@
 
 Each model is built hollow with each argument doubled in turn; how its sizes move gives their formulas, which one
 more build with all arguments changed then confirms. Results are kept in build/catalogue, so a run can be resumed.
+
+With --rules, the layouts in the present catalogue are kept, and only transformers' loading rules are asked for anew.
 """
 
+import argparse
 import dataclasses
 import json
 import logging
@@ -16,8 +19,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from checkpoint_doctor.engine.core.names import pattern
+from checkpoint_doctor.engine.probe.child import facts
 from checkpoint_doctor.engine.probe.child.building import build_hollow
 from checkpoint_doctor.engine.probe.child.layout import describe
+from checkpoint_doctor.engine.probe.child.renaming import saved_form
 from checkpoint_doctor.engine.targets.template import Args, Template, is_versioned_norm
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -53,6 +59,7 @@ NO_LAYOUT = re.compile(
     r"|pretraining_tp|_name_or_path|loss|model_type|^out_(features|indices)|^_out_|^stage_names|tie_word_embeddings"
     r"|^scale_|^chunk_size|^apply_spec_augment"
 )
+INDEX = r"(?<![^.])\d+(?![^.])"
 Build = Callable[[Args], dict[str, Any]]
 
 
@@ -169,14 +176,13 @@ def vision(library: str, name: str) -> Iterator[Template]:
 
 def transformer(library: str, name: str) -> Iterator[Template]:
     import transformers
-    from transformers.core_model_loading import revert_weight_conversion
 
     model = builder(library, name)
 
     def as_saved(args: Args) -> dict[str, Any]:
         built = model(args)
         layout = describe(built)
-        saved = revert_weight_conversion(built, dict(built.state_dict()))
+        saved = saved_form(built, dict(built.state_dict()))
         return layout | {"slots": [[key, list(value.shape), None, "", False] for key, value in saved.items()]}
 
     config = getattr(transformers, name).config_class()
@@ -245,10 +251,32 @@ def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
             "converts": bool(config.sub_configs) or any(map(get_checkpoint_conversion_mapping, names)),
             # These were varied, so each is either among a template's arguments or of no effect.
             "varied": sorted({config.attribute_map.get(arg, arg) for arg in SIZES.split()} & vars(config).keys()),
+            **answers_of_a_built_model(name, entry["base"], entry["stacks"]),
         }
         settings = json.loads(config.to_json_string(use_diff=False))
         defaults[config.model_type] = {key: value for key, value in settings.items() if not NO_LAYOUT.search(key)}
     return {"classes": classes, "defaults": defaults}
+
+
+def answers_of_a_built_model(name: str, sizes: Args, depths: list[str]) -> dict[str, Any]:
+    """Returns what the probe would learn of this class, in a form that holds for any number of blocks."""
+    target = {"library": "transformers", "name": name, "args": {}, "config": {arg: sizes[arg] for arg in depths}}
+    model = build_hollow(target)
+    known = facts.loading_facts(model, target, list(saved_form(model, dict(model.state_dict()))))
+    renamed = {}
+    for stored, own in known["renamed"].items():
+        # A name can be kept as a pattern if its indices stay in their order.
+        if re.findall(INDEX, stored) == re.findall(INDEX, own):
+            renamed[pattern(stored)] = pattern(own)
+    tied = {**target, "config": {**target["config"], facts.TIE_SETTING: True}}
+    untying = facts.untying(build_hollow(tied), tied) if model._tied_weights_keys or describe(model)["ties"] else []
+    return {"renamed_patterns": renamed, "float32": known["float32"], "untying": untying}
+
+
+def packed_entries() -> list[dict[str, Any]]:
+    with zipfile.ZipFile(ROOT / "resources/catalogue.zip") as archive:
+        families = [name for name in archive.namelist() if name.endswith(".jsonl")]
+        return [json.loads(line) for name in families for line in archive.read(name).splitlines()]
 
 
 def pack(entries: list[dict[str, Any]]) -> None:
@@ -258,11 +286,11 @@ def pack(entries: list[dict[str, Any]]) -> None:
     families: dict[frozenset[str], list[dict[str, Any]]] = {}
     for entry in entries:
         families.setdefault(frozenset(patterns_of(slot[0] for slot in entry["slots"])), []).append(entry)
-    patterns = {pattern: bit for bit, pattern in enumerate(sorted(set().union(*families)))}
+    patterns = {text: bit for bit, text in enumerate(sorted(set().union(*families)))}
     index = {
         "libraries": {name: metadata.version(name) for name in ("torchvision", "timm", "transformers")},
         "patterns": list(patterns),
-        "families": [sorted(patterns[pattern] for pattern in family) for family in families],
+        "families": [sorted(patterns[text] for text in family) for family in families],
         "models": [
             [[e["spec"], e["stored"], 0 if e["stacks"] else len(e["slots"])] for e in members]
             for members in families.values()
@@ -276,9 +304,15 @@ def pack(entries: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rules", action="store_true", help="renew only the loading rules, which takes a few minutes")
+    arguments = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    if arguments.rules:
+        pack(packed_entries())
+        return
     cache = ROOT / "build/catalogue"
     cache.mkdir(parents=True, exist_ok=True)
     entries = []

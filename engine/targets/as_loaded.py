@@ -20,6 +20,7 @@ OLD_SPELLINGS = {
     ".weight_g": ".parametrizations.weight.original0",
     ".weight_v": ".parametrizations.weight.original1",
 }
+_OUTSIDE_A_LAYER = ("scale", "scales", "zero_point")
 _IN_A_BLOCK = re.compile(r"(^|\.)\d+\.")
 
 
@@ -36,6 +37,9 @@ def as_loaded(target: Architecture, checkpoint: Checkpoint) -> Architecture:
             for key in group.pieces:
                 slots.pop(key, None)
             slots[group.key] = slot
+        elif group.is_quantized and (slot or not group.weights):  # Some pieces lie outside their layer.
+            outside = (key for key in group.pieces if key not in slots and leaf(key).endswith(_OUTSIDE_A_LAYER))
+            slots |= {key: Slot(checkpoint.weights.shapes[key]) for key in outside}
     return replace(loaded, slots=slots)
 
 
@@ -88,7 +92,7 @@ def modern(key: str) -> str:
     return key
 
 
-def _prefix_variants(key: str, prefix: str) -> list[str]:
+def prefix_variants(key: str, prefix: str) -> list[str]:
     if not prefix:
         return [key]
     return [key, key.removeprefix(f"{prefix}."), f"{prefix}.{key}"]
@@ -96,7 +100,7 @@ def _prefix_variants(key: str, prefix: str) -> list[str]:
 
 def _converted(slots: dict[str, Slot], shapes: Shapes, rules: Pretrained) -> dict[str, Slot]:
     for conversion in rules.conversions:
-        if any(name in shapes for key in conversion.stored for name in _prefix_variants(key, rules.prefix)):
+        if any(name in shapes for key in conversion.stored for name in prefix_variants(key, rules.prefix)):
             for key in conversion.loaded:
                 slots.pop(key, None)
             slots |= {key: Slot(shape) for key, shape in conversion.stored.items()}
@@ -110,7 +114,7 @@ def _spelling(slots: Mapping[str, Slot], shapes: Shapes, rules: Pretrained) -> d
         if key in slots:
             continue
         renamed = rules.renamed.get(key) or (modern(key) if rules.library is TRANSFORMERS else key)
-        for name in (*_prefix_variants(renamed, rules.prefix), *_prefix_variants(key, rules.prefix)):
+        for name in (*prefix_variants(renamed, rules.prefix), *prefix_variants(key, rules.prefix)):
             if name in slots and name not in shapes:
                 spelling.setdefault(name, key)
                 break

@@ -1,4 +1,4 @@
-"""The offline catalogue of layouts, which scripts/build_catalogue.py generates."""
+"""Reads the offline catalogue of layouts, which scripts/build_catalogue.py generates."""
 
 import json
 import zipfile
@@ -42,13 +42,18 @@ def _pretrained() -> Any:
 
 
 def loading_rules(name: str) -> dict[str, Any] | None:
-    """Of a transformers class: its model type, its base's prefix, and what it ties, ignores or converts."""
+    """Returns a transformers class's model type and prefix, and what it ties, ignores, renames or keeps in float32."""
     rules: dict[str, Any] | None = _pretrained()["classes"].get(name)
     return rules
 
 
+def classes_of(model_type: str) -> list[str]:
+    """Returns the names of the transformers classes that are built from this type of config."""
+    return [name for name, rules in _pretrained()["classes"].items() if rules["model_type"] == model_type]
+
+
 def config_defaults(model_type: str) -> dict[str, Any]:
-    """Those of the model type's settings that may change its layout."""
+    """Returns the defaults of those settings of a model type that may change its layout."""
     defaults: dict[str, Any] = _pretrained()["defaults"].get(model_type, {})
     return defaults
 
@@ -67,7 +72,7 @@ def find(spec: str, as_stored: bool = False) -> Template | None:
 
 
 def resembling(keys: Iterable[str], count: int, most_odd: int) -> Iterator[Template]:
-    """Models that differ from these `count` keys in at most `most_odd` patterns, and have about as many keys."""
+    """Yields the models that differ from these `count` keys in at most `most_odd` patterns, and have about as many."""
     patterns = patterns_of(keys)
     known = {_index()["patterns"].get(pattern) for pattern in patterns} - {None}
     if len(patterns) - len(known) > most_odd:
