@@ -1,7 +1,7 @@
-"""Where tensors went. Each edit reports its moves, and following them leads from the source to the export."""
+"""Follows where tensors went. Each edit reports its moves, and following them leads from the source to the export."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..base.progress import cancellable
@@ -51,78 +51,78 @@ class Lineage:
 def trace(sources: Iterable[Route], steps: Iterable[Step]) -> Lineage:
     tracer = _Tracer()
     for route in cancellable(sources):
-        tracer.node_at(route).origin = Origin((route,), True)
+        tracer.put(route, Origin((route,), True))
     for step in steps:
         tracer.take(step)
-    return Lineage(dict(tracer.root.origins(())), tracer.losses)
+    origins: dict[Route, Origin] = {}
+    _collect(tracer.top, (), origins)
+    return Lineage(origins, tracer.losses)
 
 
-@dataclass(slots=True)
-class _Node:
-    origin: Origin | None = None
-    children: dict[Any, "_Node"] = field(default_factory=dict)
-
-    def origins(self, route: Route) -> Iterator[tuple[Route, Origin]]:
-        if self.origin:
-            yield route, self.origin
-        for key, child in cancellable(self.children.items()):
-            yield from child.origins((*route, key))
-
-    def sources(self) -> list[Route]:
-        return [source for _, origin in self.origins(()) for source in origin.sources]
+# A node is a tensor's origin, a dict of nodes, or None for nothing. A quantized tensor has children too, so its own
+# origin is then kept in that dict under this key.
+_Node = Origin | dict[Any, Any] | None
+_OWN = object()
 
 
 class _Tracer:
     """Mirrors the checkpoint's tree, with origins in place of tensors."""
 
     def __init__(self) -> None:
-        self.root = _Node()
+        self.top: dict[Any, Any] = {}  # The tree is this dict's one entry, so that it can be replaced like any other.
         self.losses: dict[Route, str] = {}
 
-    def node_at(self, route: Route) -> _Node:
-        node = self.root
-        for key in route:
-            if key not in node.children:
-                node.children[key] = _Node()
-            node = node.children[key]
-        return node
+    def put(self, route: Route, node: _Node) -> _Node:
+        """Puts the node there, and returns the one that was there."""
+        siblings, key = self.top, _OWN
+        for next_key in route:
+            inner = siblings.get(key)
+            if type(inner) is not dict:
+                inner = siblings[key] = {_OWN: inner}
+            siblings, key = inner, next_key
+        before: _Node = siblings.get(key)
+        siblings[key] = node
+        return before
 
     def take(self, step: Step) -> None:
         lifted: dict[Name, _Node] = {}
         for move in cancellable(step.moves):
             for name in move.old:
                 if name not in lifted:
-                    lifted[name] = self._swap(_route(step, name), _Node())
+                    lifted[name] = self.put(_route(step, name), None)
         if step.drops_the_rest:
-            self._lose(self._swap((), _Node()), step.drops_the_rest)
+            self._lose(self.put((), None), step.drops_the_rest)
         for move in cancellable(step.moves):
-            node = _moved([lifted[name] for name in move.old], move.values_kept)
+            if move.values_kept and len(move.old) == 1:
+                node = lifted[move.old[0]]
+            else:
+                sources = tuple(dict.fromkeys(source for name in move.old for source in _sources(lifted[name])))
+                node = Origin(sources, False) if sources else None
             if not move.new:
                 self._lose(node, move.reason or "Dropped")
             for name in move.new:
-                self._lose(self._swap(_route(step, name), node), move.reason or "Replaced")
-
-    def _swap(self, route: Route, node: _Node) -> _Node:
-        """Puts the node there, and gives the one that was there."""
-        if not route:
-            before, self.root = self.root, node
-            return before
-        siblings = self.node_at(route[:-1]).children
-        before = siblings.get(route[-1]) or _Node()
-        siblings[route[-1]] = node
-        return before
+                if replaced := self.put(_route(step, name), node):
+                    self._lose(replaced, move.reason or "Replaced")
 
     def _lose(self, node: _Node, reason: str) -> None:
-        if node.origin or node.children:
-            self.losses.update(dict.fromkeys(node.sources(), reason))
+        self.losses.update(dict.fromkeys(_sources(node), reason))
 
 
 def _route(step: Step, name: Name) -> Route:
     return (*step.home, name) if isinstance(name, str) else (*step.home, *name)
 
 
-def _moved(nodes: list[_Node], values_kept: bool) -> _Node:
-    if values_kept and len(nodes) == 1:
-        return nodes[0]
-    sources = tuple(dict.fromkeys(source for node in nodes for source in node.sources()))
-    return _Node(Origin(sources, False) if sources else None)
+def _sources(node: _Node) -> list[Route]:
+    origins: dict[Route, Origin] = {}
+    _collect({_OWN: node}, (), origins)
+    return [source for origin in origins.values() for source in origin.sources]
+
+
+def _collect(nodes: dict[Any, Any], route: Route, origins: dict[Route, Origin]) -> None:
+    for key, node in cancellable(nodes.items()):
+        if node:
+            place = route if key is _OWN else (*route, key)
+            if type(node) is dict:
+                _collect(node, place, origins)
+            else:
+                origins[place] = node

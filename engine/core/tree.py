@@ -1,10 +1,10 @@
-"""A checkpoint's contents: dicts, lists and tuples of plain values and tensors. A subtree may be shared."""
+"""Handles a checkpoint's contents, which are dicts, lists and tuples of plain values and tensors. A subtree may be shared."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..base.progress import allow_cancel
+from ..base.progress import allow_cancel, cancellable
 from .shape import Shape
 from .tensor import Tensor
 
@@ -72,24 +72,28 @@ def route_name(route: Route) -> str:
 
 
 def walk(tree: Any) -> Iterator[tuple[Route, Tensor]]:
-    """Every tensor, in order. A shared container is entered once."""
-    seen = set()
-    stack: list[tuple[Route, Any]] = [((), tree)]
+    """Yields every tensor with its route, in order. A shared container is entered once."""
+    if isinstance(tree, Tensor):
+        yield (), tree
+    seen = {id(tree)}
+    stack: list[tuple[Route, Iterator[tuple[Any, Any]]]] = [((), cancellable(children(tree)))]
     while stack:
-        route, value = stack.pop()
-        if not len(stack) % 256:
-            allow_cancel()
-        if isinstance(value, Tensor):
-            yield route, value
-            if not value.quantization:
-                continue
-        if isinstance(value, _CONTAINERS) and id(value) not in seen:
-            seen.add(id(value))
-            stack += reversed([((*route, key), inner) for key, inner in children(value)])
+        route, remaining = stack[-1]
+        for key, value in remaining:
+            if isinstance(value, Tensor):
+                yield (*route, key), value
+                if not value.quantization:
+                    continue
+            if isinstance(value, _CONTAINERS) and id(value) not in seen:
+                seen.add(id(value))
+                stack.append(((*route, key), cancellable(children(value))))
+                break
+        else:
+            stack.pop()
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    """Those that `walk` gives, in no order and without their routes, which is several times as fast."""
+    """Returns the tensors that `walk` gives, in no order and without their routes, which is faster."""
     tensors: list[Tensor] = []
     seen = set()
     stack = [tree]
@@ -109,7 +113,7 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 
 def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
-    """A copy with each tensor changed. One changed to None leaves its dict, and is None in a list."""
+    """Returns a copy with each tensor changed. A tensor changed to None leaves its dict, and is None in a list."""
     done: dict[int, Any] = {}
 
     def visit(value: Any) -> Any:
@@ -146,7 +150,7 @@ def map_tensors(tree: Any, change: Callable[[Tensor], Tensor | None]) -> Any:
 
 
 def like(original: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> Any:
-    """A dict of the same kind, with other items."""
+    """Returns a dict of the same kind, with other items."""
     copy = type(original)(dict(items))
     if isinstance(copy, StateDict) and isinstance(original, StateDict):
         copy.metadata = original.metadata
