@@ -17,6 +17,7 @@ from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.formats.opening import open_or_explain
 from ....engine.probe.client import Probe
+from ....engine.targets.library_facts import with_library
 from ....engine.targets.resolving import TargetRequest, resolve
 from ....engine.tasks.fixing.run_results import OutputComparison
 from ....engine.tasks.own_target import with_own_target
@@ -366,7 +367,7 @@ class Document(QObject):
 def _open(path: Path, before: DocumentRevision | None, mode: str | None, probe: Probe) -> Pipeline | Snapshot:
     if is_pipeline(path):
         return examine_pipeline(path, Options(), mode, probe)
-    source = open_or_explain(path)
+    source = with_library(open_or_explain(path), probe)
     if not before or not source.is_readable:
         return take_snapshot(DocumentRevision(source))
     try:
