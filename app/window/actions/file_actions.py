@@ -1,31 +1,24 @@
 """Opens the example, and saves the files that go with a document: recipes, reports, tables and plots."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QWidget
 
-from ....engine.base.findings import Finding
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.checks import report
 from ....engine.edits.recipe import recipe_text
-from ....engine.export.destination import Destination
 from ....engine.export.staging import write_whole
 from ....engine.stats.table import as_csv
 from ....engine.tasks.checkpoint_paths import suggested_output
 from ....engine.tasks.example import make_example
-from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.recipes import open_recipe
-from ....engine.tasks.request import parse_size
 from ....widgets.common.controls import choose_path
-from ....widgets.dialogs.export_dialog import ExportChoice
-from ....widgets.dialogs.outcome_dialogs import ExportedDialog
 from ..state.document import Document
 from ..state.measuring import measure
 from ..state.workspace import Workspace
-from .export_outcome import outcome_of
 
 
 def natural_format(document: Document) -> str:
@@ -34,20 +27,6 @@ def natural_format(document: Document) -> str:
     if is_mindspore:
         return MINDSPORE.format
     return "safetensors" if source.format.startswith("safetensors") else "torch"
-
-
-def destination(choice: ExportChoice, workspace: Workspace) -> Destination:
-    return destination_for(choice, workspace.protected)
-
-
-def destination_for(choice: ExportChoice, protected: tuple[Path, ...]) -> Destination:
-    size = parse_size(choice.shard_size) if choice.shard_size else None
-    return Destination(choice.out, choice.to, size, choice.overwrite, choice.verify, protected, choice.as_folder)
-
-
-def show_export(window: QWidget, result: Repair, notes: Sequence[Finding] = ()) -> None:
-    assert result.export
-    ExportedDialog(window, result.export, outcome_of(result, others=notes)).open()
 
 
 class FileActions:
