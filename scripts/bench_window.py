@@ -67,9 +67,7 @@ def first_paint() -> float:
 class Timing(NamedTuple):
     seconds: float  # This is how long the window took to be idle again.
     stall: float  # This is the longest gap between two ticks of a 2 ms timer.
-    busy: (
-        float  # This is the most CPU time that the GUI thread used between two ticks. Other programs do not add to it.
-    )
+    busy: float  # This is the most CPU time that the GUI thread used in a gap. Other programs do not add to it.
 
 
 def run(controller: WindowController, action: Callable[[], object], most: float = 600) -> Timing:

@@ -163,7 +163,7 @@ class Driver:
         self.click(self.dialog(ReviewDialog).confirm)
 
     def choose_architecture(self, text):
-        self.click(self.view.header.model)
+        self.menu("Choose the model…")
         picker = self.dialog(ArchitecturePicker)
         picker.search.setText(str(text))
         self.click(picker.confirm)

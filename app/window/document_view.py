@@ -11,6 +11,7 @@ from ...widgets.common.controls import Action, column, label, named, row
 from ...widgets.common.marks import Mark
 from ...widgets.views.frame.header import Header
 from ...widgets.views.frame.sidebar import ChangeRow, Entry, Sidebar
+from .actions.fix_actions import CHOOSE_MODEL
 from .actions.window_actions import WindowActions
 from .pages.details import DetailsPage
 from .pages.diagnosis import DiagnosisPage
@@ -173,11 +174,14 @@ class DocumentView(QWidget):
         is_exporting = self.window_actions.exports.is_exporting(document)
         status = EXPORTING if is_exporting else page.status(document) or document.standing
         self.header.show_standing(status.state, status.headline, status.detail)
-        self.header.show_model(_model_name(document) if page.shows_model and document.is_readable else None)
         self._next = None if is_exporting else page.next_step(document)
         if not self._next and not is_exporting and not document.is_busy:
             self._next = self.window_actions.fixes.next_step(document, on_keys_page=False)
         self._other = page.other_step(document)
+        # Two buttons side by side should not do the same thing.
+        is_repeated = not document.target and self._next is not None and self._next.text == CHOOSE_MODEL
+        shows_model = page.shows_model and document.is_readable and not is_repeated
+        self.header.show_model(_model_name(document) if shows_model else None)
         # While there is no next step, the button keeps its place and its focus, and does nothing.
         self.header.show_next(self._next.text if self._next else "Please wait…")
         self.header.show_other(self._other.text if self._other else "")

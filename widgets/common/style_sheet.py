@@ -22,7 +22,7 @@ QSplitter::handle { background: transparent }
 #well { background: $page; border-radius: 7px }
 #guess { background: $warning_tint; border-radius: 7px }
 #divider { background: $line; border: none }
-#card QTreeView, #card QListView, #card QTableView { border-color: transparent; padding: 0 }
+#card QTreeView, #card QListView, #card QTableView { border-color: transparent; border-radius: 4px; padding: 1px }
 #card QTreeView:focus, #card QListView:focus, #card QTableView:focus { border-color: $accent }
 #card QScrollArea, #card QScrollArea > QWidget > QWidget { background: $surface }
 #choices::tab { margin: 0 0 0 2px; padding: 3px 10px }

@@ -26,6 +26,7 @@ from .export_actions import ExportActions
 from .output_actions import OutputActions
 from .target_actions import TargetActions
 
+CHOOSE_MODEL = "Choose the model…"
 SHOW_KEYS = "Show keys"
 
 
@@ -141,7 +142,9 @@ class FixActions(QObject):
             return Action("Export…", self.exports.export)
         if document.is_adapter:
             return Action("Open its base model…", self.other_file_wanted.emit)
-        return Action("Choose the model…", self.targets.pick)
+        if document.problems and (actions := self.actions_for(document, document.problems[0])):
+            return actions[0]  # The header names this warning.
+        return Action(CHOOSE_MODEL, self.targets.pick)
 
     def _confirmation(self, document: Document) -> Action:
         """Returns the step towards confirming a guess by a run beside the original model."""

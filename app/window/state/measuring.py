@@ -54,7 +54,7 @@ def measure(checkpoint: Checkpoint, tensors: Tensors, measured: Measured) -> lis
         measured.summaries[_identity(listing, name)] = summary
     found = list(broken_checksums(checkpoint, measured.sound))
     tensors.flagged.update(name for finding in found for name in finding.keys)
-    for finding, names in judge_values(listing, tensors.summaries):
+    for finding, names in judge_values(listing, tensors.summaries, checkpoint.resolved):
         found.append(finding)
         if finding.severity == "error":
             tensors.flagged.update(names)

@@ -19,7 +19,7 @@ FULLY_CONNECTED = "A fully connected network"
 _WEIGHTED = (Kind.CONVOLUTION, Kind.LINEAR, Kind.MATRIX, Kind.EMBEDDING, Kind.LSTM, Kind.GRU, Kind.RECURRENT)
 _RECURRENT = (Kind.LSTM, Kind.GRU, Kind.RECURRENT)
 _STEM = re.compile(r"conv1|stem|patch|embedder|conv_in|conv_proj|features\.0", re.I)
-_WORDS = re.compile(r"word|tok|wte|vocab|^shared$|embed_in", re.I)
+_WORDS = re.compile(r"word|tok(?!en_type)|wte|vocab|^shared$|embed_in", re.I)
 _HEAD = re.compile(r"(^|[./])(fc\d*|heads?|lm_head|classifier|linear|score|logits|output)(\.\w+)?\.(weight|bias)$")
 _CLASS_COUNT = re.compile(r"(num|n|nb)_?(classes|labels)", re.I)
 _IMAGES = {1: "A grey image", 3: "A colour image"}
@@ -54,7 +54,8 @@ def identity_of(
     if not layers:
         return Identity(f"{counted(len(checkpoint.weights.entries), 'tensor')}, in no layout that is recognised")
     image = _image_input(layers, is_ordered=checkpoint.ordered)
-    words = next((block for block in layers if block.layer.kind is Kind.EMBEDDING and _WORDS.search(block.name)), None)
+    tables = [block for block in layers if block.layer.kind is Kind.EMBEDDING and _WORDS.search(block.name)]
+    words = max(tables, key=lambda block: block.layer.weight[0], default=None)
     family = _family(root, takes_image=bool(image and not words))
     head = _head(layers, is_ordered=checkpoint.ordered)
     outputs = head.layer.weight[0] if head else 0
@@ -63,6 +64,9 @@ def identity_of(
     if words:
         vocabulary = words.layer.weight[0]
         tokens = Port("Tokens", f"{vocabulary:,} known")
+        if "decoder" in words.key and any("encoder" in block.key for block in layers):
+            # Only the decoder is known to have tokens. The encoder may take sound, as Whisper's does.
+            return Identity(f"{family} with an encoder, and a decoder that writes tokens")
         if _predicts_tokens(checkpoint, layers, words):
             return Identity(f"{family} language model", tokens, Port("A score for each token", f"{vocabulary:,}"))
         if head and _are_classes(head, candidates, settings):

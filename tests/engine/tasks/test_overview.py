@@ -65,6 +65,13 @@ def test_outputs_are_called_classes_where_the_file_says_so():
     assert described["gives"] == {"what": "A score for each class", "size": "7"}
 
 
+def test_the_vocabulary_is_that_of_the_words_and_a_speech_model_is_not_said_to_read_them():
+    tables = {"token_type_embeddings.weight": torch.ones(2, 4), "word_embeddings.weight": torch.ones(30, 4)}
+    assert overview(tables)["takes"] == {"what": "Tokens", "size": "30 known"}
+    speech = {"encoder.conv1.weight": torch.ones(4, 8, 3), "decoder.embed_tokens.weight": torch.ones(30, 4)}
+    assert overview(speech)["takes"] is None
+
+
 def test_only_blocks_of_one_layout_are_folded():
     layers = nn.Sequential(nn.Linear(2, 4), *(nn.Linear(4, 4) for _ in range(3)), nn.Linear(4, 1))
     blocks = overview(layers.state_dict())["blocks"]
