@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base.findings import Finding, Topic
 from ..base.frameworks import TORCH, Framework
@@ -22,6 +22,14 @@ from .weights import WeightSet, find_weight_sets
 UNREADABLE = "unknown"  # Replies give this as the format of a file that no reader could open.
 
 
+class OwnFormat(NamedTuple):
+    """Describes a file that holds more than weights, all of which its library's loader needs."""
+
+    kind: str  # This completes the sentence "The file is …".
+    loader: str
+    rest: str  # This names what the file holds beside the weights.
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     format: str
@@ -33,6 +41,7 @@ class Checkpoint:
     ordered: bool = False  # whether the format keeps keys in the order in which they were given
     framework: Framework = TORCH  # whose names and layouts the weights follow
     pickled: Blob | None = None  # the bytes that --keep-objects copies
+    own_format: OwnFormat | None = None
     config: Mapping[str, Any] | None = None  # the Hugging Face config.json beside it
     config_changes: Mapping[str, Any] = field(default_factory=dict)
     metadata_changes: Mapping[str, str] = field(default_factory=dict)  # the user's own; empty text removes a key

@@ -75,6 +75,8 @@ class Companion:
     role: Role
     checksums: tuple[Checksum, ...] = ()
     fault: Finding | None = None
+    stored_encoding: str = ""  # The file has this encoding on disk, if not plain UTF-8. `blob` is always plain UTF-8.
+    is_plain_text: bool = False  # It is a small file of settings, code or notes, in which a secret could lie.
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,12 @@ from ..base.progress import allow_cancel, report
 from ..core.blobs import Blob
 from ..formats.model_folder.weight_files import form_of
 from .hub_cache import require_outside_cache
+from .leftovers import config_in, require_no_leftovers
 from .staging import Stage, require_writable, staged
 
 
 class FolderStage:
-    """The folder as it will be, under a hidden name, so that its library can load it before it is in place."""
+    """Holds the new folder under a hidden name, so that its library can load it before it is in place."""
 
     def __init__(self, stage: Stage, out: Path) -> None:
         self.stage, self.out = stage, out
@@ -39,7 +40,7 @@ class FolderStage:
         self.names.append(name)
 
     def copy(self, name: str, blob: Blob) -> None:
-        """The bytes, and never a link to them."""
+        """Copies the bytes, and never makes a link to them."""
         with self.open(name) as file:
             for chunk in blob.chunks():
                 report(f"Copying {name}", file.tell(), blob.size)
@@ -50,6 +51,12 @@ class FolderStage:
             return
         for name in names:
             require_writable(self.out / name, self.stage.protected, self.stage.overwrite)
+
+    def require_no_leftovers(self) -> None:
+        """Judges the destination, and each subfolder that gets files, as it will be once they are in place."""
+        for home in dict.fromkeys(["", *(f"{name.rpartition('/')[0]}/" for name in self.names if "/" in name)]):
+            new = [name.removeprefix(home) for name in self.names if name.startswith(home)]
+            require_no_leftovers(self.out / home, new, config_in(self.root / home))
 
 
 @contextmanager
@@ -63,6 +70,7 @@ def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> It
         folder = FolderStage(stage, out)
         yield folder
         if exists:
+            folder.require_no_leftovers()
             for name in folder.names:
                 stage.moves[out / name] = folder.root / name
         else:

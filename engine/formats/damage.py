@@ -1,4 +1,4 @@
-"""Findings about values that a file promises and does not hold."""
+"""Makes the findings about values that a file promises and does not hold."""
 
 from dataclasses import replace
 
@@ -41,9 +41,10 @@ def with_loss(
     """Adds a finding that lists the tensors lost for the reason `code`, and offers to keep the others."""
     lost = lost_names(checkpoint, code)
     whole = sum(not tensor.is_absent for tensor in checkpoint.tensors.values())
-    loss = f"Lost: {counted(len(lost), 'tensor')} ({short_list(lost)}). {advice}" if lost else ""
-    detail = " ".join(filter(None, [detail, loss, f"Whole: {counted(whole, 'tensor')}."]))
-    fix = Fix("Keep the whole tensors", (Resolve(code),), "review", "lossy" if lost else "lossless", lost)
+    loss = f"The values of {counted(len(lost), 'tensor')} are lost ({short_list(lost)}). {advice}" if lost else ""
+    detail = " ".join(filter(None, [detail, loss, f"That leaves {counted(whole, 'whole tensor')}."]))
+    action = f"Recover {whole:,} of {whole + len(lost):,} tensors" if lost else "Keep the whole tensors"
+    fix = Fix(action, (Resolve(code),), "review", "lossy" if lost else "lossless", lost)
     finding = Finding(
         code, "error", title, detail, lost, fix if whole else None, symptom=symptom, topic=topic, loses_tensors=True
     )
@@ -63,7 +64,7 @@ def with_finding(checkpoint: Checkpoint, finding: Finding) -> Checkpoint:
 def fixed_by_export(
     code: str, title: str, detail: str, action: str, symptom: str = "", topic: Topic = Topic.OTHER
 ) -> Finding:
-    """A fault of the container, which is gone as soon as the tensors are written anew."""
+    """Returns a finding about the container, whose fault is gone as soon as the tensors are written anew."""
     return Finding(
         code, "error", title, detail, fix=Fix(action, (Resolve(code),)), symptom=symptom, topic=topic, is_faithful=True
     )

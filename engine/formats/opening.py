@@ -1,4 +1,4 @@
-"""From a path on disk to a Checkpoint."""
+"""Opens a path on disk as a Checkpoint."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +15,15 @@ from ..core.package import PEFT, Package
 from ..core.tree import tensors_in
 from .containers.archives import open_folder
 from .damage import any_absent, lost_names, with_finding, with_loss
-from .model_folder.companions import CONFIG, QUANTIZER_FILES, library_in, model_config, with_configs, with_package
+from .model_folder.companions import (
+    CONFIG,
+    QUANTIZER_FILES,
+    library_in,
+    model_config,
+    with_configs,
+    with_package,
+    with_unread_configs,
+)
 from .model_folder.weight_files import INDEX, SHARD, is_weights_file
 from .registry import FORMATS, damage_as_findings, read_archive, read_source
 from .sharded import shards
@@ -56,38 +64,38 @@ def open_or_explain(path: Path) -> Checkpoint:
 
 
 def open_loose_files(path: Path, parts: Collection[str]) -> Checkpoint:
-    """A pipeline's files outside the subfolders in `parts`, as a package without weights."""
+    """Opens a pipeline's files outside the subfolders in `parts`, as a package without weights."""
     files: list[Path] = []
-    folder, unfollowed = _with_links(path, files)
+    folder = _with_links(path, files)
     members = {name: member for name, member in folder.members.items() if name.partition("/")[0] not in parts}
     with damage_as_findings():
         loose = with_package(Checkpoint("pipeline", {}), replace(folder, members=members), read_source, Package(), ())
-    return _located(replace(loose, left_out=tuple(e for e in unfollowed if e.name not in parts)), path, files)
+    passed_over = [entry for entry in folder.passed_over if entry.name.partition("/")[0] not in parts]
+    return _located(replace(loose, left_out=(*loose.left_out, *passed_over)), path, files)
 
 
-def _with_links(path: Path, files: list[Path]) -> tuple[Archive, list[LeftOut]]:
-    """A subfolder that is a link is followed if it is a tokenizer or a module. Any other may be a whole data set."""
+def _with_links(path: Path, files: list[Path]) -> Archive:
+    """Opens the folder. A linked subfolder is followed if it has a config, since any other may be a whole data set."""
     folder = open_folder(path, files)
+    if not (CONFIG in folder or "model_index.json" in folder or "modules.json" in folder):
+        return folder
     members = dict(folder.members)
-    unfollowed = []
-    is_model = CONFIG in folder or "model_index.json" in folder or "modules.json" in folder
-    for link in sorted(filter(Path.is_symlink, path.iterdir())):
-        if not is_model or link.is_file():
-            continue
-        if any(link.glob("*config.json")) and not link.samefile(path):
+    passed_over = []
+    for entry in folder.passed_over:
+        link = path / entry.name
+        if "/" not in entry.name and link.is_symlink() and any(link.glob("*config.json")) and not link.samefile(path):
             linked = open_folder(link, files, recursive=False)
             members |= {f"{link.name}/{name}": member for name, member in linked.members.items()}
+            inside = sorted(inner.name for inner in link.iterdir() if inner.name not in linked)
+            passed_over += [LeftOut(f"{link.name}/{name}", "It is no file of the linked folder") for name in inside]
         else:
-            unfollowed.append(
-                LeftOut(link.name, "It is a link to a folder" if link.exists() else "It is a broken link")
-            )
-    return replace(folder, members=members), unfollowed
+            passed_over.append(entry)
+    return replace(folder, members=members, passed_over=tuple(passed_over))
 
 
 def _read_folder(path: Path, files: list[Path]) -> Checkpoint:
-    folder, unfollowed = _with_links(path, files)
+    folder = _with_links(path, files)
     checkpoint = read_archive(folder)
-    checkpoint = replace(checkpoint, left_out=(*checkpoint.left_out, *unfollowed))
     if checkpoint.package or not model_config(folder):
         return checkpoint
     # Such as DeepSpeed's or torch's distributed files, which Trainer saves beside a config and a tokenizer.
@@ -108,7 +116,8 @@ def _read_file(path: Path, files: list[Path]) -> Checkpoint:
         return checkpoint
     beside = (path.with_name(name) for name in (CONFIG, PEFT.config_file, *QUANTIZER_FILES))
     configs = {file.name: Member(partial(load, file)) for file in beside if file.is_file()}
-    return with_configs(checkpoint, Archive("folder", configs))
+    folder = Archive("folder", configs)
+    return with_unread_configs(with_configs(checkpoint, folder), folder, path.name)
 
 
 def _located(checkpoint: Checkpoint, path: Path, files: list[Path]) -> Checkpoint:
@@ -122,7 +131,9 @@ def _with_name_checked(checkpoint: Checkpoint, path: Path) -> Checkpoint:
         detail = f"It holds only a part of the model. Open its folder, {path.absolute().parent}, for all of it."
         checkpoint = with_finding(
             checkpoint,
-            Finding("lone-shard", "warning", "One shard of several", detail, open_instead=path.absolute().parent),
+            Finding(
+                "lone-shard", "warning", "The file is one shard of several", detail, open_instead=path.absolute().parent
+            ),
         )
     promised = [form for form in FORMATS.values() if path.suffix.lower() in form.suffixes]
     actual = FORMATS.get(checkpoint.format)

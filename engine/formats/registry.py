@@ -15,14 +15,15 @@ from functools import partial
 from ..base import limits
 from ..base.findings import Refusal, Topic
 from ..core.checkpoint import Checkpoint
+from ..core.lineage import LeftOut
 from . import not_checkpoints
-from .containers import archives, bundle, zips
+from .containers import archives, bundle, library_archives, zips
 from .containers.members import unread_members, with_left_out, with_member_checksums
 from .damage import fixed_by_export, with_cut, with_finding
 from .other import flax, gguf, keras, mindspore, numpy_files, onnx, safetensors, tensorflow
-from .reader import ArchiveReader, FileReader, FolderReader, Format, Reader
+from .reader import ArchiveReader, FileReader, FolderReader, Reader
 from .sharded import deepspeed, distributed, rank_shards, shards
-from .source import Archive, Source
+from .source import Archive, Open, Source
 from .torch import plain_pickle, torch_export, torch_legacy, torch_tar, torch_zip, torchscript
 from .unknown_types import with_unknown_types
 from .zero_tail import with_zero_tail
@@ -33,7 +34,7 @@ READERS: tuple[Reader, ...] = (
     torch_legacy.READER,
     numpy_files.NPY_READER,
     keras.HDF5_READER,
-    FileReader(gguf.matches, gguf.read, formats=(Format("gguf", "GGUF", loader="llama.cpp", suffixes=(".gguf",)),)),
+    gguf.READER,
     tensorflow.INDEX_READER,
     tensorflow.DATA_READER,
     safetensors.READER,
@@ -108,28 +109,39 @@ def _read_compressed(source: Source, kind: str, unpack: archives.Unpack, depth: 
     if cut and not blob.size:
         raise EOFError
     inner = read_source(replace(source, blob=blob), depth + 1)
-    return _wrapped(_with_cut_noted(inner, cut), kind)
+    inner = _with_cut_noted(inner, cut)
+    is_library_tar = inner.own_format and inner.pickled is None and not inner.has_finding(Topic.PACKING)
+    return inner if is_library_tar else _wrapped(inner, kind)
 
 
 def read_archive(archive: Archive, depth: int = 0) -> Checkpoint:
-    open_inner = partial(read_source, depth=depth + 1)
     real = {name: member for name, member in archive.members.items() if not _is_macos_litter(name)}
     with damage_as_findings():
-        archive = replace(archive, members=real)
-        for reader in READERS:
-            if isinstance(reader, ArchiveReader) and reader.matches(archive):
-                return _completed(reader.read(archive, open_inner), archive)
-        while top := _lone_folder(archive):
-            archive = archive.under(top)
-        folder_readers = [reader for reader in READERS if isinstance(reader, FolderReader)]
-        read = next((reader.read for reader in folder_readers if reader.matches(archive)), bundle.read)
-        checkpoint = _completed(read(archive, open_inner), archive)
-        if archive.kind == "folder":
-            return checkpoint
-        named = {entry.name for entry in checkpoint.left_out}
-        unread = [name for name in unread_members(archive) if name not in named]
-        checkpoint = with_left_out(checkpoint, unread, "Another file of the archive")
+        checkpoint = _read_members(replace(archive, members=real), partial(read_source, depth=depth + 1))
+    litter = [LeftOut(name, "It is a note of the macOS Finder") for name in archive if name not in real]
+    return replace(checkpoint, left_out=(*checkpoint.left_out, *archive.passed_over, *litter))
+
+
+def _read_members(archive: Archive, open_inner: Open) -> Checkpoint:
+    for reader in READERS:
+        if isinstance(reader, ArchiveReader) and reader.matches(archive):
+            return _completed(reader.read(archive, open_inner), archive)
+    while top := _lone_folder(archive):
+        archive = archive.under(top)
+    folder_readers = [reader for reader in READERS if isinstance(reader, FolderReader)]
+    read = next((reader.read for reader in folder_readers if reader.matches(archive)), bundle.read)
+    checkpoint = _completed(read(archive, open_inner), archive)
+    if archive.kind == "folder":
+        return checkpoint
+    named = {entry.name for entry in checkpoint.left_out}
+    unread = [name for name in unread_members(archive) if name not in named]
+    checkpoint = with_left_out(checkpoint, unread, "It is another file of the archive")
+    if read is not bundle.read:
         return _wrapped(checkpoint, archive.kind)
+    if own_format := library_archives.own_format_of(archive):
+        return replace(checkpoint, own_format=own_format, pickled=None)
+    suspected = library_archives.suspected_format_of(archive) or checkpoint.own_format
+    return _wrapped(replace(checkpoint, own_format=suspected), archive.kind)
 
 
 def _completed(checkpoint: Checkpoint, archive: Archive) -> Checkpoint:
@@ -159,7 +171,7 @@ def _wrapped(checkpoint: Checkpoint, kind: str) -> Checkpoint:
     others = replace(checkpoint, findings=checkpoint.findings_except(Topic.PACKING))
     finding = fixed_by_export(
         "wrapped",
-        f"Packed in a {kind} archive",
+        f"The checkpoint is packed in a {kind} archive",
         "The usual loaders do not look inside an archive.",
         "Unpack",
         topic=Topic.PACKING,

@@ -10,6 +10,7 @@ from ..base import limits
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
 from ..core.checksums import Checksum
+from ..core.lineage import LeftOut
 
 
 class Member:
@@ -47,6 +48,7 @@ class Archive(Mapping[str, Blob]):
     cut: bool = False
     compressed: frozenset[str] = field(default_factory=frozenset)
     blob: Blob | None = None
+    passed_over: tuple[LeftOut, ...] = ()  # These entries are no members, such as hidden folders and broken links.
     unlisted: Callable[[str], Member | None] | None = None  # finds a file in a subfolder that was not searched
 
     def __getitem__(self, name: str) -> Blob:
@@ -76,7 +78,7 @@ class Archive(Mapping[str, Blob]):
             return self
         prefix = f"{folder}/"
         members = {name[len(prefix) :]: member for name, member in self.members.items() if name.startswith(prefix)}
-        return replace(self, members=members, unlisted=None)
+        return replace(self, members=members, passed_over=(), unlisted=None)
 
     def json(self, name: str) -> Any:
         return json.loads(small(self[name]))

@@ -1,18 +1,24 @@
-"""The files beside a folder's weights."""
+"""Reports the faults of the files beside a folder's weights."""
 
 from collections.abc import Iterator
 
-from ...base.findings import Finding, Fix, Severity
+from ...base.findings import Finding, Fix, Severity, Topic
 from ...base.wording import short_list
 from ...core.checksums import checksum_finding
 from ...core.package import DIFFUSERS, PEFT, Companion, Package, Role
 from ...edits.folder import LeaveOut
+from ...edits.whole import Resolve
+from ...formats.model_folder.companions import MEANING_FILES, unread_config
 from ..check import Check, Stage
 from ..context import CheckContext
 
 CODES = {
     "damaged-companion": "A file beside the weights, such as the optimizer, the tokenizer or an fp16 variant, is cut "
     "or unreadable. The fix leaves it out.",
+    "unsafe-companion": "A pickled file beside the weights would run code, or holds an access token. The safe fix "
+    "leaves it out of the export.",
+    "bad-encoding": "A config or a tokenizer file has a byte order mark or is UTF-16, which the libraries refuse or "
+    "misread. The safe fix writes it as plain UTF-8.",
     "other-checkpoints": "The folder holds further checkpoints, which its library does not load. Open them one by one.",
 }
 _SAVED_WITH_A_CONFIG = ("tokenizer_config.json", "generation_config.json", "preprocessor_config.json")
@@ -35,25 +41,43 @@ def check(context: CheckContext) -> Iterator[Finding]:
             fault = checksum_finding([name])
         if fault:
             yield _damaged(context, name, companion, fault)
-    if _lacks_its_config(context, package):
-        detail = "from_pretrained cannot build the model without it. Fetch it again, or choose a config as the target."
-        yield Finding("bad-config", "warning", "The folder has no config.json", detail)
+    marked = [name for name, companion in package.companions.items() if companion.stored_encoding]
+    if marked and "bad-encoding" not in context.checkpoint.resolved:
+        yield _bad_encoding(marked)
+    if _lacks_a_config(context, package):
+        yield from _missing_config(package)
     others = [name for name in package.named(Role.CHECKPOINT) if not name.startswith(PEFT.safetensors_stem)]
     if others:
         detail = f"{short_list(others, 10)}. The library does not load them with the model; open each to diagnose it."
         yield Finding("other-checkpoints", "info", "The folder holds other checkpoints too", detail, tuple(others))
 
 
-def _lacks_its_config(context: CheckContext, package: Package) -> bool:
-    """Bare weights need none, but a folder with a tokenizer or a processor was saved with one."""
+def _lacks_a_config(context: CheckContext, package: Package) -> bool:
     if package.library is PEFT or not package.weights or package.named(Role.CONFIG) or not is_about_folder(context):
         return False
-    if context.target and context.target.pretrained:
-        return False
-    return package.library is DIFFUSERS or any(name in package.companions for name in _SAVED_WITH_A_CONFIG)
+    return not (context.target and context.target.pretrained)
+
+
+def _missing_config(package: Package) -> Iterator[Finding]:
+    """Bare weights need no config, but a folder with a tokenizer or a processor was saved with one."""
+    title = "The folder has no config.json"
+    if package.library is DIFFUSERS or any(name in package.companions for name in _SAVED_WITH_A_CONFIG):
+        detail = "from_pretrained cannot build the model without it. Fetch it again, or choose a config as the target."
+        yield Finding("bad-config", "warning", title, detail)
+    elif package.named(Role.TRAINING):
+        detail = (
+            "Accelerate saves none, and needs none to resume. For from_pretrained, choose the config that the "
+            "training started from as the target, and export a folder."
+        )
+        yield Finding("bad-config", "info", title, detail)
 
 
 def _damaged(context: CheckContext, name: str, companion: Companion, fault: Finding) -> Finding:
+    is_loaded = companion.role is Role.SUPPORT  # A module of sentence-transformers is part of the model.
+    if (fault.topic is Topic.CODE or fault.code == "secret") and not is_loaded:
+        return _unsafe(name, fault)
+    if name in MEANING_FILES:
+        return unread_config(name, fault)
     # It is no obstacle to taking the weights out of the folder.
     is_needed = companion.role not in (Role.CHECKPOINT, Role.VARIANT) and is_about_folder(context)
     severity: Severity = "error" if is_needed else "warning"
@@ -68,8 +92,29 @@ def _damaged(context: CheckContext, name: str, companion: Companion, fault: Find
     return Finding("damaged-companion", severity, title, detail, (name,), fix)
 
 
+def _unsafe(name: str, fault: Finding) -> Finding:
+    runs_code = fault.topic is Topic.CODE
+    fix = Fix(f"Leave {name} out", (LeaveOut(name),))
+    detail = f"{fault.detail} The model does not need the file, so it is not copied into an export."
+    severity: Severity = "error" if runs_code else "warning"
+    return Finding("unsafe-companion", severity, f"{name}: {fault.title}", detail, (name,), fix, is_caveat=True)
+
+
+def _bad_encoding(names: list[str]) -> Finding:
+    return Finding(
+        "bad-encoding",
+        "error",
+        f"The libraries cannot read the encoding of {short_list(names)}",
+        "The text has a byte order mark or is UTF-16, as Notepad and PowerShell save it. Only plain UTF-8 is read.",
+        tuple(names),
+        Fix("Write plain UTF-8", (Resolve("bad-encoding"),)),
+        symptom=f"OSError: It looks like the config file at '{names[0]}' is not a valid JSON file.",
+        is_faithful=True,
+    )
+
+
 def is_about_folder(context: CheckContext) -> bool:
-    """Whether the question is if a library loads a folder, and not if a state dict loads strictly."""
+    """Returns whether a library is to load a folder, as opposed to a state dict being loaded strictly."""
     options = context.options
     if options.as_folder is not None:
         return options.as_folder

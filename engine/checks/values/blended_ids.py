@@ -1,9 +1,9 @@
-"""Position ids that a merge or a cast treated as weights."""
+"""Finds position ids that a merge or a cast treated as weights."""
 
 from collections.abc import Iterator
 
 from ...base.findings import Finding, Fix, Topic
-from ...base.lazy_numpy import np
+from ...base.lazy_numpy import Array, np
 from ...base.wording import counted, short_list
 from ...core.names import leaf
 from ...core.tensor import Tensor, can_decode
@@ -42,17 +42,22 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _wrong_positions(tensor: Tensor) -> int:
-    """0 as well if the values are nothing like a count, since they are then meant to be as they are."""
+    """Counts the wrong ids. Values that are nothing like a count are meant to be as they are, and give 0."""
     is_readable = not tensor.is_absent and can_decode(tensor.dtype) and tensor.dtype.kind in ("float", "int")
     if not is_readable or not tensor.shape or not 0 < tensor.count <= MOST_POSITIONS:
         return 0
     values = tensor.values().astype(np.float64).reshape(-1, tensor.shape[-1])
-    expected = np.arange(tensor.shape[-1])
+    if not counts_upwards(values):
+        return 0
+    return int((np.trunc(values) != np.arange(tensor.shape[-1])).sum())
+
+
+def counts_upwards(rows: Array) -> bool:
+    """Returns whether each row is 0, 1, 2 and so on, but for the small errors of a blend or a cast."""
+    expected = np.arange(rows.shape[-1])
     # A blend that was cut to an integer is one too low, and bfloat16 keeps eight bits.
     slack = 1 + expected / 128
-    if (values[:, 0] != 0).any() or not (np.abs(values - expected) <= slack).all():
-        return 0
-    return int((np.trunc(values) != expected).sum())
+    return not rows[:, 0].any() and bool((np.abs(rows - expected) <= slack).all())
 
 
 CHECK = Check("blended_ids", check, Stage.REPAIRS, CODES, after=("stale_buffers",))

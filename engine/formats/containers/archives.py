@@ -17,6 +17,7 @@ from ...base import limits
 from ...base.findings import Refusal, Topic
 from ...base.progress import allow_cancel, cancellable
 from ...core.blobs import CHUNK, Blob, File
+from ...core.lineage import LeftOut
 from ...core.scratch import spill
 from ..source import Archive, Member, member_name
 from .zips import SIGNATURE, open_zip
@@ -32,7 +33,7 @@ def _stream_chunks(opener: Callable[[IO[bytes]], Any], blob: Blob) -> Iterator[b
 
 
 def _zlib_chunks(blob: Blob) -> Iterator[bytes]:
-    """joblib's default, for which the standard library has no file class."""
+    """Unpacks zlib, which is joblib's default, and for which the standard library has no file class."""
     inflater = zlib.decompressobj()
     for chunk in blob.chunks():
         yield inflater.decompress(chunk, CHUNK)
@@ -66,7 +67,7 @@ def compression_of(head: bytes) -> tuple[str, Unpack] | None:
 
 
 def decompressed(blob: Blob, unpack: Unpack) -> tuple[Blob, bool]:
-    """As much as unpacks, and whether the stream was cut short."""
+    """Returns as much as unpacks, and whether the stream was cut short."""
     cut = False
 
     def chunks() -> Iterator[bytes]:
@@ -84,7 +85,7 @@ def decompressed(blob: Blob, unpack: Unpack) -> tuple[Blob, bool]:
 
 
 def open_folder(path: Path, opened: list[Path], recursive: bool = True) -> Archive:
-    """Each file that a reader asks for is added to `opened`."""
+    """Lists a folder as an archive. Each file that a reader asks for is added to `opened`."""
 
     def load(file: Path) -> Blob:
         opened.append(file)
@@ -97,15 +98,31 @@ def open_folder(path: Path, opened: list[Path], recursive: bool = True) -> Archi
         return Member(partial(load, path / name))
 
     members = {}
+    passed_over = []
     for folder, folders, files in os.walk(path):
         allow_cancel()
-        searched = [name for name in folders if name == ".data" or not name.startswith(".")]
-        folders[:] = sorted(searched) if recursive else []
-        for file in (Path(folder, name) for name in sorted(files)):
-            if file.is_file():  # follows links, as the Hugging Face cache needs
-                members[file.relative_to(path).as_posix()] = Member(partial(load, file))
+        for entry in (Path(folder, name) for name in sorted([*folders, *files])):
+            name = entry.relative_to(path).as_posix()
+            if entry.is_file():  # This follows links, as the Hugging Face cache needs.
+                members[name] = Member(partial(load, entry))
+            elif reason := _why_passed_over(entry):
+                passed_over.append(LeftOut(name, reason))
+        folders[:] = sorted(name for name in folders if not _is_hidden(name)) if recursive else []
         limits.enforce(len(members), limits.TENSORS, "files in a folder")
-    return Archive("folder", members, unlisted=unlisted)
+    return Archive("folder", members, passed_over=tuple(passed_over), unlisted=unlisted)
+
+
+def _is_hidden(folder: str) -> bool:
+    return folder.startswith(".") and folder != ".data"  # An unpacked torch zip has its version in .data.
+
+
+def _why_passed_over(entry: Path) -> str:
+    """For an entry that is no file, says why it is not read. A folder that is searched gives ""."""
+    if not entry.is_dir():
+        return "It is no regular file" if entry.exists() else "It is a broken link"
+    if entry.is_symlink():
+        return "It is a link to a folder"
+    return "It is a hidden folder" if _is_hidden(entry.name) else ""
 
 
 def open_tar(blob: Blob) -> Archive:
@@ -131,7 +148,8 @@ def open_tar(blob: Blob) -> Archive:
             # tarfile also stops, without a word, at a header that is missing or fails its checksum.
             cut = blob.peek(archive.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE)
     members |= {name: members[target] for name, target in links.items() if target in members}
-    return Archive("tar", members, cut, blob=blob)
+    outside = [LeftOut(name, "It is a link to no file of the archive") for name in links if name not in members]
+    return Archive("tar", members, cut, blob=blob, passed_over=tuple(outside))
 
 
 def _sparse_member(blob: Blob, entry: tarfile.TarInfo) -> Blob:

@@ -1,10 +1,10 @@
-"""Any other archive: whatever checkpoints are in it. This is also how stable-baselines saves."""
+"""Reads whatever checkpoints an archive of no known format holds. This is also how Stable-Baselines saves."""
 
 from dataclasses import replace
 
 from ...base.findings import Finding, Refusal, Topic
 from ...base.wording import short_list
-from ...core.checkpoint import Checkpoint
+from ...core.checkpoint import Checkpoint, OwnFormat
 from ...core.lineage import LeftOut
 from ..damage import not_a_checkpoint
 from ..joined_files import merged_findings
@@ -14,7 +14,7 @@ from .members import with_left_out
 
 STABLE_BASELINES = Format("stable-baselines", "Stable-Baselines")
 _TEXT = (".json", ".txt", ".md", ".py", ".yaml", ".yml", ".csv", ".log", ".jpg", ".png")
-NO_WEIGHTS = "A file of the archive that holds no weights"
+NO_WEIGHTS = "It is a file of the archive that holds no weights"
 
 
 def is_stable_baselines(archive: Archive) -> bool:
@@ -23,7 +23,8 @@ def is_stable_baselines(archive: Archive) -> bool:
 
 def read_stable_baselines(archive: Archive, open_source: Open) -> Checkpoint:
     checkpoint = read(archive, open_source)
-    return replace(checkpoint, format=STABLE_BASELINES.name, metadata=archive.json("data"))
+    own = OwnFormat("a Stable-Baselines agent", "its algorithm's load method", "the agent's settings")
+    return replace(checkpoint, format=STABLE_BASELINES.name, metadata=archive.json("data"), own_format=own)
 
 
 def read(archive: Archive, open_source: Open) -> Checkpoint:
@@ -53,11 +54,11 @@ def _why_empty(archive: Archive, faults: list[Finding]) -> Exception:
         return Refusal(faults)
     if archive.cut:
         return EOFError()
-    return not_a_checkpoint(f"A {archive.kind} with no checkpoint in it", f"It holds: {short_list(archive)}.")
+    return not_a_checkpoint(f"The {archive.kind} has no checkpoint in it", f"It holds: {short_list(archive)}.")
 
 
 def _side_by_side(found: dict[str, Checkpoint]) -> Checkpoint:
-    """Each checkpoint under the name of its file."""
+    """Puts each checkpoint under the name of its file."""
     modules = [
         replace(module, model=f"{name}/{module.model}".rstrip("/"))
         for name, inner in found.items()

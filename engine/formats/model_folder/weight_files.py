@@ -1,5 +1,6 @@
 """The forms in which a model's folder may hold its weights, and which of them its library would open."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -126,4 +127,6 @@ def _weight_map(archive: Archive, index: str) -> tuple[dict[str, str], str]:
         listed = {key: file.replace("\\", "/").removeprefix("./") for key, file in content["weight_map"].items()}
     except (ValueError, KeyError, TypeError, AttributeError):
         return {}, f"{index} is not a readable index."
+    if json.detect_encoding(archive[index].peek(0, 4)) != "utf-8":
+        return listed, f"{index} is not plain UTF-8, which is all that the libraries read."
     return listed, "" if "metadata" in content else f'{index} lacks "metadata".'

@@ -57,7 +57,7 @@ def read(source: Source) -> Checkpoint:
         framework=ONNX,
         operands=model.operands.among(tree),
     )
-    unnamed = "ONNX has no index, so any tensors that came after the cut are lost too, and cannot be named."
+    unnamed = "ONNX has no index, so whatever followed the cut is lost too, and cannot be counted or named."
     checkpoint = with_cut(checkpoint, cut, unnamed if cut else "")
     for file in model.tensors.external_files:
         checkpoint = with_zero_tail(checkpoint, file)

@@ -13,10 +13,12 @@ from ...base import limits
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob
 from .dense_records import RUN_BYTES, RecordReader, enforce_limit_ahead
+from .step_count import enforce_step_limit_ahead
 
 INLINE = 1024  # longer bytes stay in the file
 INLINE_TEXT = 1 << 14
 MANY_TENSORS = 50_000  # from here it pays to count the rest before reading them
+MANY_STEPS = 500_000  # and the same holds for steps
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,9 +130,12 @@ class _Machine(pickle._Unpickler):
         locate = self.locate
         opcodes: set[int] = set()
         places: list[tuple[int, int, int, Any]] = []
+        counted_to = 0
         for step in range(limits.PICKLE_STEPS):
             if not step % 4096:
                 allow_cancel()
+                if step >= MANY_STEPS and self.file.tell() > counted_to:
+                    counted_to = enforce_step_limit_ahead(self.blob, self.file.tell(), step)
             start = self.file.tell() if locate else 0
             if not (code := read(1)):
                 raise EOFError

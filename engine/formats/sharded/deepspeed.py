@@ -1,6 +1,7 @@
-"""DeepSpeed ZeRO stages 1 to 3: the float32 weights are gathered from the ranks' optimizer files."""
+"""Reads DeepSpeed's checkpoints. Under ZeRO, the float32 weights are gathered from the ranks' optimizer files."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..source import Archive, Open, member_source, small
 
 FORMAT = Format("deepspeed-zero", "DeepSpeed ZeRO")
 OPTIMIZER, MODEL = "_optim_states.pt", "_model_states.pt"
+EXPERT = re.compile(r"(?:layer_(\d+)_)?expert_(\d+)_mp_rank_\d+_model_states\.pt")
 
 
 def _step(archive: Archive) -> Archive:
@@ -36,16 +38,26 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     folder = _step(archive)
     names = [*_files(folder, MODEL), *_files(folder, OPTIMIZER)]
     if any("mp_rank_" in name and "mp_rank_00" not in name for name in names):
-        raise not_a_checkpoint("A model-parallel DeepSpeed checkpoint", "Only its own code can join it.")
+        raise not_a_checkpoint("This is a model-parallel DeepSpeed checkpoint", "Only its own code can join it.")
     files = {name: open_source(member_source(folder, name)) for name in names}
     for name, file in files.items():
         if file.has_finding(Topic.CUT) or any(tensor.is_absent for tensor in file.tensors.values()):
             raise Refusal.of("missing-shard", f"{name} is cut short", "Every rank holds a part of the weights.")
-    models = [files[name].tree for name in _files(folder, MODEL)]
-    ranks = [files[name].tree["optimizer_state_dict"] for name in _files(folder, OPTIMIZER)]
+    experts = [name for name in names if EXPERT.fullmatch(name)]
+    models = [files[name].tree for name in _files(folder, MODEL) if name not in experts]
+    if not models:
+        raise Refusal.of("missing-shard", f"mp_rank_00{MODEL} is missing", "It holds all the layers but the experts.")
+    if models[0].get("module") is None:
+        raise not_a_checkpoint("This is a pipeline-parallel DeepSpeed checkpoint", "Only its own code can join it.")
     state = StateDict(models[0]["module"])
-    # Below stage 3 the model file has every weight, though in training precision.
-    if ranks or any("zero_pp_rank" in name for name in names):
+    if experts or models[0].get("num_experts"):
+        # The optimizer's copy of the experts is split by a grouping that no file records, so it is not used.
+        _require_all_experts(models[0], experts)
+        for name in experts:
+            state |= files[name].tree
+    elif _files(folder, OPTIMIZER) or any("zero_pp_rank" in name for name in names):
+        # Below stage 3 the model file has every weight too, though in training precision.
+        ranks = [files[name].tree["optimizer_state_dict"] for name in _files(folder, OPTIMIZER)]
         state |= _gathered(models, ranks)
     for name, source in dict(models[0].get("shared_params") or {}).items():
         if source in state:  # ties are listed even between frozen parameters that the save left out
@@ -54,6 +66,19 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     metadata = {key: models[0].get(key) for key in ("ds_version", "global_steps", "dp_world_size")}
     checkpoint = Checkpoint(FORMAT.name, state, findings, metadata=metadata, ordered=True)
     return with_left_out(checkpoint, names, "Only the weights are taken from it, and none of its training state")
+
+
+def _require_all_experts(model: dict[str, Any], files: list[str]) -> None:
+    """The model's file gives the number of experts in each layer. An old save has one file for all layers."""
+    if model.get("ds_autoep_layers"):
+        raise not_a_checkpoint("DeepSpeed's AutoEP checkpoints are not read", "Join it with DeepSpeed's own tools.")
+    counts = model["num_experts"] if isinstance(model["num_experts"], list) else [model["num_experts"]]
+    found = {(int(match[1] or 0), int(match[2])) for match in map(EXPERT.fullmatch, files) if match}
+    is_by_layer = any(name.startswith("layer_") for name in files)
+    expected = sum(counts) if is_by_layer else max(counts)
+    if len(found) < expected:
+        title = f"The model has {expected} expert files, and {len(found)} are here"
+        raise Refusal.of("missing-shard", title, "Each holds the weights of one expert, so all files are needed.")
 
 
 def _gathered(models: list[Any], ranks: list[Any]) -> Iterator[tuple[str, Tensor]]:

@@ -7,7 +7,7 @@ from typing import Any
 from ...base import limits
 from ...base.findings import Finding, Fix, Topic
 from ...base.wording import short_list
-from ...core.checkpoint import Checkpoint
+from ...core.checkpoint import Checkpoint, OwnFormat
 from ...core.names import child
 from ...core.tensor import Tensor
 from ...core.tree import StateDict, flattened
@@ -27,7 +27,7 @@ FORMAT = Format("torchscript", "TorchScript", loader="torch.jit.load", suffixes=
 DEVICE_IN_CODE = re.compile(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
 _CLASS = re.compile(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
 _OPERATOR = re.compile(rb"(?<![\w.])(?:ops|__torch__\.torch\.classes)\.(\w+)\.(\w+)")
-REFUSED = "It is a TorchScript archive, which needs torch.jit.load."
+PROGRAM = OwnFormat("a TorchScript program", "torch.jit.load", "the program")
 
 
 def matches(archive: Archive) -> bool:
@@ -53,7 +53,10 @@ def read(archive: Archive, _: Open) -> Checkpoint:
     compiled = neuron.is_compiled(notes)
     notes.names = {name for name in notes.names if not name.module.startswith(("__torch__", "torch.jit._pickle"))}
     # Freezing moves every weight to the constants, where it has no name.
-    checkpoint = pickled_checkpoint(FORMAT.name, state or StateDict(constants), notes, REFUSED)
+    checkpoint = pickled_checkpoint(FORMAT.name, state or StateDict(constants), notes)
+    # torch.jit.load is its loader, so what torch.load would refuse is beside the point.
+    findings = tuple(f for f in checkpoint.findings if f.topic is not Topic.OBJECTS or not f.is_safe_to_fix)
+    checkpoint = replace(checkpoint, findings=findings, own_format=None if compiled else PROGRAM)
     checkpoint = torch_zip.finished(archive, checkpoint)
     if devices := sorted({device.decode() for text in code.values() for device in DEVICE_IN_CODE.findall(text)}):
         checkpoint = with_finding(checkpoint, _traced_devices(devices))
