@@ -50,6 +50,7 @@ class Checkpoint:
     adapter_config_changed: bool = False  # an export needs it, since the one on disk no longer fits
     merged_base: Path | None = None  # the base that an adapter was merged into to make it
     ask_library: AskLibrary | None = None  # A task sets this, so that edits can learn the facts of the model.
+    tied_copies: tuple[str, ...] = ()  # A merge added these names for a strict load. from_pretrained ties them itself.
     focus: str | None = None  # the set of weights that edits act on
     declined: frozenset[str] = frozenset()  # the codes whose safe fixes are not to be applied unasked
     resolved: frozenset[str] = frozenset()  # the codes of the faults that the user has accepted
