@@ -24,6 +24,7 @@ from ..convert.source_model import float_tensors, known_source
 from ..fixing.fixes import Repair, apply_fixes
 from ..fixing.run_results import FLOAT16_MAX, LayerOutput, RunResult
 from ..own_target import with_own_target
+from ..pickled_model import with_pickled_target
 from ..revision import Revision
 from .provenance import describe_weights, made_up_values
 
@@ -89,7 +90,7 @@ def run_model(revision: Revision, options: Options, probe: Probe) -> RunResult:
 
 
 def _model(revision: Revision, probe: Probe) -> Architecture:
-    model = with_own_target(revision, probe).target
+    model = with_own_target(with_pickled_target(revision, probe, must_run=True), probe).target
     if not model and (request := known_source(revision)):
         model = resolve(request, probe, revision.source)
     if not model:
