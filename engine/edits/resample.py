@@ -1,4 +1,4 @@
-"""Edits that adapt a vision model to other images."""
+"""These edits adapt a vision model to other images."""
 
 import math
 from collections.abc import Sequence
@@ -30,27 +30,29 @@ class ResampleGrid(KeyEdit):
     new: Sequence[int]
     extra: int = 0
     new_extra: int | None = None
+    trailing: int = 0  # This many rows after the grid are kept as they are.
 
     def change(self, state: State) -> list[Move]:
         tensor = self.tensor(state, self.key)
+        end = self.extra + math.prod(self.old)
         spatial = len(tensor.shape) == 4
-        if tensor.dtype.kind != "float" or math.prod(tensor.shape[:-1]) != self.extra + math.prod(self.old):
+        if tensor.dtype.kind != "float" or math.prod(tensor.shape[:-1]) != end + self.trailing:
             raise self.misfit(f"{self.key} is {shape_text(tensor.shape)}, not a grid of {shape_text(self.old)}")
         width = tensor.shape[-1]
         new_extra = self.extra if self.new_extra is None else self.new_extra
         kept = min(self.extra, new_extra)
         resampled = tuple(self.old) != tuple(self.new)
-        tokens = new_extra + math.prod(self.new)
+        tokens = new_extra + math.prod(self.new) + self.trailing
         shape = (1, *self.new, width) if spatial else with_size(tensor.shape, len(tensor.shape) - 2, tokens)
 
         def make(start: int, stop: int) -> NDArray[Any]:
             table = tensor.values().reshape(-1, width).astype(np.float64)
-            grid = table[self.extra :].reshape(*self.old, width)
+            grid = table[self.extra : end].reshape(*self.old, width)
             if resampled:
                 rows, columns = map(_bicubic, self.old, self.new)
                 grid = columns @ np.tensordot(rows, grid, 1)
             added = np.zeros((new_extra - kept, width))
-            return np.concatenate([table[:kept], added, grid.reshape(-1, width)]).ravel()[start:stop]
+            return np.concatenate([table[:kept], added, grid.reshape(-1, width), table[end:]]).ravel()[start:stop]
 
         notes = []
         if resampled:
@@ -63,7 +65,7 @@ class ResampleGrid(KeyEdit):
 
 
 def _bicubic(old: int, new: int) -> NDArray[Any]:
-    """Weights of each old sample in each new one: Keys' kernel with a = -0.5, widened when shrinking."""
+    """Returns each old sample's weight in each new one, by Keys' kernel with a = -0.5, widened when shrinking."""
     scale = old / new
     x = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * scale) / max(scale, 1)
     weights = np.where(x < 1, 1.5 * x**3 - 2.5 * x**2 + 1, np.where(x < 2, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2, 0))

@@ -12,13 +12,13 @@ from ..edits.layout import Regroup, Reshape, Transpose
 from .attention import AttentionArranger
 from .axes import LINEAR_LAYERS, MOST_CHANNELS
 from .conventions import NORMS_PLUS_ONE, PATCHES_BY_PIXELS
-from .linked import Linked, are_turned, is_bare
+from .linked import Linked, are_transposed, is_bare, is_wrapped
 from .links import Link
 from .signatures import is_flat_kernel, without_ones
 from .words import segment_words
 
-# What was taken for granted, where names and shapes could not tell.
-BARE_TURNED = "A bare square matrix is taken to multiply from the right, and so to be a linear layer's transpose"
+# These say what was taken for granted where names and shapes could not tell.
+BARE_TRANSPOSED = "A bare square matrix is taken to multiply from the right, and so to be a linear layer's transpose"
 PATCH_ORDER = "A linear layer is taken to see each patch channel by channel, and not pixel by pixel"
 FLATTENED = "A linear layer is taken to follow a flattened feature map, whose channels come last in the file"
 UNFLIPPED = "A transposed convolution's kernel is taken to be stored as Keras stores it; Flax's is also mirrored"
@@ -36,7 +36,7 @@ class Arranger:
             attention.arrange(link)
             if link.is_one_to_one:
                 self._match_axes(link)
-                self._turn_bare_matrix(link)
+                self._transpose_bare_matrix(link)
                 self._offset_norm(link)
             else:
                 link.axis = self.linked.output_axis(link)
@@ -44,12 +44,16 @@ class Arranger:
         self._follow_flattening()
 
     @cached_property
-    def _bare_is_turned(self) -> bool | None:
-        return are_turned([self.linked.shapes_of(link) for link in self.linked.links if self._is_half_bare(link)])
+    def _bare_is_transposed(self) -> bool | None:
+        return are_transposed([self.linked.shapes_of(link) for link in self.linked.links if self._is_half_bare(link)])
 
     def _is_half_bare(self, link: Link) -> bool:
         """Whether one side has a linear layer, and the other a matrix that it multiplies by itself."""
-        if not link.is_one_to_one or not self.linked.is_linear(link) or is_bare(link.old[0]) == is_bare(link.new[0]):
+        if not link.is_one_to_one or not self.linked.is_linear(link):
+            return False
+        if is_wrapped(link):
+            return True
+        if is_bare(link.old[0]) == is_bare(link.new[0]):
             return False
         return is_bare(link.new[0]) or self.linked.target.slots[link.new[0]].layer in LINEAR_LAYERS
 
@@ -62,7 +66,7 @@ class Arranger:
             and self.linked.target.slots[key].layer.startswith("ConvTranspose")
             and len(new) > 2
         ):
-            self.linked.doubts[UNFLIPPED].append(key)
+            link.assumptions.append(UNFLIPPED)
         if len(old) == len(new) or None in (self.linked.shapes[link.old[0]], self.linked.target.slots[key].shape):
             return
         if without_ones(old) == without_ones(new):
@@ -84,8 +88,8 @@ class Arranger:
 
     def _match_axes_of_parts(self, link: Link) -> None:
         """A fused projection may be a convolution of size one on one side only."""
-        old = link.match.ours.shapes[link.role]
-        new = link.match.theirs.shapes[link.role]
+        old = link.match.file_layer.shapes[link.role]
+        new = link.match.model_layer.shapes[link.role]
         if old and new and len(old) != len(new) and without_ones(old) == without_ones(new):
             link.after += [Reshape(key, self.linked.target.slots[key].shape or ()) for key in link.new]
             link.layouts.append("other axes of size one")
@@ -95,31 +99,31 @@ class Arranger:
             return False
         if PATCHES_BY_PIXELS.search(linear_key):
             return True
-        self.linked.doubts[PATCH_ORDER] += link.new
+        link.assumptions.append(PATCH_ORDER)
         return False
 
-    def _turn_bare_matrix(self, link: Link) -> None:
+    def _transpose_bare_matrix(self, link: Link) -> None:
         old, new = self.linked.shapes_of(link)
         if len(old) != 2 or old != new[::-1] or not self._is_half_bare(link):
             return
-        if old == new and self._bare_is_turned is False:
+        if old == new and self._bare_is_transposed is False:
             return
         bare = link.old[0] if is_bare(link.old[0]) else link.new[0]
-        if old == new and self._bare_is_turned is None and "proj" not in leaf(bare):
-            self.linked.doubts[BARE_TURNED] += link.new
+        if old == new and self._bare_is_transposed is None and "proj" not in leaf(bare):
+            link.assumptions.append(BARE_TRANSPOSED)
         link.after.append(Transpose(link.new[0]))
         link.layouts.append("transposed")
 
     def _offset_norm(self, link: Link) -> None:
-        is_renamed_gain = link.role == "weight" and link.match.ours.is_norm and link.old != link.new
+        is_renamed_gain = link.role == "weight" and link.match.file_layer.is_norm and link.old != link.new
         if is_renamed_gain and self.linked.file.gguf in NORMS_PLUS_ONE:
             link.after.append(Offset(link.new[0], -1))
-            link.layouts.append("less the one that GGUF adds")
+            link.layouts.append("with the one that GGUF adds taken off")
 
     def _follow_flattening(self) -> None:
         """Keras and Flax flatten a feature map with its channels last, and PyTorch with its channels first."""
         weights = [link for link in self.linked.links if link.role == "weight" and link.old[0] in self.linked.readings]
-        weights.sort(key=lambda link: link.match.theirs.position)
+        weights.sort(key=lambda link: link.match.model_layer.position)
         kernels = [link for link in weights if self.linked.readings[link.old[0]].layout == "channels first"]
         has_attention = any("attention" in segment_words(parent(link.new[0])) for link in weights)
         if not kernels or has_attention or any(link.role == "weight_hh" for link in self.linked.links):
@@ -139,4 +143,4 @@ class Arranger:
         if pixels > max(branches, 2) and not rest and len(self.linked.shapes_of(link)[0]) == 2:
             link.after.append(Regroup(link.new[0], (pixels, channels), (1, 0), axis=1))
             link.layouts.append("columns by channel")
-            self.linked.doubts[FLATTENED] += link.new
+            link.assumptions.append(FLATTENED)

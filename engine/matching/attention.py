@@ -6,16 +6,16 @@ from functools import cached_property
 from ..core.names import leaf, parent
 from .attention_rows import Rows
 from .conventions import MULTI_QUERY_MODELS, Fused, Rotary, head_size
-from .fusion import projection
+from .fusion import named_projection, projection
 from .layers import Layer
 from .linked import Linked
 from .links import Link
 from .signatures import without_ones
 
-# What was taken for granted, where names and shapes could not tell.
+# These say what was taken for granted where names and shapes could not tell.
 ROTARY_KEPT = "Query and key keep their order of rows, though two models may pair them differently for rotary positions"
 HEADS_KEPT = "Both sides are taken to keep query, key and value head by head, though only one name says so"
-STACKED = "One side is taken to keep query, key and value one after another, as most code does"
+STACKED = "A fused projection is taken to hold query, key and value one after another, and not head by head"
 
 
 @dataclass
@@ -23,12 +23,16 @@ class AttentionArranger:
     linked: Linked
 
     def arrange(self, link: Link) -> None:
-        ours, theirs = link.match.ours, link.match.theirs
-        kind = projection(theirs) or projection(ours)
-        if kind not in ("query", "key", "fused") or link.role not in ("weight", "bias"):
+        file_layer, model_layer = link.match.file_layer, link.match.model_layer
+        kind = projection(model_layer) or projection(file_layer)
+        if kind not in ("query", "key", "fused", "kv") or link.role not in ("weight", "bias"):
             return
         old, new = self.linked.old_key(link.old[0]), link.new[0]
         if _last_names(old) == _last_names(new) and not self._is_another_model(old):
+            return
+        if self._assumes_stacking(link):
+            link.assumptions.append(STACKED)
+        if kind == "kv":
             return
         old_order, new_order = self._fused_orders(link, old, new)
         orders = self._rotary_orders(link, old, new)
@@ -44,7 +48,7 @@ class AttentionArranger:
             self.linked.open_links.append(link)
             return
         if rows.has_one_key_head and Fused.BY_QUARTERS not in (old_order, new_order):
-            new_order = old_order = Fused.STACKED  # which is the same
+            new_order = old_order = Fused.STACKED  # With one key head, the orders are the same.
         if old_order is not Fused.STACKED:
             link.before.append(rows.stacked(old, old_order))
         if rotary:
@@ -54,27 +58,38 @@ class AttentionArranger:
         if old_order != new_order:
             link.layouts.append("heads regrouped")
 
+    def _assumes_stacking(self, link: Link) -> bool:
+        """Returns whether the link takes apart or renames a fused projection whose order of rows nothing states."""
+        old, new = self.linked.old_key(link.old[0]), link.new[0]
+        if link.is_one_to_one:
+            names = {leaf(link.match.file_layer.path), leaf(link.match.model_layer.path)}
+            if len(names) == 1 or not {"fused", "kv"} & set(map(named_projection, names)):
+                return False
+            if any(part.parts for part in (link.match.file_layer, link.match.model_layer)):
+                return False
+        fused = [(self.linked.file, old)] * (len(link.old) == 1) + [(self.linked.model, new)] * (len(link.new) == 1)
+        is_list_of_heads = projection(link.match.model_layer) in ("query", "key")
+        return not is_list_of_heads and not all(side.states_fused_order(key) for side, key in fused)
+
     def _fused_orders(self, link: Link, old: str, new: str) -> tuple[Fused, Fused]:
         """The file's and the model's. Where both are taken to have the same, it does not matter which."""
-        ours, theirs = link.match.ours, link.match.theirs
+        file_layer, model_layer = link.match.file_layer, link.match.model_layer
         same = Fused.STACKED, Fused.STACKED
-        old_order = self.linked.file.fused(old) if projection(ours) == "fused" and not ours.parts else Fused.STACKED
-        new_order = (
-            self.linked.model.fused(new) if projection(theirs) == "fused" and not theirs.parts else Fused.STACKED
+        old_order = (
+            self.linked.file.fused(old) if projection(file_layer) == "fused" and not file_layer.parts else Fused.STACKED
         )
-        whole = theirs if ours.parts else ours
-        if not link.is_one_to_one and len(whole.weight_shape) == 3:  # guided diffusion's has either order
-            self.linked.doubts[STACKED] += link.new
+        new_order = (
+            self.linked.model.fused(new)
+            if projection(model_layer) == "fused" and not model_layer.parts
+            else Fused.STACKED
+        )
         if old_order == new_order or not link.is_one_to_one:
             return old_order, new_order
         if leaf(parent(old)) == leaf(parent(new)) and not self._is_another_model(old):
             return same
-        if projection(ours) != projection(theirs):  # one name says nothing
-            self.linked.doubts[HEADS_KEPT] += link.new
+        if projection(file_layer) != projection(model_layer):  # One of the names says nothing.
+            link.assumptions.append(HEADS_KEPT)
             return same
-        plain = self.linked.file if old_order is Fused.STACKED else self.linked.model
-        if not plain.gguf and not plain.model_type:
-            self.linked.doubts[STACKED] += link.new
         return old_order, new_order
 
     def _is_another_model(self, key: str) -> bool:
@@ -94,12 +109,12 @@ class AttentionArranger:
         if is_renamed and set(orders) == {Rotary.NEIGHBOURS, None}:
             return tuple(order or self.linked.assumed_rotary for order in orders) if self.linked.assumed_rotary else ()
         if (is_renamed and orders[0] != orders[1]) or (self.linked.file.gguf and not orders[0]):
-            self.linked.doubts[ROTARY_KEPT] += link.new
+            link.assumptions.append(ROTARY_KEPT)
         return None, None
 
     def _rotate(self, link: Link, rows: Rows, order: Rotary) -> None:
-        theirs = link.match.theirs
-        for layer in theirs.parts or (theirs,):
+        model_layer = link.match.model_layer
+        for layer in model_layer.parts or (model_layer,):
             key = layer.keys.get(link.role, "")
             kind = projection(layer)
             if key not in link.new or kind not in ("query", "key", "fused"):
@@ -111,16 +126,16 @@ class AttentionArranger:
             link.layouts.append("rotary rows reordered")
 
     def _rows(self, link: Link, kind: str, needs_heads: bool) -> Rows | None:
-        ours, theirs = link.match.ours, link.match.theirs
+        file_layer, model_layer = link.match.file_layer, link.match.model_layer
         if kind == "fused":
-            parts = theirs.parts or ours.parts
-            query = _outputs(parts[0]) if parts else min(without_ones(ours.weight_shape), default=0)
-            key = (max(ours.weight_shape, default=0) - query) // 2
+            parts = model_layer.parts or file_layer.parts
+            query = _outputs(parts[0]) if parts else min(without_ones(file_layer.weight_shape), default=0)
+            key = (max(file_layer.weight_shape, default=0) - query) // 2
             axis = self.linked.output_axis(link)
         else:
-            query = self._query_rows.get(parent(theirs.path), 0)
-            key = _outputs(theirs) if kind == "key" else query
-            axis = int(link.role == "weight" and (self.linked.inputs_first or bool(self.linked.is_turned)))
+            query = self._query_rows.get(parent(model_layer.path), 0)
+            key = _outputs(model_layer) if kind == "key" else query
+            axis = int(link.role == "weight" and (self.linked.inputs_first or bool(self.linked.is_transposed)))
         head = head_size(self.linked.configs, query) if needs_heads else key
         if (
             not head
@@ -135,7 +150,7 @@ class AttentionArranger:
 
     @cached_property
     def _query_rows(self) -> dict[str, int]:
-        layers = [link.match.theirs for link in self.linked.links]
+        layers = [link.match.model_layer for link in self.linked.links]
         return {parent(layer.path): _outputs(layer) for layer in layers if projection(layer) == "query"}
 
 

@@ -56,10 +56,10 @@ class Rows:
 
     def rotated_in_stack(self, key: str, order: Rotary) -> list[Edit]:
         """The value's rows stay, so the stack is taken apart for it."""
-        turned, kept = f"{key}.query_and_key", f"{key}.value"
+        rotating, kept = f"{key}.query_and_key", f"{key}.value"
         count = self.query + self.key
         return [
-            Split(key, (turned, kept), (count, self.key), self.axis),
-            self.rotated(turned, count, order),
-            Fuse((turned, kept), key, self.axis),
+            Split(key, (rotating, kept), (count, self.key), self.axis),
+            self.rotated(rotating, count, order),
+            Fuse((rotating, kept), key, self.axis),
         ]

@@ -14,24 +14,24 @@ from .words import words
 class Rotary(Enum):
     """Which two rows of a head a rotary position embedding turns together."""
 
-    NEIGHBOURS = auto()  # 2i and 2i + 1
-    HALVES = auto()  # i and i + size / 2
-    PART_OF_A_HEAD = auto()  # neighbours, in its first rows only
+    NEIGHBOURS = auto()  # Rows 2i and 2i + 1 rotate together.
+    HALVES = auto()  # Rows i and i + size / 2 rotate together.
+    PART_OF_A_HEAD = auto()  # Neighbours rotate together, but only in a head's first rows.
 
 
 class Fused(Enum):
     """How query, key and value lie in one matrix."""
 
-    STACKED = auto()  # one after another
-    BY_HEADS = auto()  # each key head after its query heads and before its value head
-    BY_QUARTERS = auto()  # in four shards, each of query, value and key
+    STACKED = auto()  # They lie one after another.
+    BY_HEADS = auto()  # Each key head lies after its query heads and before its value head.
+    BY_QUARTERS = auto()  # They lie in four shards, each of query, value and key.
 
 
 def _table(entries: Mapping[Any, str]) -> dict[str, Any]:
     return {name: value for value, names in entries.items() for name in names.split()}
 
 
-# By a transformers config's model_type. These come before what names suggest.
+# These go by a transformers config's model_type, and overrule what names suggest.
 ROTARY_OF_MODELS: dict[str, Rotary] = _table(
     {
         Rotary.NEIGHBOURS: "cohere cohere2 ernie4_5 ernie4_5_moe helium llama4_text",
@@ -42,8 +42,8 @@ ROTARY_OF_MODELS: dict[str, Rotary] = _table(
 FUSED_OF_MODELS: dict[str, Fused] = _table(
     {Fused.STACKED: "chatglm", Fused.BY_HEADS: "gpt_bigcode internlm2", Fused.BY_QUARTERS: "codegen"}
 )
-MULTI_QUERY_MODELS = frozenset({"gpt_bigcode"})  # with fewer key heads than query heads, these have just one
-# By a GGUF file's general.architecture, as llama.cpp runs them.
+MULTI_QUERY_MODELS = frozenset({"gpt_bigcode"})  # If these share key heads, they have just one.
+# These go by a GGUF file's general.architecture, and say how llama.cpp runs it.
 ROTARY_OF_GGUF: dict[str, Rotary] = _table(
     {
         Rotary.NEIGHBOURS: "llama llama-embed llama4 mistral3 arcee arctic baichuan cohere2 command-r deci deepseek "
@@ -54,15 +54,19 @@ ROTARY_OF_GGUF: dict[str, Rotary] = _table(
 )
 # These multiply by one plus a norm's weight. Their GGUF files hold that sum.
 NORMS_PLUS_ONE = frozenset({"gemma", "gemma2", "gemma3", "nemotron"})
-# By a projection's key; and, where that is not enough, by the name of a layer that the model has too.
+# These go by a projection's key. Where that is not enough, the model must also have a layer of the given name.
 ROTARY_OF_NAMES = (
     (re.compile(r"model\.layers\.\d+\.attention\.wqkv\."), "", Rotary.HALVES),  # InternLM2
     (re.compile(r"attention\.w(q|k|qkv)\."), "w1", Rotary.NEIGHBOURS),  # Meta, Mistral, torchtitan, gpt-fast
     (re.compile(r"attn\.[qk]_proj\."), "sa_norm", Rotary.NEIGHBOURS),  # torchtune
     (re.compile(r"self_attn\.(q|k|qkv)_proj\.|\.query_key_value\."), "", Rotary.HALVES),  # transformers
 )
-# GPT-NeoX, Falcon, BLOOM and Megatron-LM; InternLM2.
+# These are the names of GPT-NeoX, Falcon, BLOOM and Megatron-LM, and then of InternLM2.
 FUSED_BY_HEADS = re.compile(r"(^|\.)(query_key_value|linear_qkv)\.|model\.layers\.\d+\.attention\.wqkv\.")
+# torch's MultiheadAttention, GPT-2 and Baichuan stack their projections.
+_STACKED_NAMES = re.compile(r"(^|\.)(in_proj_(weight|bias)$|c_attn\.|W_pack\.)")
+# The vision transformers of timm and torchvision do too, but people give this name to other orders as well.
+_STACKED_IN_LIBRARIES = re.compile(r"(blocks|features)\.[\d.]+attn\.qkv\.")
 # vit-pytorch and SigLIP 2 feed a linear layer each patch pixel by pixel, and not channel by channel.
 PATCHES_BY_PIXELS = re.compile(r"to_patch_embedding\.|embeddings\.patch_embedding\.|embeds\.proj\.")
 _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
@@ -74,7 +78,8 @@ class Conventions:
 
     keys: Collection[str]
     config: Mapping[str, Any]
-    gguf: str = ""  # the architecture, if the names are GGUF's
+    gguf: str = ""  # This is the architecture, if the names are GGUF's.
+    is_catalogued: bool = False  # The keys are those of a model of torchvision, timm or transformers.
 
     @property
     def model_type(self) -> str:
@@ -105,6 +110,12 @@ class Conventions:
         if self.gguf:
             return Fused.STACKED
         return FUSED_OF_MODELS.get(self.model_type) or (Fused.BY_HEADS if FUSED_BY_HEADS.search(key) else Fused.STACKED)
+
+    def states_fused_order(self, key: str) -> bool:
+        """Returns whether a format, a library or a name tells how this fused projection orders its rows."""
+        if self.gguf or self.model_type in FUSED_OF_MODELS or _STACKED_NAMES.search(key) or FUSED_BY_HEADS.search(key):
+            return True
+        return self.is_catalogued and bool(self.model_type or _STACKED_IN_LIBRARIES.search(key))
 
 
 def head_size(configs: Iterable[Mapping[str, Any]], query_rows: int) -> int | None:

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from functools import lru_cache
 
-from ..core.names import child, leaf, parent
+from ..core.names import child, leaf, natural_order, parent
 from ..core.shape import Shape
 from .layers import PART_BIASES, Layer
 from .words import gated_roles, segment_words
 
-# The word for a fused projection, the name that stands for it, and each way in which it comes apart.
+# Each row has the word for a fused projection, the name that stands for it, and the ways in which it comes apart.
 FUSIONS = (
     ("fused", "qkv", (("query", "key", "value"), ("query", "kv"))),
     ("kv", "kv", (("key", "value"),)),
@@ -17,28 +17,31 @@ FUSIONS = (
 _MEMBERS = frozenset({"query", "key", "value", "kv", "fused", "gate", "up", "gateup"})
 
 
-def with_fused(ours: list[Layer], theirs: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+def with_fused(file_layers: list[Layer], model_layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
     """Both sides, with their projections joined where the other side has some fused, and not the same ones."""
-    our_counts = Counter(map(projection, ours))
-    their_counts = Counter(map(projection, theirs))
+    file_heads, model_heads = _joined_heads(file_layers), _joined_heads(model_layers)
+    if not (file_heads and model_heads):
+        file_layers, model_layers = _replaced(file_layers, file_heads), _replaced(model_layers, model_heads)
+    file_counts = Counter(map(projection, file_layers))
+    model_counts = Counter(map(projection, model_layers))
     for word, name, ways in FUSIONS:
-        in_ours = our_counts[word]
-        in_theirs = their_counts[word]
-        if in_theirs and in_theirs != in_ours:
-            ours = _with_joined(ours, name, ways)
-        if in_ours and in_ours != in_theirs:
-            theirs = _with_joined(theirs, name, ways)
-    return ours, theirs
+        in_file = file_counts[word]
+        in_model = model_counts[word]
+        if in_model and in_model != in_file:
+            file_layers = _with_joined(file_layers, name, ways)
+        if in_file and in_file != in_model:
+            model_layers = _with_joined(model_layers, name, ways)
+    return file_layers, model_layers
 
 
 def projection(layer: Layer) -> str:
     """Which of the projections that can be fused it is, if its name tells."""
-    member = _member(leaf(layer.path))
+    member = named_projection(leaf(layer.path))
     return "" if member and layer.is_norm else member
 
 
 @lru_cache(1 << 12)
-def _member(name: str) -> str:
+def named_projection(name: str) -> str:
     found = segment_words(name)
     members = found & _MEMBERS
     return min(members) if len(members) == 1 and "norm" not in found else ""
@@ -55,6 +58,30 @@ def _with_joined(layers: list[Layer], name: str, ways: tuple[tuple[str, ...], ..
         whole = _joined(child(path, name), {member: family[member][0] for member in members})
         if whole:
             joined.append(whole)
+    return _replaced(layers, joined)
+
+
+def _joined_heads(layers: list[Layer]) -> list[Layer]:
+    """Returns one layer for each projection that is kept as a list with a small layer for every attention head."""
+    lists: dict[tuple[str, str], list[Layer]] = defaultdict(list)
+    for layer in layers:
+        head = parent(layer.path)
+        if leaf(head).isdigit() and projection(layer) in ("query", "key", "value"):
+            lists[parent(head), leaf(layer.path)].append(layer)
+    joined = []
+    for (heads, name), parts in lists.items():
+        shape = parts[0].weight_shape
+        # Together the heads make a square matrix, which the projections of a list of blocks do not.
+        is_square = len(parts) > 1 and len(shape) == 2 and len(parts) * shape[0] == shape[1]
+        if is_square and all(part.shapes == parts[0].shapes for part in parts):
+            parts.sort(key=lambda part: natural_order(part.path))
+            whole = _joined(child(parent(heads), name), {part.path: part for part in parts})
+            joined += [whole] if whole else []
+    return joined
+
+
+def _replaced(layers: list[Layer], joined: list[Layer]) -> list[Layer]:
+    """Returns the layers, with the joined ones in place of their parts."""
     used = {part for layer in joined for part in layer.parts}
     return sorted([*(layer for layer in layers if layer not in used), *joined], key=lambda layer: layer.position)
 
@@ -72,7 +99,7 @@ def _joined(path: str, members: dict[str, Layer]) -> Layer | None:
             whole.shapes[role] = _stacked(each)
     for member, part in members.items():
         for role in part.shapes.keys() - whole.shapes.keys():
-            if role != "bias" or member not in PART_BIASES:
+            if role != "bias" or member not in PART_BIASES or part.parts:
                 return None
             whole.keys[PART_BIASES[member]] = part.keys[role]
             whole.shapes[PART_BIASES[member]] = part.shapes[role]

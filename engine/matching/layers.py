@@ -23,17 +23,18 @@ PART_BIASES = {"query": "q_bias", "value": "v_bias"}
 _RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh|hr))(?:_l(\d+))?(_reverse)?")
 _WEIGHT_NORM = re.compile(r"parametrizations\.weight\.original([01])$")
 _PROJECTION = re.compile(r"(in_proj|[qkv]_proj)_(weight|bias)$")
-DEEPEST = 32  # segments of a path that the matcher looks at
+DEEPEST = 32  # The matcher looks at this many segments of a path.
 
 
 @dataclass(eq=False, slots=True)
 class Layer:
     path: str
     position: int
-    keys: dict[str, str] = field(default_factory=dict)  # by role
+    keys: dict[str, str] = field(default_factory=dict)  # These and the shapes are by role.
     shapes: dict[str, Shape | None] = field(default_factory=dict)
-    counters: dict[str, str] = field(default_factory=dict)  # buffers that follow the layer and do not identify it
-    parts: tuple["Layer", ...] = ()  # the separate projections that this layer stands for
+    counters: dict[str, str] = field(default_factory=dict)  # These buffers do not identify the layer.
+    parts: tuple["Layer", ...] = ()  # This layer stands for these separate projections, fused.
+    wraps_linear: bool = False  # Its bias is its own, and its weight is that of a linear layer inside it.
 
     @property
     def weight_shape(self) -> Shape:
@@ -52,7 +53,7 @@ def layers_of(shapes: Shapes) -> dict[str, Layer]:
         path, role = _place(owner, name, shapes)
         is_taken = path in layers and role in layers[path].keys
         if not is_counter and (not role or is_taken):
-            path = _shortened(child(owner, name))  # a loose parameter is a layer by itself
+            path = _shortened(child(owner, name))  # A loose parameter is a layer by itself.
             role = "weight"
         if path not in layers:
             layers[path] = Layer(path, position)
@@ -64,6 +65,27 @@ def layers_of(shapes: Shapes) -> dict[str, Layer]:
     return {path: layer for path, layer in layers.items() if layer.keys}
 
 
+def join_wrapped_linears(layers: dict[str, Layer], others: Mapping[str, Layer]) -> None:
+    """Joins a lone bias with the one linear layer beside it, where the other side has both in one layer.
+
+    A graph convolution had a bare `weight` and a `bias`, and now has `lin.weight` and that `bias`.
+    """
+    inner: dict[str, list[Layer]] = {}
+    for path, layer in cancellable(layers.items()):
+        is_bias_free_matrix = layer.keys.keys() == {"weight"} and len(layer.weight_shape) == 2
+        if is_bias_free_matrix and path not in others:
+            inner.setdefault(parent(path), []).append(layer)
+    for path, (linear, *rivals) in inner.items():
+        outer, other = layers.get(path), others.get(path)
+        if rivals or not outer or not other or outer.keys.keys() != {"bias"}:
+            continue
+        if sorted(other.weight_shape) == sorted(linear.weight_shape):
+            outer.keys |= linear.keys
+            outer.shapes |= linear.shapes
+            outer.wraps_linear = True
+            del layers[linear.path]
+
+
 def role_of(key: str) -> str:
     name = _split(key)[1]
     return _ROLES.get(name, name)
@@ -73,7 +95,7 @@ def _split(key: str) -> tuple[str, str]:
     key = key.replace("/", ".").removesuffix(":0")
     if key.endswith(("original0", "original1")):
         key = _WEIGHT_NORM.sub(lambda match: "weight_" + "gv"[int(match[1])], key)
-    elif "_proj_" in key:  # nn.MultiheadAttention keeps its projections as loose parameters
+    elif "_proj_" in key:  # nn.MultiheadAttention keeps its projections as loose parameters.
         key = _PROJECTION.sub(r"\1.\2", key)
     path, _, name = key.rpartition(".")
     return path, name

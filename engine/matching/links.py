@@ -20,10 +20,11 @@ class Link:
     new: list[str]
     match: Match
     role: str = ""
-    axis: int = 0  # along which the file's tensor has the layer's outputs
+    axis: int = 0  # The file's tensor has the layer's outputs along this axis.
     before: list[Edit] = field(default_factory=list)
     after: list[Edit] = field(default_factory=list)
     layouts: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)  # These were taken for granted about its layout.
 
     @property
     def is_one_to_one(self) -> bool:
@@ -36,21 +37,23 @@ def links_of(pairing: Pairing, shapes: Shapes, wanted: Shapes) -> list[Link]:
 
 
 def _links(match: Match) -> Iterator[Link]:
-    for role in match.ours.shapes:
-        if role not in match.theirs.shapes:
+    for role in match.file_layer.shapes:
+        if role not in match.model_layer.shapes:
             continue
-        old = _keys(match.ours, role)
-        new = _keys(match.theirs, role)
-        while len(old) > 1 and len(new) > 1:  # both sides keep that part by itself
+        old = _keys(match.file_layer, role)
+        new = _keys(match.model_layer, role)
+        while len(old) > 1 and len(new) > 1:  # Both sides keep that part by itself.
             yield Link([old.pop(0)], [new.pop(0)], match, role)
         yield Link(old, new, match, role)
-    for name, key in match.ours.counters.items():
-        if name in match.theirs.counters:
-            yield Link([key], [match.theirs.counters[name]], match)
+    for name, key in match.file_layer.counters.items():
+        if name in match.model_layer.counters:
+            yield Link([key], [match.model_layer.counters[name]], match)
 
 
 def _keys(layer: Layer, role: str) -> list[str]:
-    return [layer.keys[role]] if role in layer.keys else [part.keys[role] for part in layer.parts]
+    if role in layer.keys:
+        return [layer.keys[role]]
+    return [key for part in layer.parts for key in _keys(part, role)]
 
 
 def _loose_buffers(pairing: Pairing, links: list[Link], shapes: Shapes, wanted: Shapes) -> Iterator[Link]:
@@ -61,7 +64,7 @@ def _loose_buffers(pairing: Pairing, links: list[Link], shapes: Shapes, wanted: 
         return
     homes: dict[str, dict[str, Match]] = defaultdict(dict)
     for match in cancellable(pairing.matches):
-        homes[parent(match.ours.path)][parent(match.theirs.path)] = match
+        homes[parent(match.file_layer.path)][parent(match.model_layer.path)] = match
     taken = {key for link in links for key in link.new}
     for key in loose:
         places = {child(home, leaf(key)): match for home, match in homes[parent(key)].items()}

@@ -11,10 +11,9 @@ from ..base.progress import cancellable
 from ..core.names import leaf, natural_order, parent
 from . import signatures
 from .layers import Layer, ancestors
-from .sides import Group, Homes, Match, Side, may_pair
+from .sides import ORDER, ContainerMap, Group, Match, Side, may_pair
 from .signatures import Signature, can_become, without_ones
 
-ORDER = "order"  # the reason of a pair that is a guess
 _DIGITS = re.compile(r"(\d+)")
 
 
@@ -23,23 +22,27 @@ class Leftovers:
     file: Side
     model: Side
     matches: Sequence[Match]
-    homes: Homes
+    containers: ContainerMap
     signature: Signature
     complete: bool
 
     def rivals(self) -> list[tuple[Group, Group]]:
         """The free layers of each signature, where both sides have as many."""
-        ours = _grouped(self.file.free, self.signature)
-        theirs = _grouped(self.model.free, self.signature)
-        return [(group, theirs[shape]) for shape, group in ours.items() if len(group) == len(theirs.get(shape, ()))]
+        file_groups = _grouped(self.file.free, self.signature)
+        model_groups = _grouped(self.model.free, self.signature)
+        return [
+            (group, model_groups[shape])
+            for shape, group in file_groups.items()
+            if len(group) == len(model_groups.get(shape, ()))
+        ]
 
-    def checked(self, ours: Group, theirs: Group, reason: str) -> list[Match]:
+    def checked(self, file_layers: Group, model_layers: Group, reason: str) -> list[Match]:
         """All of these pairs, or none if anything speaks against one of them."""
-        pairs = list(zip(ours, theirs, strict=True))
+        pairs = list(zip(file_layers, model_layers, strict=True))
         for a, b in cancellable(pairs):
             if not may_pair(self.file.words([a]), self.model.words([b]), self.complete) or not can_become(a, b):
                 return []
-            if self.homes.in_file(a) != self.homes.in_model(b):
+            if self.containers.in_file(a) != self.containers.in_model(b):
                 return []
         # A side stores all its matrices one way round. If only some would turn, the order has mixed them up.
         if len({without_ones(a.weight_shape) == without_ones(b.weight_shape) for a, b in pairs}) > 1:
@@ -49,16 +52,16 @@ class Leftovers:
 
 def norms_follow_their_layers(left: Leftovers) -> list[Match]:
     """A norm comes after the layer that it belongs to, and lies beside that layer's partner on the other side."""
-    rivals = [(ours, theirs) for ours, theirs in left.rivals() if ours[0].is_norm]
+    rivals = [(file_layers, model_layers) for file_layers, model_layers in left.rivals() if file_layers[0].is_norm]
     if not rivals:
         return []
-    in_model = _homes_of_norms(left.file, {match.ours: match.theirs for match in left.matches})
-    in_file = _homes_of_norms(left.model, {match.theirs: match.ours for match in left.matches})
+    in_model = _homes_of_norms(left.file, {match.file_layer: match.model_layer for match in left.matches})
+    in_file = _homes_of_norms(left.model, {match.model_layer: match.file_layer for match in left.matches})
     found = []
-    for ours, theirs in rivals:
-        if pairs := _in_those_homes(ours, left.file, in_model, theirs, left.model):
+    for file_layers, model_layers in rivals:
+        if pairs := _in_those_homes(file_layers, left.file, in_model, model_layers, left.model):
             found += left.checked(list(pairs), list(pairs.values()), "neighbours")
-        elif pairs := _in_those_homes(theirs, left.model, in_file, ours, left.file):
+        elif pairs := _in_those_homes(model_layers, left.model, in_file, file_layers, left.file):
             found += left.checked(list(pairs.values()), list(pairs), "neighbours")
     return found
 
@@ -66,21 +69,21 @@ def norms_follow_their_layers(left: Leftovers) -> list[Match]:
 def by_numbers(left: Leftovers) -> list[Match]:
     """Numbers in names give an order in any format."""
     found = []
-    for all_ours, all_theirs in left.rivals():
-        our_homes = _grouped(all_ours, left.homes.in_file)
-        their_homes = _grouped(all_theirs, left.homes.in_model)
-        if any(len(group) != len(their_homes.get(home, ())) for home, group in our_homes.items()):
+    for file_rivals, model_rivals in left.rivals():
+        file_homes = _grouped(file_rivals, left.containers.in_file)
+        model_homes = _grouped(model_rivals, left.containers.in_model)
+        if any(len(group) != len(model_homes.get(home, ())) for home, group in file_homes.items()):
             continue
-        for home, group in our_homes.items():
-            ours = _counted(group, left.file)
-            theirs = _counted(their_homes[home], left.model)
-            if ours and theirs:
-                is_plain = _depth(ours) == 1 or _depth(theirs) == 1
-                found += left.checked(ours, theirs, "numbers" if is_plain else ORDER)
-            elif ours and left.model.ordered:
-                found += left.checked(ours, by_position(their_homes[home]), ORDER)
-            elif theirs and left.file.ordered:
-                found += left.checked(by_position(group), theirs, ORDER)
+        for home, group in file_homes.items():
+            file_layers = _counted(group, left.file)
+            model_layers = _counted(model_homes[home], left.model)
+            if file_layers and model_layers:
+                is_plain = _depth(file_layers) == 1 or _depth(model_layers) == 1
+                found += left.checked(file_layers, model_layers, "numbers" if is_plain else ORDER)
+            elif file_layers and left.model.ordered:
+                found += left.checked(file_layers, by_position(model_homes[home]), ORDER)
+            elif model_layers and left.file.ordered:
+                found += left.checked(by_position(group), model_layers, ORDER)
     return found
 
 
@@ -88,18 +91,25 @@ def by_definition(left: Leftovers) -> list[Match]:
     """The order of definition decides, provided that it agrees with what is known."""
     if not (left.file.ordered and left.model.ordered):
         return []
-    known = [match.theirs.position for match in sorted(left.matches, key=lambda match: match.ours.position)]
+    known = [match.model_layer.position for match in sorted(left.matches, key=lambda match: match.file_layer.position)]
     if 5 * sum(first > second for first, second in pairwise(known)) > len(known):
         return []
     rivals = left.rivals()
     # One author defines each norm after its convolution, and another all norms last. Within a kind they agree.
     runs = []
-    for layers in ([a for ours, _ in rivals for a in ours], [b for _, theirs in rivals for b in theirs]):
+    for layers in (
+        [a for file_layers, _ in rivals for a in file_layers],
+        [b for _, model_layers in rivals for b in model_layers],
+    ):
         kinds = _grouped(by_position(layers), signatures.kind)
         runs.append({kind: list(map(left.signature, group)) for kind, group in kinds.items()})
     if runs[0] != runs[1]:
         return []
-    return [match for ours, theirs in rivals for match in left.checked(by_position(ours), by_position(theirs), ORDER)]
+    return [
+        match
+        for file_layers, model_layers in rivals
+        for match in left.checked(by_position(file_layers), by_position(model_layers), ORDER)
+    ]
 
 
 RULES = (norms_follow_their_layers, by_numbers, by_definition)
@@ -108,19 +118,19 @@ RULES = (norms_follow_their_layers, by_numbers, by_definition)
 def against_numbers(matches: Sequence[Match], file: Side, model: Side) -> set[Match]:
     """The pairs of numbered siblings of one shape that the other side's order does not bear out."""
     doubted: set[Match] = set()
-    by_file = {match.ours: (match.theirs, match) for match in matches}
-    by_model = {match.theirs: (match.ours, match) for match in matches}
+    by_file = {match.file_layer: (match.model_layer, match) for match in matches}
+    by_model = {match.model_layer: (match.file_layer, match) for match in matches}
     for side, other, partners in ((file, model, by_file), (model, file, by_model)):
         numbered = [layer for layer in partners if layer.path in side.ordinals]
         for family in _grouped(numbered, lambda layer: (layer.path.rstrip(digits), signatures.exact(layer))).values():
             if len(family) == 1:
                 continue
-            theirs = [partners[layer][0] for layer in side.by_number(family)]
-            in_turn = _in_turn(theirs, other)
+            others = [partners[layer][0] for layer in side.by_number(family)]
+            in_turn = _in_turn(others, other)
             if not in_turn:
                 # Which convolution a BatchNorm follows is better evidence.
                 doubted.update(partners[layer][1] for layer in family if "running_mean" in layer.shapes)
-            elif in_turn != theirs and not _counted(theirs, other):
+            elif in_turn != others and not _counted(others, other):
                 doubted.update(partners[layer][1] for layer in family)
     return doubted
 
@@ -129,16 +139,15 @@ def by_position(layers: Iterable[Layer]) -> Group:
     return sorted(layers, key=lambda layer: layer.position)
 
 
-def put_in_order_of_use(layers: Mapping[str, Layer], used: Sequence[str]) -> None:
-    """A layer that `used` does not cover stays behind the one that is defined before it."""
+def places_by_use(layers: Iterable[Layer], used: Sequence[str]) -> dict[Layer, int]:
+    """Returns each layer's place in the order of use. One that `used` lacks stays behind the one defined before it."""
     turns = {path: turn for turn, path in enumerate(used)}
     places = {}
     turn = -1
-    for layer in layers.values():
+    for layer in by_position(layers):
         turn = next((turns[path] for path in (layer.path, *ancestors(layer.path)) if path in turns), turn)
         places[layer] = (turn, layer.position)
-    for position, layer in enumerate(sorted(places, key=places.__getitem__)):
-        layer.position = position
+    return {layer: place for place, layer in enumerate(sorted(places, key=places.__getitem__))}
 
 
 def has_real_order(keys: Iterable[str], dtypes: Mapping[str, object]) -> bool:
@@ -214,9 +223,9 @@ def _in_those_homes(
     candidates = _grouped(others, lambda layer: parent(layer.path))
     pairs: dict[Layer, Layer] = {}
     for home, group in _grouped(norms, homes.get).items():
-        ours = _in_turn(group, side)
-        theirs = _in_turn(candidates.get(home, []), other_side)
-        if not ours or len(ours) != len(theirs):
+        norms_in_turn = _in_turn(group, side)
+        others_in_turn = _in_turn(candidates.get(home, []), other_side)
+        if not norms_in_turn or len(norms_in_turn) != len(others_in_turn):
             return {}
-        pairs.update(zip(ours, theirs, strict=True))
+        pairs.update(zip(norms_in_turn, others_in_turn, strict=True))
     return pairs

@@ -11,19 +11,21 @@ from ..base.progress import cancellable
 from ..core.architecture import Architecture
 from ..core.names import leaf
 from ..core.operands import Operand
-from ..edits.fill import Initialise
+from ..edits.biases import AddZeroBias
+from ..edits.guesses import LAYOUT_CODE, ORDER_CODE, Guess
 from .arranging import Arranger
 from .conventions import Conventions, Rotary
 from .gguf_names import gguf_architecture, listed_paths
-from .layers import Layer, Shapes, layers_of
+from .layers import Layer, Shapes, join_wrapped_linears, layers_of
 from .linked import Linked
 from .links import Link, links_of
-from .ordering import ORDER, put_in_order_of_use
+from .ordering import places_by_use
 from .pairing import Pairing
-from .readings import Reading, readings_of, turned_shape
-from .sides import Side
+from .readings import Reading, readings_of, transposed_shape
+from .sides import ORDER, Side
 
-HEAD_SIZES = (32, 48, 64, 80, 96, 128, 256)  # offered where nothing tells
+HEAD_SIZES = (32, 48, 64, 80, 96, 128, 256)  # These are offered where nothing tells the size of a head.
+BY_ORDER = "Several layers have the same shapes, and only their order suggests which is which"
 ROTARY_ANSWERS = {"Keep the rows": Rotary.NEIGHBOURS, "Reorder the rows": Rotary.HALVES}
 
 
@@ -32,29 +34,31 @@ class Source:
     """What the matcher may know of a file. It reads no values."""
 
     shapes: Shapes
-    ordered: bool = False  # whether its keys are in the order of a model's definition
+    ordered: bool = False  # Its keys are in the order of a model's definition.
     config: Mapping[str, Any] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     operands: Mapping[str, Operand] = field(default_factory=dict)
-    inputs_first: bool = False  # its linear layers are stored as (in, out), under PyTorch's names
-    rearranged: frozenset[str] = frozenset()  # keys whose values an earlier edit has moved
+    inputs_first: bool = False  # Its linear layers are stored as (in, out), under PyTorch's names.
+    rearranged: frozenset[str] = frozenset()  # An earlier edit has moved the values of these keys.
+    is_catalogued: bool = False  # Its keys are those of a model of torchvision, timm or transformers.
 
 
 @dataclass(frozen=True)
 class Plan:
     pairs: list[Pair]
-    doubts: Mapping[str, Sequence[str]]  # what was taken for granted about a layout, with the model's keys
-    open_keys: list[str]  # of the file: their partners are known, but not the order of their rows
-    lacks_rotary: bool  # what they lack is one side's rotary order, and not only the size of a head
-    answers: dict[str, list[Pair]]  # what they would become, by the answer that the user may give
+    open_keys: list[str]  # The partners of these keys of the file are known, but not the order of their rows.
+    lacks_rotary: bool  # They lack one side's rotary order, and not only the size of a head.
+    answers: dict[str, list[Pair]]  # These are the pairs that they would become, for each answer of the user.
 
 
-def match(source: Source, target: Architecture) -> Plan:
-    return _Planner(source, target).plan()
+def match(source: Source, target: Architecture, *, is_catalogued: bool = False) -> Plan:
+    """Pairs the file's keys with the model's. `is_catalogued` says that the catalogue knows the model."""
+    return _Planner(source, target, is_catalogued=is_catalogued).plan()
 
 
 class _Planner:
-    def __init__(self, source: Source, target: Architecture) -> None:
+    def __init__(self, source: Source, target: Architecture, *, is_catalogued: bool) -> None:
+        self.is_catalogued = is_catalogued
         self.source = source
         self.target = target
         self.wanted = {key: slot.shape for key, slot in target.slots.items()}
@@ -63,6 +67,8 @@ class _Planner:
         self.shapes = dict(self._as_read(readings))
         self.file = layers_of(self.shapes)
         self.model = layers_of(self.wanted)
+        join_wrapped_linears(self.file, self.model)
+        join_wrapped_linears(self.model, self.file)
         self.gguf = gguf_architecture(self.file, source.metadata, str(target.config.get("model_type", "")))
 
     def _as_read(self, readings: Mapping[str, Reading]) -> Iterator[tuple[str, Any]]:
@@ -70,7 +76,7 @@ class _Planner:
             if key in readings:
                 yield from readings[key].pieces.items()
             else:
-                yield key, turned_shape(key, shape) if self.source.inputs_first else shape
+                yield key, transposed_shape(key, shape) if self.source.inputs_first else shape
 
     def plan(self) -> Plan:
         pairing = self._pairing()
@@ -81,12 +87,13 @@ class _Planner:
         pairs = self._pairs([link for link in links if link not in unfinished])
         answers = self._answers(pairing, linked, set(open_keys)) if open_keys else {}
         pairs = _without_blocked(pairs, self.source.shapes)
-        return Plan(pairs, linked.doubts, open_keys, linked.lacks_rotary, answers)
+        return Plan(pairs, open_keys, linked.lacks_rotary, answers)
 
     def _pairing(self) -> Pairing:
         # A Sequential's indices are the order in which its layers run, which need not be the one they are defined in.
         if self.target.order_of_use and 2 * sum(leaf(path)[-1:].isdigit() for path in self.file) > len(self.file):
-            put_in_order_of_use(self.model, self.target.order_of_use)
+            for layer, place in places_by_use(self.model.values(), self.target.order_of_use).items():
+                layer.position = place
         pairing = Pairing(
             Side(self.file, list(self.file.values()), self.source.ordered),
             Side(self.model, list(self.model.values()), self.target.ordered),
@@ -96,6 +103,7 @@ class _Planner:
         pairing.settle()
         if pairing.file.free and _forget_copies(pairing, self.target, of_known_only=False):
             pairing.settle()
+        pairing.review(self.target.order_of_use)
         return pairing
 
     def _configs(self) -> list[Mapping[str, Any]]:
@@ -111,8 +119,8 @@ class _Planner:
             self.target,
             self.shapes,
             self.readings,
-            Conventions(self.shapes, self.source.config, self.gguf),
-            Conventions(self.wanted, self.target.config),
+            Conventions(self.shapes, self.source.config, self.gguf, is_catalogued=self.source.is_catalogued),
+            Conventions(self.wanted, self.target.config, is_catalogued=self.is_catalogued),
             configs,
             self.source.inputs_first,
             self.source.rearranged,
@@ -148,7 +156,7 @@ class _Planner:
             reading = self.readings.get(own[0].old[0])
             if reading and len(reading.pieces) > 1:
                 pairs += self._in_pieces(reading, own)
-            elif own[0].new != [key] or own[0].before or own[0].after:
+            elif own[0].new != [key] or own[0].before or own[0].after or own[0].assumptions:
                 pairs.append(self._pair(own[0]))
         return pairs
 
@@ -165,7 +173,7 @@ class _Planner:
             link.match.reason,
             ", ".join(dict.fromkeys(filter(None, layouts))),
             (*(edit for reading in readings for edit in reading.edits), *link.before),
-            tuple(link.after),
+            (*link.after, *_guesses(link)),
             self._sizes(link) if len(link.new) > 1 else (),
             link.axis,
             is_guess=link.match.reason == ORDER,
@@ -186,9 +194,8 @@ class _Planner:
         stored = {name: shape for name, shape in reading.pieces.items() if shape and name != reading.zeros}
         after: list[Edit] = []
         if reading.zeros:
-            key = names[reading.zeros]
-            dtype = self.target.slots[key].dtype or "float32"
-            after.append(Initialise(key, reading.pieces[reading.zeros] or (), dtype, "constant", learned=False))
+            like, shape = next(iter(stored.items()))
+            after.append(AddZeroBias(names[reading.zeros], shape[0], like=names[like]))
         reasons = {link.match.reason for link in links}
         pair = Pair(
             (reading.key,),
@@ -196,23 +203,30 @@ class _Planner:
             ", ".join(sorted(reasons)),
             reading.layout,
             reading.edits,
-            tuple(after),
+            (*after, *(guess for link in links for guess in _guesses(link))),
             tuple(shape[0] for shape in stored.values()),
             is_guess=ORDER in reasons,
         )
         return [pair]
 
 
+def _guesses(link: Link) -> Iterator[Guess]:
+    if link.match.reason == ORDER:
+        yield Guess(ORDER_CODE, tuple(link.new), BY_ORDER)
+    for assumption in dict.fromkeys(link.assumptions):
+        yield Guess(LAYOUT_CODE, tuple(link.new), assumption)
+
+
 def _forget_copies(pairing: Pairing, target: Architecture, of_known_only: bool) -> bool:
     """A file may leave out a tied copy, so such a layer need not find a partner."""
-    paired = {key for match in pairing.matches for key in match.theirs.keys.values()}
+    paired = {key for match in pairing.matches for key in match.model_layer.keys.values()}
     copies: set[str] = set()
     for tie in target.ties:
         if paired.intersection(tie):
             copies.update(tie)
         elif not of_known_only:
             copies.update(tie[1:])
-    if of_known_only:  # unless the file does hold a second table of that shape
+    if of_known_only:  # The file may hold a second table of that shape after all.
         held = {shape for layer in pairing.file.free for shape in layer.shapes.values()}
         copies = {key for key in copies if target.slots[key].shape not in held}
 

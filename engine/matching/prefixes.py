@@ -26,19 +26,19 @@ def best_prefixes(shapes: Shapes, wanted: Shapes) -> list[tuple[str, str]]:
     """The (prefix to remove, prefix to add) under which most keys fit; several if they tie, none if it is no gain."""
     votes: Counter[tuple[str, str]] = Counter()
     present = 0
-    our_lengths = set(map(len, shapes))
-    their_lengths = set(map(len, wanted))
+    file_lengths = set(map(len, shapes))
+    model_lengths = set(map(len, wanted))
     for key, shape in cancellable(shapes.items()):
         present += _fit(shape, wanted, key)
         if key in wanted:
             continue
-        for prefix, rest in _cuts(key, their_lengths):
+        for prefix, rest in _cuts(key, model_lengths):
             if rest in wanted and rest not in shapes:
                 votes[prefix, ""] += _fit(shape, wanted, rest)
     for key, shape in cancellable(wanted.items()):
         if key in shapes:
             continue
-        for prefix, rest in _cuts(key, our_lengths):
+        for prefix, rest in _cuts(key, file_lengths):
             if rest in shapes and rest not in wanted:
                 votes["", prefix] += _fit(shape, shapes, rest)
     most = max(votes.values(), default=0)

@@ -55,7 +55,7 @@ def readings_of(shapes: Shapes, wanted: Shapes, operands: Mapping[str, Operand])
     return readings
 
 
-def turned_shape(key: str, shape: Shape | None) -> Shape | None:
+def transposed_shape(key: str, shape: Shape | None) -> Shape | None:
     """What a Paddle tensor's shape would be in PyTorch."""
     return shape[::-1] if shape and len(shape) == 2 and is_linear_weight(key) else shape
 

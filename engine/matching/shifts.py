@@ -21,17 +21,19 @@ def shifted_paths(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
     return _renumbered(file, model) | moved
 
 
-def counted_backwards(ours: Collection[Layer], theirs: Collection[Layer]) -> Iterator[dict[Layer, tuple[int, str]]]:
+def counted_backwards(
+    file_layers: Collection[Layer], model_layers: Collection[Layer]
+) -> Iterator[dict[Layer, tuple[int, str]]]:
     """Each list of blocks that the other side has only in reverse, as latent diffusion's decoder numbers its levels.
 
     For each layer in it, the index and the path that it would have if the list were counted from the other end.
     """
-    our_shapes = {layer: squeezed(layer) for layer in cancellable(ours)}
-    their_shapes = {layer: squeezed(layer) for layer in cancellable(theirs)}
-    common = set(our_shapes.values()) & set(their_shapes.values())
-    shared = {layer: shape for layer, shape in (our_shapes | their_shapes).items() if shape in common}
-    known = {_profile(blocks, shared) for blocks in _lists(theirs).values()}
-    for stem, blocks in _lists(ours).items():
+    file_shapes = {layer: squeezed(layer) for layer in cancellable(file_layers)}
+    model_shapes = {layer: squeezed(layer) for layer in cancellable(model_layers)}
+    common = set(file_shapes.values()) & set(model_shapes.values())
+    shared = {layer: shape for layer, shape in (file_shapes | model_shapes).items() if shape in common}
+    known = {_profile(blocks, shared) for blocks in _lists(model_layers).values()}
+    for stem, blocks in _lists(file_layers).items():
         profile = _profile(blocks, shared)
         if profile in known or profile[::-1] not in known:
             continue
@@ -43,23 +45,23 @@ def counted_backwards(ours: Collection[Layer], theirs: Collection[Layer]) -> Ite
         }
 
 
-def crossed_order(ours: list[Layer], theirs: list[Layer]) -> list[Layer]:
+def crossed_order(file_layers: list[Layer], model_layers: list[Layer]) -> list[Layer]:
     """`theirs` in the order of `ours`, if sorting both by their numbers does not give that; else nothing.
 
     convs1.N and convs2.N count by layer and then by block; blocks.N.conv1 and blocks.N.conv2 count the other way.
     """
-    our_numbers = _two_numbers(ours)
-    their_numbers = _two_numbers(theirs)
-    if not our_numbers or not their_numbers:
+    file_numbers = _two_numbers(file_layers)
+    model_numbers = _two_numbers(model_layers)
+    if not file_numbers or not model_numbers:
         return []
-    (our_outer, our_rows), (our_inner, our_columns) = our_numbers
-    (their_outer, their_rows), (their_inner, their_columns) = their_numbers
-    if (our_rows, our_columns) != (their_columns, their_rows):
+    (file_outer, file_rows), (file_inner, file_columns) = file_numbers
+    (model_outer, model_rows), (model_inner, model_columns) = model_numbers
+    if (file_rows, file_columns) != (model_columns, model_rows):
         return []
-    names_cross = any(a and a == b for a, b in ((our_outer, their_inner), (our_inner, their_outer)))
-    if not names_cross or our_outer == their_outer:
+    names_cross = any(a and a == b for a, b in ((file_outer, model_inner), (file_inner, model_outer)))
+    if not names_cross or file_outer == model_outer:
         return []
-    return [theirs[row * their_columns + column] for column in range(their_columns) for row in range(their_rows)]
+    return [model_layers[row * model_columns + column] for column in range(model_columns) for row in range(model_rows)]
 
 
 def _two_numbers(layers: list[Layer]) -> list[tuple[str, int]]:
@@ -93,13 +95,13 @@ def _moved(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
     }
     if not clashing:
         return set()
-    ours = _by_pattern(file)
-    theirs = _by_pattern(model)
+    in_file = _by_pattern(file)
+    in_model = _by_pattern(model)
     return {
         path
         for kind in clashing
-        if [file[path].shapes for path in ours[kind]] == [model[path].shapes for path in theirs[kind]]
-        for path in ours[kind]
+        if [file[path].shapes for path in in_file[kind]] == [model[path].shapes for path in in_model[kind]]
+        for path in in_file[kind]
     }
 
 
@@ -112,11 +114,11 @@ def _by_pattern(paths: Iterable[str]) -> dict[str, list[str]]:
 
 def _renumbered(file: Iterable[str], model: Iterable[str]) -> set[str]:
     """Children that are numbered differently on the two sides, as after a Dropout is put into a Sequential."""
-    theirs = _numbered_children(model)
+    in_model = _numbered_children(model)
     return {
         path
         for stem, members in _numbered_children(file).items()
-        if len(members) == len(theirs[stem]) and members != theirs[stem]
+        if len(members) == len(in_model[stem]) and members != in_model[stem]
         for path in members
     }
 

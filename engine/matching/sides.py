@@ -15,12 +15,13 @@ from .shifts import counted_backwards
 from .words import TASK_PARTS, contradict, gated_roles, language_heads, words
 
 Group = list[Layer]
+ORDER = "order"  # This is the reason of a pair that is a guess.
 _NUMBERED = re.compile(r"(.*?)(?<!\d)(\d{1,18})")
 
 
 class Match(NamedTuple):
-    ours: Layer
-    theirs: Layer
+    file_layer: Layer
+    model_layer: Layer
     reason: str
 
 
@@ -28,7 +29,7 @@ class Match(NamedTuple):
 class Side:
     layers: dict[str, Layer]
     free: list[Layer]
-    ordered: bool  # whether the positions of its layers are those of the model's definition
+    ordered: bool  # The positions of its layers are those of the model's definition.
 
     @cached_property
     def ordinals(self) -> dict[str, int]:
@@ -66,7 +67,7 @@ class Side:
         paths = [layer.path for layer in group[:8] + group[-1:]]
         return frozenset.intersection(*(words(path, self.ordinals.get(path), self.implied.get(path)) for path in paths))
 
-    def turn_round(self, other: "Side") -> None:
+    def renumber_backward_lists(self, other: "Side") -> None:
         """Renumbers the lists of blocks that the other side counts from the other end."""
         for stem_layers in counted_backwards(self.free, other.free):
             places = sorted(layer.position for layer in stem_layers)
@@ -76,21 +77,21 @@ class Side:
                 layer.position = position
 
 
-def may_pair(ours: frozenset[str], theirs: frozenset[str], complete: bool) -> bool:
+def may_pair(file_words: frozenset[str], model_words: frozenset[str], complete: bool) -> bool:
     """`complete`: every layer of each side has one of its shape on the other."""
-    return not contradict(ours, theirs) and (complete or not (ours ^ theirs) & TASK_PARTS)
+    return not contradict(file_words, model_words) and (complete or not (file_words ^ model_words) & TASK_PARTS)
 
 
-class Homes:
+class ContainerMap:
     """Two containers correspond when they hold the same paired layers. A layer's home is the nearest such one."""
 
     def __init__(self, matches: Sequence[Match]) -> None:
         self.count = len(matches)
-        ours = _contents(match.ours for match in matches)
-        theirs = _contents(match.theirs for match in matches)
-        shared = set(ours.values()) & set(theirs.values())
-        self.file = {path: mark for path, mark in ours.items() if mark in shared}
-        self.model = {path: mark for path, mark in theirs.items() if mark in shared}
+        in_file = _contents(match.file_layer for match in matches)
+        in_model = _contents(match.model_layer for match in matches)
+        shared = set(in_file.values()) & set(in_model.values())
+        self.file = {path: mark for path, mark in in_file.items() if mark in shared}
+        self.model = {path: mark for path, mark in in_model.items() if mark in shared}
         self.root = self.file.get("", 0)
 
     def in_file(self, layer: Layer) -> int:

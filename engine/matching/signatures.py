@@ -34,10 +34,10 @@ def kind(layer: Layer) -> Hashable:
     return "running_mean" in layer.shapes, min(len(layer.weight_shape), 2)
 
 
-def can_become(ours: Layer, theirs: Layer) -> bool:
+def can_become(file_layer: Layer, model_layer: Layer) -> bool:
     """Whether a known layout leads from each shape of one to that of the other."""
-    for role, old in ours.shapes.items():
-        new = theirs.shapes.get(role)
+    for role, old in file_layer.shapes.items():
+        new = model_layer.shapes.get(role)
         if old is None or new is None or _unoriented(old) == _unoriented(new):
             continue
         if not (is_flat_kernel(old, new) or is_flat_kernel(new, old) or kernel_permutations(old, new)):

@@ -1,4 +1,4 @@
-"""BatchNorm layers that the file has folded into their convolutions and the model has not, or the reverse."""
+"""Finds BatchNorm layers that one side has folded into its convolutions, and that the other side still has."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,8 +19,8 @@ CODES = {
     "folded-batchnorm": "One side has its BatchNorm layers folded into the layers before them. The fix folds the "
     "file's, or gives each folded layer a BatchNorm that only adds its bias."
 }
-USUAL_EPS = 1e-5  # torch's default
-OTHER_EPS = 1e-3  # TensorFlow's, which YOLO, EfficientNet and MobileNetV3 keep
+USUAL_EPS = 1e-5  # This is torch's default.
+OTHER_EPS = 1e-3  # This is TensorFlow's default, which YOLO, EfficientNet and MobileNetV3 keep.
 _NORM_WORD = re.compile(r"batch_?norm|normalization|norm|bn")
 _LAYER_WORDS = ("conv", "convolution", "fc", "linear")
 Shapes = Mapping[str, Shape | None]
@@ -31,7 +31,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         return
     lacking = [parent(key) for key in context.fit.missing if leaf(key) == "running_mean"]
     surplus = [parent(key) for key in context.fit.unexpected if leaf(key) == "running_mean"]
-    # With some on each side, they have only been renamed, perhaps to another framework's moving_mean.
+    # If each side has some means left, the norms were only renamed, perhaps to another framework's moving_mean.
     if lacking and not _has_means(context.fit.unexpected):
         yield from _unfolding(context, context.target, lacking)
     elif surplus and not _has_means(context.fit.missing):
@@ -63,8 +63,8 @@ def _unfolding(context: CheckContext, target: Architecture, norms: list[str]) ->
     evidence = tuple(f"{stored}.bias → {norm}.bias" for norm, (stored, _) in pairs.items())
     title = f"The file has BatchNorm folded into {counted(len(pairs), 'layer')}"
     detail = (
-        "Each can get a BatchNorm that only adds its bias, so that the model computes the same in eval mode. "
-        "The statistics are not those of any data: to train it, keep the BatchNorm layers frozen."
+        "Each of them can get a BatchNorm that only adds its bias, so that the model computes the same in eval mode. "
+        "Those statistics describe no data, so keep the BatchNorm layers frozen if you train the model."
     )
     yield _finding(title, detail, list(pairs), Fix("Unfold", edits, "review", evidence=evidence))
 
@@ -88,17 +88,34 @@ def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> I
     if not folds:
         return
 
-    def fix(eps: float) -> Fix:
-        edits = (*(replace(fold, eps=eps) for fold in folds), *_renames(names, ["weight", "bias"]))
-        evidence = tuple(f"{fold.norm} → {names[fold.layer]}" for fold in folds)
-        return Fix(f"Fold with eps {eps:g}", edits, "review", evidence=evidence)
+    def fix(title: str, epsilons: list[float]) -> Fix:
+        with_eps = [replace(fold, eps=eps) for fold, eps in zip(folds, epsilons, strict=True)]
+        evidence = tuple(f"{fold.norm} → {names[fold.layer]} (eps {fold.eps:g})" for fold in with_eps)
+        return Fix(title, (*with_eps, *_renames(names, ["weight", "bias"])), "review", evidence=evidence)
 
-    title = f"The model has no place for {counted(len(folds), 'BatchNorm layer')}, and a bias to fold each into"
+    title = f"The model has no place for {counted(len(folds), 'BatchNorm layer')}, but has a bias to fold each into"
+    norms = [fold.norm for fold in folds]
+    stated = [_stated_eps(norm, context.options.source_eps) for norm in norms]
+    known = [eps for eps in stated if eps is not None]
+    if len(known) == len(folds):
+        detail = "Folding assumes that each BatchNorm follows its layer directly. The source model states each eps."
+        yield _finding(title, detail, norms, fix("Fold with the source model's eps", known))
+        return
     detail = (
-        f"Folding assumes that each follows its layer directly, and that its eps was {USUAL_EPS:g}, which no file "
-        f"records. Models from TensorFlow, and YOLO, use {OTHER_EPS:g}."
+        f"Folding assumes that each BatchNorm follows its layer directly, and that its eps was {USUAL_EPS:g}. Models "
+        f"from TensorFlow, and YOLO, use {OTHER_EPS:g}. No file records the eps, but the source model states it."
     )
-    yield _finding(title, detail, [fold.norm for fold in folds], fix(USUAL_EPS), (fix(OTHER_EPS),))
+    usual, other = (fix(f"Fold with eps {eps:g}", [eps] * len(folds)) for eps in (USUAL_EPS, OTHER_EPS))
+    yield replace(_finding(title, detail, norms, usual, (other,)), hint="Name that model with --source-arch.")
+
+
+def _stated_eps(norm: str, source_eps: Mapping[str, float]) -> float | None:
+    """Returns the eps of the source model's BatchNorm of this name, whichever prefix either name has."""
+    if norm in source_eps:
+        return source_eps[norm]
+    named = {eps for name, eps in source_eps.items() if name.endswith(f".{norm}") or norm.endswith(f".{name}")}
+    values = named or set(source_eps.values())
+    return values.pop() if len(values) == 1 else None
 
 
 def _can_fold(context: CheckContext, target: Architecture, fold: FoldNorm, channels: int) -> bool:
@@ -112,7 +129,7 @@ def _can_fold(context: CheckContext, target: Architecture, fold: FoldNorm, chann
 
 
 def _fused_name(layer: str, with_norms: Shapes, without: Shapes) -> str | None:
-    """torch's fuse_modules moves a layer that a ReLU follows into a Sequential."""
+    """Returns the layer's name on the folded side, where torch's fuse_modules may have put it in a Sequential."""
     for name in (layer, child(layer, "0")):
         if without.get(child(name, "weight")) == with_norms[child(layer, "weight")]:
             return name
@@ -146,7 +163,7 @@ def _is_float(context: CheckContext, key: str) -> bool:
 
 
 def _layers_before(norms: list[str], shapes: Shapes, ordered: bool) -> dict[str, str]:
-    """For each norm, the layer whose output it takes: the one named like it, or else the one defined before it."""
+    """Returns the layer whose output each norm takes: the one named like it, or else the one defined before it."""
     layers = list(dict.fromkeys(map(parent, shapes)))
     positions = {layer: position for position, layer in enumerate(layers)}
     pairs: dict[str, str] = {}

@@ -1,8 +1,7 @@
-"""The file has the model's layers under other names, or with their values in another order."""
+"""Finds that the file has the model's layers under other names, or with their values in another order."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.frameworks import PADDLE
@@ -12,37 +11,40 @@ from ...core.checkpoint import Checkpoint
 from ...core.names import child, leaf, parent, pattern, summarise
 from ...matching.layers import Shapes
 from ...matching.ordering import has_real_order
-from ...matching.pair_edits import edits_for
+from ...matching.pair_edits import edits_for, guesses_of
 from ...matching.plan import Plan, Source, match
+from ...targets.identify import identify
 from ..check import Check, Stage, has_target
 from ..context import CheckContext
 
 CODES = {
     "renamed-keys": "Layers have other names, are fused or split, or follow another library's layout. The fix "
     "shows each pair with its evidence; what the evidence does not decide stays unmatched.",
-    "unconfirmed-order": "Layers of one shape were paired by their order alone, and no run confirmed it.",
-    "unconfirmed-layout": "The order of values inside a tensor was taken to be the usual one, and no run confirmed it.",
+    "unconfirmed-order": "Layers of one shape were paired by their order alone, and no run confirmed it. "
+    "This is an error until a run beside the source model confirms it. Once accepted, it is a warning.",
+    "unconfirmed-layout": "The order of values inside a tensor was taken to be the usual one, and no run confirmed it. "
+    "This is an error until a run beside the source model confirms it. Once accepted, it is a warning.",
     "unknown-row-order": "Attention rows may need another order, and nothing tells the size of a head, or how one side "
     "pairs them for rotary positions. The window offers each answer as a choice.",
 }
 # PyTorch renames these itself when it loads.
 _OLD_WEIGHT_NORM = {"weight_g": "parametrizations.weight.original0", "weight_v": "parametrizations.weight.original1"}
-_PROVE = "Give the model that the file was made with, and both are run and compared."
-_PROVE_HINT = "Pass it as --source-arch."
+_PROVE = "Or give the model that the file was made with, and both models are run and compared."
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
     if not context.target or not (context.fit.mismatched or (context.fit.missing and context.fit.unexpected)):
         return
     shapes = context.checkpoint.weights.shapes
-    plan = match(_source(context.checkpoint), context.target)
+    is_catalogued = bool(identify({key: slot.shape for key, slot in context.target.slots.items()}))
+    plan = match(_source(context.checkpoint), context.target, is_catalogued=is_catalogued)
     converted = [pair for pair in plan.pairs if _torch_converts(pair)]
     pairs = [pair for pair in plan.pairs if not _torch_converts(pair)]
     if converted:
         yield _old_weight_norm(converted, shapes)
     if pairs:
         yield _renamed(pairs, shapes)
-    yield from _doubts(plan)
+    yield from (guess.finding() for guess in guesses_of(pairs) if not guess.is_recorded_on(context.checkpoint))
     if plan.open_keys:
         yield _unknown_rows(plan, shapes)
 
@@ -59,6 +61,7 @@ def _source(checkpoint: Checkpoint) -> Source:
         checkpoint.operands,
         inputs_first=checkpoint.framework is PADDLE,
         rearranged=frozenset(str(name) for move in moves if not move.values_kept for name in move.new),
+        is_catalogued=bool(identify(weights.shapes)),
     )
 
 
@@ -71,7 +74,7 @@ def _old_weight_norm(pairs: list[Pair], shapes: Shapes) -> Finding:
     return Finding(
         "renamed-keys",
         "info",
-        f"{counted(len(pairs), 'key')} under weight norm's old names",
+        f"The file has {counted(len(pairs), 'key')} under weight norm's old names",
         "PyTorch renames weight_g and weight_v when it loads them, so they do no harm. An export has the new names.",
         tuple(pair.old[0] for pair in pairs),
         Fix("Rename", edits_for(pairs, shapes), evidence=_evidence(pairs)),
@@ -106,28 +109,29 @@ def _fix(title: str, pairs: Sequence[Pair], shapes: Shapes) -> Fix:
 
 
 def _evidence(pairs: Sequence[Pair]) -> tuple[str, ...]:
-    lines: Counter[str] = Counter()
+    """Returns one line for each kind of pair. Where a line's indices change, it says how."""
+    groups: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for pair in pairs:
         why = f"{pair.reason}; {pair.layout}" if pair.layout else pair.reason
-        lines[f"{' + '.join(map(pattern, pair.old))} → {' + '.join(map(pattern, pair.new))}  ({why})"] += 1
-    return tuple(f"{line} ×{count}" if count > 1 else line for line, count in lines.items())
+        groups[_arrow(map(pattern, pair.old), map(pattern, pair.new)), why].append(pair)
+    lines = []
+    for (names, why), members in groups.items():
+        if len(members) == 1:
+            lines.append(f"{_arrow(members[0].old, members[0].new)}  ({why})")
+            continue
+        moves = [(_indices(pair.old[0]), _indices(pair.new[0])) for pair in members]
+        if any(old != new for old, new in moves):
+            why += f"; indices {short_list([f'{old} → {new}' for old, new in moves], most=4)}"
+        lines.append(f"{names}  ({why}) ×{len(members)}")
+    return tuple(lines)
 
 
-def _doubts(plan: Plan) -> Iterator[Finding]:
-    guessed = [key for pair in plan.pairs if pair.is_guess for key in pair.new]
-    if guessed:
-        title = f"Order alone paired {counted(len(guessed), 'key')}"
-        risk = "Other layers have the same shapes, so a wrong pair would load without an error"
-        yield _doubt("unconfirmed-order", title, risk, guessed)
-    for assumption, keys in plan.doubts.items():
-        yield _doubt("unconfirmed-layout", f"The layout of {counted(len(keys), 'key')} is assumed", assumption, keys)
+def _arrow(old: Iterable[str], new: Iterable[str]) -> str:
+    return f"{' + '.join(old)} → {' + '.join(new)}"
 
 
-def _doubt(code: str, title: str, risk: str, keys: Sequence[str]) -> Finding:
-    finding = Finding(code, "warning", title, f"{risk}: {short_list(summarise(keys))}. {_PROVE}", tuple(keys))
-    return replace(
-        finding, hint=_PROVE_HINT, topic=Topic.KEYS, assumes_target=True, is_caveat=True, withdrawn_by_run=True
-    )
+def _indices(key: str) -> str:
+    return ".".join(segment for segment in key.split(".") if segment.isdigit())
 
 
 def _unknown_rows(plan: Plan, shapes: Shapes) -> Finding:

@@ -7,6 +7,7 @@ import math
 from typing import Any, Dict, Iterator, List, NamedTuple, Sequence
 
 from . import steps
+from .forms import family_of
 from .runnable import Arrays
 from .steps import Step
 
@@ -116,7 +117,7 @@ class Changes:
         if not all(len(self.shape(layer)) > 1 for layer in group):
             return
         for before, parts, after in self._as_parts(group):
-            for what, kind, change in _head_changes(parts, self.widths, reordered, len(group) == 1):
+            for what, kind, change in _head_changes(parts, self.widths, reordered, len(group) != len(parts)):
                 yield Change(what, group, [*before, *change, *after], (len(group), kind))
 
     def _row_keys(self, layer: str) -> Keys:
@@ -125,9 +126,11 @@ class Changes:
 
     def _as_parts(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
         """Separate projections as they are. A fused one is split first, and fused again afterwards."""
+        if len(group) > 3:
+            yield from self._families_as_parts(group)
+            return
         if len(group) > 1:
-            if len(group) <= 3:
-                yield [], [_Part(self._row_keys(layer), self.shape(layer)) for layer in group], []
+            yield [], [_Part(self._row_keys(layer), self.shape(layer)) for layer in group], []
             return
         keys = self._row_keys(group[0])
         rows, *rest = self.shape(group[0])
@@ -138,6 +141,24 @@ class Changes:
                 before = [steps.split(key, [part.keys[role] for part in parts], sizes) for role, key in keys.items()]
                 after = [steps.fuse([part.keys[role] for part in parts], key) for role, key in keys.items()]
                 yield before, parts, after
+
+    def _families_as_parts(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
+        """Fuses the layers of a list of heads into one query, one key and one value, and splits them afterwards."""
+        families: dict[str, list[str]] = {}
+        for layer in group:
+            families.setdefault(family_of(layer), []).append(layer)
+        if len(families) not in (2, 3) or not all(self.are_alike(group[0], layer) for layer in group):
+            return
+        rows, *rest = self.shape(group[0])
+        before, parts, after = [], [], []
+        for layers in families.values():
+            keys = {role: f"{key}:heads" for role, key in self._row_keys(layers[0]).items()}
+            parts.append(_Part(keys, (rows * len(layers), *rest)))
+            for role, key in keys.items():
+                members = [self.layers[layer][role] for layer in layers]
+                before.append(steps.fuse(members, key))
+                after.append(steps.split(key, members, [rows] * len(layers)))
+        yield before, parts, after
 
 
 class _Part(NamedTuple):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 from typing import Any, Callable
 
-from . import steps
+from . import cells, steps
+from .forms import attach_bare_biases
 from .judging import TOLERANCE, Judgement, is_telling, judge, relative_error
-from .leftovers import pair_leftovers
-from .runnable import CannotRun, Runnable, layer_and_role, own_imports, read_arrays, runnable
+from .leftovers import Leftovers, Pairing
+from .runnable import CannotRun, Runnable, own_imports, read_arrays, runnable
 from .samples import NoInput, find_sample
-from .searching import BY_ORDER, JUMP, NOISE, Search, differences, distances
+from .searching import BY_ORDER, JUMP, NOISE, Search, agreement, differences, distances
 from .tracing import Call, Trace, trace
 
-SECONDS_IF_AGREEING = 20  # outputs that agree loosely are searched too, since a wrong order can hide there
+SECONDS_IF_AGREEING = 20  # Outputs that agree loosely are searched too, since a wrong order can hide there.
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -31,37 +32,47 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
         raise CannotRun(f"the file does not load into the source model, which lacks {absent[0]} and others")
     target = runnable(request["target"])
     arrays = read_arrays(request["weights"])
-    unfilled = target.load_as_published(arrays) if request["is_fixed"] else target.load(arrays)
-    made_up = _layers([*unfilled, *request["made_up"]])
-    sample, calls, (theirs, ours) = find_sample(request, [source, target], [_layers(absent), made_up])
+    unfilled = target.load(arrays) if request["may_pair"] else target.load_as_published(arrays)
+    new_keys = [absent, [*unfilled, *request["made_up"]]]
+    models = [source, target]
+    sample, calls, runs = find_sample(request, models, list(map(_layers, models, new_keys)))
+    for side, model in enumerate(models):
+        if attach_bare_biases(model, runs[side]):
+            runs[side] = trace(model, calls[side], _layers(model, new_keys[side]))
+    source_run, target_run = runs
 
     found = []
     paired: list[str] = []
-    pairing = pair_leftovers(arrays, source, theirs, target, ours) if request["may_pair"] else []
-    if pairing:
-        before = made_up
-        arrays = steps.applied(arrays, pairing)
-        made_up = _layers([*target.load(arrays), *request["made_up"]])
-        ours = trace(target, calls[1], made_up)
-        paired = [layer for layer in before if layer not in made_up]
-        found.append({"what": BY_ORDER, "layers": paired, "steps": pairing})
+    if request["may_pair"]:
+        leftovers = Leftovers(arrays, source, source_run, target, target_run, by_name=not request["ignores_names"])
 
-    judgement = judge(theirs, ours)
+        def run_with(pairing: Pairing) -> Trace:
+            empty = target.load(steps.applied(arrays, pairing.steps))
+            return trace(target, calls[1], _layers(target, [*empty, *request["made_up"]]))
+
+        pairing = _best_pairing(leftovers, lambda one: agreement(source_run, run_with(one)))
+        if pairing.steps:
+            target_run = run_with(pairing)
+            arrays = steps.applied(arrays, pairing.steps)
+            paired = [one.name for one in leftovers.wanted if not target_run.bits[one.name] & target_run.made_up]
+            found.append({"what": BY_ORDER, "layers": paired, "steps": pairing.steps})
+
+    judgement = judge(source_run, target_run)
     is_complete = True
-    if judgement.differing and _is_random(source, calls[0], theirs):
+    if judgement.differing and _is_random(source, calls[0], source_run):
         raise CannotRun("the source model draws random numbers, so no two runs of it agree")
-    if request["search"] and next(differences(theirs, ours), None):
+    if request["search"] and next(differences(source_run, target_run), None):
         agrees = bool(judgement.agreeing) and not judgement.differing
         seconds = min(request["seconds"], SECONDS_IF_AGREEING) if agrees else request["seconds"]
-        search = Search(source, theirs, target, calls[1], arrays)
-        after, is_complete = search.run(ours, seconds, lambda done, total: send(progress=[done, total]))
-        if search.kept and (not agrees or _is_better(judge(theirs, after), judgement)):
+        search = Search(source, source_run, target, calls[1], arrays)
+        after, is_complete = search.run(target_run, seconds, lambda done, total: send(progress=[done, total]))
+        if search.kept and (not agrees or _is_better(judge(source_run, after), judgement)):
             found += [{"what": one.what, "layers": list(one.layers), "steps": one.steps} for one in search.kept]
-            ours = after
-            judgement = judge(theirs, after)
+            target_run = after
+            judgement = judge(source_run, after)
 
     # The layers of an old head may have the shapes of a new head's, and still not be them.
-    unfounded = [layer for layer in paired if layer in ours.fed and not ours.bits[layer] & judgement.used]
+    unfounded = [layer for layer in paired if layer in target_run.fed and not target_run.bits[layer] & judgement.used]
     if unfounded and not judgement.differing and judgement.up_to_head:
         return _compare({**request, "may_pair": False}, send)
     return {
@@ -73,13 +84,22 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
         "is_telling": any(is_telling(result, sample.batch) for result in judgement.agreeing),
         "error": judgement.error,
         "up_to_head": judgement.up_to_head,
-        "first": _first_difference(theirs, ours, judgement) if judgement.differing else None,
-        "layers": _describe_layers(target, theirs, ours, judgement),
+        "first": _first_difference(source_run, target_run, judgement) if judgement.differing else None,
+        "layers": _describe_layers(target, source_run, target_run, judgement),
     }
 
 
-def _layers(keys: list[str]) -> list[str]:
-    return list(dict.fromkeys(layer_and_role(key)[0] for key in keys))
+def _best_pairing(leftovers: Leftovers, score: Callable[[Pairing], int]) -> Pairing:
+    """Returns the pairing of the leftovers. If it has hand-written cells, each style is run and the best is taken."""
+    usual = leftovers.pair(cells.Style())
+    if not usual.gate_count:
+        return usual
+    return max(map(leftovers.pair, cells.styles(usual.gate_count)), key=score)
+
+
+def _layers(model: Runnable, keys: list[str]) -> list[str]:
+    layers = model.layer_by_key()
+    return list(dict.fromkeys(layers[key] for key in keys if key in layers))
 
 
 def _is_random(model: Runnable, call: Call, first: Trace) -> bool:
@@ -94,23 +114,29 @@ def _is_better(after: Judgement, before: Judgement) -> bool:
     return (after.error or 0) * JUMP < (before.error or 0) or bool(after.covered & ~before.covered)
 
 
-def _first_difference(theirs: Trace, ours: Trace, judgement: Judgement) -> dict[str, Any]:
+def _first_difference(source_run: Trace, target_run: Trace, judgement: Judgement) -> dict[str, Any]:
     """The start of the difference that lasts to the output. One that later layers do not show is harmless."""
-    upstream = ours.layers_in(judgement.differing[0].ours.upstream)
-    known = [(layer, size) for layer, size in distances(theirs, ours).items() if size is not None and layer in upstream]
+    upstream = target_run.layers_in(judgement.differing[0].ours.upstream)
+    known = [
+        (layer, size)
+        for layer, size in distances(source_run, target_run).items()
+        if size is not None and layer in upstream
+    ]
     stretches = [list(run) for differs, run in itertools.groupby(known, lambda item: item[1] > NOISE) if differs]
     if not stretches:
         return {"layer": upstream[-1] if upstream else "", "is_fed": False}
     return {"layer": max(reversed(stretches), key=len)[0][0], "is_fed": True}
 
 
-def _describe_layers(target: Runnable, theirs: Trace, ours: Trace, judgement: Judgement) -> list[dict[str, Any]]:
+def _describe_layers(
+    target: Runnable, source_run: Trace, target_run: Trace, judgement: Judgement
+) -> list[dict[str, Any]]:
     """Those that ran come first, in that order."""
     layers = target.layers
-    sizes = distances(theirs, ours)
+    sizes = distances(source_run, target_run)
     covered = judgement.covered
     rows = []
-    for layer in dict.fromkeys([*ours.fed, *layers]):
+    for layer in dict.fromkeys([*target_run.fed, *layers]):
         keys = [key for key in layers[layer].values() if target.is_learned(key)]
         if keys:
             rows.append(
@@ -119,9 +145,9 @@ def _describe_layers(target: Runnable, theirs: Trace, ours: Trace, judgement: Ju
                     "keys": keys,
                     "difference": sizes.get(layer),
                     "differs": (sizes.get(layer) or 0) > NOISE,
-                    "ran": layer in ours.fed,
-                    "is_new": bool(ours.bits[layer] & ours.made_up),
-                    "is_covered": bool(ours.bits[layer] & covered),
+                    "ran": layer in target_run.fed,
+                    "is_new": bool(target_run.bits[layer] & target_run.made_up),
+                    "is_covered": bool(target_run.bits[layer] & covered),
                     "is_matrix": any(sum(size > 1 for size in target.shape(key)) > 1 for key in keys),
                 }
             )

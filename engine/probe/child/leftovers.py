@@ -2,213 +2,266 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, NamedTuple
+import math
+from collections import Counter
+from typing import Hashable, Iterator, NamedTuple
 
-import numpy as np
-
-from . import steps
-from .runnable import Arrays, Runnable, layer_and_role, layers_of
+from . import cells
+from .forms import Layer, Moves, Shape, fitting_steps
+from .origins import source_keys
+from .runnable import Arrays, Runnable, layers_of
 from .steps import Step
-from .tracing import Activation, Trace
+from .tracing import Trace, Use, is_same_input
 
-MOST_PARTS = 4
-
-
-class Layer(NamedTuple):
-    keys: dict[str, str]  # by role
-    shapes: dict[str, tuple[int, ...]]  # by role, with no counter
-    fed: Activation | None  # None: it did not run
+_ORIENTED = (Use.INPUTS_FIRST, Use.OUTPUTS_FIRST)
 
 
-def signature(array: Any) -> tuple[int, int]:
-    """The same for the same values in any order, so it finds a tensor again under any name and layout."""
-    bits = np.asarray(array, "float32").view("uint32")
-    return array.size, int(bits.sum(dtype="uint64"))
+class Pairing(NamedTuple):
+    steps: list[Step]
+    gate_count: int  # The hand-written recurrent cells among the pairs have this many gates, or there are none.
 
 
-def source_layers(source: Runnable, arrays: Arrays) -> dict[str, str]:
-    """For the layers of `arrays` that can be told, the source model's layer that has their weight."""
-    weights = {layer: keys["weight"] for layer, keys in source.layers.items() if "weight" in keys}
-    owners: dict[tuple[int, int], list[str]] = {}
-    for layer, key in weights.items():
-        owners.setdefault(signature(source.array(source.slots[key])), []).append(layer)
-    found = {}
-    for layer, keys in layers_of(arrays).items():
-        matches = owners.get(signature(arrays[keys["weight"]]), []) if "weight" in keys else []
-        if len(matches) == 1 or layer in matches:
-            found[layer] = layer if layer in matches else matches[0]
-    return found
+class Leftovers:
+    """The file's layers that have no place, and the model's that have no values, each in the order of their use."""
+
+    def __init__(
+        self, arrays: Arrays, source: Runnable, source_run: Trace, target: Runnable, target_run: Trace, by_name: bool
+    ) -> None:
+        """Without `by_name`, a learned tensor has no place even if the model has its name and its shape."""
+        self.arrays = arrays
+        self.target = target
+        origins = source_keys(source, arrays)
+        file_layers = _file_layers(arrays, origins, source)
+        placed = {key for key in target.fitting(arrays) if by_name or not target.is_learned(key)}
+        placed = _of_whole_layers(placed, file_layers, target)
+        spare = {name: keys for name, keys in file_layers.items() if not placed.issuperset(keys.values())}
+        self.copies = _copies(spare, origins)
+        source_layers = source.layer_by_key()
+        self.offered = []
+        for name, keys in spare.items():
+            first = keys.get("weight") or next(iter(keys.values()))
+            if first not in self.copies:
+                shapes = {role: arrays[key].shape for role, key in keys.items()}
+                self.offered.append(
+                    Layer(name, keys, shapes, source_run, source_layers.get(origins.get(first, ""), name))
+                )
+        filled = {id(target.slots[key]) for key in placed}
+        self.wanted = []
+        for name, keys in target.layers.items():
+            if not any(id(target.slots[key]) in filled for role, key in keys.items() if role != "counter"):
+                shapes = {role: target.shape(key) for role, key in keys.items()}
+                self.wanted.append(Layer(name, keys, shapes, target_run, name))
+        self.offered.sort(key=lambda layer: layer.turn)
+        self.wanted.sort(key=lambda layer: layer.turn)
+
+    def pair(self, style: cells.Style) -> Pairing:
+        pairer = _Pairer(list(self.offered), list(self.wanted), style)
+        while pairer.wanted:
+            pairer.fill_next()
+        self._place_copies(pairer.moves)
+        return Pairing(pairer.moves.all_steps(list(self.arrays)), pairer.gate_count)
+
+    def _place_copies(self, moves: Moves) -> None:
+        """Gives a tied copy to the key that is tied in the model too, or else to the one empty key of its shape."""
+        slots = self.target.slots
+        for copy, original in self.copies.items():
+            home = slots.get(moves.names.get(original, ""))
+            free = [key for key in slots if key not in moves.filled and (key not in self.arrays or key in self.copies)]
+            free = [key for key in free if self.target.shape(key) == self.arrays[copy].shape]
+            places = [key for key in free if slots[key] is home] or list(filter(self.target.is_learned, free))
+            if home is not None and len(places) == 1:
+                moves.names[copy] = places[0]
+                moves.filled.add(places[0])
 
 
-def pair_leftovers(arrays: Arrays, source: Runnable, theirs: Trace, target: Runnable, ours: Trace) -> list[Step]:
-    fitting = target.fitting(arrays)
-    # A name that the model gives to a layer of another shape is no better than an unknown one.
-    misfits = {layer_and_role(key)[0] for key in arrays if key in target.slots and key not in fitting}
-    placed = {key for key in fitting if layer_and_role(key)[0] not in misfits}
-    unfilled = set(target.unfilled(placed))
-    spare = {key: array for key, array in arrays.items() if key not in placed}
-    if not unfilled or not spare:
-        return []
-    origins = source_layers(source, spare)
-    copies = _copies(spare, origins)
-    offered = []
-    for layer, keys in _in_order(layers_of(key for key in spare if key not in copies), theirs, origins):
-        offered.append(_layer(keys, lambda key: spare[key].shape, theirs.fed.get(origins.get(layer, layer))))
-    wanted = []
-    for layer, keys in _in_order(target.layers, ours, {}):
-        if unfilled.intersection(keys.values()) and placed.isdisjoint(
-            key for key in keys.values() if target.is_learned(key)
-        ):
-            wanted.append(_layer(keys, target.shape, ours.fed.get(layer)))
-    names: dict[str, str] = {}
-    later: list[Step] = []
-    while wanted:
-        taken, filled = next(_choices(offered, wanted), ([], wanted[:1]))
-        if taken:
-            _add_steps(taken, filled, names, later)
-        offered = [layer for layer in offered if not any(layer is one for one in taken)]
-        wanted = wanted[len(filled) :]
-    _place_copies(copies, names, target, arrays)
-    consumed = {*names, *(key for step in later for key in step.get("parts", ()) if step["op"] == "fuse")}
-    if any(new in arrays and new not in consumed for new in names.values()):
-        return []  # it would overwrite a tensor that found no place
-    return [*steps.rename(names), *later]
+def _file_layers(arrays: Arrays, origins: dict[str, str], source: Runnable) -> dict[str, dict[str, str]]:
+    """Groups the file's keys by their names, and then gives each bare bias to its layer as the source model does."""
+    layers = layers_of(arrays)
+    holders = {origins.get(keys.get("weight", "")): keys for keys in layers.values() if list(keys) == ["weight"]}
+    weights = {keys["bias"]: keys["weight"] for keys in source.layers.values() if keys.keys() == {"weight", "bias"}}
+    for name, keys in list(layers.items()):
+        key = next(iter(keys.values()))
+        weight = weights.get(origins.get(key, ""))
+        if len(keys) == 1 and weight and weight in holders:
+            holders.pop(weight)["bias"] = key
+            del layers[name]
+    return layers
 
 
-def _layer(keys: dict[str, str], shape_of: Any, fed: Activation | None) -> Layer:
-    return Layer(keys, {role: tuple(shape_of(key)) for role, key in keys.items() if role != "counter"}, fed)
+def _of_whole_layers(placed: set[str], file_layers: dict[str, dict[str, str]], target: Runnable) -> set[str]:
+    """Returns the placed keys without those of a layer whose weight has no place, since a bias goes where it goes."""
+    filled = {id(target.slots[key]) for key in placed}
+    loose = [keys for keys in file_layers.values() if "weight" in keys and keys["weight"] not in placed]
+    loose += [
+        keys for keys in target.layers.values() if "weight" in keys and id(target.slots[keys["weight"]]) not in filled
+    ]
+    return placed - {key for keys in loose for key in keys.values()}
 
 
-def _in_order(layers: dict[str, Any], run: Trace, origins: dict[str, str]) -> list[tuple[str, Any]]:
-    places = {layer: place for place, layer in enumerate(run.fed)}
-    return sorted(layers.items(), key=lambda item: places.get(origins.get(item[0], item[0]), len(places)))
-
-
-def _copies(spare: Arrays, origins: dict[str, str]) -> dict[str, str]:
-    """The file's tied copies, each with the key that it repeats."""
+def _copies(layers: dict[str, dict[str, str]], origins: dict[str, str]) -> dict[str, str]:
+    """Returns the file's tied copies, each with the key that it repeats."""
     first: dict[str, str] = {}
     copies = {}
-    for layer, keys in layers_of(spare).items():
-        if layer in origins and list(keys) == ["weight"]:
-            original = first.setdefault(origins[layer], keys["weight"])
+    for keys in layers.values():
+        if list(keys) == ["weight"] and keys["weight"] in origins:
+            original = first.setdefault(origins[keys["weight"]], keys["weight"])
             if original != keys["weight"]:
                 copies[keys["weight"]] = original
     return copies
 
 
-def _place_copies(copies: dict[str, str], names: dict[str, str], target: Runnable, arrays: Arrays) -> None:
-    for copy, original in copies.items():
-        if original in names:
-            shape = arrays[copy].shape
-            free = [key for key in target.slots if key not in arrays and key not in names.values()]
-            tied = [key for key in free if target.slots[key] is target.slots[names[original]]]
-            places = tied or [key for key in free if target.shape(key) == shape and target.is_learned(key)]
-            if len(places) == 1:
-                names[copy] = places[0]
+class _Pairer:
+    """Fills the model's layers one after another, each from the earliest of the file's layers that can fill it."""
 
+    def __init__(self, offered: list[Layer], wanted: list[Layer], style: cells.Style) -> None:
+        self.offered = offered
+        self.wanted = wanted
+        self.style = style
+        self.moves = Moves()
+        self.gate_count = 0
 
-def _choices(offered: list[Layer], wanted: list[Layer]) -> Iterator[tuple[list[Layer], list[Layer]]]:
-    """Which of the file's layers can fill the next of the model's, the earliest first."""
-    for start, layer in enumerate(offered):
-        if not layer.fed or not wanted[0].fed:
-            # With no order to go by, only a layer that has no rival is taken.
-            rivals = [other for other in (*offered, *wanted) if _fits(other, layer)]
-            if len(rivals) == 2 and _fits(layer, wanted[0]):
-                yield [layer], wanted[:1]
-            continue
-        if _fits(layer, wanted[0]):
-            yield [layer], wanted[:1]
-        for count in range(2, MOST_PARTS + 1):
-            if _are_parts(offered[start : start + count], wanted[0]):
-                yield offered[start : start + count], wanted[:1]
-            if _are_parts(wanted[:count], layer):
-                yield [layer], wanted[:count]
+    def fill_next(self) -> None:
+        place = self.wanted[0]
+        if not self._fill_cell(place):
+            taken, filled = next(self._choices(place), ([], [place]))
+            if taken:
+                _move_layers(taken, filled, self.moves)
+            self._remove(taken, filled)
 
+    def _remove(self, taken: list[Layer], filled: list[Layer]) -> None:
+        self.offered = [layer for layer in self.offered if layer not in taken]
+        self.wanted = [layer for layer in self.wanted if layer not in filled]
 
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
-
-
-def _fits(layer: Layer, place: Layer) -> bool:
-    if layer.shapes.keys() != place.shapes.keys():
+    def _fill_cell(self, place: Layer) -> bool:
+        """Converts a recurrent cell if only one side has the framework's own, and returns whether it did."""
+        surplus = sum(map(cells.is_built_in, self.offered)) - sum(map(cells.is_built_in, self.wanted))
+        for start, layer in enumerate(self.offered if surplus else ()):
+            if surplus > 0:
+                old = cells.built_in_cell(layer, self.offered)
+                new = old and cells.hand_written_cell(self.wanted, old.sizes, self.style)
+                if not old and _fits(layer, place):
+                    return False
+            else:
+                new = cells.built_in_cell(place, self.wanted)
+                old = new and cells.hand_written_cell(self.offered[start:], new.sizes, self.style)
+            if old and new:
+                cells.move_cell(old, new, self.style, self.moves)
+                self.gate_count = max(self.gate_count, old.sizes.gates)
+                self._remove(old.layers, new.layers)
+                return True
         return False
-    return all(_layout_steps("", layer.shapes[role], shape) is not None for role, shape in place.shapes.items())
+
+    def _choices(self, place: Layer) -> Iterator[tuple[list[Layer], list[Layer]]]:
+        """Yields the layers of the file that can fill this place and perhaps others, with those places."""
+        # A layer is fused, split or given a bias only if the other side has too few layers of its own kind.
+        surplus = Counter(map(_kind, self.offered))
+        surplus.subtract(map(_kind, self.wanted))
+        spare = [layer for layer in self.offered if layer.fed and surplus[_kind(layer)] > 0]
+        lacking = [layer for layer in self.wanted if layer.fed and surplus[_kind(layer)] < 0]
+        for layer in self.offered:
+            if not layer.fed or not place.fed:
+                if _fits(layer, place) and self._needs_no_order(layer, place):
+                    yield [layer], [place]
+            elif _fits(layer, place):
+                yield [layer], [place]
+            elif layer in spare and place in lacking:
+                if parts := _parts(layer, spare, place):
+                    yield parts, [place]
+                elif parts := _parts(place, lacking, layer):
+                    yield [layer], parts
+                elif _fits(layer, place, but_for_a_bias=True):
+                    yield [layer], [place]
+
+    def _needs_no_order(self, layer: Layer, place: Layer) -> bool:
+        """Returns whether a pair can be made though a layer did not run: it has no rival, or all are namesakes."""
+        rivals = [[other for other in side if _fits(other, layer)] for side in (self.offered, self.wanted)]
+        if len(rivals[0]) != len(rivals[1]):
+            return False
+        are_idle = not layer.fed and not place.fed
+        return len(rivals[0]) == 1 or (are_idle and all(len({one.family for one in side}) == 1 for side in rivals))
 
 
-def _layout_steps(key: str, old: tuple[int, ...], new: tuple[int, ...]) -> list[Step] | None:
-    if old == new:
+def _kind(layer: Layer) -> Hashable:
+    return frozenset(layer.tensors), math.prod(layer.shape)
+
+
+def _fits(layer: Layer, place: Layer, but_for_a_bias: bool = False) -> bool:
+    unshared = layer.tensors.keys() ^ place.tensors.keys()
+    if unshared - ({"bias"} if but_for_a_bias else set()):
+        return False
+    if layer.use in _ORIENTED and place.use in _ORIENTED and layer.shape != place.shape:
+        return False
+    if cells.are_opposite_matrices(layer, place):
+        return False
+    shared = layer.tensors.keys() - unshared
+    return all(fitting_steps("", layer.tensors[role].plain, place.tensors[role].plain) is not None for role in shared)
+
+
+def _columns(layer: Layer) -> int:
+    return math.prod(layer.shape[1:])
+
+
+def _parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
+    """Returns the layers, from `first` on, whose rows make up those of `whole`. Returns none if no layers do.
+
+    Those that read the same input come first, with the queries of all heads before their keys. Cross-attention's
+    projections read two inputs, so the layers that follow can be parts too.
+    """
+    if len(whole.shape) < 2 or not whole.tensors.keys() <= {"weight", "bias"}:
         return []
-    if _squeezed(old) == _squeezed(new):
-        return [steps.reshape(key, new)]
-    if len(old) == 2 and old[::-1] == new:
-        return [steps.transpose(key)]
-    is_flattened = min(len(old), len(new)) == 2 and old[0] == new[0] and np.prod(old) == np.prod(new)
-    return [steps.reshape(key, new)] if is_flattened else None  # a convolution that covers its whole input
-
-
-def _are_parts(parts: list[Layer], whole: Layer) -> bool:
-    """Whether they read one input, and their rows make up the whole. Either side may be stored transposed."""
-    if len(parts) < 2 or any(part.shapes.keys() != whole.shapes.keys() for part in parts):
-        return False
-    if not all(part.fed and parts[0].fed and is_same_input(part.fed, parts[0].fed) for part in parts):
-        return False
-    return all(_stacking(parts, whole, role) for role in whole.shapes)
-
-
-def is_same_input(one: Activation, other: Activation) -> bool:
-    return one.size == other.size and one.upstream == other.upstream and one.distance(other) == 0
-
-
-class _Stacking(NamedTuple):
-    rows: list[int]
-    shape: tuple[int, ...]
-    is_turned: bool  # the parts are stored as (in, out)
-
-
-def _stacking(parts: list[Layer], whole: Layer, role: str) -> _Stacking | None:
-    for is_turned in (False, True):
-        shapes = [part.shapes[role][::-1] if is_turned else part.shapes[role] for part in parts]
-        if all(shapes) and len({shape[1:] for shape in shapes}) == 1 and (len(shapes[0]) == 2 or not is_turned):
-            rows = [shape[0] for shape in shapes]
-            stacked = (sum(rows), *shapes[0][1:])
-            if _layout_steps("", stacked, whole.shapes[role]) is not None:
-                return _Stacking(rows, stacked, is_turned)
-    return None
-
-
-def _add_steps(taken: list[Layer], filled: list[Layer], names: dict[str, str], later: list[Step]) -> None:
-    if len(taken) > 1:
-        later += _fusing(_queries_first(taken), filled[0])
-    elif len(filled) > 1:
-        later += _splitting(taken[0], _queries_first(filled))
-    else:
-        names.update({key: filled[0].keys[role] for role, key in taken[0].keys.items() if role in filled[0].keys})
-        for role, shape in filled[0].shapes.items():
-            later += _layout_steps(filled[0].keys[role], taken[0].shapes[role], shape) or []
+    alike = [layer for layer in layers[layers.index(first) :] if len(layer.shape) > 1]
+    alike = [layer for layer in alike if layer.shape[1:] == first.shape[1:] and _columns(layer) == _columns(whole)]
+    if first not in alike:
+        return []
+    siblings = [layer for layer in alike if first.fed and layer.fed and is_same_input(layer.fed, first.fed)]
+    families = list(dict.fromkeys(layer.family for layer in siblings))
+    siblings.sort(key=lambda layer: families.index(layer.family))
+    parts: list[Layer] = []
+    rows = 0
+    for layer in dict.fromkeys([*siblings, *alike]):
+        parts.append(layer)
+        rows += layer.shape[0]
+        if rows >= whole.shape[0]:
+            break
+    return _queries_first(parts) if rows == whole.shape[0] and len(parts) > 1 else []
 
 
 def _queries_first(parts: list[Layer]) -> list[Layer]:
-    """They are the largest part, where heads share their keys and values."""
-    return sorted(parts, key=lambda part: -int(np.prod(part.shapes.get("weight", ()))))
+    """Puts the largest of three parts first, which is the queries' where heads share their keys and values."""
+    by_size = sorted(parts, key=lambda part: -part.shape[0])
+    return by_size if len(parts) == 3 and by_size[1].shape == by_size[2].shape else parts
 
 
-def _fusing(parts: list[Layer], whole: Layer) -> Iterator[Step]:
-    for role, shape in whole.shapes.items():
-        stacking = _stacking(parts, whole, role)
-        assert stacking
-        keys = [part.keys[role] for part in parts]
-        if stacking.is_turned:
-            yield from map(steps.transpose, keys)
-        yield steps.fuse(keys, whole.keys[role])
-        yield from _layout_steps(whole.keys[role], stacking.shape, shape) or []
+def _move_layers(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
+    if len(taken) > 1 or len(filled) > 1:
+        _move_rows(taken, filled, moves)
+        return
+    old, new = taken[0], filled[0]
+    if old.counter and new.counter:
+        moves.names[old.counter] = new.counter
+    for role in old.tensors:
+        if role in new.tensors:
+            moves.move(old.tensors[role], new.tensors[role])
+    if "bias" in new.tensors and "bias" not in old.tensors:
+        bias = new.tensors["bias"]
+        moves.give(moves.zeros(bias.key, bias.plain[0], new.tensors["weight"].key), bias.plain, bias)
 
 
-def _splitting(whole: Layer, parts: list[Layer]) -> Iterator[Step]:
-    for role, shape in whole.shapes.items():
-        stacking = _stacking(parts, whole, role)
-        assert stacking
-        keys = [part.keys[role] for part in parts]
-        yield from _layout_steps(whole.keys[role], shape, stacking.shape) or []
-        yield steps.split(whole.keys[role], keys, stacking.rows)
-        if stacking.is_turned:
-            yield from map(steps.transpose, keys)
+def _move_rows(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
+    """Fuses the file's layers and splits the result into the model's. A part with no bias gets one of zeros."""
+    rows = [layer.shape[0] for layer in filled]
+    weight = moves.fuse([moves.take(layer.tensors["weight"]) for layer in taken])
+    if any("bias" in layer.tensors for layer in filled):
+        biases = [_bias_of(layer, weight, moves) for layer in taken]
+        for layer, key in zip(filled, moves.split(moves.fuse(biases), rows)):
+            if "bias" in layer.tensors:  # A bias with no place stays, and is reported as an unexpected key.
+                moves.give(key, layer.shape[:1], layer.tensors["bias"])
+    for layer, key in zip(filled, moves.split(weight, rows)):
+        shape: Shape = (layer.shape[0], *taken[0].shape[1:])
+        moves.give(key, shape, layer.tensors["weight"])
+
+
+def _bias_of(layer: Layer, weight: str, moves: Moves) -> str:
+    if "bias" in layer.tensors:
+        return moves.take(layer.tensors["bias"])
+    return moves.zeros(layer.name, layer.shape[0], weight)

@@ -95,6 +95,9 @@ class Runnable(ABC):
     def shape(self, key: str) -> tuple[int, ...]:
         return tuple(self.slots[key].shape)
 
+    def layer_by_key(self) -> dict[str, str]:
+        return {key: layer for layer, keys in self.layers.items() for key in keys.values()}
+
     def fitting(self, arrays: Arrays) -> Arrays:
         return {key: array for key, array in arrays.items() if key in self.slots and array.shape == self.shape(key)}
 

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import itertools
+from functools import lru_cache, partial
 from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from .arguments import Makers, combinations, required_arguments
 from .runnable import Arrays, CannotRun, Runnable
 from .tracing import Call, Trace, trace
 
 BATCH = 2
-MOST_SAMPLES = 8  # of a data set with labels
-MOST_GUESSES = 60
+MOST_SAMPLES = 8  # This many are taken from a data set with labels.
+MOST_GUESSES = 400
 TEXT_LENGTH = 12
 DISCS = 400
 
 
 class Sample(NamedTuple):
     arrays: Arrays
-    is_own: bool = False  # the user's values
+    is_own: bool = False  # The values are the user's.
 
     @property
     def batch(self) -> int:
@@ -130,28 +132,30 @@ def _read(path: str) -> Arrays:
     }
 
 
-def tokens(shape: tuple[int, ...], vocabulary: int) -> Any:
+def tokens(shape: tuple[int, ...], vocabulary: int, seed: int = 0) -> Any:
     """The lowest ids are often padding. Each row ends in the highest, where CLIP looks for its summary."""
     lowest = 3 if vocabulary > 8 else 0
-    ids = np.random.RandomState(0).randint(lowest, max(vocabulary - 1, 1), shape).astype("int64")
+    ids = np.random.RandomState(seed).randint(lowest, max(vocabulary - 1, 1), shape).astype("int64")
     if len(shape) > 1 and shape[-1] > 1:
         ids[..., -1] = vocabulary - 1
     return ids
 
 
-def values(shape: tuple[int, ...]) -> Any:
+def values(shape: tuple[int, ...], seed: int = 0) -> Any:
     if is_image(shape):
-        return dead_leaves(*shape)
-    return np.random.RandomState(0).standard_normal(shape).astype("float32")
+        batch, channels, height, width = shape
+        return dead_leaves(batch, channels, height, width, seed)
+    return np.random.RandomState(seed).standard_normal(shape).astype("float32")
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= 8
 
 
-def dead_leaves(batch: int, channels: int, height: int, width: int) -> Any:
+@lru_cache(8)
+def dead_leaves(batch: int, channels: int, height: int, width: int, seed: int = 0) -> Any:
     """Overlapping discs of random colour and size, which have the statistics of normalised photographs."""
-    random = np.random.RandomState(0)
+    random = np.random.RandomState(seed)
     rows, columns = np.ogrid[:height, :width]
     images = np.zeros((batch, channels, height, width), "float32")
     for image in images:
@@ -179,7 +183,7 @@ def weights_of(model: Runnable, kind: str) -> list[tuple[Any, tuple[int, ...]]]:
     found = []
     for name, module in model.modules():
         if any(kind in cls.__name__ for cls in type(module).__mro__):
-            keys = (f"{name}.{leaf}".lstrip(".") for leaf in ("weight", "embedding_table", "weight_ih_l0"))
+            keys = (f"{name}.{leaf}".lstrip(".") for leaf in ("weight", "embedding_table", "weight_ih_l0", "weight_ih"))
             found += [(module, model.shape(key)) for key in keys if key in model.slots]
     return found
 
@@ -221,7 +225,7 @@ def _named_guesses(model: Runnable, vocabularies: list[int], batch: int) -> Iter
             decoding["decoder_input_ids"] = tokens((batch, TEXT_LENGTH // 2), vocabulary)
         if arrays:
             yield {**arrays, **decoding}
-        if "input_ids" in arrays and len(arrays) > 1:  # a text model that can also take pictures
+        if "input_ids" in arrays and len(arrays) > 1:  # This may be a text model that can also take pictures.
             yield {"input_ids": arrays["input_ids"], **decoding}
 
 
@@ -241,22 +245,66 @@ def _guesses(models: list[Runnable], vocabularies: list[int], batch: int) -> Ite
     lengths = dict.fromkeys(length for length in (*stated, TEXT_LENGTH, 4, 1) if isinstance(length, int))
     texts = [((batch, length), size) for length in lengths for size in vocabularies]
     grids = _grid_shapes(models, batch)
-    widths = [
-        shape[1] for kind in ("LSTM", "GRU", "RNN", "Linear", "Dense") for _, shape in weights_of(models[0], kind)
-    ]
-    vectors = [(batch, *middle, width) for middle in ((), (TEXT_LENGTH,)) for width in list(dict.fromkeys(widths))[:8]]
     if len(models[0].signature().parameters) > 1:
         for grid, text in itertools.product(grids[:2], texts[:3]):
             yield {"pixel_values": values(grid), "input_ids": tokens(*text)}
+    names = max(map(required_arguments, models), key=len)
+    if len(names) > 1:
+        yield from combinations(names, _makers(models, texts, grids, batch))
+        return
     for text in texts:
         yield {"input_ids": tokens(*text)}
+    vectors = [(batch, *middle, width) for middle in ((), (TEXT_LENGTH,)) for width in _widths(models)]
     for shape in (*grids, *vectors):
         yield {"x": values(shape)}
 
 
+def _widths(models: list[Runnable]) -> list[int]:
+    """Returns the widths of the vectors that the models' first layers may take."""
+    kinds = ("LSTM", "GRU", "RNN", "Linear", "Dense")
+    widths = [shape[1] for model in models for kind in kinds for _, shape in weights_of(model, kind) if len(shape) > 1]
+    bare = [size for key in models[0].slots if len(models[0].shape(key)) == 2 for size in models[0].shape(key)]
+    return list(dict.fromkeys([*widths, *bare]))[:8]
+
+
+def _makers(models: list[Runnable], texts: list[Any], grids: list[tuple[int, ...]], batch: int) -> Makers:
+    """Returns the candidates for one of several arguments, by their kind."""
+    tables = [shape for model in models for _, shape in weights_of(model, "Embedding") if len(shape) == 2]
+    fewest_rows = min((rows for rows, _ in tables), default=1000)
+    widths = _widths(models)
+    # The first layer may take two arguments side by side, or one beside the embedding of a label.
+    parts = [width - other for width in widths[:2] for other in (1, *(size for _, size in tables[:2])) if other < width]
+    widths = list(dict.fromkeys([*widths[:2], *parts, 1, *widths]))
+    if grids and len(grids[0]) == 4 and grids[0][1] > 1 and grids[0][1] % 2 == 0:
+        grids = [grid for whole in grids for grid in (whole, (batch, whole[1] // 2, *whole[2:]))]
+    nodes = (TEXT_LENGTH, TEXT_LENGTH)
+    vectors = [(rows, width) for width in widths for rows in (batch, TEXT_LENGTH)]
+    return {
+        "grids": [partial(values, grid) for grid in grids],
+        "text": [partial(tokens, *text) for text in texts],
+        "vectors": [partial(values, shape) for shape in vectors],
+        "sequences": [partial(values, (batch, TEXT_LENGTH, width)) for width in widths],
+        "indices": [partial(tokens, (batch,), fewest_rows)],
+        "scalars": [partial(_fractions, (batch,)), partial(_fractions, (batch, 1))],
+        "lengths": [lambda seed: np.full(batch, TEXT_LENGTH, "int64")],
+        "mask": [partial(_mask, shape, dtype) for shape in ((batch, TEXT_LENGTH), nodes) for dtype in ("?", "f4")],
+        "adjacency": [partial(_fractions, nodes), partial(_fractions, (batch, *nodes))],
+        "edges": [lambda seed: np.random.RandomState(seed).randint(0, TEXT_LENGTH, (2, 30)).astype("int64")],
+    }
+
+
+def _fractions(shape: tuple[int, ...], seed: int) -> Any:
+    return np.random.RandomState(seed).uniform(0.1, 0.9, shape).astype("float32")
+
+
+def _mask(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
+    """Returns a mask with both values in every row, so that no row is empty whichever value hides a token."""
+    return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - 3, shape).astype(dtype)
+
+
 def _grid_shapes(models: list[Runnable], batch: int) -> list[tuple[int, ...]]:
     kinds = []
-    for module, shape in weights_of(models[0], "Conv"):
+    for module, shape in (layer for model in models for layer in weights_of(model, "Conv")):
         axes = 1 if "1d" in type(module).__name__.lower() else len(shape) - 2
         if len(shape) > 2 and isinstance(getattr(module, "in_channels", None), int):
             kinds.append((module.in_channels, axes))

@@ -14,9 +14,9 @@ from typing import Any, Callable, Iterator, NamedTuple
 from . import steps
 from .changes import Change, Changes, moved, shapes_of
 from .judging import judge
-from .leftovers import is_same_input, source_layers
+from .origins import source_layers
 from .runnable import Arrays, Runnable
-from .tracing import Activation, Call, Trace, trace, union_of
+from .tracing import Activation, Call, Trace, is_same_input, trace, union_of
 
 NOISE = 2e-5  # what float32 alone can explain
 EXACT = 2e-6
@@ -60,10 +60,16 @@ def differences(source: Trace, target: Trace) -> Iterator[Difference]:
             yield Difference(target.outputs.index(result.ours), result.error, result.ours.upstream)
 
 
+def agreement(source: Trace, target: Trace) -> int:
+    """Counts the layers' inputs and the outputs in which two runs agree."""
+    close = sum(distance is not None and distance <= NOISE for distance in distances(source, target).values())
+    return close + sum(result.error <= NOISE for result in judge(source, target).agreeing)
+
+
 class Search:
-    def __init__(self, source: Runnable, theirs: Trace, target: Runnable, call: Call, arrays: Arrays) -> None:
+    def __init__(self, source: Runnable, source_run: Trace, target: Runnable, call: Call, arrays: Arrays) -> None:
         self.source = source
-        self.theirs = theirs
+        self.source_run = source_run
         self.target = target
         self.call = call
         self.arrays = arrays  # after the changes that were kept
@@ -73,33 +79,37 @@ class Search:
         self.deadline = 0.0
         self.made_up: list[str] = []
 
-    def run(self, ours: Trace, seconds: float, report: Callable[[int, int], None]) -> tuple[Trace, bool]:
+    def run(self, target_run: Trace, seconds: float, report: Callable[[int, int], None]) -> tuple[Trace, bool]:
         """Gives the trace after the changes in `kept`, and whether the search came to its end."""
-        self.ours = ours
+        self.target_run = target_run
         self.deadline = time.monotonic() + seconds
-        self.made_up = [layer for layer, bit in ours.bits.items() if bit & ours.made_up]
+        self.made_up = [layer for layer, bit in target_run.bits.items() if bit & target_run.made_up]
         self.layers = self._movable()
         given_up: set[str | int] = set()
         try:
             self._try_order_of_use()
             while True:
-                difference = next((d for d in differences(self.theirs, self.ours) if d.place not in given_up), None)
+                difference = next(
+                    (d for d in differences(self.source_run, self.target_run) if d.place not in given_up), None
+                )
                 if not difference or self._is_exact():
-                    return self.ours, True
-                order = list(self.ours.fed)
+                    return self.target_run, True
+                order = list(self.target_run.fed)
                 done = order.index(difference.place) if difference.place in order else len(order)
                 # After a difference that nothing mends, only a harmless one leaves anything to find.
-                is_hopeful = not any(self.ours.bits.get(str(place), 0) & difference.upstream for place in given_up)
+                is_hopeful = not any(
+                    self.target_run.bits.get(str(place), 0) & difference.upstream for place in given_up
+                )
                 if not self._mend(difference, is_hopeful, partial(report, done, len(order) + 1)):
                     given_up.add(difference.place)
         except OutOfBudget:
-            return self.ours, False
+            return self.target_run, False
         finally:
             self._load(self.arrays)
 
     def _is_exact(self) -> bool:
-        judgement = judge(self.theirs, self.ours)
-        reached = all(self.ours.bits[layer] & judgement.covered for layer in self.layers)
+        judgement = judge(self.source_run, self.target_run)
+        reached = all(self.target_run.bits[layer] & judgement.covered for layer in self.layers)
         return reached and not judgement.differing and (judgement.error or 0) <= NOISE
 
     def _movable(self) -> dict[str, dict[str, str]]:
@@ -111,16 +121,16 @@ class Search:
         for layer, keys in self.target.layers.items():
             learned = {role: key for role, key in keys.items() if role != "counter"}
             is_free = all(key in fitting and id(self.target.slots[key]) not in tied for key in learned.values())
-            if is_free and layer in self.ours.fed and layer not in self.made_up:
+            if is_free and layer in self.target_run.fed and layer not in self.made_up:
                 layers[layer] = learned
         return layers
 
     def _try_order_of_use(self) -> None:
         """Among layers of one shape, the one that runs first gets what the source ran first."""
-        self.origins = source_layers(self.source, self.arrays)
-        ranks = {layer: rank for rank, layer in enumerate(self.theirs.fed)}
+        self.origins = source_layers(self.source, self.target, self.arrays)
+        ranks = self.source_run.turns
         alike: dict[Any, list[str]] = {}
-        for layer in self.ours.fed:
+        for layer in self.target_run.fed:
             if layer in self.layers and self.origins.get(layer) in ranks:
                 alike.setdefault(shapes_of(self.layers[layer], self.arrays), []).append(layer)
         places = {}
@@ -131,12 +141,8 @@ class Search:
             change = Change(BY_ORDER, list(places), moved(places, self.layers, self.arrays))
             arrays = steps.applied(self.arrays, change.steps)
             run = self._trace(arrays)
-            if self._agreement(run) > self._agreement(self.ours):
+            if agreement(self.source_run, run) > agreement(self.source_run, self.target_run):
                 self._keep(change, arrays, run)
-
-    def _agreement(self, run: Trace) -> int:
-        close = sum(distance is not None and distance <= NOISE for distance in distances(self.theirs, run).values())
-        return close + sum(result.error <= NOISE for result in judge(self.theirs, run).agreeing)
 
     def _mend(self, difference: Difference, is_hopeful: bool, report: Callable[[], None]) -> bool:
         changes = list(itertools.islice(self._changes(difference), None if is_hopeful else FEW_CHANGES))
@@ -155,28 +161,28 @@ class Search:
     def _size(self, difference: Difference, arrays: Arrays) -> float:
         if isinstance(difference.place, str):
             fed = self._trace(arrays, difference.place).fed.get(difference.place)
-            distance = self.theirs.nearest(fed) if fed else None
+            distance = self.source_run.nearest(fed) if fed else None
             return difference.size if distance is None else distance
         run = self._trace(arrays)
-        results = [result for result in judge(self.theirs, run).agreeing if result.ours in run.outputs]
+        results = [result for result in judge(self.source_run, run).agreeing if result.ours in run.outputs]
         return min((r.error for r in results if run.outputs.index(r.ours) == difference.place), default=difference.size)
 
     def _is_progress(self, difference: Difference, run: Trace) -> bool:
         """A change must not buy one layer's agreement with that of an earlier one."""
-        before = distances(self.theirs, self.ours)
-        after = distances(self.theirs, run)
+        before = distances(self.source_run, self.target_run)
+        after = distances(self.source_run, run)
         for layer in itertools.takewhile(lambda layer: layer != difference.place, before):
             if (after.get(layer) or 0) > max(NOISE, JUMP * (before[layer] or 0)):
                 return False
         return True
 
     def _changes(self, difference: Difference) -> Iterator[Change]:
-        changes = Changes(self.layers, self.arrays, self.ours.widths | self.theirs.widths)
-        upstream = [layer for layer in self.ours.layers_in(difference.upstream) if layer in self.layers]
+        changes = Changes(self.layers, self.arrays, self.target_run.widths | self.source_run.widths)
+        upstream = [layer for layer in self.target_run.layers_in(difference.upstream) if layer in self.layers]
         suspects = upstream[::-1][:SUSPECTS]
         groups = [list(group) for group in dict.fromkeys(self._siblings(layer) for layer in suspects)]
         for layer in suspects:
-            yield from changes.swaps(layer, self._holders(self.ours.fed[layer]))
+            yield from changes.swaps(layer, self._holders(self.target_run.fed[layer]))
         for group in groups:
             yield from changes.simple(group)
         for group in groups[:1]:
@@ -199,17 +205,19 @@ class Search:
                 yield from changes.heads(group, reordered)
 
     def _siblings(self, layer: str) -> tuple[str, ...]:
-        fed = self.ours.fed
+        fed = self.target_run.fed
         return tuple(other for other in fed if other in self.layers and is_same_input(fed[other], fed[layer]))
 
     def _holders(self, fed: Activation) -> list[str]:
         """The layers that now hold what the source applies to this input."""
-        readers = [name for name, one in self.theirs.fed.items() if one.size == fed.size and fed.distance(one) <= NOISE]
+        readers = [
+            name for name, one in self.source_run.fed.items() if one.size == fed.size and fed.distance(one) <= NOISE
+        ]
         return [layer for layer, origin in self.origins.items() if origin in readers and layer in self.layers]
 
     def _keep(self, change: Change, arrays: Arrays, run: Trace) -> None:
         self.arrays = arrays
-        self.ours = run
+        self.target_run = run
         self.kept.append(change)
         weights = {keys.get("weight"): layer for layer, keys in self.layers.items()}
         for step in change.steps:

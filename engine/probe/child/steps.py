@@ -1,4 +1,8 @@
-"""The engine's edits that move values, on NumPy arrays. A step is written as a recipe writes it."""
+"""Makes the steps of a recipe that move values, and tries them on NumPy arrays.
+
+The engine's own edits cannot serve here, since this folder runs under the user's interpreter and a search tries
+thousands of steps in memory. A test holds the two to the same results, and the engine's result gets the final run.
+"""
 
 from __future__ import annotations
 
@@ -28,33 +32,48 @@ def regroup(key: str, sizes: Iterable[int], order: Iterable[int], axis: int = 0)
     return {"op": "regroup", "key": key, "sizes": list(sizes), "order": list(order), "axis": axis}
 
 
-def fuse(parts: Iterable[str], key: str) -> Step:
-    return {"op": "fuse", "parts": list(parts), "key": key}
+def fuse(parts: Iterable[str], key: str, axis: int = 0) -> Step:
+    return {"op": "fuse", "parts": list(parts), "key": key, "axis": axis}
 
 
-def split(key: str, parts: Iterable[str], sizes: Iterable[int]) -> Step:
-    return {"op": "split", "key": key, "parts": list(parts), "sizes": list(sizes)}
+def split(key: str, parts: Iterable[str], sizes: Iterable[int], axis: int = 0) -> Step:
+    return {"op": "split", "key": key, "parts": list(parts), "sizes": list(sizes), "axis": axis}
+
+
+def add_zero_bias(key: str, size: int, like: str) -> Step:
+    return {"op": "add-zero-bias", "key": key, "size": size, "like": like}
+
+
+def sum_biases(parts: Iterable[str], key: str) -> Step:
+    return {"op": "sum-biases", "parts": list(parts), "key": key}
 
 
 def applied(arrays: Arrays, steps: Iterable[Step]) -> Arrays:
+    """Returns the arrays after the steps. An array that no step touches stays the same object."""
     arrays = dict(arrays)
     for step in steps:
-        key = step.get("key", "")
         if step["op"] == "rename":
             arrays.update({new: arrays.pop(old) for old, new in step["names"].items()})
-        elif step["op"] == "transpose":
-            arrays[key] = arrays[key].transpose(step["axes"])
-        elif step["op"] == "reshape":
-            arrays[key] = arrays[key].reshape(step["shape"])
-        elif step["op"] == "regroup":
-            arrays[key] = _regrouped(arrays[key], step["sizes"], step["order"], step["axis"])
-        elif step["op"] == "fuse":
-            arrays[key] = np.concatenate([arrays.pop(part) for part in step["parts"]])
+        elif step["op"] == "split":
+            ends = np.cumsum(step["sizes"])[:-1]
+            arrays.update(zip(step["parts"], np.split(arrays.pop(step["key"]), ends, step["axis"])))
         else:
-            arrays.update(zip(step["parts"], np.split(arrays.pop(key), np.cumsum(step["sizes"])[:-1])))
+            arrays[step["key"]] = _result(arrays, step)
     return arrays
 
 
-def _regrouped(array: Any, sizes: list[int], order: list[int], axis: int) -> Any:
-    places = np.arange(array.shape[axis]).reshape(sizes).transpose(order).ravel()
-    return array.take(places, axis)
+def _result(arrays: Arrays, step: Step) -> Any:
+    """Returns the one array that the step makes, and removes any parts that it is made from."""
+    if step["op"] == "fuse":
+        return np.concatenate([arrays.pop(part) for part in step["parts"]], step["axis"])
+    if step["op"] == "sum-biases":
+        return np.sum([arrays.pop(part) for part in step["parts"]], axis=0)
+    if step["op"] == "add-zero-bias":
+        return np.zeros(step["size"], arrays[step["like"]].dtype)
+    array = arrays[step["key"]]
+    if step["op"] == "transpose":
+        return array.transpose(step["axes"])
+    if step["op"] == "reshape":
+        return array.reshape(step["shape"])
+    places = np.arange(array.shape[step["axis"]]).reshape(step["sizes"]).transpose(step["order"])
+    return array.take(places.ravel(), step["axis"])

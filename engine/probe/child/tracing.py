@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Iterable, NamedTuple
 
@@ -11,10 +12,20 @@ import numpy as np
 
 from .runnable import Arrays, Runnable, RunnableModule
 
-INPUT = 1  # in a set of dependencies, the bit for the model's input; each layer has one of the others
+INPUT = 1  # In a set of dependencies, this bit is the model's input. Each layer has one of the other bits.
 QUANTILES = 256
 LARGEST_KEPT = 1 << 20
 RECENT = 8
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv")  # The last two operands of each are its factors.
+
+
+class Use(Enum):
+    """What a run shows about how a model stores a layer's weight."""
+
+    OUTPUTS_FIRST = auto()  # It is a matrix of (outputs, inputs), as a linear layer's is.
+    INPUTS_FIRST = auto()  # It is a matrix of (inputs, outputs), as in `x @ weight`.
+    MULTIPLIED = auto()  # It is a factor of a matrix product, in a way that does not show its orientation.
+    ADDED = auto()  # It is added to an activation, as a bias is.
 
 
 class Call(NamedTuple):
@@ -43,12 +54,18 @@ class Activation:
 
 @dataclass
 class Trace:
-    bits: dict[str, int]  # of each layer
-    made_up: int = 0  # the layers whose values are not all the file's
-    fed: dict[str, Activation] = field(default_factory=dict)  # at each layer's first use, in the order of those
-    recent: dict[str, Activation] = field(default_factory=dict)  # outputs of the last layers that are the file's
+    bits: dict[str, int]  # Each layer has one bit.
+    made_up: int = 0  # These bits are the layers whose values are not all the file's.
+    fed: dict[str, Activation] = field(default_factory=dict)  # These are the layers' first inputs, in order.
+    recent: dict[str, Activation] = field(default_factory=dict)  # The last of the file's layers gave these.
     outputs: list[Activation] = field(default_factory=list)
-    widths: set[int] = field(default_factory=set)  # last axes of activations, which include the size of a head
+    widths: set[int] = field(default_factory=set)  # These last axes of activations include a head's size.
+    uses: dict[str, Use] = field(default_factory=dict)
+
+    @cached_property
+    def turns(self) -> dict[str, int]:
+        """Returns each layer's place in the order of first use."""
+        return {layer: turn for turn, layer in enumerate(self.fed)}
 
     def layers_in(self, upstream: int) -> list[str]:
         return [layer for layer in self.fed if self.bits[layer] & upstream]
@@ -64,6 +81,11 @@ class Trace:
         """How far it is from the closest thing that one of these layers was fed."""
         others = self._fingerprints.get(activation.size)
         return None if others is None else float(_distances(activation.fingerprint, others).min())
+
+
+def is_same_input(one: Activation, other: Activation) -> bool:
+    """Returns whether two layers of one run read the same tensor."""
+    return one.size == other.size and one.upstream == other.upstream and one.distance(other) == 0
 
 
 def _fingerprint(values: Any) -> Any:
@@ -116,6 +138,10 @@ class _Recorder:
             fed.update(dict.fromkeys(wanted, Activation(values, upstream, values.size <= LARGEST_KEPT)))
         return self.only in fed
 
+    def note_use(self, bits: int, use: Use) -> None:
+        for layer in self._layers(bits):
+            self.result.uses.setdefault(layer, use)
+
     def after(self, bits: int, tensor: Any, upstream: int) -> None:
         if self.only is not None or upstream & self.result.made_up or not 0 < np.prod(tensor.shape) <= LARGEST_KEPT:
             return
@@ -133,13 +159,22 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
 
     model = recorder.model
     result = recorder.result
-    depends: dict[Any, int] = {}  # by storage, so that views and changes in place count
+    depends: dict[Any, int] = {}  # This is by storage, so that views and changes in place count.
+    row_strides: dict[Any, int] = {}  # This is by storage too, for the matrices among the parameters.
 
     def upstream_of(tensor: Any) -> int:
         return depends.get(StorageWeakRef(tensor.untyped_storage()), 0)
 
     def mark(tensor: Any, bits: int) -> None:
         depends[StorageWeakRef(tensor.untyped_storage())] = upstream_of(tensor) | bits
+
+    def note_orientations(factors: list[Any]) -> None:
+        """A product sums over a matrix's inputs, so the stride of that axis shows which way the matrix is stored."""
+        for factor, summed_axis in zip(factors, (-1, -2)):
+            stride = row_strides.get(StorageWeakRef(factor.untyped_storage()))
+            if stride and factor.dim() > 1 and not upstream_of(factor) & INPUT:
+                use = Use.INPUTS_FIRST if factor.stride(summed_axis) == stride else Use.OUTPUTS_FIRST
+                recorder.note_use(upstream_of(factor), use)
 
     def dispatch(_: Any, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tensors = [value for value in tree_flatten((args, kwargs))[0] if model.is_dense(value)]
@@ -155,6 +190,12 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
                 weights |= bits
         # What was computed from weights alone counts as those weights, until it has met the input.
         own = weights & ~union_of(map(upstream_of, data)) if data else 0
+        name = operation.overloadpacket.__name__
+        if name in _PRODUCTS:
+            note_orientations(tensors[-2:])
+            recorder.note_use(own, Use.MULTIPLIED)
+        elif name in ("add", "add_"):
+            recorder.note_use(own, Use.ADDED)
         if own:
             largest = max(data, key=lambda tensor: tensor.numel())
             if not largest.is_complex() and recorder.before(own, largest, upstream_of(largest)):
@@ -173,6 +214,8 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
         for key in keys.values():
             if model.is_dense(model.slots[key]) and model.is_learned(key):
                 mark(model.slots[key], result.bits[layer])
+                if len(model.shape(key)) == 2 and min(model.shape(key)) > 1:
+                    row_strides[StorageWeakRef(model.slots[key].untyped_storage())] = model.slots[key].stride(0)
     for tensor in (*args, *kwargs.values()):
         mark(tensor, INPUT)
     with type("Watcher", (TorchDispatchMode,), {"__torch_dispatch__": dispatch})():
@@ -186,7 +229,7 @@ def _run_cell(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tupl
     result = recorder.result
     bit_of = {key: result.bits[layer] for layer, keys in model.layers.items() for key in keys.values()}
     upstream = INPUT
-    first_seen: dict[int, tuple[Any, int]] = {}  # the tensor is kept, so that its id stays its own
+    first_seen: dict[int, tuple[Any, int]] = {}  # The tensor is kept, so that its id stays its own.
 
     def own_layers(cell: Any) -> int:
         return union_of(bit_of.get(parameter.name, 0) for parameter in cell.get_parameters(expand=False))

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +28,26 @@ CODES = {
     "first layer that differs. `--accept outputs-differ` exports all the same; `--accept all` does not.",
 }
 SEARCH_SECONDS = 120
-NAME_A_SOURCE = "Name it with --source-arch."
-GIVE_AN_INPUT = "Give one with --input, as a shape or an .npz file."
+NAME_A_SOURCE = "Name the source model with --source-arch."
+GIVE_AN_INPUT = "Give an input with --input, as a shape or an .npz file."
+
+
+class Search(Enum):
+    """How much a run may change in order to make the outputs agree."""
+
+    NONE = auto()  # The run only compares.
+    MEND = auto()  # The run may swap and regroup tensors that all have a place already.
+    PAIR_LEFTOVERS = auto()  # The run first gives a place to the tensors that have none.
+    PAIR_ALL = auto()  # The run ignores names, and first gives a place to every tensor.
 
 
 def not_proved(why: str, hint: str = "", source: str = "") -> OutputComparison:
-    text = f"That it computes what the source did is not proved: {why.rstrip('.')}."
+    text = f"It is not proved that the result computes what the source did: {why.rstrip('.')}."
     return OutputComparison("not-proved", text, source, hint=hint)
 
 
 def find_source(revision: Revision, probe: Probe) -> Architecture | OutputComparison:
-    """The source model, or why there can be no comparison. One that the user chose must exist."""
+    """Returns the source model, or the reason why there can be no comparison. One that the user named must exist."""
     parse_input(revision.model_input)
     target = revision.target
     if not target or not target.build:
@@ -55,9 +65,9 @@ def find_source(revision: Revision, probe: Probe) -> Architecture | OutputCompar
 
 
 def run_both(
-    revision: Revision, edits: Sequence[Edit], source: Architecture, probe: Probe, *, search: bool, is_fixed: bool
+    revision: Revision, edits: Sequence[Edit], source: Architecture, probe: Probe, search: Search
 ) -> OutputComparison:
-    """`edits` follow the revision's. `is_fixed` says that the target is known to load the result."""
+    """Runs the source model, and the target with the weights after the revision's edits and then `edits`."""
     target = revision.target
     assert target
     edits = [*revision.edits, *edits]
@@ -75,10 +85,10 @@ def run_both(
                 "target": target.build,
                 "weights": write_arrays(after, Path(folder, "target")),
                 "made_up": [key for key, tensor in after.items() if tensor.untrained],
-                "is_fixed": is_fixed,
                 "input": parse_input(revision.model_input),
-                "search": search,
-                "may_pair": search and not is_fixed,
+                "search": search is not Search.NONE,
+                "may_pair": search in (Search.PAIR_LEFTOVERS, Search.PAIR_ALL),
+                "ignores_names": search is Search.PAIR_ALL,
                 "seconds": seconds,
             }
             report("Running the source model and the target")
@@ -97,7 +107,7 @@ def run_both(
         return not_proved(answer["cannot"], GIVE_AN_INPUT if answer["needs_input"] else "", source.name)
     comparison = _verdict(answer, source.name, target.name)
     if comparison.verdict == "same" and any(edit.effect is Effect.ROUNDS for edit in edits):
-        comparison = replace(comparison, text=f"{comparison.text} Both ran in float32, before the cast.")
+        comparison = replace(comparison, text=f"{comparison.text} Both models ran in float32, before the cast.")
     layers = tuple(map(_layer, answer["layers"]))
     return replace(comparison, source=source.name, difference=answer["error"], layers=layers, fix=_fix(answer))
 
@@ -109,7 +119,7 @@ def _parameters(model: Architecture) -> int:
 def _verdict(answer: dict[str, Any], source: str, target: str) -> OutputComparison:
     if answer["differs"]:
         finding = _outputs_differ(answer, source, target)
-        text = f"It does not compute what {source} does: the outputs differ by {_amount(answer['error'])}."
+        text = f"The result does not compute what {source} does: {_difference(answer['error'])}."
         return OutputComparison("different", text, findings=(finding,))
     carried = [layer for layer in answer["layers"] if not layer["is_new"]]
     unproved = [layer for layer in carried if not layer["is_covered"]]
@@ -124,23 +134,26 @@ def _verdict(answer: dict[str, Any], source: str, target: str) -> OutputComparis
     if not answer["is_telling"]:
         return not_proved("the outputs agree, but hardly depend on the input, so wrong weights would agree too")
     extent = ", up to the head" if answer["up_to_head"] else ""
-    precision = f"to {answer['error']:.0e} of the largest" if answer["error"] else "exactly"
-    text = f"On {answer['input']} it gives the outputs of {source}{extent}, {precision}."
+    precision = f"to within {answer['error']:.0e} of the largest output value" if answer["error"] else "exactly"
+    text = f"On {answer['input']}, the result gives the outputs of {source}{extent}, {precision}."
     if unproved:
-        text += f" That does not cover {names}, which had no effect on them."
+        text += f" The run does not cover {names}, which had no effect on the outputs."
     return OutputComparison("same", text, unproved=tuple(key for layer in unproved for key in layer["keys"]))
 
 
-def _amount(error: float) -> str:
-    return f"{error:.2g} of the largest" if error < 100 else "far more than the largest, or are NaN"
+def _difference(error: float) -> str:
+    if error >= 100:
+        return "the outputs differ by far more than the largest output value, or are NaN"
+    percent = f"{100 * error:.2g}" if error < 0.1 else f"{100 * error:,.0f}"
+    return f"the outputs differ by up to {percent} % of the largest output value"
 
 
 def _outputs_differ(answer: dict[str, Any], source: str, target: str) -> Finding:
     first = answer["first"]["layer"]
     if answer["first"]["is_fed"]:
-        where = f"{first} is the first layer to be fed something else, so look at what comes just before it."
+        where = f"{first} is the first layer whose input differs, so look at what comes just before it."
     else:
-        where = f"Every layer is fed the same, so look at {first or 'the last layer'} and what follows it."
+        where = f"Every layer's input agrees, so look at {first or 'the last layer'} and what follows it."
     searched = ""
     if answer["searched"]:
         searched = " The search reached its limit." if answer["search_was_cut"] else " No swap or regrouping mends it."
@@ -149,7 +162,7 @@ def _outputs_differ(answer: dict[str, Any], source: str, target: str) -> Finding
         "outputs-differ",
         "error",
         f"{target} does not compute what {source} does",
-        f"On {answer['input']} the outputs differ by {_amount(answer['error'])}. {where}{searched} The models may "
+        f"On {answer['input']}, {_difference(answer['error'])}. {where}{searched} The models may "
         "differ in an activation, a padding or an epsilon, which no weight records.",
         tuple(keys),
         Fix("Export anyway", (), "review", "needs training"),
@@ -163,7 +176,7 @@ def _layer(row: dict[str, Any]) -> LayerDifference:
     layer = LayerDifference(row["name"], tuple(row["keys"]), row["difference"], "unknown")
     if row["is_new"]:
         return replace(layer, state="new")
-    if row["is_covered"]:  # the outputs are the judge
+    if row["is_covered"]:  # The final outputs are the judge.
         return replace(layer, state="same")
     if row["difference"] is None:
         return layer

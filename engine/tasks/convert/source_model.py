@@ -1,4 +1,4 @@
-"""The model that a checkpoint was made for, and its weights as they were before any conversion."""
+"""Finds the model that a checkpoint was made for, and gives its weights as they were before any conversion."""
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
@@ -22,7 +22,7 @@ _HARMLESS_ARGUMENTS = {"num_classes", "num_labels", "in_chans"}
 
 
 def known_source(revision: Revision) -> TargetRequest | None:
-    """The source's own config, or else the one model of the catalogue that its weights fit."""
+    """Returns the model of the source's own config, or else the one model of the catalogue that its weights fit."""
     source = revision.source
     config = (source.path if source.path.is_dir() else source.path.parent) / "config.json"
     if source.config and class_named(source.config) and config.is_file():
@@ -34,7 +34,8 @@ def known_source(revision: Revision) -> TargetRequest | None:
     return None if best[0].arch.startswith("transformers:") else TargetRequest(best[0].arch, best[0].changed)
 
 
-def _keeps_the_model(edit: Edit) -> bool:
+def keeps_the_model(edit: Edit) -> bool:
+    """Returns whether the weights still belong to the source model after this edit."""
     return edit.effect in (Effect.KEEPS, Effect.CHOOSES, Effect.CHANGES_PREFIX, Effect.COMPUTES, Effect.ROUNDS)
 
 
@@ -44,16 +45,16 @@ def unrounded(source: Checkpoint, edits: Iterable[Edit]) -> Checkpoint:
 
 
 def source_weights(source: Checkpoint, edits: Sequence[Edit], model: Architecture) -> Checkpoint:
-    """The file after those first edits that any use of it needs, with the prefix that the source model has."""
-    needed = list(takewhile(_keeps_the_model, edits))
+    """Returns the file after the first edits, which any use of it needs, and with the source model's prefix."""
+    needed = list(takewhile(keeps_the_model, edits))
     while needed and isinstance(needed[-1], Rename | RenamePattern | Cast):  # Those prefixes are the target's.
         needed.pop()
     checkpoint = unrounded(source, needed)
-    safe = edits_of(diagnose(checkpoint, model, Options()).safe)
-    return apply_edits(checkpoint, takewhile(_keeps_the_model, safe))
+    safe = edits_of(diagnose(checkpoint, model, Options(quick=True)).safe)
+    return apply_edits(checkpoint, takewhile(keeps_the_model, safe))
 
 
 def float_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """The weights in focus, with every float 32 bits wide."""
+    """Returns the weights in focus, with every float cast to float32."""
     tensors = apply_edits(checkpoint, [Cast("float32")]).weights.tensors
     return {key: tensor for key, tensor in tensors.items() if not tensor.is_absent}

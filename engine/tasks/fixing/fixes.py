@@ -1,10 +1,10 @@
-"""From a checkpoint with faults to one without, in memory."""
+"""Applies the safe and the accepted fixes to a checkpoint, in memory."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...base.edit import Edit
-from ...base.findings import Finding, Refusal, Topic
+from ...base.findings import Finding, Refusal
 from ...base.wording import short_list
 from ...checks.context import Options
 from ...checks.diagnosis import Diagnosis, diagnose, edits_of
@@ -23,14 +23,14 @@ ROUNDS = 4
 
 @dataclass(frozen=True)
 class Repair:
-    diagnosis: Diagnosis  # of the checkpoint as it was given
+    diagnosis: Diagnosis  # This describes the checkpoint as it was given.
     applied: list[Finding]
     fixed: Checkpoint
     export: Export | None = None
-    notices: tuple[Finding, ...] = ()  # what the task itself has to tell, beside the diagnosis
-    edits: tuple[Edit, ...] = ()  # all that led from the checkpoint to `fixed`
+    notices: tuple[Finding, ...] = ()  # The task itself has these to tell, beside the diagnosis.
+    edits: tuple[Edit, ...] = ()  # These lead from the checkpoint to `fixed`.
     left_out: tuple[LeftOut, ...] = ()
-    outputs: OutputComparison | None = None  # for a conversion, how it compares with the source model
+    outputs: OutputComparison | None = None  # A conversion has been compared with the source model.
 
     @property
     def notes(self) -> list[str]:
@@ -68,8 +68,8 @@ def apply_fixes(checkpoint: Checkpoint, target: Architecture | None, options: Op
     if not fixed.tensors and (options.weights_only or fixed.tree is None or fixed.format == "neuron"):
         raise Refusal([*first.findings, Finding("no-weights", "error", "There are no weights to write")])
     edits = (*edits_of(applied), *last_edits)
-    if options.keep_objects:  # the pickled file is copied whole, without any archive around it
-        left_out = fixed.left_out if checkpoint.has_finding(Topic.PACKING) else ()
-    else:
-        left_out = left_out_of(fixed)
-    return Repair(first.with_findings(warnings), applied, fixed, edits=edits, left_out=left_out)
+    # An accepted guess stays on the result, as the warning that its fix has left in place of the error.
+    guesses = [finding for finding in fixed.findings if finding.withdrawn_by_run]
+    others = tuple(finding for finding in first.findings if not finding.withdrawn_by_run)
+    first = replace(first, findings=others).with_findings([*guesses, *warnings])
+    return Repair(first, applied, fixed, edits=edits, left_out=left_out_of(fixed))
