@@ -65,8 +65,8 @@ ROTARY_OF_NAMES = (
 FUSED_BY_HEADS = re.compile(r"(^|\.)(query_key_value|linear_qkv)\.|model\.layers\.\d+\.attention\.wqkv\.")
 # torch's MultiheadAttention, GPT-2 and Baichuan stack their projections.
 _STACKED_NAMES = re.compile(r"(^|\.)(in_proj_(weight|bias)$|c_attn\.|W_pack\.)")
-# The vision transformers of timm and torchvision do too, but people give this name to other orders as well.
-_STACKED_IN_LIBRARIES = re.compile(r"(blocks|features)\.[\d.]+attn\.qkv\.")
+# So do Phi-3 and the vision transformers of timm and torchvision, but people give these names to other orders too.
+_STACKED_IN_LIBRARIES = re.compile(r"(blocks|features)\.[\d.]+attn\.qkv\.|self_attn\.qkv_proj\.")
 # vit-pytorch and SigLIP 2 feed a linear layer each patch pixel by pixel, and not channel by channel.
 PATCHES_BY_PIXELS = re.compile(r"to_patch_embedding\.|embeddings\.patch_embedding\.|embeds\.proj\.")
 _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")

@@ -63,21 +63,25 @@ def _with_joined(layers: list[Layer], name: str, ways: tuple[tuple[str, ...], ..
 
 def _joined_heads(layers: list[Layer]) -> list[Layer]:
     """Returns one layer for each projection that is kept as a list with a small layer for every attention head."""
-    lists: dict[tuple[str, str], list[Layer]] = defaultdict(list)
+    lists: dict[str, dict[str, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for layer in layers:
         head = parent(layer.path)
         if leaf(head).isdigit() and projection(layer) in ("query", "key", "value"):
-            lists[parent(head), leaf(layer.path)].append(layer)
+            lists[parent(head)][leaf(layer.path)].append(layer)
     joined = []
-    for (heads, name), parts in lists.items():
-        shape = parts[0].weight_shape
-        # Together the heads make a square matrix, which the projections of a list of blocks do not.
-        is_square = len(parts) > 1 and len(shape) == 2 and len(parts) * shape[0] == shape[1]
-        if is_square and all(part.shapes == parts[0].shapes for part in parts):
-            parts.sort(key=lambda part: natural_order(part.path))
-            whole = _joined(child(parent(heads), name), {part.path: part for part in parts})
-            joined += [whole] if whole else []
-    return joined
+    for path, projections in lists.items():
+        if len(projections) == 3 and all(map(_make_a_square, projections.values())):
+            for name, parts in projections.items():
+                parts.sort(key=lambda part: natural_order(part.path))
+                joined.append(_joined(child(parent(path), name), {part.path: part for part in parts}))
+    return [layer for layer in joined if layer]
+
+
+def _make_a_square(parts: list[Layer]) -> bool:
+    """Returns whether the layers stack to one square matrix, as heads do and the layers of a list of blocks do not."""
+    shape = parts[0].weight_shape
+    are_alike = all(part.shapes == parts[0].shapes for part in parts)
+    return are_alike and len(parts) > 1 and len(shape) == 2 and len(parts) * shape[0] == shape[1]
 
 
 def _replaced(layers: list[Layer], joined: list[Layer]) -> list[Layer]:

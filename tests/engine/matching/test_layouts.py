@@ -13,6 +13,7 @@ from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.checks.diagnosis import diagnose, edits_of
 from checkpoint_doctor.engine.core.architecture import Architecture
 from checkpoint_doctor.engine.edits.base import apply_edits
+from checkpoint_doctor.engine.edits.guesses import GUESS_CODES
 from checkpoint_doctor.engine.edits.recipe import read_recipe, recipe_text
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.matching.pair_edits import edits_for
@@ -61,7 +62,7 @@ def container(**children):
 
 def diagnosed(path, model, **layout):
     target = Architecture.from_layout("model", describe(model) | layout, None)
-    options = Options(accept=("renamed-keys", "transposed", "folded-batchnorm"))
+    options = Options(accept=("renamed-keys", "transposed", "folded-batchnorm", *GUESS_CODES))
     return diagnose(open_checkpoint(Path(path)), target, options), target
 
 

@@ -13,6 +13,7 @@ from samples import write_flax
 from torch import nn
 
 IDS = torch.arange(12).reshape(2, 6)
+STACKED = ("--accept", "unconfirmed-layout")
 
 
 def moved(state, model, *words, source="in.safetensors"):
@@ -48,13 +49,13 @@ def test_what_the_evidence_does_not_decide_stays_unmatched():
 def test_order_decides_where_the_file_really_has_one():
     model = trained(Transformer())
     state = renamed(model.state_dict(), query="zz", key="mm", value="aa")
-    close(moved(state, Transformer(), source="in.pt")(IDS), model(IDS))
+    close(moved(state, Transformer(), "--accept", "unconfirmed-order", source="in.pt")(IDS), model(IDS))
 
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_fused_and_split_projections(fused):
     model = trained(Transformer(fused))
-    close(moved(model.state_dict(), Transformer(not fused))(IDS), model(IDS))
+    close(moved(model.state_dict(), Transformer(not fused), *STACKED)(IDS), model(IDS))
 
 
 def test_square_matrices_follow_their_transposed_siblings():
@@ -86,14 +87,14 @@ def test_vit_from_timm_to_transformers():
     model = trained(timm.models.VisionTransformer(32, 8, num_classes=2, embed_dim=24, depth=3, num_heads=2))
     sizes = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 96}
     config = transformers.ViTConfig(image_size=32, patch_size=8, layer_norm_eps=1e-6, **sizes)
-    other = moved(model.state_dict(), transformers.ViTForImageClassification(config))
+    other = moved(model.state_dict(), transformers.ViTForImageClassification(config), *STACKED)
     close(other(x := torch.randn(1, 3, 32, 32)).logits, model(x))
 
 
 def test_swin_whose_downsampling_belongs_to_the_next_stage():
     sizes = {"embed_dim": 8, "depths": [1, 1, 1], "num_heads": [1, 2, 2], "window_size": 2}
     model = trained(transformers.SwinForImageClassification(transformers.SwinConfig(image_size=32, **sizes)))
-    other = moved(model.state_dict(), timm.models.SwinTransformer(32, num_classes=2, **sizes))
+    other = moved(model.state_dict(), timm.models.SwinTransformer(32, num_classes=2, **sizes), *STACKED)
     close(other(x := torch.randn(1, 3, 32, 32)), model(x).logits)
 
 
