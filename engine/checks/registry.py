@@ -29,7 +29,7 @@ from .keys import (
     wrapper_prefix,
 )
 from .shapes import positions, shape_mismatch, transposed, wrong_architecture
-from .values import blended_ids, cast, quantized, reparametrized
+from .values import blended_ids, cast, gguf_values, quantized, reparametrized
 
 
 def in_running_order(checks: Sequence[Check]) -> list[Check]:
@@ -59,6 +59,7 @@ CHECKS = in_running_order(
         optimizer_state.CHECK,
         adapter.CHECK,
         wrapper_prefix.CHECK,
+        gguf_values.CHECK,
         quantized.CHECK,
         reparametrized.CHECK,
         stacked_experts.CHECK,

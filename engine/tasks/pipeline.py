@@ -17,6 +17,7 @@ from ..core.names import natural_order
 from ..formats.model_folder.weight_files import is_weights_file
 from ..formats.opening import open_loose_files, open_or_explain
 from ..probe.client import Probe
+from ..targets.library_facts import with_library
 from .fixing.values import with_value_findings
 from .own_target import with_own_targets
 from .revision import Revision
@@ -121,7 +122,7 @@ def parts_of(folder: Path) -> list[Part]:
 
 def open_parts(parts: Iterable[Part], probe: Probe) -> dict[str, Revision]:
     """Opens each pipeline part that has weights, with its config's model as the target."""
-    revisions = {part.name: Revision(open_or_explain(part.path)) for part in parts if part.present}
+    revisions = {part.name: Revision(with_library(open_or_explain(part.path), probe)) for part in parts if part.present}
     return dict(zip(revisions, with_own_targets(list(revisions.values()), probe), strict=True))
 
 

@@ -16,6 +16,7 @@ from ..edits.keys import RenamePattern
 from ..edits.whole import Extract
 from ..formats.opening import open_or_explain
 from ..probe.client import Probe
+from ..targets.library_facts import with_library
 from ..targets.resolving import TargetRequest, resolve
 from .recipes import open_recipe
 from .revision import Input, Revision
@@ -93,7 +94,7 @@ class Request:
         if self.weights is not None:
             edits.append(Extract(self.weights))
         edits += self.edits
-        source = open_or_explain(path)
+        source = with_library(open_or_explain(path), self.probe)
         revision = Revision(source, tuple(edits), None, self.target, self.source_model, self.model_input)
         # Kept objects are their own model, so no other is built for them.
         if not source.is_readable or self.options.keep_objects:

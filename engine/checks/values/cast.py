@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.progress import report
@@ -16,6 +17,7 @@ from ...edits.rounding import FLOATS, Rounded
 from ...groups.discovery import groups_of
 from ..check import Check, Stage
 from ..context import CheckContext
+from .kept_in_float32 import kept_in_float32, spared_finding
 
 CODES = {
     "cast": "The change that `--dtype` asks for, with its error and the values that it flushes to zero.",
@@ -29,12 +31,20 @@ def check(context: CheckContext) -> Iterator[Finding]:
         return
     checkpoint, dtype = context.checkpoint, DTYPES[context.options.dtype]
     tensors = [item for weights in checkpoint.weight_sets for item in castable(checkpoint, weights, dtype).items()]
+    spared = kept_in_float32(context, dtype) if tensors else []
+    if spared:
+        yield spared_finding(spared)
+        exempt = set(spared)
+        tensors = [(key, tensor) for key, tensor in tensors if key not in exempt]
     if not tensors:
         return
     if context.options.export_measures_cast:
-        yield _cast_finding([key for key, _ in tensors], dtype, None)
+        finding = _cast_finding([key for key, _ in tensors], dtype, None)
     else:
-        yield measured_cast([Rounded(key, tensor, dtype) for key, tensor in tensors], dtype)
+        finding = measured_cast([Rounded(key, tensor, dtype) for key, tensor in tensors], dtype)
+    if spared and finding.fix:
+        finding = replace(finding, fix=replace(finding.fix, edits=(Cast(dtype.name, finding.keys),)))
+    yield finding
 
 
 def measured_cast(casts: Sequence[Rounded], dtype: DType) -> Finding:
