@@ -12,7 +12,9 @@ from .file import (
     neuron_settings,
     optimizer_state,
     orphan_moments,
+    own_format,
     pieces,
+    private_text,
     reading,
     weight_sets,
 )
@@ -52,6 +54,8 @@ CHECKS = in_running_order(
         companions.CHECK,
         device_storage.CHECK,
         pieces.CHECK,
+        private_text.CHECK,
+        own_format.CHECK,
         averaged_weights.CHECK,
         weight_sets.CHECK,
         loader_wrapping.CHECK,

@@ -24,6 +24,7 @@ from .join import JoinParts
 from .keys import Drop, Rename, RenamePattern, Reorder, Tie, Unwrap
 from .layout import Fuse, Regroup, Reshape, Split, Transpose
 from .norms import FoldNorm, UnfoldNorm
+from .redact import Redact
 from .resample import AdaptChannels, ResampleGrid
 from .shadows import NameShadows
 from .training_state import DropTrainingState
@@ -35,7 +36,7 @@ EDITS: dict[str, Any] = {
     kind.op: kind
     for kinds in (
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
-        (Select, SetMetadata, LeaveOut, DropTrainingState, JoinParts),
+        (Select, SetMetadata, Redact, LeaveOut, DropTrainingState, JoinParts),
         (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),

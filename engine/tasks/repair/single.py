@@ -12,6 +12,7 @@ from ...edits.recipe import recipe_text
 from ...export.destination import Destination
 from ...export.exporting import export
 from ...export.folders import require_free_folder
+from ...export.leftovers import require_no_rival_weights
 from ...export.staging import require_writable, staged
 from ...export.writers.registry import Writer, require_fit
 from ...probe.client import Probe
@@ -42,6 +43,7 @@ def repair(
     where = replace(where, protected=(*where.protected, *revision.files))
     if not where.is_folder:
         require_writable(where.out, where.protected, where.overwrite)
+        require_no_rival_weights(where.out, revision.source.files, where.protected, overwrite=where.overwrite)
     if recipe:
         require_writable(recipe, where.protected, where.overwrite)
         if is_same_path(recipe, where.out):
