@@ -1,4 +1,4 @@
-"""Handles a checkpoint's contents, which are dicts, lists and tuples of plain values and tensors. A subtree may be shared."""
+"""Handles the contents of a checkpoint: dicts, lists and tuples of plain values and tensors, which may be shared."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
