@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices, QGuiApplication
@@ -10,30 +9,18 @@ from PySide6.QtWidgets import QWidget
 
 from ...engine.base.findings import Finding, obstacles
 from ...engine.base.wording import printable
-from ...engine.export.destination import Export
 from ..common.controls import (
     STRETCH,
     Dialog,
-    heading,
     label,
     panel,
     refill,
-    row,
     scrolling,
     size_within_screen,
     text_box,
 )
-from ..common.marks import Mark, marked
 from ..views.diagnosis.findings_view import Action, FindingsView
 from ..views.export.program_box import ProgramBox
-
-
-class Outcome(NamedTuple):
-    state: str
-    headline: str
-    place: str
-    lines: Sequence[tuple[str, str]]  # each a state and its text
-    listing: str  # every name that is left out or untrained
 
 
 def show_in_folder(path: Path) -> None:
@@ -42,35 +29,6 @@ def show_in_folder(path: Path) -> None:
 
 def _copy(text: str) -> None:
     QGuiApplication.clipboard().setText(text)
-
-
-class ExportedDialog(Dialog):
-    def __init__(self, parent: QWidget, export: Export, outcome: Outcome) -> None:
-        super().__init__(parent, "Exported")
-        self.export = export
-        self.outcome = outcome
-        self.confirm.setText("Done")
-        title = row(Mark(outcome.state, 1.9), label(outcome.headline, scale=1.4))
-        title.setStretch(1, 1)
-        title.setSpacing(10)
-        lines = [marked(state, printable(text[:1500])) for state, text in outcome.lines]
-        boxes: list[QWidget] = []
-        if outcome.listing:
-            boxes += [heading("By name"), self._box("Left out or untrained", outcome.listing)]
-        boxes += [heading("To load it"), self._box("Python that loads it", export.snippet)]
-        content = panel(label(printable(outcome.place), muted=True), *lines, *boxes, STRETCH)
-        area = scrolling("Result")
-        refill(area, content)
-        self.add_button("&Copy the code", lambda: _copy(export.snippet), "copy")
-        self.add_button("Show in &folder", lambda: show_in_folder(export.files[0]), "folder")
-        self.lay_out(title, area)
-        size_within_screen(self, 720, min(content.heightForWidth(680) + 150, 640))
-        self.confirm.setFocus()
-
-    def _box(self, name: str, text: str) -> QWidget:
-        box = text_box(name, text)
-        box.setFixedHeight(min(text.count("\n") + 2, 6) * box.fontMetrics().lineSpacing() + 22)
-        return box
 
 
 class TextDialog(Dialog):
@@ -103,7 +61,7 @@ class RefusalDialog(Dialog):
 
 
 class QuestionDialog(Dialog):
-    """Asks before something is lost. Return and Escape both keep it."""
+    """Asks before something is lost. Both Return and Escape keep it."""
 
     def __init__(self, parent: QWidget, title: str, text: str, action: str) -> None:
         super().__init__(parent, title, action, 480)

@@ -24,7 +24,7 @@ from ..state.workspace import Workspace
 from .export_outcome import Exported, outcome_of
 from .export_plan import changes_beyond_objects, plan_for
 from .export_preview import preview_of
-from .export_purposes import FOLDER, INFERENCE, RESUMING, SAME_KIND, Offer, offer_for
+from .export_purposes import FOLDER, INFERENCE, RESUMING, WHOLE_FILE, Offer, offer_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +153,6 @@ class ExportActions(QObject):
             dialog.show_preview(Preview([lack], [Action("Choose the model…", self.model_wanted.emit)]))
             return
         ticks = dict(dialog.ticks)
-        damage = errors_in(document.known_value_findings)
         diagnosed = {finding.code for finding in errors_in(document.findings)}
         plan = plan_for(document, dialog.choice, self.workspace.protected)
 
@@ -165,7 +164,7 @@ class ExportActions(QObject):
                 ways_on.append(Action("Check the model…", self.model_wanted.emit))
             dialog.show_preview(replace(preview, ways_on=ways_on))
 
-        self.workspace.jobs.replace("preview", lambda: preview_of(plan.try_out(ticks), plan.revisions, damage), show)
+        self.workspace.jobs.replace("preview", lambda: preview_of(plan.try_out(ticks), plan.revisions), show)
 
     def _start(
         self, document: Document, choice: ExportChoice, ticks: Mapping[str, bool], purposes: Sequence[Purpose]
@@ -204,7 +203,7 @@ def revisions_of(document: Document) -> list[DocumentRevision]:
 
 def _habit_name(purpose: Purpose) -> str:
     """Returns the name under which the settings remember a purpose. A change of kind is never taken for a habit."""
-    if purpose.title in (RESUMING.title, SAME_KIND.title):
+    if purpose.title in (RESUMING.title, WHOLE_FILE.title):
         return RESUMING.title
     return INFERENCE.title if purpose == INFERENCE else ""
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ....engine.base.edit import Effect
 from ....engine.base.frameworks import Framework
 from ....engine.base.wording import counted, figure, in_bytes, short_list
 from ....engine.core.architecture import Architecture
 from ....engine.core.candidates import Argument
 from ....engine.export.destination import Export
 from ....engine.export.proof import NO_MODEL
+from ....engine.export.writers.safetensors_file import SAFETENSORS
 from ....engine.stats.inspection import TOLERABLE
 from ....engine.stats.training import training_of
 from ....engine.tasks.fixing.fixes import Repair
@@ -34,6 +36,7 @@ class NextChecks(NamedTuple):
 
 
 NO_CHECKS = NextChecks()
+_SAME_VALUES = (Effect.KEEPS, Effect.CHOOSES, Effect.CHANGES_PREFIX, Effect.DISCARDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +97,7 @@ def outcome_of(exported: Exported, checks: NextChecks = NO_CHECKS) -> Outcome:
         *_proof(exported, checks),
         *_outputs(exported, checks),
         *(Claim(finding.severity, finding.heading, finding.detail) for finding in to_know),
-        *(Claim("sound", finding.heading, "You asked for this.") for finding in result.applied if finding.is_requested),
+        *_values(exported),
         *_accuracy(exported, checks),
         *(Claim("info", note) for note in exported.export.notes),
     ]
@@ -189,6 +192,23 @@ def _proof(exported: Exported, checks: NextChecks) -> Iterator[Claim]:
     if framework:
         detail = f"No {framework.title} model was chosen, so the names only follow the usual conventions."
         yield Claim("unproved", f"Whether your {framework.title} model loads it", detail, checks.choose_model)
+
+
+def _values(exported: Exported) -> Iterator[Claim]:
+    """Says whether the values are still the source's, and whether loading the file can run code."""
+    result = exported.result
+    export = exported.export
+    edits = [*(edit for revision in exported.revisions for edit in revision.edits), *result.edits]
+    is_same = all(edit.effect in _SAME_VALUES for edit in edits) and not any(map(losses, exported.revisions))
+    if is_same and len(exported.revisions) == 1 and not result.diagnosis.options.writes_model:
+        name = exported.revisions[0].source.path.name
+        yield Claim("good", f"Its weights are those of {name}", "They were copied, and no value was changed.")
+    if "same-outputs" not in export.proof.checks:
+        for finding in result.applied:
+            if finding.is_requested:
+                yield Claim("unchecked", finding.heading, "What this does to the model's answers was not measured.")
+    if [file.suffix for file in export.files] == [SAFETENSORS.suffix]:
+        yield Claim("good", "Loading it cannot run code", "A safetensors file holds only tensors and text.")
 
 
 def _outputs(exported: Exported, checks: NextChecks) -> Iterator[Claim]:

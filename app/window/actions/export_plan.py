@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from ....engine.base.findings import Refusal, Topic
+from ....engine.base.findings import Refusal, Topic, errors_in
 from ....engine.base.outcomes import outcome_of
 from ....engine.checks.context import Options
 from ....engine.edits.whole import Extract, Resolve
@@ -30,6 +31,7 @@ class ExportPlan:
     choice: ExportChoice
     protected: tuple[Path, ...]
     probe: Probe
+    has_damage: bool
 
     def try_out(self, ticks: Mapping[str, bool]) -> Trial:
         export = outcome_of(self._planned)
@@ -44,19 +46,19 @@ class ExportPlan:
             edited = {name: part for name, part in self.revisions.items() if part.edits or part.target_request}
             plan = replace(plan, edited=edited)
         declined = {code for revision in self.revisions.values() for code in revision.declined}
-        return OfferedExport(plan, destination_for(self.choice, self.protected), declined)
+        return OfferedExport(plan, destination_for(self.choice, self.protected), declined, self.has_damage)
 
 
 def plan_for(document: Document, choice: ExportChoice, protected: tuple[Path, ...]) -> ExportPlan:
     options = Options(weights_only=choice.weights_only, dtype=choice.dtype, keep_objects=choice.keep_objects)
-    probe = document.probe()
+    has_damage = bool(errors_in(document.known_value_findings))
     if document.pipeline:
-        parts = {part.path.name: part.revision for part in document.parts if part.is_readable}
-        return ExportPlan(parts, Input.of(document.path), options, choice, protected, probe)
-    revision = _as_chosen(document.revision, choice)
-    return ExportPlan(
-        {"": document.revision}, Input(document.path, lambda: revision), options, choice, protected, probe
-    )
+        revisions = {part.path.name: part.revision for part in document.parts if part.is_readable}
+        given = Input.of(document.path)
+    else:
+        revisions = {"": document.revision}
+        given = Input(document.path, partial(_as_chosen, document.revision, choice))
+    return ExportPlan(revisions, given, options, choice, protected, document.probe(), has_damage)
 
 
 def destination_for(choice: ExportChoice, protected: tuple[Path, ...]) -> Destination:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ....engine.base.findings import Finding, Refusal, obstacles
+from ....engine.base.findings import Refusal, obstacles
 from ....engine.base.wording import in_bytes, short_list
 from ....engine.core.configs import config_text
 from ....engine.core.package import Package
@@ -17,14 +17,11 @@ from .export_outcome import framework_without_model
 from .export_plan import changes_beyond_objects
 
 
-def preview_of(trial: Trial, revisions: Mapping[str, DocumentRevision], damage: Sequence[Finding]) -> Preview:
+def preview_of(trial: Trial, revisions: Mapping[str, DocumentRevision]) -> Preview:
     """The revisions go by the names of a pipeline's parts. That of a single file has an empty name."""
     result = trial.result
     if isinstance(result, Refusal):
         return Preview(obstacles(result.findings) or result.findings, offers=trial.offers, accepted=trial.accepted)
-    left_out = {entry.name for entry in result.left_out}
-    if written_damage := [finding for finding in damage if not (finding.keys and set(finding.keys) <= left_out)]:
-        return Preview(written_damage)
     sizes = {use.name: size for use, size in space_of(result.fixed).items() if use != REMAINDER}
     if result.diagnosis.options.as_folder and result.fixed.package:
         sizes |= _other_files(result.fixed.package)

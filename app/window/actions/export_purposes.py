@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ....engine.base.findings import Topic
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.core.checkpoint import Checkpoint
-from ....engine.export.forms import Form, forms_for
+from ....engine.export.forms import Form, forms_for, is_pickled_model
+from ....engine.export.payload import BOOKKEEPING
 from ....engine.tasks.overview.space import OPTIMIZER, space_of
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_preview import Purpose
@@ -14,15 +15,14 @@ from ....widgets.dialogs.export_preview import Purpose
 INFERENCE = Purpose(
     "Inference",
     "The weights alone",
-    "Writes the weights as they are, in a safetensors file, which cannot hold code.",
+    "Writes the weights as they are, in a safetensors file. It cannot hold code, so it is safe to share.",
     "safetensors",
     ".safetensors",
 )
 SHARING = Purpose(
     "Sharing",
     "Small and safe",
-    "Writes the weights alone, rounded to 16 bits, in a safetensors file. It holds no code, no optimizer and none of "
-    "the training's settings.",
+    "Writes the weights alone, rounded to 16 bits, in a safetensors file. It holds no code and no training state.",
     "safetensors",
     ".safetensors",
     ending="-small",
@@ -36,10 +36,10 @@ RESUMING = Purpose(
     ".pt",
     weights_only=False,
 )
-SAME_KIND = Purpose(
-    "Same kind of file",
-    "Everything, repaired",
-    "Keeps what the file holds, in the layout that it has now.",
+WHOLE_FILE = Purpose(
+    "Whole file",
+    "Repaired, in the same layout",
+    "Saves a copy that the framework's own loader accepts, with its entries where they are now.",
     "torch",
     ".pt",
     weights_only=False,
@@ -71,6 +71,8 @@ RETAGGED = Purpose(
     is_preset=False,
     keep_objects=True,
 )
+KEEPS_METADATA = "It keeps the source's metadata, which you can edit on the Details page."
+NEEDS_THE_MODEL = "Needs the model first"
 NEEDS_A_CONFIG = "A library loads a folder by its config, and this file has none. Choose the library's model first."
 _FORM_SUBTITLES = {
     "model": "For torch.load",
@@ -105,7 +107,7 @@ def purpose_of(form: Form) -> Purpose:
     is_program = form.takes_input
     return Purpose(
         form.title,
-        _FORM_SUBTITLES.get(form.name, form.summary),
+        NEEDS_THE_MODEL if form.needs else _FORM_SUBTITLES.get(form.name, form.summary),
         form.summary,
         form.to,
         "/" if form.is_folder else form.suffix,
@@ -125,16 +127,20 @@ def _presets(revision: Revision, fixed: Checkpoint) -> Offer:
     target = revision.target
     is_mindspore = source.framework is MINDSPORE
     is_for_mindspore = target.framework is MINDSPORE if target else is_mindspore
-    whole = RESUMING if _holds_training_state(fixed) else SAME_KIND
+    whole = RESUMING if _holds_training_state(fixed) else WHOLE_FILE
+    if is_pickled_model(source):
+        summary = "Saves a copy that torch.load accepts. The model in it becomes its weights, without its layers."
+        whole = replace(whole, subtitle="The model becomes its weights", summary=summary)
     if is_mindspore:
         whole = replace(whole, format=MINDSPORE.format, suffix=MINDSPORE.suffix)
     has_config = bool(fixed.config or fixed.package or fixed.adapter_config or (target and target.pretrained))
-    folder = FOLDER if has_config else replace(FOLDER, needs=NEEDS_A_CONFIG)
+    folder = FOLDER if has_config else replace(FOLDER, subtitle=NEEDS_THE_MODEL, needs=NEEDS_A_CONFIG)
     converted = TO_TORCH if is_mindspore else TO_MINDSPORE
     is_safetensors = source.format.startswith("safetensors")
     purposes = [INFERENCE]
     if any(tensor.dtype.name in ("float32", "float64") for tensor in fixed.weights.tensors.values()):
-        purposes.append(SHARING)
+        keeps_metadata = is_safetensors and source.metadata.keys() - BOOKKEEPING
+        purposes.append(replace(SHARING, summary=f"{SHARING.summary} {KEEPS_METADATA}") if keeps_metadata else SHARING)
     if is_for_mindspore == is_mindspore and not is_safetensors:
         purposes.append(whole)
     purposes += [folder, converted]

@@ -8,7 +8,6 @@ from PySide6.QtGui import QGuiApplication
 from ....engine.base.findings import Finding, Fix, Refusal, obstacles
 from ....engine.base.wording import short_list
 from ....engine.export.staging import write_whole
-from ....engine.export.writers.registry import WRITERS
 from ....engine.stats.inspection import TOLERABLE
 from ....widgets.common.controls import Action, choose_path
 from ....widgets.dialogs.outcome_dialogs import TextDialog, show_in_folder
@@ -23,6 +22,7 @@ from .diagnosis import DiagnosisPage
 from .page import Page, PageContext
 
 MOST_FORMS = 3
+_ICONS: dict[str | None, str] = {"onnx": "parts", "pt2": "run", "code": "code"}
 
 
 class LastExportPage(Page):
@@ -62,7 +62,7 @@ class LastExportPage(Page):
             return
         checks = self._next_checks(document, accuracy) if is_current else NextChecks()
         forms = self._other_forms(document)
-        note = "Each is run, and checked against this model."
+        note = "Each is run, and checked against this model." if document.target else ""
         if ending.guesses:
             note += f" The guess for {short_list([guess.name for guess in ending.guesses])} goes into it."
         self.view.show_outcome(outcome_of(ending, checks), forms, note)
@@ -115,8 +115,7 @@ class LastExportPage(Page):
         for purpose in self.attempt.purposes:
             is_this_one = choice and (purpose.format, purpose.nest) == (choice.to, choice.nest)
             if not purpose.is_preset and not is_this_one:
-                writer = WRITERS.get(purpose.format or "")
-                icon = "run" if purpose.takes_input else "code" if writer and writer.is_code else "file"
+                icon = _ICONS.get(purpose.format, "file")
                 export = partial(self.exports.export, purpose=purpose.title)
                 forms.append(OtherForm(purpose.title, purpose.summary, icon, export))
         return forms[:MOST_FORMS]

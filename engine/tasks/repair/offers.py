@@ -31,6 +31,7 @@ class OfferedExport:
     plan: Plan
     where: Destination
     declined: Collection[str] = ()  # The user has taken back the safe fixes of these codes.
+    has_damage: bool = False  # Only then does a preview read the values, to see whether the damage is exported.
 
     def try_out(self, ticks: Mapping[str, bool]) -> Trial:
         result = outcome_of(partial(self._preview, []))
@@ -50,6 +51,7 @@ class OfferedExport:
     def _preview(self, accepted: list[str]) -> Repair:
         """Makes a dry run that starts no model, since a preview follows every click."""
         plan = self._accepting(accepted)
+        plan = replace(plan, options=replace(plan.options, quick=not self.has_damage))
         if isinstance(plan, WeightsPlan) and plan.revision.source_model:
             # The real export runs the source model, which confirms or refutes these guesses.
             options = replace(plan.options, accept=[*plan.options.accept, *GUESS_CODES])

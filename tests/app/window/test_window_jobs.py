@@ -105,7 +105,7 @@ def test_job_4_a_model_folder_is_cast_and_exported_as_a_folder(app):
     app.dialog(ExportDialog).dtype.setCurrentText("bfloat16")
     app.wait()
     assert "config.json, generation_config.json" in app.dialog(ExportDialog).preview.sizes
-    assert "Cast 12 tensors to bfloat16" in [claim.title for claim in export_unproved(app).outcome.confirmed]
+    assert "Cast 12 tensors to bfloat16" in [claim.title for claim in export_unproved(app).outcome.unconfirmed]
     cast = transformers.AutoModelForCausalLM.from_pretrained("llama-fixed", dtype="auto")
     assert_same(cast.state_dict(), model.bfloat16().state_dict())
 
