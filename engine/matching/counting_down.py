@@ -33,7 +33,7 @@ def _corrected(family: list[Match], file: Side, model: Side, places: Mapping[Lay
         return family
     file_layers = file.by_number(match.file_layer for match in family)
     model_layers = model.by_number(match.model_layer for match in family)
-    if file.ordered:
+    if file.ordered and not _first_varying_name(file_layers).isdigit():  # A list always holds its items in order.
         file_layers.sort(key=lambda layer: layer.position)
     if model.ordered:
         model_layers.sort(key=lambda layer: places[layer])
@@ -44,7 +44,7 @@ def _corrected(family: list[Match], file: Side, model: Side, places: Mapping[Lay
         return [Match(old, new, ORDER) for old, new in zip(file_layers, model_layers, strict=True)]
     if directions == {False, None} and _numbers_changed(family):
         layers, side = (model_layers, model) if file.ordered else (file_layers, file)
-        if _is_numbered_decoder(layers) and not side.ordered:
+        if not side.ordered and not _MIRRORING_WORDS.isdisjoint(segment_words(_first_varying_name(layers))):
             return [match._replace(reason=ORDER) for match in family]
     return family
 
@@ -67,8 +67,7 @@ def _numbers_changed(family: list[Match]) -> bool:
     return any(_NUMBER.findall(match.file_layer.path) != _NUMBER.findall(match.model_layer.path) for match in family)
 
 
-def _is_numbered_decoder(layers: Group) -> bool:
-    """Returns whether the layers first differ in a name such as up2 or dec3. A list's indices do not count."""
+def _first_varying_name(layers: Group) -> str:
+    """Returns the first segment in which the layers' paths differ, such as up2 or a list's index."""
     segments = zip(*(layer.path.split(".") for layer in layers), strict=False)
-    name = next((column[0] for column in segments if len(set(column)) > 1), "")
-    return not _MIRRORING_WORDS.isdisjoint(segment_words(name))
+    return next((column[0] for column in segments if len(set(column)) > 1), "")

@@ -11,15 +11,17 @@ from .signatures import without_ones
 
 
 def is_rearranged(shapes: Shapes, target: Architecture, fit: Fit) -> bool:
-    """Returns whether the leftover matrices of both sides hold equally many values, in tensors of other shapes.
+    """Returns whether the leftover matrices of both sides hold equally many values, and no shape pairs them.
 
-    One side then keeps a layer for each gate or head that the other side has fused. Biases are not counted, since
+    One side may keep a layer for each gate or head that the other side has fused. Biases are not counted, since
     two implementations of one layer often keep a different number of them.
     """
     if not (fit.missing and fit.unexpected):
         return False
     in_file, in_model = (_sizes(_matrices(side)) for side in _leftovers(shapes, target, fit))
-    return in_file != in_model and sum(in_file.elements()) == sum(in_model.elements())
+    if in_file == in_model:  # The heads of two tasks can have one shape by chance, but hardly several times.
+        return max(in_file.values(), default=0) > 1
+    return sum(in_file.elements()) == sum(in_model.elements())
 
 
 def could_fill_the_gaps(shapes: Shapes, target: Architecture, *, is_eager: bool) -> bool:

@@ -8,6 +8,7 @@ from ...core.names import summarise
 from ...matching.leftovers import is_rearranged
 from ..check import Check, Stage, has_target
 from ..context import CheckContext
+from ..shapes.wrong_architecture import undecided
 
 CODES = {
     "unpaired-layers": "The matrices that the model lacks hold as many values as those that have no place, so the "
@@ -19,6 +20,8 @@ def check(context: CheckContext) -> Iterator[Finding]:
     """Stops the later checks, whose offer to drop these layers and make up others would ruin the model."""
     fit = context.fit
     if not context.target or not is_rearranged(context.checkpoint.weights.shapes, context.target, fit):
+        return
+    if undecided(context) and not fit.mismatched:  # Later checks list these keys, which can be paired by hand.
         return
     in_file = short_list(summarise([*fit.unexpected, *fit.mismatched]))
     in_model = short_list(summarise([*fit.missing, *fit.mismatched]))
