@@ -74,7 +74,7 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     assert "resnet18" in app.card("detected").finding.title
     app.choose_architecture("torchvision:resnet18")
     assert app.document.request.args == {"num_classes": 7}
-    app.click(app.view.header.model)
+    app.menu("Choose the model…")
     (picker := app.dialog(ArchitecturePicker)).args.clear()
     app.click(picker.confirm)
     assert app.card("shape-mismatch").buttons[0].text() == "Use num_classes=7"
@@ -87,14 +87,14 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
 def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
     Path("model.py").write_text("class Net: pass\nraise ValueError('no GPU')")
     app.drop(save(state))
-    app.click(app.view.header.model)
+    app.menu("Choose the model…")
     (picker := app.dialog(ArchitecturePicker)).use_file("model.py")
     app.wait()
     app.click(picker.confirm)
     assert "no GPU" in app.dialog(RefusalDialog).findings.cards[0].finding.detail
     assert app.document.target is None and app.document.snapshot
     app.click(app.dialog(RefusalDialog).dismiss)
-    app.click(app.view.header.model)
+    app.menu("Choose the model…")
     assert app.dialog(ArchitecturePicker).list.currentItem().text() == "model.py:Net   (used before)"
 
 
@@ -170,7 +170,7 @@ def test_values_are_checked_in_the_background(app, state):
 def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
     Path("model.py").write_text("import time; time.sleep(600)")
     app.drop(save(state))
-    app.click(app.view.header.model)
+    app.menu("Choose the model…")
     (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
     picker.accept()
     app.until(lambda: app.controller.status.text.text().startswith("Building"))
