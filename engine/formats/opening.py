@@ -14,6 +14,7 @@ from ..core.lineage import LeftOut
 from ..core.package import PEFT, Package
 from ..core.tree import tensors_in
 from .containers.archives import open_folder
+from .containers.members import with_left_out
 from .damage import any_absent, lost_names, with_finding, with_loss
 from .model_folder.companions import (
     CONFIG,
@@ -112,12 +113,21 @@ def _read_file(path: Path, files: list[Path]) -> Checkpoint:
 
     source = Source(load(path), path.name, cache(lambda: open_folder(path.parent, files, recursive=False)))
     checkpoint = _with_name_checked(read_source(source), path)
+    checkpoint = with_left_out(checkpoint, _rest_of_saved_model(path), "It is part of the SavedModel, and no weight")
     if checkpoint.package:  # a packed folder has its own config
         return checkpoint
     beside = (path.with_name(name) for name in (CONFIG, PEFT.config_file, *QUANTIZER_FILES))
     configs = {file.name: Member(partial(load, file)) for file in beside if file.is_file()}
     folder = Archive("folder", configs)
     return with_unread_configs(with_configs(checkpoint, folder), folder, path.name)
+
+
+def _rest_of_saved_model(path: Path) -> list[str]:
+    """TensorFlow keeps a model's weights in the subfolder "variables", and its graph and assets beside that."""
+    home = path.absolute().parent.parent
+    if path.absolute().parent.name != "variables" or not (home / "saved_model.pb").is_file():
+        return []
+    return sorted(entry.name for entry in home.iterdir() if entry.name != "variables")
 
 
 def _located(checkpoint: Checkpoint, path: Path, files: list[Path]) -> Checkpoint:

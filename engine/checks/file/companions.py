@@ -36,11 +36,10 @@ def check(context: CheckContext) -> Iterator[Finding]:
     if not package:
         return
     for name, companion in package.companions.items():
-        fault = companion.fault
-        if not fault and context.options.deep and not all(checksum.holds() for checksum in companion.checksums):
-            fault = checksum_finding([name])
-        if fault:
-            yield _damaged(context, name, companion, fault)
+        if companion.fault:
+            yield _damaged(context, name, companion, companion.fault)
+    if "damaged-companion" in context.options.accept:  # Otherwise they are read later, along with the values.
+        yield from failed_checksums(context)
     marked = [name for name, companion in package.companions.items() if companion.stored_encoding]
     if marked and "bad-encoding" not in context.checkpoint.resolved:
         yield _bad_encoding(marked)
@@ -50,6 +49,14 @@ def check(context: CheckContext) -> Iterator[Finding]:
     if others:
         detail = f"{short_list(others, 10)}. The library does not load them with the model; open each to diagnose it."
         yield Finding("other-checkpoints", "info", "The folder holds other checkpoints too", detail, tuple(others))
+
+
+def failed_checksums(context: CheckContext) -> Iterator[Finding]:
+    """Reads the checkpoints among the folder's other files, such as its optimizer state."""
+    package = context.checkpoint.package or Package()
+    for name, companion in package.companions.items():
+        if not companion.fault and not all(checksum.holds() for checksum in companion.checksums):
+            yield _damaged(context, name, companion, checksum_finding([name]))
 
 
 def _lacks_a_config(context: CheckContext, package: Package) -> bool:

@@ -1,6 +1,7 @@
 """Points out access tokens and home folders among the stored settings, without printing them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...base.findings import Finding, Fix
 from ...base.wording import short_list
@@ -46,6 +47,13 @@ def check(context: CheckContext) -> Iterator[Finding]:
             hint="--accept home-path removes it.",
             is_faithful=True,
         )
+
+
+def uncleaned_findings(context: CheckContext) -> Iterator[Finding]:
+    """Gives the same findings for a file that is copied whole, where the fixes cannot be applied."""
+    for finding in check(context):
+        detail = f"{finding.detail} A copy that keeps the objects keeps this too."
+        yield replace(finding, detail=detail, fix=None, hint="An export without --keep-objects can remove it.")
 
 
 # The check is no part of the first stage, which also judges a file that is copied whole and so cannot be cleaned.

@@ -97,6 +97,3 @@ def _with_choice(finding: Finding) -> Finding:
         return finding
     keep = Fix("Keep the values as they are", (Resolve(finding.code),), "review", evidence=(finding.detail,))
     return replace(finding, choices=(keep,))
-
-
-scan_values = _deep_findings

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...base.findings import Finding, Refusal, Topic, errors_in
-from ...checks.context import Options
+from ...checks.context import CheckContext, Options
 from ...checks.diagnosis import Diagnosis, edits_of
+from ...checks.file.companions import failed_checksums
 from ...checks.values.damaged_values import VALUES_UNREAD, damage_in
 from ...core.checkpoint import Checkpoint
 from ...edits.base import apply_edits
@@ -51,7 +52,10 @@ def with_export(result: "Repair", export: "Export") -> "Repair":
 def value_findings(checkpoint: Checkpoint, options: Options) -> list[Finding]:
     if options.quick:
         return [VALUES_UNREAD]
-    return damage_in(_accepting(checkpoint, options), deep=options.deep)
+    found = damage_in(_accepting(checkpoint, options), deep=options.deep)
+    if "damaged-companion" not in options.accept:  # If it is accepted, the diagnosis has read these files already.
+        found += failed_checksums(CheckContext(checkpoint, None, options, []))
+    return found
 
 
 def _accepting(checkpoint: Checkpoint, options: Options) -> Checkpoint:
