@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,8 @@ from ..base.progress import allow_cancel
 from .records import record
 
 CHUNK = 1 << 20  # small enough to stay in the processor's cache
+_BLOCK = 1 << 15
+_SMALL = 1 << 11
 
 
 class Blob(ABC):
@@ -42,7 +45,7 @@ class Blob(ABC):
         step = max(self.chunk_size // unit, 1) * unit
         for offset in range(0, self.size, step):
             allow_cancel()
-            yield self.peek(offset, step)
+            yield self.read(offset, min(step, self.size - offset))
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(_Reader(self), 1 << 14)
@@ -57,6 +60,20 @@ class File(Blob):
         self.size = self.stamp[0]
 
     def read(self, offset: int, size: int) -> bytes:
+        # Opening the file costs several times as much as asking whether it has changed, and small tensors are read
+        # in order. So one read serves all the small ones in a block, at 4 µs each instead of 10.
+        number, start = divmod(offset, _BLOCK)
+        if size <= _SMALL and start + size <= _BLOCK and offset + size <= self.size and self._is_unchanged():
+            return _block_of(self, number)[start : start + size]
+        return self.read_now(offset, size)
+
+    def _is_unchanged(self) -> bool:
+        try:
+            return stamp(os.stat(self.path)) == self.stamp
+        except OSError:
+            return False
+
+    def read_now(self, offset: int, size: int) -> bytes:
         try:
             with open(self.path, "rb", buffering=0) as file:
                 file.seek(offset)
@@ -71,6 +88,11 @@ class File(Blob):
         if len(data) < size:
             raise EOFError
         return data
+
+
+@lru_cache(maxsize=64)
+def _block_of(file: File, number: int) -> bytes:
+    return file.read_now(number * _BLOCK, min(_BLOCK, file.size - number * _BLOCK))
 
 
 def _unreadable(title: str, detail: str) -> Refusal:

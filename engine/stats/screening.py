@@ -15,6 +15,9 @@ from ..core.tensor import can_decode, decode
 SAMPLE_STEP = 1024  # The search for a stretch of zeros looks at one value in this many bytes.
 _ZERO_SAMPLES = bytes(8)  # A stretch of 16 KiB covers this many samples, even when two chunks share it.
 _EXPONENTS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F800000}
+_FEW_BYTES = 1 << 12  # Calling NumPy costs more than looking at this many bytes.
+# In none of the three types can a value whose last byte is one of these have a full exponent.
+_ORDINARY_TOP_BYTES = bytes(byte for byte in range(256) if byte & 0x7C != 0x7C)
 _VARIANCE = re.compile(r"(^|[./])(running_var|moving_variance|_variance)(:0)?$")  # torch, Keras and MindSpore, Paddle
 
 
@@ -38,6 +41,8 @@ def is_suspect(chunk: bytes, dtype: DType, *, holds_variances: bool) -> bool:
 def has_non_finite(chunk: bytes, dtype: DType) -> bool:
     """Returns whether any value in the chunk is NaN or infinite. The chunk holds whole values."""
     if dtype.name in _EXPONENTS:
+        if len(chunk) <= _FEW_BYTES and not chunk[dtype.size - 1 :: dtype.size].translate(None, _ORDINARY_TOP_BYTES):
+            return False
         return _has_full_exponent(np.frombuffer(chunk, f"i{dtype.size}"), _EXPONENTS[dtype.name])
     if dtype.kind == "float" and dtype.size == 1:
         return any(pattern in chunk for pattern in _non_finite_bytes(dtype))
