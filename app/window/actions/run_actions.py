@@ -16,8 +16,8 @@ from .evaluate_actions import computes_the_same
 @dataclass(eq=False)
 class Run:
     revision: Revision
-    fixes: list[str]  # the titles of the safe ones, which a run applies by itself
-    outcome: RunResult | Refusal | None = None  # None while it runs
+    fixes: list[str]  # These are the titles of the safe fixes, which a run applies by itself.
+    outcome: RunResult | Refusal | None = None  # It is None while the model runs.
 
 
 class RunActions:
@@ -35,7 +35,7 @@ class RunActions:
         if not document or not document.source:
             return
         earlier = self._current_run(document)
-        if earlier and earlier.outcome is None:  # the button stays enabled, so that it keeps the focus
+        if earlier and earlier.outcome is None:  # The button stays enabled, so that it keeps the focus.
             return
         revision = replace(document.revision, model_input=model_input or document.revision.model_input)
         safe = document.snapshot.safe if document.snapshot and document.is_diagnosed else []
@@ -44,16 +44,16 @@ class RunActions:
 
         def ended(outcome: RunResult | Refusal | None) -> None:
             run.outcome = outcome
-            if outcome is None and self._runs.get(document) is run:  # cancelled, by the user or by a change
+            if outcome is None and self._runs.get(document) is run:  # The user or a change cancelled it.
                 del self._runs[document]
             self.workspace.changed.emit()
 
-        probe = self.workspace.probe
+        probe = document.probe()
         document.start("run", lambda _: run_model(run.revision, Options(), probe), ended, ended)
         self.refresh()
 
     def result_of(self, document: Document) -> RunResult | None:
-        """None unless it was run as it is now."""
+        """Returns None unless the document was run as it is now."""
         run = self._current_run(document)
         return run.outcome if run and isinstance(run.outcome, RunResult) else None
 

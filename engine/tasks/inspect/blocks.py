@@ -43,12 +43,16 @@ class Block:
         return any(leaf(pair.name) not in _STATISTICS for pair in self.differing)
 
     @cached_property
+    def has_non_finite(self) -> bool:
+        return any(pair.non_finite for pair in self.differing)
+
+    @cached_property
     def note(self) -> str:
         """Says in a word or two what a figure cannot. It is empty if `change` tells the whole story."""
         outcomes = {pair.outcome for pair in self.differing}
         if not outcomes:
             return "Identical"
-        if any(pair.non_finite for pair in self.differing):
+        if self.has_non_finite:
             return "NaN or infinity"
         if not self.has_learned:
             return "Statistics only"

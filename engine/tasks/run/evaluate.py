@@ -15,6 +15,7 @@ from ...base.outcomes import outcome_of
 from ...base.progress import report
 from ...base.wording import counted, short_list
 from ...checks.context import Options
+from ...core.architecture import Architecture
 from ...export.destination import Destination
 from ...probe.client import Probe
 from ...probe.runner import ProbeFailed
@@ -33,8 +34,10 @@ CODES = {
     "unreadable-images": "Some images could not be decoded or have no class. More than one in a hundred stop the "
     "evaluation.",
 }
+ACCEPTABLE = ("class-order", "unreadable-images", "untrained-weights")  # Accepting one turns it into a warning.
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)
 LARGEST_SIDE = 4096
+FEWEST_WORDS = 32
 MOST_SKIPPED = 0.01  # If a larger share of the images is left out, the score is not that of the data.
 _WORDNET_ID = re.compile(r"n\d{8}")
 
@@ -89,6 +92,19 @@ def parse_image_size(text: str) -> tuple[int, int]:
         detail = f"Give a side such as 224, or a height and a width such as 32x128, of at most {LARGEST_SIDE}."
         raise BadRequest.of("bad-request", f"{text} is not an image size", detail)
     return size
+
+
+def is_classifier(model: Architecture) -> bool:
+    """Says whether an accuracy can be measured. A language model has an output for each of its words instead."""
+    if not model.build:
+        return False
+    if model.build["library"] in ("transformers", "diffusers"):
+        return str(model.build["name"]).endswith("Classification")
+    matrices = [slot for slot in model.slots.values() if slot.shape and len(slot.shape) == 2]
+    words = {
+        slot.shape[0] for slot in matrices if slot.shape and slot.layer == "Embedding" and slot.shape[0] > FEWEST_WORDS
+    }
+    return not any(slot.shape and slot.shape[0] in words for slot in matrices[-1:])
 
 
 def evaluate_all(

@@ -1,0 +1,1 @@
+"""Shows what changed between two checkpoints: by block, by tensor and by value."""

@@ -1,0 +1,219 @@
+"""Shows a comparison: the two files, a bar for each block, a table of the tensors, and a heatmap of one of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QRect, QSignalBlocker, Qt, Signal
+from PySide6.QtGui import QKeySequence, QPainter, QShortcut
+from PySide6.QtWidgets import QComboBox, QTableView, QWidget
+
+from ....engine.base.findings import Finding
+from ....engine.base.wording import figure, printable
+from ....engine.core.names import natural_order
+from ....engine.stats.scan import is_measurable
+from ....engine.tasks.inspect.blocks import Synopsis
+from ....engine.tasks.inspect.diff import Comparison, Outcome, TensorPair
+from ....engine.tasks.inspect.gaps import as_matrix, describe_gap, gap_of
+from ...common.cards import Section, Slot, Tabs, check_line, paint_meter, side_by_side, stacked
+from ...common.controls import STRETCH, Background, ShortLabel, button, card, field, label, named, panel, row
+from ...common.row_table import Column, RowTable
+from ...common.theme import tone
+from ..tensors.heatmap_panel import HeatmapPanel
+from .block_bars import BlockBars, in_share
+
+DIFFERENCE, BEFORE, AFTER = range(3)
+ANOTHER_FILE = "Another file…"
+
+
+class CompareView(QWidget):
+    pair_chosen = Signal(object, object)  # It carries both paths. None stands for a file that is yet to be chosen.
+
+    def __init__(self, background: Background) -> None:
+        super().__init__()
+        self.background = background
+        self.comparison: Comparison | None = None
+        self.before = named(QComboBox(), "Before")
+        self.after = named(QComboBox(), "After")
+        self.swap = button("Swap", lambda: self.pair_chosen.emit(*reversed(self._pair())))
+        self.doubts = Slot()
+        self.bars = BlockBars()
+        hint = label(
+            "Relative to the size of its weights. Click a block to list only its tensors.", muted=True, wrap=False
+        )
+        self.kinds = Tabs("Which tensors are listed")
+        self.search = field("Filter", "Filter (Ctrl+F)")
+        self.table = RowTable("Differences", lambda pair: pair.name, "In order")
+        self.table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.tensor_name = ShortLabel(bold=True)
+        self.tensor_name.elide = Qt.TextElideMode.ElideLeft
+        self.sides = Tabs("What the heatmap shows", ("Difference", "Before", "After"))
+        self.story = label(muted=True)
+        self.heatmap = HeatmapPanel(background)
+        self.numbers = button("Show the numbers", self._toggle_numbers, kind="link")
+        self._paths: list[Path] = []
+        self._highest = 1.0
+        self._inspected: TensorPair | None = None
+
+        files = row(label("Before", muted=True, wrap=False), self.before, self.swap)
+        files.addWidget(label("After", muted=True, wrap=False))
+        files.addWidget(self.after)
+        files.addWidget(label("Compared as saved on disk", muted=True, wrap=False))
+        for box in (self.before, self.after):
+            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            box.setMinimumContentsLength(12)
+            files.setStretchFactor(box, 1)
+            box.activated.connect(lambda: self.pair_chosen.emit(*self._pair()))
+        title = row(self.tensor_name, self.sides)
+        title.setStretch(0, 1)
+        story = row(self.story, self.numbers)
+        story.setStretch(0, 1)
+        tensors = card(row(self.kinds, STRETCH), self.table, row(self.search, self.table.sort))
+        values = card(title, story, self.heatmap)
+        values.layout().setStretch(2, 1)  # type: ignore[union-attr]
+        blocks = Section("How much each block changed", self.bars, corner=[hint])
+        self.results = panel(stacked((blocks, 0), (side_by_side((tensors, 1), (values, 1)), 1)))
+        self.setLayout(stacked((files, 0), (self.doubts, 0), (self.results, 1000), (QWidget(), 1)))
+        self.layout().setSpacing(8)  # type: ignore[union-attr]
+        self.heatmap.grid.hide()
+        self.heatmap.index.hide()
+        self.show_comparison(None, None)
+
+        QShortcut(QKeySequence.StandardKey.Find, self, self.search.setFocus)
+        self.bars.chosen.connect(self._follow_block)
+        self.kinds.chosen.connect(self._list)
+        self.search.textChanged.connect(self._list)
+        self.table.moved.connect(self._inspect)
+        self.sides.chosen.connect(self._draw)
+
+    def show_files(self, names: Mapping[Path, str], before: Path | None, after: Path | None) -> None:
+        self._paths = list(names)
+        for box, path in ((self.before, before), (self.after, after)):
+            with QSignalBlocker(box):
+                box.clear()
+                box.addItems([*map(printable, names.values()), ANOTHER_FILE])
+                box.setCurrentIndex(self._paths.index(path) if path in self._paths else -1)
+
+    def show_comparison(self, comparison: Comparison | None, synopsis: Synopsis | None) -> None:
+        self.comparison = comparison
+        self.results.setVisible(comparison is not None)
+        findings = comparison.findings if comparison else ()
+        self.show_doubts(findings)
+        self.bars.show_blocks(synopsis.blocks if synopsis else ())
+        pairs = comparison.pairs if comparison else ()
+        self._highest = max((pair.relative or 0 for pair in pairs if pair.is_weight), default=0) or 1
+        self.table.show_rows([], self._columns())
+        self.table.sort.setCurrentText("Sort by Change")
+        self._follow_block()
+
+    def show_doubts(self, findings: Sequence[Finding]) -> None:
+        self.doubts.fill(*(check_line(finding.severity, finding.heading, finding.detail) for finding in findings))
+        self.doubts.setVisible(bool(findings))
+
+    def _pair(self) -> list[Path | None]:
+        places = (box.currentIndex() for box in (self.before, self.after))
+        return [self._paths[place] if 0 <= place < len(self._paths) else None for place in places]
+
+    def _columns(self) -> list[Column]:
+        return [
+            Column("Tensor", lambda pair: pair.name, lambda pair: natural_order(pair.name)),
+            Column("Shape", _shape, lambda pair: pair.tensor.count, 12, largest_first=True),
+            Column("Change", _change, _rank, 14, largest_first=True, paint=self._paint_change, tip=_figures),
+            Column("Largest", _largest, lambda pair: pair.largest, 8, is_number=True, largest_first=True),
+        ]
+
+    def _lists(self) -> dict[str, list[TensorPair]]:
+        everything = self.comparison.pairs if self.comparison else []
+        weights = self.bars.block.pairs if self.bars.block else [pair for pair in everything if pair.is_weight]
+        lists = {
+            "Different": [pair for pair in weights if pair.outcome is not Outcome.IDENTICAL],
+            "Identical": [pair for pair in weights if pair.outcome is Outcome.IDENTICAL],
+        }
+        if others := [pair for pair in everything if not pair.is_weight]:
+            lists["Not weights"] = others
+        return lists
+
+    def _follow_block(self) -> None:
+        lists = self._lists()
+        self.kinds.set_texts([f"{name} ({len(pairs):,})" for name, pairs in lists.items()])
+        with QSignalBlocker(self.kinds):
+            self.kinds.setCurrentIndex(0 if lists["Different"] else 1)
+        self._list()
+
+    def _list(self) -> None:
+        wanted = self.search.text().strip().casefold()
+        pairs = list(self._lists().values())[self.kinds.currentIndex()]
+        self.table.show_rows([pair for pair in pairs if wanted in pair.name.casefold()])
+        if self.table.current is None and self.table.shown:
+            # A matrix makes a better first picture than a bias.
+            first = next((pair for pair in self.table.shown[:8] if len(pair.tensor.shape) > 1), self.table.shown[0])
+            self.table.go_to(first.name)
+
+    def _inspect(self) -> None:
+        pair = self.table.current
+        if pair is self._inspected:
+            return
+        self._inspected = pair
+        self.tensor_name.setText(printable(pair.name) if pair else "")
+        self.story.clear()
+        with QSignalBlocker(self.sides):
+            shown = (pair.outcome is Outcome.CHANGED, bool(pair.before), bool(pair.after)) if pair else (True,) * 3
+            for place, is_possible in enumerate(shown):
+                self.sides.setTabEnabled(place, is_possible)
+            self.sides.setCurrentIndex(next(place for place in (DIFFERENCE, AFTER, BEFORE) if shown[place]))
+        self._draw()
+        if pair:
+            self.background("gap", partial(describe_gap, pair), self.story.setText)
+
+    def _draw(self) -> None:
+        pair = self._inspected
+        tensor = None
+        if pair and self.sides.currentIndex() != DIFFERENCE:
+            tensor = pair.before if self.sides.currentIndex() == BEFORE else pair.after
+        elif pair and pair.before and pair.after:
+            tensor = gap_of(pair.before, pair.after)
+        self.heatmap.show_tensor(as_matrix(tensor) if tensor and is_measurable(tensor) else tensor)
+
+    def _toggle_numbers(self) -> None:
+        is_shown = self.heatmap.grid.isHidden()
+        self.heatmap.grid.setVisible(is_shown)
+        self.heatmap.index.setVisible(is_shown)
+        self.numbers.setText("Hide the numbers" if is_shown else "Show the numbers")
+
+    def _paint_change(self, painter: QPainter, area: QRect, pair: TensorPair) -> None:
+        if pair.non_finite:
+            painter.setPen(tone("error"))
+        elif pair.outcome is Outcome.CHANGED and pair.relative is not None:
+            paint_meter(painter, area.adjusted(0, 0, -area.width() * 3 // 5, 0), pair.relative / self._highest)
+        painter.drawText(area, Qt.AlignmentFlag.AlignVCenter | Qt.AlignmentFlag.AlignRight, _change(pair))
+
+
+def _shape(pair: TensorPair) -> str:
+    shapes = dict.fromkeys(tensor.shape for tensor in (pair.before, pair.after) if tensor)
+    return " → ".join("×".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def _change(pair: TensorPair) -> str:
+    if pair.non_finite:
+        return "NaN or infinity"
+    if pair.outcome is not Outcome.CHANGED:
+        return pair.outcome.name.capitalize()
+    return in_share(pair.relative) or "From zero"
+
+
+def _rank(pair: TensorPair) -> float | None:
+    """Puts first what no figure can express. A counter of batches grows without bound, and so comes last."""
+    if pair.non_finite or pair.outcome not in (Outcome.CHANGED, Outcome.IDENTICAL):
+        return math.inf
+    return None if pair.tensor.dtype.kind == "int" else pair.relative
+
+
+def _largest(pair: TensorPair) -> str:
+    return f"{pair.largest:.3g}" if pair.largest else ""
+
+
+def _figures(pair: TensorPair) -> str:
+    dtypes = dict.fromkeys(tensor.dtype.name for tensor in (pair.before, pair.after) if tensor)
+    cosine = f"The cosine is {figure(pair.cosine)}. " if pair.cosine is not None else ""
+    return f"{cosine}The dtype is {', and then '.join(dtypes)}."
