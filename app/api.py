@@ -1,4 +1,4 @@
-"""The Python API, exported by `checkpoint_doctor`. Its types are its own, so that the engine's can change."""
+"""Defines the Python API of `checkpoint_doctor`. It has types of its own, so that the engine's can change."""
 
 import logging
 import os

@@ -1,4 +1,6 @@
-"""Time and peak memory of dequantizing to bfloat16, without the proof. Needs Linux, GNU time and 2 GB of free disk.
+"""Measures the time and peak memory of dequantizing to bfloat16, without the proof.
+
+It needs Linux, GNU time and 2 GB of free disk.
 
 Usage: python scripts/bench_dequantize.py [LAYERS]    Each layer is 4096 × 4096; the default is 32.
 """

@@ -1,4 +1,4 @@
-"""Whole-process time and peak memory of the command line. Needs Linux, GNU time, torch and 50 GB of free disk.
+"""Measures the command line's time and peak memory. It needs Linux, GNU time, torch and 50 GB of free disk.
 
 Usage: python scripts/bench_speed.py [script] [rate] [growth] [running] [large]
 """
@@ -73,7 +73,7 @@ def script() -> None:
 
 
 def rate() -> None:
-    """In this process, after a first pass has loaded the kernels and filled the page cache."""
+    """Times the statistics in this process, after a first pass has compiled the loops and filled the page cache."""
     for dtype, count in (("bfloat16", 256), ("float32", 128)):
         checkpoint = open_checkpoint(write(Path("in"), layers(count, MATRIX), dtype))
         os.sync()
@@ -86,7 +86,7 @@ def rate() -> None:
 
 
 def growth() -> None:
-    """Each job at a usual size and at ten times that: in bytes, in tensors and in files."""
+    """Times each job at a usual size and at ten times that, in bytes, in tensors and in files."""
     for count in (32, 320):
         shapes, label = layers(count, MATRIX), f"{count * 8:,} MiB"
         write(Path("in"), shapes)
@@ -119,7 +119,7 @@ def measure_several(label: str) -> None:
 
 
 def running() -> None:
-    """The jobs that run a model: with ten times the weights, and with ten times the samples."""
+    """Times the jobs that run a model, with ten times the weights and with ten times the samples."""
     Path("model.py").write_text(MODEL)
     for depth, samples in ((8, 1000), (80, 1000), (8, 10_000)):
         write(Path("in"), {f"{layer}.weight": MATRIX for layer in range(depth)}, "float32")

@@ -17,12 +17,12 @@ PERIOD = 1 << 21
 
 
 def write(path: Path, shapes: Shapes, dtype: str = "bfloat16", form: str = "torch") -> Path:
-    """Normal values, under a module. prefix and tagged for a GPU."""
+    """Writes normally distributed values, under a module. prefix and tagged for a GPU."""
     return _write(path, {f"module.{name}": _normal(shape, dtype) for name, shape in shapes.items()}, form)
 
 
 def write_adapter(path: Path, shapes: Shapes, rank: int = 16) -> Path:
-    """A LoRA for each matrix of the file that `write` makes."""
+    """Writes a LoRA for each matrix of the file that `write` makes."""
     state = {}
     for name, (rows, columns) in shapes.items():
         layer = f"base_model.model.module.{name.removesuffix('.weight')}"
@@ -32,7 +32,7 @@ def write_adapter(path: Path, shapes: Shapes, rank: int = 16) -> Path:
 
 
 def write_fp8(path: Path, shapes: Shapes) -> Path:
-    """With a scale for each channel."""
+    """Writes fp8 weights with a scale for each channel."""
     state = {}
     for name, shape in shapes.items():
         state[name] = _normal(shape, "float8_e4m3fn")

@@ -25,7 +25,7 @@ TOOLS = ["PySide6-Essentials==6.8.*", "pytest", "pyinstaller", "pillow", "colora
 
 
 def wine(*words: str | Path, **variables: str) -> int:
-    """Python starts there only if its streams are pipes."""
+    """Runs a command under Wine, where Python starts only if its streams are pipes."""
     command = ["wine", *map(str, words)]
     pipes = subprocess.PIPE
     with subprocess.Popen(

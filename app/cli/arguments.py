@@ -1,4 +1,4 @@
-"""The commands and their options."""
+"""Declares the commands and their options, and parses a command line."""
 
 import argparse
 import math
@@ -55,14 +55,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _without_separator(words: Sequence[str]) -> list[str]:
-    """argparse's intermixed parsing forgets `--`, after which a path may start with a dash."""
+    """Rewrites paths after `--` that start with a dash, since argparse's intermixed parsing forgets the `--`."""
     words = list(words)
     end = words.index("--") if "--" in words else len(words)
     return [*words[:end], *(f"./{word}" if word.startswith("-") else word for word in words[end + 1 :])]
 
 
 def _with_slice_attached(words: Sequence[str]) -> list[str]:
-    """argparse would take a slice such as -2: for an option."""
+    """Joins `--slice` to its value, since argparse would take a slice such as -2: for an option."""
     attached = list(words)
     if "--slice" in attached[:-1]:
         place = attached.index("--slice")
@@ -77,7 +77,7 @@ def positive(text: str) -> int:
 
 
 def not_empty(text: str) -> str:
-    """An unset shell variable would otherwise mean the current folder."""
+    """Refuses an empty path, which an unset shell variable gives and which would mean the current folder."""
     if not text:
         raise argparse.ArgumentTypeError("it is empty")
     return text

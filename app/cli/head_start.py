@@ -17,7 +17,7 @@ def probe_of(arguments: Namespace) -> Probe:
 
 @contextmanager
 def head_start(arguments: Namespace) -> Iterator[None]:
-    """A wrong guess costs one idle process: the engine starts any other that it needs."""
+    """Starts the proof's process early if the command is likely to need it. A wrong guess costs one idle process."""
     probe = probe_of(arguments)
     must_search = getattr(sys, "frozen", False) and not probe.python
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""What a command has to say, as JSON and as text."""
+"""Holds what a command has to say, as JSON and as text."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def refused(refusal: Refusal, path: Path | None = None) -> Reply:
 
 
 def attempt(work: Callable[[], Iterable[Reply]], path: Path | None = None) -> Iterator[Reply]:
-    """One bad file never stops the rest."""
+    """Yields a command's replies, and turns a refusal into a last reply."""
     try:
         yield from work()
     except Refusal as refusal:

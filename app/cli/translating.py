@@ -18,7 +18,7 @@ _PASSED_ON = ("arch_config", "source_arch", "input", "weights", "recipe", "keep"
 
 
 def request_of(arguments: Namespace, spec: str | None = None) -> Request:
-    """`spec` is the target, for a command that takes another --arch for each file."""
+    """Returns the request. `spec` is the target, for a command that takes another --arch for each file."""
     given = vars(arguments)
     specs = [spec] if spec else given.get("arch", [])
     require(len(specs) <= 1, "Give --arch once")

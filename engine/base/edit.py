@@ -27,7 +27,7 @@ class Edit(ABC):
     @property
     @abstractmethod
     def effect(self) -> Effect:
-        """There is no default, so that a new edit cannot escape its proof. Most set it as a class attribute."""
+        """Says what the edit does to the model. There is no default, so that a new edit cannot escape its proof."""
 
     @abstractmethod
     def apply(self, checkpoint: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What differs between the frameworks whose weights are read or written."""
+"""States what differs between the frameworks whose weights are read or written."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The signals that stop a command, and the moments at which they have to wait."""
+"""Handles the signals that stop a command, and holds them back at the moments when they have to wait."""
 
 import signal
 import threading
@@ -11,7 +11,7 @@ SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SI
 
 
 def on_interrupt(handler: Callable[[int, FrameType | None], object]) -> None:
-    """A signal that is ignored, as under nohup, stays so."""
+    """Installs a handler for each signal that stops a command. One that is ignored, as under nohup, stays so."""
     for number in SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
@@ -19,7 +19,7 @@ def on_interrupt(handler: Callable[[int, FrameType | None], object]) -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal that arrives meanwhile takes effect afterwards."""
+    """Holds signals back during the block. A signal that arrives meanwhile takes effect afterwards."""
     if threading.current_thread() is not threading.main_thread():  # the only one that Python interrupts
         yield
         return

@@ -1,6 +1,6 @@
-"""NumPy, imported at its first use. Most diagnoses read no value, and the import would be a quarter of their time.
+"""Imports NumPy at its first use, since the import would be a quarter of the time of a quick diagnosis.
 
-For the modules that opening and diagnosing import. The others import NumPy as usual.
+The modules that opening and diagnosing import take it from here. The others import NumPy as usual.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""How much input is accepted. Each limit is well above real use; docs/formats.md states them."""
+"""Limits how much input is accepted. Each limit is well above real use, and docs/formats.md states them."""
 
 from .findings import Refusal, Topic
 

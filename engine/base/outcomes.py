@@ -1,4 +1,4 @@
-"""A refusal as a value, for work that goes on past a bad file."""
+"""Turns a refusal into a value, for work that goes on past a bad file."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""One step of a conversion, small enough to be accepted or rejected by itself."""
+"""Describes one step of a conversion, which is small enough to be accepted or rejected by itself."""
 
 from dataclasses import dataclass
 

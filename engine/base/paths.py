@@ -1,4 +1,4 @@
-"""What differs about paths from one system to another."""
+"""Handles what differs about paths from one system to another."""
 
 import glob
 import os
@@ -13,7 +13,7 @@ _RESERVED = re.compile(r'(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\..*)?|.*[. ]|.*[
 
 
 def real_path(path: Path) -> Path:
-    """For comparing paths: with links followed, and never in the extended form."""
+    """Returns a path that can be compared: links are followed, and Windows' extended form is removed."""
     try:
         text = os.path.realpath(path)
     except OSError:  # Wine cannot resolve a long path
@@ -25,17 +25,17 @@ def real_path(path: Path) -> Path:
 
 
 def is_same_path(a: Path, b: Path) -> bool:
-    """Also for paths at which there is nothing yet."""
+    """Says whether two paths name the same place, even if there is nothing there yet."""
     return os.path.normcase(real_path(a)) == os.path.normcase(real_path(b))
 
 
 def is_reserved(name: str) -> bool:
-    """Whether Windows would take the name for a device, or write the file under another."""
+    """Says whether Windows would take the name for a device, or write the file under another name."""
     return bool(_RESERVED.fullmatch(name))
 
 
 def extended(path: Path) -> Path:
-    """A long path in the form that frees it of Windows' limit."""
+    """Returns a long path in the form that frees it of Windows' limit on length."""
     text = os.path.abspath(path)
     if not WINDOWS or len(text) < LONG or text.startswith(_EXTENDED):
         return path
@@ -44,7 +44,7 @@ def extended(path: Path) -> Path:
 
 
 def expanded(paths: Iterable[Path]) -> list[Path]:
-    """Windows' shells pass wildcards on as they were typed. A path that exists, or matches nothing, stays as it is."""
+    """Expands wildcards, which Windows' shells pass on as typed. A path that exists, or matches nothing, is kept."""
     found: list[Path] = []
     for path in map(extended, paths):
         matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path)))

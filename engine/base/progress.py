@@ -42,7 +42,7 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 @contextmanager
 def right_of_way() -> Iterator[None]:
-    """Watched work pauses meanwhile. Painting calls Python thousands of times, and each call must win the GIL."""
+    """Pauses watched work during the block. Painting calls Python thousands of times, and each call needs the GIL."""
     _not_painting.clear()
     try:
         yield
@@ -59,7 +59,7 @@ def allow_cancel() -> None:
 
 
 def report(label: str, done: int = 0, total: int = 0) -> None:
-    """A total of 0 means that the length of the work is unknown."""
+    """Reports progress, and stops if the work was cancelled. A total of 0 means that its length is unknown."""
     allow_cancel()
     if (watcher := _watcher.get()) and (not done or time.monotonic() - watcher.reported_at > REPORT_INTERVAL):
         watcher.reported_at, watcher.latest = time.monotonic(), (label, done, total)
@@ -68,7 +68,7 @@ def report(label: str, done: int = 0, total: int = 0) -> None:
 
 
 def cancellable(items: Iterable[T]) -> Iterator[T]:
-    """The same items. No Python runs between the checks, so that a long loop is hardly slower for them."""
+    """Yields the same items, and now and then allows a cancel. No Python runs in between, so a loop stays fast."""
     return compress(items, chain.from_iterable(_checks()))
 
 

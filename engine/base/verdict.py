@@ -1,4 +1,4 @@
-"""A diagnosis in a line or two, the same in the window, the terminal and a report."""
+"""Sums a diagnosis up in one line, which is the same in the window, the terminal and a report."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ MARKS = {"error": "✖", "warning": "▲", "info": "ℹ", None: "✔"}
 
 
 def worst(findings: Sequence[Finding]) -> Severity | None:
-    """None if there is nothing to worry about."""
+    """Returns the worst severity, or None if there is no error and no warning."""
     return "error" if errors_in(findings) else "warning" if any(f.severity == "warning" for f in findings) else None
 
 

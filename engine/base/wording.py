@@ -1,4 +1,4 @@
-"""Numbers and lists as messages spell them."""
+"""Spells numbers and lists for messages."""
 
 from collections.abc import Collection, Sequence
 from itertools import islice
@@ -27,7 +27,7 @@ def in_parameters(count: float) -> str:
 
 
 def in_percent(share: float) -> str:
-    """Never rounds a part up to the whole."""
+    """Spells a share as a percentage. A part is never rounded up to 100 %."""
     return "100 %" if share >= 1 else f"{min(share * 100, 99.9):.1f} %"
 
 
@@ -45,7 +45,7 @@ def printable(text: str) -> str:
 
 
 def is_unicode(text: str) -> bool:
-    """Bytes that were no UTF-8, in a path or an old pickle, become surrogates that cannot be written."""
+    """Says whether text can be written. Bytes that were no UTF-8, in a path or an old pickle, become surrogates."""
     return text.encode(errors="ignore").decode() == text
 
 

@@ -43,11 +43,11 @@ class Diagnosis:
 
     @property
     def safe(self) -> list[Finding]:
-        """The steps that can be taken without any review."""
+        """Returns the steps that can be taken without any review."""
         return [f for f in self.steps if all(step.is_safe_to_fix for step in (*self.before(f), f))]
 
     def before(self, finding: Finding) -> list[Finding]:
-        """The earlier steps that a fix relies on, since it uses the names that they give."""
+        """Returns the earlier steps that a fix relies on, since it uses the names that they give."""
         fix = finding.fix or next(iter(finding.choices), None)
         if not fix or not any(isinstance(edit, KeyEdit) for edit in fix.edits):
             return []
@@ -139,7 +139,7 @@ class _Run:
 
 
 def _without_spent_target(context: CheckContext) -> CheckContext:
-    """A base no longer describes the model once an adapter is merged into it, which may bring a head or more tokens."""
+    """Drops a base as the target once an adapter is merged into it, since that may bring a head or more tokens."""
     base = context.target.source if context.target else None
     if base and base.path == context.checkpoint.merged_base and base.files:
         return replace(context, target=None)
@@ -167,7 +167,7 @@ def edits_of(findings: Iterable[Finding]) -> list[Edit]:
 
 
 def _is_dead_end(found: list[Finding]) -> bool:
-    """After these, comparing keys would only bury the cause under its effects."""
+    """Says whether the checks should stop, because comparing keys would only bury the cause under its effects."""
     return any(finding.stops_checks and not finding.fix for finding in errors_in(found))
 
 

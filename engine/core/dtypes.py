@@ -1,4 +1,4 @@
-"""Element types, under torch's names, with the name that each format gives them."""
+"""Lists the element types under torch's names, with the name that each format gives them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -22,7 +22,7 @@ class DType:
 
     @property
     def numpy(self) -> "np.dtype[Any]":
-        """The NumPy type of the stored numbers. Packed types have none."""
+        """Returns the NumPy type of the stored numbers. Packed types have none."""
         if self.in_numpy or self.kind == "quantized":
             return np.dtype(self.name.removeprefix("q"))
         import ml_dtypes  # slow to import

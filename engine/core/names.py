@@ -1,4 +1,4 @@
-"""What key names mean. Names are always handled by whole dotted segments."""
+"""Reads what key names mean. Names are always handled by whole dotted segments."""
 
 import re
 from collections.abc import Iterable
@@ -57,12 +57,12 @@ def without(key: str, segments: frozenset[str]) -> str:
 
 
 def pattern(key: str) -> str:
-    """blocks.3.fc.weight → blocks.*.fc.weight"""
+    """Replaces each numbered segment by a star, so that blocks.3.fc.weight gives blocks.*.fc.weight."""
     return _INDEX.sub("*", key)
 
 
 def summarise(keys: Iterable[str]) -> list[str]:
-    """One line for each pattern: blocks.*.fc.weight ×12"""
+    """Returns one line for each pattern of keys, such as blocks.*.fc.weight ×12."""
     groups: dict[str, list[str]] = {}
     for key in keys:
         groups.setdefault(pattern(key), []).append(key)
@@ -70,7 +70,7 @@ def summarise(keys: Iterable[str]) -> list[str]:
 
 
 def natural_order(text: str) -> str:
-    """A sort key that puts layer2 before layer10."""
+    """Returns a sort key that puts layer2 before layer10."""
     return _NUMBER.sub(lambda digits: digits[0].zfill(12), text)
 
 
@@ -80,12 +80,12 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def numberless(name: str) -> str:
-    """layer1.0.conv2 → layer#.#.conv#"""
+    """Replaces every number, so that layer1.0.conv2 gives layer#.#.conv#."""
     return _NUMBER.sub("#", name)
 
 
 def is_regenerated(key: str, shape: Shape | None) -> bool:
-    """Whether it is a buffer that holds nothing learned, and that library releases add and remove."""
+    """Says whether a key is a buffer that holds nothing learned, and that library releases add and remove."""
     if leaf(key) in ("bias", "mask"):  # GPT's causal mask
         return shape is not None and len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3] > 1
     if key in _ROTARY_TABLES:  # with more axes, it is a vision model's learned table

@@ -1,4 +1,4 @@
-"""What a graph does with a stored tensor. An exporter may drop a weight's name and layout, and this tells them."""
+"""Records what a graph does with a stored tensor, which reveals a name and a layout that an exporter dropped."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""torch optimizers' state dicts. They number their parameters, so whose state an entry is has to be worked out."""
+"""Reads the state dicts of torch optimizers. They number their parameters, so each entry's owner is worked out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Optimizer:
         return [number for group in self.groups for number in group]
 
     def shapes(self, number: int) -> set[Shape]:
-        """Those of a parameter's moments. There are none before its first step, or under plain SGD."""
+        """Returns the shapes of a parameter's moments. There are none before its first step, or under plain SGD."""
         values = self.state.get(number, {}).values()
         return {value.shape for value in values if isinstance(value, Tensor) and value.shape}
 
@@ -49,7 +49,7 @@ def find_optimizers(tree: Any, route: Route = ()) -> Iterator[Optimizer]:
 
 
 def _is_optimizer(value: Any) -> bool:
-    """Not FSDP's kind, which names its parameters, nor a pickled optimizer, which holds them."""
+    """Recognises an optimizer's state dict, but not FSDP's, which names its parameters, nor a pickled optimizer."""
     if not isinstance(value, dict):
         return False
     state, groups = value.get("state"), value.get("param_groups")
@@ -62,7 +62,7 @@ def _is_optimizer(value: Any) -> bool:
 
 
 def parameters_of(weights: WeightSet) -> dict[str, Shape]:
-    """The keys that may be parameters, with a tied one under its first name alone."""
+    """Returns the keys that may be parameters. A tied one is listed under its first name alone."""
     parameters: dict[str, Shape] = {}
     seen = set()
     for key, tensor in weights.tensors.items():
@@ -74,7 +74,7 @@ def parameters_of(weights: WeightSet) -> dict[str, Shape]:
 
 
 def model_parameters(target: Architecture) -> list[str]:
-    """As `model.parameters()` would give them."""
+    """Returns the model's parameters in the order of `model.parameters()`."""
     copies = {key for tie in target.ties for key in tie[1:]}
     slots = {key: slot for key, slot in target.slots.items() if key not in copies and not slot.buffer}
     return [key for key, slot in slots.items() if "float" in (slot.dtype or "") and not _is_buffer(key, slot.shape)]
@@ -85,7 +85,7 @@ def _is_buffer(key: str, shape: Shape | None) -> bool:
 
 
 def owners(optimizer: Optimizer, weights: WeightSet) -> dict[int, str] | None:
-    """The key of each numbered parameter; None unless the names, or the order and the shapes, leave no doubt."""
+    """Returns the key of each numbered parameter, or None if the names, or the order and shapes, leave a doubt."""
     numbers = optimizer.numbers
     names = [str(name) for group in optimizer.param_groups for name in group.get("param_names") or ()]
     if len(names) == len(numbers) and all(name in weights.tensors for name in names):
@@ -105,7 +105,7 @@ def owners(optimizer: Optimizer, weights: WeightSet) -> dict[int, str] | None:
 
 
 def _only_fit(optimizer: Optimizer, numbers: Sequence[int], parameters: dict[str, Shape]) -> dict[int, str] | None:
-    """There is just one way to pair them in order if the earliest pairing is also the latest."""
+    """Pairs them in order if there is just one way, which is so when the earliest pairing is also the latest."""
     keys = list(parameters.items())
     earliest = _first_fit(optimizer, numbers, keys)
     return earliest if earliest == _first_fit(optimizer, numbers[::-1], keys[::-1]) else None

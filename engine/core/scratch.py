@@ -1,4 +1,4 @@
-"""Unpacked bytes go to nameless temporary files, which vanish with their last user or with the process."""
+"""Keeps unpacked bytes in nameless temporary files, which vanish with their last user or with the process."""
 
 import shutil
 import tempfile

@@ -1,3 +1,3 @@
-"""The sizes of a tensor's axes."""
+"""Names the type of a tensor's shape."""
 
 Shape = tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Row-major bytes of views, transposes and mosaics, gathered in bounded memory."""
+"""Gathers the row-major bytes of views, transposes and mosaics in bounded memory."""
 
 import math
 from abc import abstractmethod
@@ -24,7 +24,7 @@ def column_major(shape: Sequence[int]) -> Shape:
 
 
 def extent(shape: Shape, strides: Shape) -> int:
-    """How many elements of storage a view reaches across."""
+    """Returns how many elements of storage a view reaches across."""
     return 0 if 0 in shape else 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
 
 

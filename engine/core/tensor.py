@@ -1,4 +1,4 @@
-"""A tensor is a description until somebody asks for its bytes."""
+"""Defines the tensor, which is only a description until somebody asks for its bytes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -127,7 +127,7 @@ def can_decode(dtype: DType) -> bool:
 
 @cache
 def _has_dequantizer(dtype: DType) -> bool:
-    """The gguf library lists more types than it can unpack."""
+    """Tries the type out, since the gguf library lists more types than it can unpack."""
     try:
         decode(bytes(dtype.size), dtype)
     except NotImplementedError:

@@ -53,7 +53,7 @@ class WeightSet:
 
 
 def find_weight_sets(tree: Any, mixed: bool) -> list[WeightSet]:
-    """The likeliest comes first. `mixed` says that optimizer state may lie flat among the weights."""
+    """Returns the sets of weights, the likeliest first. `mixed` says that optimizer state may lie among them."""
     sets: list[WeightSet] = []
     queue: deque[tuple[Route, Any]] = deque([((), tree)])
     entered = set()
@@ -81,12 +81,12 @@ def is_average(name: str) -> bool:
 
 
 def is_moment(key: str) -> bool:
-    """Whether it is named like MindSpore's optimizer state for some weight."""
+    """Says whether a key is named like MindSpore's optimizer state for some weight."""
     return bool(_MOMENT.fullmatch(key))
 
 
 def moment_owner(key: str, keys: Any) -> str | None:
-    """The weight whose MindSpore optimizer state this is."""
+    """Returns the weight that a key of MindSpore's optimizer state belongs to."""
     match = _MOMENT.fullmatch(key)
     if not match:
         return None
@@ -106,7 +106,7 @@ def _entries(record: dict[Any, Any], mixed: bool) -> dict[str, Any]:
 
 
 def _moments(entries: dict[str, Any]) -> set[str]:
-    """Once a prefix is seen to mark optimizer state, it does so for weights that have since been removed as well."""
+    """Returns the keys of optimizer state. A prefix that marks it also does so for weights that were removed."""
     kinds = {key: match["kind"] for key in entries if (match := _MOMENT.fullmatch(key))}
     paired = {key for key in kinds if _fits_its_owner(key, entries)}
     confirmed = {kinds[key] for key in paired}
@@ -124,7 +124,7 @@ def _fits_its_owner(key: str, entries: dict[str, Any]) -> bool:
 
 
 def _cannot_be_a_weight(key: str, kind: str) -> bool:
-    """stat.head.weight is the state of head.weight, but stat.weight may be a layer's own."""
+    """Tells optimizer state from a layer: stat.head.weight is state, but stat.weight may be a layer's own weight."""
     return kind not in _LAYER_NAMES or leaf(parent(key)) != kind
 
 

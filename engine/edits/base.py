@@ -65,7 +65,7 @@ def apply_edits(checkpoint: Checkpoint, edits: Iterable[Edit]) -> Checkpoint:
 
 
 def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
-    """One copy of the dict serves them all, so that an edit for each of many keys stays linear."""
+    """Applies many edits to one copy of the dict, so that an edit for each of many keys takes linear time."""
     if not checkpoint.same_layout_sets:
         raise edits[0].misfit("It holds no weights")
     tree = checkpoint.tree
@@ -81,7 +81,7 @@ def _apply_together(checkpoint: Checkpoint, edits: list[KeyEdit]) -> Checkpoint:
 
 
 def replay(checkpoint: Checkpoint, edits: Sequence[Edit]) -> Checkpoint:
-    """A recipe may have been edited by hand, so a value that makes no sense is a misfit too."""
+    """Applies a recipe's edits. It may have been edited by hand, so a value that makes no sense is a misfit too."""
     try:
         return apply_edits(checkpoint, edits)
     except (ValueError, KeyError, IndexError, EOFError) as error:

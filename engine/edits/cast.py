@@ -1,4 +1,4 @@
-"""Changing the width of floats."""
+"""Changes the width of floats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ class Cast(CheckedEdit):
 
 
 def castable(checkpoint: Checkpoint, weights: WeightSet, dtype: DType | None = None) -> dict[str, Tensor]:
-    """The floats of another type than `dtype`. A quantization's scales and tables are not among them."""
+    """Returns the floats of another type than `dtype`. A quantization's scales and tables are not among them."""
     pieces = {key for group in groups_of(checkpoint, weights) if group.is_quantized for key in group.pieces}
     return {
         key: tensor
@@ -64,7 +64,7 @@ def castable(checkpoint: Checkpoint, weights: WeightSet, dtype: DType | None = N
 
 
 def casts_for(checkpoint: Checkpoint, target: Architecture) -> list[Cast]:
-    """Those that give the weights' floats the widths that the model has."""
+    """Returns the casts that give the weights' floats the widths that the model has."""
     keys: dict[str, list[str]] = {}
     for key, tensor in castable(checkpoint, checkpoint.weights).items():
         wanted = target.slots[key].dtype if key in target.slots else None

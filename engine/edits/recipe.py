@@ -1,4 +1,4 @@
-"""Recipes: the applied edits as versioned JSON, to replay on another file."""
+"""Stores the applied edits as a recipe, which is versioned JSON that can be replayed on another file."""
 
 import dataclasses
 import json
@@ -49,7 +49,7 @@ EDITS: dict[str, Any] = {
 
 
 def recipe_text(edits: Sequence[Edit], folder: Path | None = None) -> str:
-    """`folder` is where it will be saved. Without it, the inputs' paths are absolute."""
+    """Returns a recipe's JSON. The inputs' paths are relative to `folder`, where it will be saved, if one is given."""
     inputs = inputs_of(edits)
     names = {checkpoint: name for name, checkpoint in inputs.items()}
     recipe = {
@@ -64,7 +64,10 @@ def recipe_text(edits: Sequence[Edit], folder: Path | None = None) -> str:
 def read_recipe(
     path: Path, open_input: Callable[[Path], Checkpoint] | None = None, paths: Mapping[str, Path] | None = None
 ) -> list[Edit]:
-    """`paths` replace those that the recipe has for its inputs. Version 1 is version 2 with no inputs."""
+    """Reads a recipe's edits.
+
+    `paths` replace those that the recipe has for its inputs. Version 1 is version 2 with no inputs.
+    """
     try:
         recipe = json.loads(path.read_bytes())
         if not isinstance(recipe, dict) or recipe.get("format") != FORMAT:

@@ -13,7 +13,10 @@ from .rows import FLOAT32, by_rows, covering_rows, pick_rows, read_rows, reshape
 def dequantized(
     numbers: Tensor, scale: Tensor, zero: Tensor | None, blocks: Shape, column_groups: Tensor | None = None
 ) -> Tensor:
-    """`scale` and `zero` have the rank of `numbers`. `column_groups` names each column's block, if they are mixed."""
+    """Returns the weight as float32.
+
+    `scale` and `zero` have the rank of `numbers`. `column_groups` names each column's block, if they are mixed.
+    """
     shape = numbers.shape
     require(shape and numbers.count and len(blocks) == len(shape) == len(scale.shape))
     require(all(-(-size // block) == count for size, block, count in zip(shape, blocks, scale.shape, strict=True)))
@@ -52,7 +55,7 @@ def along_axis(tensor: Tensor, rank: int, axis: int) -> Tensor:
 
 
 def powers_of_two(exponents: Tensor) -> Tensor:
-    """The MX formats keep a scale as one byte: its exponent, plus 127."""
+    """Decodes scales of the MX formats, which keep each as one byte: its exponent, plus 127."""
     if exponents.dtype.name != "uint8":
         return exponents
     return exponents.mapped(lambda values: np.ldexp(1.0, values.astype(np.int32) - 127), FLOAT32)

@@ -18,7 +18,7 @@ WIDE_CHUNK = 8 << 20  # bytes, where each chunk reads across the whole of a tran
 
 
 def by_rows(shape: Shape, make: Callable[[int, int], Array], dtype: DType = FLOAT32, chunk_size: int = CHUNK) -> Tensor:
-    """`make(start, stop)` gives those rows. A row runs along the last axis, and all other axes count rows."""
+    """Returns a tensor whose rows `make(start, stop)` computes. A row runs along the last axis."""
 
     def make_bytes(start: int, stop: int) -> bytes:
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Small tensors are sorted. Those of one size are taken together, as NumPy's calls cost more than their arithmetic."""
+"""Summarises small tensors by sorting. Those of one size go together, as NumPy's calls cost more than the work."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -47,7 +47,7 @@ def _of_one(tensor: Tensor) -> Summary:
 
 
 def _of_finite_rows(rows: NDArray[Any]) -> Iterator[Summary]:
-    """What `of_sorted` gives, for each row."""
+    """Yields for each row the summary that `of_sorted` would give."""
     rows = np.sort(rows.astype(np.float32), axis=1).astype(np.float64)
     count = rows.shape[1]
     ranks = np.multiply(QUANTILES, count - 1)

@@ -56,7 +56,7 @@ def real(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
-    """Of the bytes from `start` to `stop`."""
+    """Returns the totals of the tensor's bytes from `start` to `stop`."""
     result = Tally()
     size = tensor.dtype.size
     step = max(tensor.data.chunk_size, STEP) // size * size
@@ -67,7 +67,7 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
 
 
 def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
-    """The chunk is freed before the next is read, which then reuses its pages."""
+    """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
     else:
@@ -154,7 +154,7 @@ def _is_narrow(dtype: DType) -> bool:
 
 @cache
 def _patterns(dtype: DType) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The value of every bit pattern, sorted, and the patterns in that order."""
+    """Returns the value of every bit pattern, sorted, and the patterns in that order."""
     patterns = np.arange(1 << 8 * dtype.size).astype(f"u{dtype.size}")
     values = np.minimum(patterns, 1) if dtype.kind == "bool" else decode(patterns.tobytes(), dtype)
     if dtype.kind == "float":
@@ -175,7 +175,7 @@ def _first_non_finite(tensor: Tensor) -> int | None:
 
 
 def longest_run(indices: NDArray[Any]) -> tuple[int, int]:
-    """The start and the stop of the longest run of consecutive numbers."""
+    """Returns the start and the stop of the longest run of consecutive numbers."""
     breaks = np.r_[0, np.flatnonzero(np.diff(indices) != 1) + 1, len(indices)]
     best = int(np.diff(breaks).argmax())
     return int(indices[breaks[best]]), int(indices[breaks[best + 1] - 1]) + 1

@@ -71,7 +71,7 @@ def is_compiled(folder: Path) -> bool:
 
 
 def examine_pipeline(folder: Path, options: Options, mode: str | None = None, probe: Probe | None = None) -> Pipeline:
-    """Each part is diagnosed against its own config. `mode` is a compiled pipeline's data parallel mode."""
+    """Diagnoses each part against its own config. `mode` is a compiled pipeline's data parallel mode."""
     parts = parts_of(folder)
     findings = missing_part_findings(folder, parts)
     for name, revision in open_parts(parts, probe or Probe()).items():
@@ -170,7 +170,7 @@ def _configs(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _numbered_modules(folder: Path) -> list[Path]:
-    """Older sentence-transformers folders keep even their main model in a subfolder, such as 0_Transformer."""
+    """Returns the subfolders, such as 0_Transformer, in which older sentence-transformers folders keep models."""
     if not (folder / "modules.json").is_file() or _has_weights(folder):
         return []
     return sorted(path for path in folder.glob("[0-9]*_*") if _has_weights(path))

@@ -9,14 +9,14 @@ from ..formats.opening import open_checkpoint
 
 
 def open_recipe(path: Path, inputs: Mapping[str, Path] | None = None) -> list[Edit]:
-    """`inputs` gives other paths for the recipe's inputs, by name."""
+    """Returns a recipe's edits. `inputs` gives other paths for the recipe's inputs, by name."""
     from ..edits.recipe import read_recipe  # which imports every edit
 
     return read_recipe(path, open_checkpoint, inputs)
 
 
 def parse_inputs(pairs: Iterable[str]) -> dict[str, Path]:
-    """From texts such as base=models/llama."""
+    """Returns the paths by name, from texts such as base=models/llama."""
     inputs = {}
     for pair in pairs:
         name, _, path = pair.partition("=")

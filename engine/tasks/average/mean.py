@@ -49,7 +49,7 @@ def mean_state(parts: Sequence[Part]) -> dict[str, Tensor]:
 
 
 def _mean_groups(parts: Sequence[Part]) -> dict[str, Tensor]:
-    """The pieces of each reparametrized weight's mean. The means of the pieces would give another weight."""
+    """Returns the pieces of each reparametrized weight's mean. The means of the pieces would give another weight."""
     by_key = [{group.key: group for group in part.groups} for part in parts]
     pieces = {}
     for key, first in by_key[0].items():

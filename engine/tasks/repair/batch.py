@@ -24,7 +24,7 @@ from .carrying_out import carry_out
 def repair_all(
     inputs: Sequence[Input], options: Options, folder: Destination, probe: Probe, *, dry_run: bool = False
 ) -> Iterator[tuple[Path, Repair | Refusal]]:
-    """Each export goes into the folder, under its source's name."""
+    """Repairs each input, and writes its export into the folder under its source's name."""
     paths = [given.path for given in inputs]
     names = output_names(paths, WRITERS[folder.to].suffix if folder.to else None)
     protected = _within(folder.out, [*folder.protected, *_files_near(folder.out, inputs)])

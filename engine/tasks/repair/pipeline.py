@@ -24,7 +24,7 @@ from .formats import plan_output
 
 
 def repair_pipeline(plan: PipelinePlan, where: Destination, *, dry_run: bool = False) -> Repair:
-    """Nothing is written unless every part is sound."""
+    """Repairs every part and writes the folder. Nothing is written unless every part is sound."""
     folder, probe = plan.folder, plan.probe
     where = _as_pipeline(folder, where)
     parts = parts_of(folder)
