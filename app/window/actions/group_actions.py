@@ -1,28 +1,35 @@
-"""What the menus do with several documents: repair all, average, compare and evaluate."""
+"""Starts the jobs that take several files: repair, average, compare, evaluate and slim copies."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
-from ....engine.base.findings import BadRequest, Refusal, obstacles
+from ....engine.base.edit import Edit
+from ....engine.base.findings import BadRequest, Refusal, errors_in, obstacles
+from ....engine.base.wording import counted, in_bytes
 from ....engine.checks.context import Options
 from ....engine.export.destination import Destination
 from ....engine.export.writers.registry import WRITERS
 from ....engine.tasks.average.checkpoints import average
+from ....engine.tasks.checkpoint_paths import distinct_names, is_model_folder
 from ....engine.tasks.fixing.fixes import Repair
-from ....engine.tasks.inspect.diff import Comparison, compare
 from ....engine.tasks.recipes import open_recipe
 from ....engine.tasks.repair.batch import repair_all
 from ....engine.tasks.revision import Input, Revision
-from ....widgets.common.plot import load_plotting
-from ....widgets.common.tree import Node
-from ....widgets.dialogs.comparison_dialog import ComparisonDialog, comparison_nodes
+from ....engine.tasks.training.review import Review
+from ....engine.tasks.training.slimming import Slimmed, slim, summary_of
+from ....widgets.common.controls import Action
+from ....widgets.common.marks import State
 from ....widgets.dialogs.export_dialog import ExportChoice
-from ....widgets.dialogs.job_dialogs import AverageDialog, RepairAllDialog, RepairedDialog
+from ....widgets.dialogs.job_dialogs import AverageDialog, RepairAllDialog
+from ....widgets.dialogs.outcome_dialogs import show_in_folder
+from ....widgets.dialogs.slim_dialog import SlimDialog
+from ....widgets.views.files.results_view import Line, ResultRow, Results
 from ..state.document import Document
 from ..state.workspace import Workspace
 from .evaluate_actions import EvaluateActions
@@ -31,113 +38,133 @@ from .export_plan import destination_for
 from .file_actions import natural_format
 
 
-class Member(NamedTuple):
-    """What a worker needs of a document, which itself belongs to the GUI thread."""
+class GroupActions(QObject):
+    compare_wanted = Signal(object)  # It carries the paths that the user chose.
+    ended = Signal(object)  # It carries the Results of a job.
 
-    name: str
-    revision: Revision
-
-    def as_input(self) -> Input:
-        return Input(self.revision.source.path, lambda: self.revision)
-
-
-class GroupActions:
-    def __init__(self, window: QWidget, workspace: Workspace, save_picture: Callable[[bytes], None]) -> None:
+    def __init__(self, window: QWidget, workspace: Workspace, *_: object) -> None:
+        super().__init__(window)
         self.window = window
         self.workspace = workspace
         self.jobs = workspace.jobs
-        self.save_picture = save_picture
-        self.evaluation = EvaluateActions(window, workspace)
+        self.evaluation = EvaluateActions(window, workspace, self.ended.emit)
 
     def run(self, job: str, selected: Sequence[int]) -> None:
-        """On the documents with these numbers, or on all if they are too few for the job."""
-        documents = self.workspace.documents
-        if len(selected) >= (2 if job in ("average", "compare") else 1):
-            documents = [documents[number] for number in selected]
-        documents = [document for document in documents if not document.pipeline]
-        members = [Member(self.workspace.name_of(d), d.revision) for d in documents if d.source and d.snapshot]
-        if not members or len(members) < len(documents):
-            self._refuse("Some of the files are not open", "Wait for them, or close them.")
-        elif job == "compare" and len(members) != 2:
-            self._refuse("Compare needs two files", "Open two, or select two in All files.")
-        elif job == "average" and len(members) < 2:
-            self._refuse("An average needs several files", "Drop the others on the window.")
+        """Runs a job on the open documents that have these numbers."""
+        self.run_on(job, [self.workspace.documents[number].path for number in selected])
+
+    def run_on(self, job: str, paths: Sequence[Path]) -> None:
+        """Runs a job on these files. With none, or too few for the job, it takes all that are listed."""
+        current = self.workspace.current
+        assert current
+        if job == "compare":
+            self.compare_wanted.emit(paths or [(current.whole or current).path])
+            return
+        if len(paths) < (2 if job == "average" else 1):
+            paths = self.workspace.listed
+        inputs = [self.workspace.input_of(path) for path in paths]
+        if job == "evaluate":
+            self.evaluation.ask(inputs)
         elif job == "repair":
-            self._repair(documents[0], members)
-        elif job == "average":
-            self._average(documents[0], members)
-        elif job == "compare":
-            self._compare(*members)
+            self._repair(inputs)
+        elif len(inputs) > 1:
+            self._average(current, inputs)
         else:
-            self.evaluation.ask(documents)
+            title = "An average needs several files"
+            self.jobs.refused.emit(BadRequest.of("bad-request", title, "Drop the others on the window."))
 
     def accuracy(self, document: Document) -> float | None:
-        """None unless it was measured as it is now."""
+        """Returns None unless the document was scored as it is now."""
         score = self.evaluation.score_of(document)
         return score.accuracy if score else None
 
-    def _refuse(self, title: str, detail: str) -> None:
-        self.jobs.refused.emit(BadRequest.of("bad-request", title, detail))
-
-    def _repair(self, first: Document, members: list[Member]) -> None:
-        dialog = RepairAllDialog(self.window, first.path.parent / "repaired", len(members))
+    def slim(self, review: Review) -> None:
+        dialog = SlimDialog(self.window, review)
         probe = self.workspace.probe
-        protected = self.workspace.protected
 
-        def work(folder: Path, recipe: str, to: str | None) -> list[list[str]]:
-            chosen = members
-            if recipe:
-                edits = tuple(open_recipe(Path(recipe)))
-                chosen = [Member(name, replace(revision, edits=edits)) for name, revision in members]
-            inputs = [member.as_input() for member in chosen]
-            outcomes = repair_all(inputs, Options(deep=True), Destination(folder, to, protected=protected), probe)
-            return [_repair_cells(member, result) for member, (_, result) in zip(members, outcomes, strict=True)]
+        def start(folder: Path, verify: bool) -> None:
+            def work() -> Results:
+                return _slim_results(review, list(slim(review, folder, probe, verify=verify)), folder)
 
-        def start() -> None:
-            job = partial(work, Path(dialog.folder.text()), dialog.recipe.text(), dialog.format.currentData())
-            self.jobs.start("export", job, lambda rows: RepairedDialog(self.window, rows).open())
-
-        dialog.accepted.connect(start)
-        dialog.open()
-
-    def _average(self, first: Document, members: list[Member]) -> None:
-        form = natural_format(first)
-        probe = self.workspace.probe
-        out = first.path.with_name(f"average{WRITERS[form].suffix}")
-        dialog = AverageDialog(self.window, out, form, [member.name for member in members])
-
-        def work(choice: ExportChoice, shares: list[float]) -> Repair:
-            inputs = [member.as_input() for member in members]
-            return average(
-                inputs, shares, Options(dtype=choice.dtype), destination_for(choice, self.workspace.protected), probe
-            )
-
-        def start(choice: ExportChoice) -> None:
-            job = partial(work, choice, [share.value() for share in dialog.shares])
-            self.jobs.start("export", job, self.workspace.exported.emit)
+            self.jobs.start("export", work, self.ended.emit)
 
         dialog.chosen.connect(start)
         dialog.open()
 
-    def _compare(self, before: Member, after: Member) -> None:
-        def work() -> tuple[Comparison, Sequence[Node]]:
-            load_plotting()
-            result = compare(before.revision, after.revision)
-            return result, comparison_nodes(result)
+    def _repair(self, inputs: list[Input]) -> None:
+        dialog = RepairAllDialog(self.window, inputs[0].path.parent / "repaired", len(inputs))
+        probe = self.workspace.probe
+        protected = self.workspace.protected
 
-        def show(result: tuple[Comparison, Sequence[Node]]) -> None:
-            dialog = ComparisonDialog(self.window, f"{before.name} → {after.name}", *result)
-            dialog.png_made.connect(self.save_picture)
-            dialog.open()
+        def work(folder: Path, recipe: str, to: str | None) -> Results:
+            chosen = inputs
+            if recipe:
+                edits = tuple(open_recipe(Path(recipe)))
+                chosen = [Input(given.path, partial(_with_edits, given, edits)) for given in inputs]
+            outcomes = repair_all(chosen, Options(), Destination(folder, to, protected=protected), probe)
+            names = distinct_names(given.path for given in inputs)
+            return _repair_results([_repair_row(names[path], result) for path, result in outcomes], folder)
 
-        self.jobs.start("run", work, show)
+        def start() -> None:
+            job = partial(work, Path(dialog.folder.text()), dialog.recipe.text(), dialog.format.currentData())
+            self.jobs.start("export", job, self.ended.emit)
+
+        dialog.accepted.connect(start)
+        dialog.open()
+
+    def _average(self, current: Document, inputs: list[Input]) -> None:
+        form = natural_format(current) if current.is_readable else "torch"
+        probe = self.workspace.probe
+        protected = self.workspace.protected
+        names = distinct_names(given.path for given in inputs)
+        out = inputs[0].path.with_name(f"average{WRITERS[form].suffix}")
+        dialog = AverageDialog(self.window, out, form, [names[given.path] for given in inputs])
+        if all(is_model_folder(given.path) for given in inputs):  # The mean then keeps its config and its tokenizer.
+            dialog.path.setText(f"{out.with_suffix('')}/")
+
+        def work(choice: ExportChoice, shares: list[float]) -> Repair:
+            return average(inputs, shares, Options(dtype=choice.dtype), destination_for(choice, protected), probe)
+
+        def start(choice: ExportChoice) -> None:
+            shares = [share.value() for share in dialog.shares]
+            if set(shares) == {1}:  # The user has set no share, so a copy counts once.
+                shares = []
+            self.jobs.start("export", partial(work, choice, shares), self.workspace.exported.emit)
+
+        dialog.chosen.connect(start)
+        dialog.open()
 
 
-def _repair_cells(member: Member, result: Repair | Refusal) -> list[str]:
+def _with_edits(given: Input, edits: tuple[Edit, ...]) -> Revision:
+    return replace(given.open(), edits=edits)
+
+
+def _repair_row(name: str, result: Repair | Refusal) -> ResultRow:
     if isinstance(result, Refusal):
-        reason = (obstacles(result.findings) or result.findings)[0]
-        return [member.name, f"✖ {reason.title}", reason.detail]
-    outcome = outcome_of(Exported.of(result, [member.revision]))
+        reasons = obstacles(result.findings) or errors_in(result.findings) or result.findings
+        return ResultRow([name, f"✖ {reasons[0].title}"], [("error", one.heading, one.detail) for one in reasons])
+    outcome = outcome_of(Exported.of(result))
     claims = (*outcome.unconfirmed, *outcome.confirmed)
     mark = "✔" if outcome.state == "good" else "▲"
-    return [member.name, f"{mark} {outcome.headline}", " ".join(f"{claim.title}. {claim.detail}" for claim in claims)]
+    return ResultRow([name, f"{mark} {outcome.headline}"], [(one.state, one.title, one.detail) for one in claims])
+
+
+def _repair_results(rows: list[ResultRow], folder: Path) -> Results:
+    marks = Counter(row.cells[1][0] for row in rows)
+    state: State = "error" if marks["✖"] else "warning" if marks["▲"] else "good"
+    headline = f"Repaired {len(rows) - marks['✖']:,} of {counted(len(rows), 'file')}"
+    show = Action("Show in folder", partial(show_in_folder, folder))
+    return Results("Repairs", state, headline, f"They are in {folder}.", ("File", "Result"), rows, [show])
+
+
+def _slim_results(review: Review, outcomes: list[Slimmed], folder: Path) -> Results:
+    rows = []
+    for outcome in outcomes:
+        lines: list[Line] = [("error" if outcome.refusal else "info", outcome.text, str(outcome.written or ""))]
+        sizes = in_bytes(outcome.save.size), in_bytes(outcome.size) if outcome.written else ""
+        rows.append(ResultRow([review.names[outcome.save.path], *sizes, outcome.text], lines))
+    headline, _, detail = summary_of(outcomes).partition(". ")
+    state: State = "error" if any(outcome.refusal for outcome in outcomes) else "sound"
+    show = Action("Show in folder", partial(show_in_folder, folder))
+    columns = ("Save", "Before", "After", "Result")
+    return Results("Slim copies", state, headline, f"{detail} The copies are in {folder}.", columns, rows, [show])

@@ -1,1 +1,1 @@
-"""The All files page."""
+"""Shows several files at once: a training run, or whatever else was opened together."""
