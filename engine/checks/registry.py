@@ -28,6 +28,7 @@ from .keys import (
     stacked_experts,
     stale_buffers,
     tied_weights,
+    unpaired_layers,
     wrapper_prefix,
 )
 from .shapes import positions, shape_mismatch, transposed, wrong_architecture
@@ -77,6 +78,7 @@ CHECKS = in_running_order(
         folder_config.CHECK,
         blended_ids.CHECK,
         positions.CHECK,
+        unpaired_layers.CHECK,
         wrong_architecture.CHECK,
         shape_mismatch.CHECK,
         missing_keys.CHECK,

@@ -13,7 +13,7 @@ from models import Transformer, trained
 
 def test_a_recipe_replays_on_another_file_without_the_target():
     first, second = (prefixed(trained(Transformer(fused=True)).state_dict()) for _ in range(2))
-    target = [*arch("Transformer"), "--accept", "renamed-keys"]
+    target = [*arch("Transformer"), "--accept", "renamed-keys", "--accept", "unconfirmed-layout"]
     fixed(save(first, device="cuda:0"), *target, "--save-recipe", "recipe.json")
     assert_same(fixed(save(second, device="cuda:1"), "--recipe", "recipe.json"), fixed("in.pt", *target))
 
