@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from ...engine.base.findings import Finding, Fix
+from ...engine.base.findings import Finding, Fix, Topic
 from ...engine.base.wording import printable
+from ...engine.edits.whole import Resolve
 from ..common.controls import Dialog, label, named, text_box
 
 COSTS = {
@@ -23,6 +24,7 @@ class ReviewDialog(Dialog):
     def __init__(self, parent: QWidget, finding: Finding, before: Sequence[Finding]) -> None:
         super().__init__(parent, "Review a fix", "Apply", 760)
         self.fixes: list[Fix] = [*filter(None, [finding.fix]), *finding.choices]
+        self.finding = finding
         self.before = [step.fix for step in before if step.fix]
         self.which = named(QComboBox(), "Fix")
         self.cost = label(bold=True)
@@ -45,4 +47,12 @@ class ReviewDialog(Dialog):
             lines += ["", f"Applied first: {earlier.title} ({earlier.cost})", *earlier.evidence[:MOST_LINES]]
         self.evidence.setPlainText("\n".join(map(printable, lines)).strip())
         self.evidence.setVisible(bool(lines))
-        self.cost.setText(COSTS[max((one.cost for one in (fix, *self.before)), key=list(COSTS).index)])
+        self.cost.setText(self._cost_of(fix))
+
+    def _cost_of(self, fix: Fix) -> str:
+        """Says what the user takes on. A fix that only accepts a risk changes nothing, and is still not harmless."""
+        if self.finding.withdrawn_by_run:
+            return "If the guess is wrong, the export will load and give wrong outputs."
+        if self.finding.topic is Topic.VALUES and all(isinstance(edit, Resolve) for edit in fix.edits):
+            return "The export will hold the damaged values."
+        return COSTS[max((one.cost for one in (fix, *self.before)), key=list(COSTS).index)]

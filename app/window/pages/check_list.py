@@ -5,6 +5,7 @@ from functools import partial
 
 from ....engine.base.findings import Topic, errors_in
 from ....engine.base.verdict import worst
+from ....engine.core.architecture import Architecture
 from ....widgets.common.controls import Action
 from ....widgets.views.keys.difference_panel import VERDICT_STATES
 from ....widgets.views.overview.checks_card import Check
@@ -27,7 +28,9 @@ def checks_of(document: Document, page: Page) -> list[Check]:
         verdict = document.comparison.verdict
         checks.append(Check(VERDICT_STATES[verdict], _VERDICTS[verdict]))
     if document.target and document.target.build:
-        checks += [_trial_run(document, page.find(TrialRunPage)), _score(document, page)]
+        checks.append(_trial_run(document, page.find(TrialRunPage)))
+        if not _reads_text(document.target):  # A language model has no accuracy, and its test run gives its loss.
+            checks.append(_accuracy(document, page))
     return checks
 
 
@@ -39,12 +42,17 @@ def _trial_run(document: Document, page: TrialRunPage) -> Check:
     return Check(severity, run.findings[0].title) if severity else Check("good", "A test run found nothing wrong")
 
 
-def _score(document: Document, page: Page) -> Check:
+def _reads_text(model: Architecture) -> bool:
+    layers = {slot.layer for slot in model.slots.values()}
+    return any("Embedding" in layer for layer in layers) and not any("Conv2d" in layer for layer in layers)
+
+
+def _accuracy(document: Document, page: Page) -> Check:
     groups = page.actions.groups
     accuracy = groups.accuracy(document)
     if accuracy is None:
         measure = partial(groups.run, "evaluate", [page.workspace.documents.index(document)])
-        return Check("unchecked", "Quality: not measured", Action("Measure…", measure))
+        return Check("unchecked", "Accuracy: not measured", Action("Measure…", measure))
     return Check("sound", f"Accuracy: {accuracy * 100:.2f} %")
 
 
@@ -62,7 +70,7 @@ def _values(document: Document) -> Check:
     if doubts := [finding for finding in document.known_value_findings if finding.severity == "warning"]:
         return Check("warning", doubts[0].title)
     if document.value_findings is not None:
-        return Check("good", "No NaN or infinity")
+        return Check("good", "No NaN in what is left" if losses(document.revision) else "No NaN or infinity")
     if document.is_scanning:
         return Check("unchecked", "Checking the values…")
     return Check("unchecked", "Values: not checked", Action("Check", document.check))
@@ -86,6 +94,8 @@ def _fit(document: Document, pick_model: Callable[[], object]) -> Check:
         return Check("error", "Does not fit the model yet")
     if any(error.stops_checks and not error.fix for error in errors):
         return Check("unchecked", "Fit to a model: not checked")
+    if any(finding.withdrawn_by_run for finding in document.problems):
+        return Check("unproved", "Fits the model, by a guess")
     if document.has_unexported_changes:
         return Check("pending", "Fits the model, once exported")
     return Check("good", "Names and shapes fit the model")

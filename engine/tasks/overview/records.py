@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...base.progress import allow_cancel
 from ...core.checkpoint import Checkpoint
 from ...core.optimizers import find_optimizers
+from ...core.secrets import masked
 from ...core.tensor import Tensor, can_decode
 from ...stats.training import Training, is_metric, log_history
 
@@ -25,7 +26,6 @@ _TELLING = re.compile(
     r"|(hidden_size|num_hidden_layers|num_attention_heads|vocab_size|max_position_embeddings)",
     re.I,
 )
-_SECRET = re.compile(r"secret|password|credential|api_?key|(^|(hf|hub|auth|access)_)token$", re.I)
 
 
 class Curve(NamedTuple):
@@ -115,7 +115,7 @@ def _numbers(value: Any) -> list[float]:
 
 
 def settings_of(checkpoint: Checkpoint) -> dict[str, str]:
-    """Returns the stored settings as text, with the most telling first. What looks like a password is left out."""
+    """Returns the stored settings as text, with the most telling first. Passwords and tokens are masked."""
     tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
     records = [value for key, value in tree.items() if isinstance(value, dict) and _SETTINGS.fullmatch(str(key))]
     records += [optimizer.param_groups[0] for optimizer in find_optimizers(tree) if optimizer.param_groups]
@@ -124,8 +124,8 @@ def settings_of(checkpoint: Checkpoint) -> dict[str, str]:
     settings: dict[str, str] = {}
     for record in records:
         for name, text in _texts(record):
-            if len(settings) < MOST_SETTINGS and not _SECRET.search(name.rpartition(".")[2]):
-                settings.setdefault(name, text)
+            if len(settings) < MOST_SETTINGS:
+                settings.setdefault(name, masked(name, text))
     return {name: settings[name] for name in sorted(settings, key=_rank)}
 
 

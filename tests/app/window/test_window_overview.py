@@ -10,8 +10,8 @@ from checkpoint_doctor.widgets.common.icons import icon
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
 from checkpoint_doctor.widgets.views.tensors.tensor_rows import COLUMNS
-from helpers import prefixed, save
-from models import Net, Transformer
+from helpers import TESTS, prefixed, save
+from models import Attention, Net, Transformer
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QLabel
 
@@ -86,7 +86,7 @@ def test_a_new_head_is_one_problem_with_one_fix(app, state):
     state["classifier.weight"] = torch.ones(3, 7)
     del state["fc.weight"], state["fc.bias"]
     app.drop(save(state))
-    choose(app, f"{Path(__file__).parents[2] / 'models.py'}:Net")
+    choose(app, f"{TESTS / 'models.py'}:Net")
     (problem,) = app.document.problems
     app.click(next(button for button in app.card(problem.code).buttons if "new head" in button.text()))
     app.click(app.dialog(ReviewDialog).confirm)
@@ -118,3 +118,43 @@ def test_the_tensors_table_fits_a_laptop_and_has_a_context_menu(app, state):
     narrow = len(page.table.shown_columns)
     app.click(page.widen)
     assert len(page.table.shown_columns) > narrow
+
+
+def test_damaged_values_are_exported_only_once_the_user_has_chosen_to_keep_them(app, state):
+    state["fc.weight"][0, 0] = math.nan
+    app.drop(save(state))
+    app.click(app.card("non-finite").buttons[1])
+    review = app.dialog(ReviewDialog)
+    assert "damaged" in review.cost.text()
+    app.click(review.confirm)
+    app.export("out.pt")
+    assert app.state == "error" and torch.load("out.pt")["fc.weight"].isnan().any()
+
+
+def test_a_guess_is_never_green_and_its_next_step_is_to_confirm_it(app):
+    names = {"query": "aa", "key": "bb", "value": "cc", "out": "dd"}
+    state = {
+        f"{names[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in Attention().state_dict().items()
+    }
+    app.drop(save(state))
+    choose(app, f"{TESTS / 'models.py'}:Attention")
+    app.next("Review")
+    app.next("Apply")
+    page = app.go_to("Diagnosis")
+    assert app.state == "unproved" and app.view.header.next.text() == "Choose the original model…"
+    assert "Fits the model, by a guess" in texts(page)
+
+
+def test_a_language_model_is_not_offered_an_accuracy(app):
+    app.drop(save(Transformer().state_dict()))
+    choose(app, f"{TESTS / 'models.py'}:Transformer")
+    assert "Test run: not done" in texts(app.view.page)
+    assert not [text for text in texts(app.view.page) if "Accuracy" in text]
+
+
+def test_a_stored_token_is_shown_on_no_page(app, state):
+    token = "hf_" + "aB3" * 12
+    app.drop(save({"model": state, "args": {"hub_token": token}}))
+    assert token[:12] not in " ".join(texts(app.go_to("Overview")))
+    shown = [leaf.value for leaf in app.go_to("Details").tree.rows.root.leaves()]
+    assert "REMOVED" in shown and token not in shown

@@ -9,6 +9,7 @@ from ....engine.base.wording import counted, shape_text
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.modules import Module
 from ....engine.core.names import leaf, parent
+from ....engine.core.secrets import masked
 from ....engine.core.tensor import Tensor
 from ....engine.core.tree import Compound, Device, children
 from ....engine.stats.scan import is_measurable
@@ -59,7 +60,7 @@ class _Builder:
         if isinstance(value, Tensor):
             return Node(label, self._tensor(path, value))
         if not isinstance(value, dict | list | tuple):
-            return Node(label, _text(value))
+            return Node(label, _text(masked(label, value)))
         self._note_series(path, value)
         # Weights are in the Tensors view; a lone number or a stored history belongs here.
         shown = [(key, inner) for key, inner in children(value) if not _is_weight(str(key), inner)]

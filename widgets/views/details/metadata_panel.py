@@ -8,6 +8,7 @@ from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QFormLayout, QWidget
 
 from ....engine.base.wording import printable
+from ....engine.core.secrets import masked
 from ....engine.edits.everyday import FORMAT_KEY, SetMetadata
 from ...common.controls import STRETCH, Dialog, button, column, field, heading, label, row, text_box
 from ...common.tree import Node, Tree, TreeModel, folded
@@ -90,4 +91,5 @@ class MetadataPanel(QWidget):
 
 def metadata_nodes(metadata: Mapping[str, Any]) -> list[Node]:
     """Returns the entries that can be edited as text. Lists and records are shown with the contents."""
-    return [Node(str(key), str(value)) for key, value in metadata.items() if not isinstance(value, dict | list | tuple)]
+    texts = {str(key): str(value) for key, value in metadata.items() if not isinstance(value, dict | list | tuple)}
+    return [Node(key, masked(key, text)) for key, text in texts.items()]

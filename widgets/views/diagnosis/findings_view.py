@@ -29,7 +29,9 @@ class Card(QFrame):
         self.setAccessibleName(f"{finding.severity}: {finding.heading}")
         title = row(label(printable(finding.heading[:300]), bold=True))
         title.setStretch(0, 1)
-        if finding.fix and actions:
+        if finding.withdrawn_by_run:
+            title.addWidget(Pill("A guess", "warning"))
+        elif finding.fix and actions:
             title.addWidget(Pill(finding.fix.cost.capitalize(), COST_TONES[finding.fix.cost]))
         words = column(title)
         words.setSpacing(5)
