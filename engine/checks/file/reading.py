@@ -1,8 +1,10 @@
 """Reports what reading the file showed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ...base.findings import Finding, Topic
+from ...base.findings import Finding, Fix, Topic
+from ...export.forms import is_pickled_model
 from ..check import Check, Stage
 from ..context import CheckContext
 
@@ -41,10 +43,24 @@ CODES = {
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    """Whoever asks for bare weights does not mean them for the library's own loader."""
     for finding in context.checkpoint.findings:
-        if not (finding.topic is Topic.LOADER and context.options.weights_only):
+        if finding.code == "pickled-objects" and finding.fix:
+            yield _about_the_model(finding, finding.fix, context)
+        # Whoever asks for bare weights does not mean them for the library's own loader.
+        elif not (finding.topic is Topic.LOADER and context.options.weights_only):
             yield finding
+
+
+def _about_the_model(finding: Finding, fix: Fix, context: CheckContext) -> Finding:
+    """Says what plain data costs where the file holds a whole model."""
+    checkpoint, options = context.checkpoint, context.options
+    if options.writes_model and checkpoint.modules:
+        detail = "Its weights are taken from the pickle without running any of its code."
+        return replace(finding, detail=detail, hint="", fix=replace(fix, title="Take the weights"), is_caveat=False)
+    if is_pickled_model(checkpoint):
+        hint = "--keep-objects keeps it a model, and --to code writes its layers out as code."
+        return replace(finding, fix=replace(fix, title="Keep only the weights", cost="lossy"), hint=hint)
+    return finding
 
 
 CHECK = Check("reading", check, Stage.FILE, CODES)

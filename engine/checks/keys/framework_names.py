@@ -1,4 +1,4 @@
-"""Weights that move between PyTorch and MindSpore, or leave Paddle with no model to go by."""
+"""Converts the names of weights that move between PyTorch and MindSpore, and warns of Paddle's layout."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from ...base.edit import Edit
 from ...base.findings import Finding, Fix, Topic
 from ...base.frameworks import MINDSPORE, PADDLE, TORCH
 from ...base.wording import counted, short_list
+from ...core.architecture import Architecture
+from ...core.checkpoint import Checkpoint
 from ...core.names import child, leaf, parent, pattern
 from ...edits.keys import Drop, Rename
 from ...edits.layout import Reshape
@@ -23,6 +25,9 @@ CAVEATS = (
     "LayerNorm epsilon is 1e-7 (torch: 1e-5), its GELU the tanh form, its LeakyReLU slope 0.2 and its MaxPool2d "
     "stride 1; its BatchNorm momentum 0.9 means torch's 0.1."
 )
+OTHER_DEFAULTS = Finding(
+    "unrecorded-settings", "warning", "The two frameworks differ in their defaults", CAVEATS, is_caveat=True
+)
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
@@ -31,32 +36,47 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield from _still_paddles(context)
     if {goal, context.checkpoint.framework} != {TORCH, MINDSPORE}:
         return
-    yield Finding(
-        "unrecorded-settings", "warning", "The two frameworks differ in their defaults", CAVEATS, is_caveat=True
-    )
-    if context.target:  # the matcher has the model's own names to go by
-        return
+    yield OTHER_DEFAULTS
+    if not context.target:  # With a target, the matcher has the model's own names to go by.
+        yield from conversion_by_layer_type(context.checkpoint, to_mindspore=goal is MINDSPORE)
+
+
+def conversion_by_layer_type(
+    checkpoint: Checkpoint, *, to_mindspore: bool, torch_model: Architecture | None = None
+) -> Iterator[Finding]:
+    """Offers the other framework's names. The types of the layers are `torch_model`'s, or else told from the keys."""
     edits: list[Edit] = []
     names: dict[str, str] = {}
     unsure: list[str] = []
-    for layer in layers_of(context.checkpoint.weights.shapes).values():
-        (_to_mindspore if goal is MINDSPORE else _to_torch)(layer, names, edits, unsure)
-    if names or edits:
-        left = f" Left as they are, since their layer type cannot be told: {short_list(unsure)}." if unsure else ""
-        mint = " mindspore.mint.nn layers use PyTorch's names, and need no change." if goal is MINDSPORE else ""
-        evidence = dict.fromkeys(f"{pattern(old)} → {pattern(new)}" for old, new in names.items())
-        yield Finding(
-            "renamed-keys",
-            "warning",
-            f"{'mindspore.nn' if goal is MINDSPORE else 'PyTorch'} has other names or layouts for some layers",
-            f"Under their present names, {counted(len(names), 'key')} will not load there. The fix renames them, by "
-            f"layer types told from names and shapes.{left}{mint} Choose an architecture to be sure.",
-            tuple(names),
-            Fix("Convert", (*edits, Rename(names)), "review", evidence=tuple(evidence)),
-            topic=Topic.KEYS,
-            is_faithful=True,
-            moves_tensors=True,
-        )
+    for layer in layers_of(checkpoint.weights.shapes).values():
+        if to_mindspore:
+            slot = torch_model.slots.get(layer.keys.get("weight", "")) if torch_model else None
+            _to_mindspore(layer, slot.layer if slot else "", names, edits, unsure)
+        else:
+            _to_torch(layer, names, edits, unsure)
+    names = {old: new for old, new in names.items() if old != new}
+    if not (names or edits):
+        return
+    evidence = dict.fromkeys(f"{pattern(old)} → {pattern(new)}" for old, new in names.items())
+    sentences = [f"Under their present names, {counted(len(names), 'key')} will not load there."] if names else []
+    if to_mindspore:
+        sentences.append("MindSpore's loader only warns of a parameter that it cannot fill, and leaves it untrained.")
+    sentences.append("The fix converts each layer by its type.")
+    if unsure:
+        sentences.append(f"These stay as they are, since their type cannot be told: {short_list(unsure)}.")
+    if to_mindspore:
+        sentences.append("Layers of mindspore.mint.nn keep PyTorch's names; if you use those, choose your model.")
+    yield Finding(
+        "renamed-keys",
+        "error" if to_mindspore else "warning",  # PyTorch's own strict load names what does not fit.
+        f"{'mindspore.nn' if to_mindspore else 'PyTorch'} has other names or layouts for some layers",
+        " ".join(sentences),
+        tuple(names),
+        Fix("Convert", (*edits, Rename(names)), "review", evidence=tuple(evidence)),
+        topic=Topic.KEYS,
+        is_faithful=True,
+        moves_tensors=True,
+    )
 
 
 def _still_paddles(context: CheckContext) -> Iterator[Finding]:
@@ -72,21 +92,25 @@ def _still_paddles(context: CheckContext) -> Iterator[Finding]:
         )
 
 
-def _to_mindspore(layer: Layer, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
+def _to_mindspore(layer: Layer, kind: str, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
+    """`kind` is the layer's class in torch, or empty if that is not known."""
     key = layer.keys.get("weight", "")
     shape = layer.weight_shape
-    if "running_mean" in layer.keys or (leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys):
+    has_scale_and_bias = leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys
+    is_embedding = kind == "Embedding" if kind else _EMBEDDING.search(leaf(layer.path))
+    is_prelu = kind == "PReLU" if kind else re.search("relu|act", leaf(layer.path))
+    if "running_mean" in layer.keys or has_scale_and_bias or kind in ("LayerNorm", "GroupNorm"):
         names |= {old: child(parent(old), _NORM[role]) for role, old in layer.keys.items() if role in _NORM}
         edits += [Drop([counter]) for counter in layer.counters.values()]
     elif leaf(key) != "weight":
         return
-    elif len(shape) == 3:
+    elif len(shape) == 3 and kind in ("", "Conv1d", "ConvTranspose1d"):
         edits.append(Reshape(key, (*shape[:2], 1, shape[2])))
-    elif len(shape) == 2 and "bias" not in layer.keys and _EMBEDDING.search(leaf(layer.path)):
+    elif len(shape) == 2 and "bias" not in layer.keys and is_embedding:
         names[key] = child(parent(key), "embedding_table")
-    elif len(shape) == 1 and re.search("relu|act", leaf(layer.path)):
+    elif len(shape) == 1 and is_prelu:
         names[key] = child(parent(key), "w")
-    elif len(shape) in (1, 2) and "bias" not in layer.keys:
+    elif len(shape) in (1, 2) and "bias" not in layer.keys and kind != "Linear":
         unsure.append(key)
 
 

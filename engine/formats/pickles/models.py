@@ -1,4 +1,4 @@
-"""A pickled nn.Module: its state dict, and the list of its modules."""
+"""Reads a pickled nn.Module as a state dict, and lists its modules."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 from ...base import limits
 from ...base.progress import allow_cancel
+from ...core.lineage import LeftOut
 from ...core.modules import Module
 from ...core.names import child
 from ...core.tensor import Tensor
@@ -16,6 +17,7 @@ from .quantized_layers import unpacked
 from .subclasses import put
 
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+LAYERS = LeftOut("(layers)", "An export of weights does not hold the pickled model's layers and their settings")
 LONGEST_TEXT = 200
 LONGEST_LIST = 16
 
@@ -25,7 +27,7 @@ def is_module(attributes: Any) -> bool:
 
 
 def state_dict(kind: str, attributes: dict[Any, Any], notes: Notes) -> StateDict:
-    """What the module's own state_dict() would give, unless a class from outside torch overrides that."""
+    """Returns what the module's own state_dict() would give, unless a class from outside torch overrides that."""
     transient = attributes.get("_non_persistent_buffers_set") or ()
     rest = {key: value for key, value in attributes.items() if key not in _MODULE_PARTS}
     state = StateDict()
@@ -55,7 +57,7 @@ def state_dict(kind: str, attributes: dict[Any, Any], notes: Notes) -> StateDict
 
 
 def modules_in(tree: Any, notes: Notes) -> tuple[Module, ...]:
-    """Like named_modules(), it lists a module that a model uses twice under its first name."""
+    """Lists every pickled module. Like named_modules(), it gives one that is used twice under its first name."""
     if not notes.modules:
         return ()
     listed: set[int] = set()
@@ -102,7 +104,7 @@ def _is_simple(value: Any) -> bool:
 
 
 def _shown(value: Any) -> Any:
-    """As strict JSON can hold it."""
+    """Returns a setting in a form that strict JSON can hold."""
     if isinstance(value, Device):
         return value.name
     if isinstance(value, Symbol) or (isinstance(value, float) and not math.isfinite(value)):

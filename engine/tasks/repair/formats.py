@@ -5,15 +5,21 @@ from dataclasses import replace
 from ...base.findings import Refusal
 from ...base.frameworks import MINDSPORE, TORCH, Framework
 from ...checks.context import Options
+from ...checks.diagnosis import edits_of, is_accepted
+from ...checks.keys.framework_names import OTHER_DEFAULTS, conversion_by_layer_type
+from ...core.accounting import left_out_of
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
+from ...edits.base import apply_edits
 from ...export.destination import Destination
 from ...export.hub_cache import require_outside_cache
 from ...export.objects.recovering import recovered_construction
 from ...export.programs.construction import Construction, library_construction
 from ...export.wrapping import is_lightning_checkpoint
 from ...export.writers.registry import Writer, choose_writer, writer_for_folder
+from ...formats.pickles.models import LAYERS
 from ...probe.client import Probe
+from ..fixing.fixes import Repair
 from ..own_target import with_own_target
 from ..pickled_model import with_pickled_target
 from ..revision import Revision
@@ -84,6 +90,22 @@ def _require_model(writer: Writer, target: Architecture | None) -> None:
         title = f"The model is needed to write {writer.title}"
         raise Refusal.of("no-model", title, detail, hint="Name it with --arch.")
     require(target.framework is TORCH, f"{writer.title} can be written only for a PyTorch model")
+
+
+def in_terms_of(writer: Writer, result: Repair, target: Architecture | None) -> Repair:
+    """Returns the repair as this format will hold it. This comes last, after the weights have met their target."""
+    if writer.needs_model:
+        return replace(result, left_out=tuple(entry for entry in result.left_out if entry != LAYERS))
+    if writer.framework is not MINDSPORE or not target or target.framework is MINDSPORE:
+        return result
+    # The target is the PyTorch model that the weights fit, and the file is for its twin in MindSpore.
+    found = list(conversion_by_layer_type(result.fixed, to_mindspore=True, torch_model=target))
+    diagnosis = result.diagnosis.with_findings([*found, OTHER_DEFAULTS])
+    if not all(is_accepted(finding, diagnosis.options) for finding in found):
+        raise Refusal(diagnosis.findings)
+    fixed = apply_edits(result.fixed, edits_of(found))
+    left_out = tuple(dict.fromkeys((*result.left_out, *left_out_of(fixed))))
+    return replace(result, diagnosis=diagnosis, applied=[*result.applied, *found], fixed=fixed, left_out=left_out)
 
 
 def construction_of(target: Architecture | None) -> Construction | None:

@@ -9,6 +9,7 @@ from ...export.hub_cache import require_outside_cache
 from ...export.objects.exporting import export_with_objects
 from ...export.staging import require_writable
 from ...export.writers.registry import choose_writer
+from ...formats.pickles.models import LAYERS
 from ..fixing.fixes import Repair
 from ..fixing.values import require_sound_values
 from ..kept_objects import diagnose_with_objects_kept
@@ -29,7 +30,7 @@ def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bo
     if not fixed.tensors and (fixed.tree is None or fixed.format == "neuron"):
         raise Refusal([*diagnosis.findings, Finding("no-weights", "error", "There are no weights to write")])
     # The pickled file is copied whole, so only the other members of an archive around it are left out.
-    left_out = fixed.left_out if source.has_finding(Topic.PACKING) else ()
+    left_out = tuple(entry for entry in fixed.left_out if entry != LAYERS) if source.has_finding(Topic.PACKING) else ()
     edits = tuple(edits_of(diagnosis.steps))
     result = require_sound_values(Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out))
     homes = homes_for(source, plan.revision.target_request, where.out, plan.probe)
