@@ -10,16 +10,17 @@ from .base import CheckedEdit
 
 @dataclass(frozen=True)
 class LeaveOut(CheckedEdit):
-    """Keeps a damaged file of the folder out of the export."""
+    """Keeps a damaged or unsafe file of the folder out of the export."""
 
     op = "leave-out"
     effect = Effect.KEEPS
     name: str
+    reason: str = "It is damaged"
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         package = checkpoint.package
         if not package or self.name not in package.companions:
             raise self.misfit(f"It has no {self.name}")
         kept = {name: companion for name, companion in package.companions.items() if name != self.name}
-        left_out = (*checkpoint.left_out, LeftOut(self.name, "It is damaged"))
+        left_out = (*checkpoint.left_out, LeftOut(self.name, self.reason))
         return replace(checkpoint, package=replace(package, companions=kept), left_out=left_out)
