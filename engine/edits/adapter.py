@@ -9,14 +9,16 @@ from ..base.edit import Effect
 from ..base.findings import BadRequest, Refusal
 from ..base.wording import short_list
 from ..core.checkpoint import Checkpoint
+from ..core.configs import with_changes
 from ..core.lineage import LeftOut, Move, Step
 from ..core.tree import StateDict, at, like, replaced, walk
 from ..groups.adapters.adapter import Adapter, Layer, read_adapter
 from ..groups.adapters.config import METADATA_KEY
 from ..groups.adapters.converting import Conversion, convert
 from ..groups.adapters.describing import described
-from ..groups.adapters.merging import Merge, merge, own_base
+from ..groups.adapters.merging import Merge, merge, own_base, use_of
 from ..groups.discovery import groups_of
+from .adapter_files import with_adapters_files
 from .base import CheckedEdit
 from .cast import Cast
 from .groups import Dequantize
@@ -57,19 +59,30 @@ class MergeAdapter(CheckedEdit):
         holder = self.adapter or checkpoint
         adapter = read_adapter(holder)
         notes: list[str] = []
-        if adapter.holds_its_base and (plain := _with_plain_weights(holder, self.dtype, notes)) is not holder:
+        if adapter.holds_its_base and (plain := self._with_plain_weights(holder, checkpoint, notes)) is not holder:
             holder, adapter = plain, read_adapter(plain)
         if self.base or self.adapter:
-            base = _with_plain_weights(self.base or checkpoint, self.dtype, notes)
+            base = self._with_plain_weights(self.base or checkpoint, checkpoint, notes)
             state = base.weights.entries
         elif adapter.holds_its_base:
             base, state = holder, own_base(adapter)
         else:
             raise self.misfit("It is an adapter alone, and no base is named")
-        config = {**(base.config or {}), **base.config_changes}
-        result = merge(adapter, state, config, _name(base), self.strength, self.alpha)
+        config = with_changes(base.config or {}, base.config_changes)
+        facts = None
+        if ask := checkpoint.ask_library:
+            facts = ask(replace(base, tree=StateDict(state), left_behind=None, config=config), use_of(adapter))
+        result = merge(adapter, state, config, facts, _name(base), strength=self.strength, alpha=self.alpha)
         result.notes += dict.fromkeys(notes)
         return MergePlan(adapter, result, holder, base)
+
+    def _with_plain_weights(self, base: Checkpoint, edited: Checkpoint, notes: list[str]) -> Checkpoint:
+        if base.ask_library is not edited.ask_library:
+            base = replace(base, ask_library=edited.ask_library)
+        if schemes := {group.scheme for group in groups_of(base) if group.is_quantized}:
+            notes.append(f"The base is quantized ({short_list(sorted(schemes))}), and the result is not.")
+            base = Dequantize(self.dtype).apply(base)
+        return Cast(self.dtype).apply(base) if self.dtype else base
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         plan = self.plan(checkpoint)
@@ -80,6 +93,9 @@ class MergeAdapter(CheckedEdit):
             merged = _into_another(plan)
         else:
             merged = _into_itself(plan)
+        merged = with_adapters_files(merged, plan.holder) if self.base or self.adapter else merged
+        if plan.merge.outgrows_config:
+            merged = replace(merged, config=None)
         return replace(
             merged,
             config_changes={**plan.base.config_changes, **plan.merge.config_changes} if merged.config else {},
@@ -87,6 +103,7 @@ class MergeAdapter(CheckedEdit):
             adapter_config=None,
             adapter_config_changed=False,
             merged_base=plan.base.path,
+            tied_copies=_tied_copies(plan),
             pickled=None,
         )
 
@@ -155,6 +172,12 @@ def _into_itself(plan: MergePlan) -> Checkpoint:
     return replace(plan.holder.edited(state, _step(plan)), focus=None, left_behind=None)
 
 
+def _tied_copies(plan: MergePlan) -> tuple[str, ...]:
+    """Returns the names that this merge or an earlier one added, and that are still tied."""
+    earlier = () if plan.merge.is_untied else plan.base.tied_copies
+    return (*earlier, *plan.merge.tied_copies)
+
+
 def _step(plan: MergePlan) -> Step:
     home, merge = plan.holder.weights.route, plan.merge
 
@@ -185,13 +208,6 @@ def _beside_the_weights(checkpoint: Checkpoint) -> list[LeftOut]:
     weights = {tensor for _, tensor in walk(checkpoint.weights.entries)}
     others = (name for name, tensor in checkpoint.tensors.items() if tensor not in weights)
     return [LeftOut(f"{checkpoint.path}: {name}", _NO_WEIGHT) for name in others]
-
-
-def _with_plain_weights(checkpoint: Checkpoint, dtype: str | None, notes: list[str]) -> Checkpoint:
-    if schemes := {group.scheme for group in groups_of(checkpoint) if group.is_quantized}:
-        notes.append(f"The base is quantized ({short_list(sorted(schemes))}), and the result is not.")
-        checkpoint = Dequantize(dtype).apply(checkpoint)
-    return Cast(dtype).apply(checkpoint) if dtype else checkpoint
 
 
 def _require_one_whole_set(other: Checkpoint) -> None:

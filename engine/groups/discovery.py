@@ -1,7 +1,8 @@
 """Finds the weight groups of a state dict, and gives the state dict that a plain model would have."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,11 +10,13 @@ from ..core.architecture import Architecture, Slot
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES
-from ..core.names import leaf, parent
+from ..core.model_facts import ModelFacts
+from ..core.names import child, parent
 from ..core.tensor import Tensor, byte_count
 from ..core.tree import Route, at
 from ..core.weights import WeightSet
 from . import (
+    activations,
     awq,
     bitsandbytes,
     compressed_tensors,
@@ -33,15 +36,12 @@ from .rows import transposed
 
 # To add a scheme, write its module and list it here. An earlier one has the first claim on a tensor.
 SCHEMES = (
-    *(bitsandbytes, gguf_blocks, torch_ao, awq, gptq, compressed_tensors, fp4, scaled, unknown),
+    *(bitsandbytes, gguf_blocks, torch_ao, awq, gptq, compressed_tensors, fp4, scaled, unknown, activations),
     *(weight_norm, spectral_norm, pruning, parametrizations),
 )
 # How a plain weight becomes the pieces of a scheme. Quantizing is not offered.
 REVERSIBLE = {module.SCHEME: module.pieces_for for module in (weight_norm, spectral_norm, pruning)}
 SETTINGS_KEYS = ("quantization_config", "compression_config")
-# transformers' Conv1D keeps (input, output), and its quantizers turn it into a Linear.
-CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
-CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 # Several checks ask, and both kinds of key are immutable.
 _OF_CHECKPOINTS: WeakKeyDictionary[Checkpoint, dict[Route, list[WeightGroup]]] = WeakKeyDictionary()
 _OF_TARGETS: WeakKeyDictionary[Architecture, list[WeightGroup]] = WeakKeyDictionary()
@@ -61,8 +61,6 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
             if claimed.isdisjoint(group.pieces) and not is_also_whole:
                 claimed.update(group.pieces)
                 groups.append(group)
-    if config and config.get("model_type") in CONV1D_MODELS:
-        return [_as_conv1d(group) if is_turned_conv1d(group) else group for group in groups]
     return groups
 
 
@@ -78,7 +76,8 @@ def groups_of(checkpoint: Checkpoint, weights: WeightSet | None = None) -> list[
     weights = weights or checkpoint.weights
     found = _OF_CHECKPOINTS.setdefault(checkpoint, {})
     if weights.entries and weights.route not in found:
-        found[weights.route] = find_groups(at(checkpoint.tree, weights.route), checkpoint.config)
+        groups = find_groups(at(checkpoint.tree, weights.route), checkpoint.config)
+        found[weights.route] = _in_models_layout(groups, checkpoint)
     return found.get(weights.route, [])
 
 
@@ -120,13 +119,31 @@ def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dic
     return plain
 
 
-def is_turned_conv1d(group: WeightGroup) -> bool:
-    """Whether the scheme would have transposed this layer, if it is a Conv1D."""
-    return group.scheme.startswith(("bitsandbytes", "GPTQ")) and leaf(parent(group.key)) in CONV1D_LAYERS
+def may_be_conv1d(group: WeightGroup, checkpoint: Checkpoint) -> bool:
+    """Returns whether the group may stand for transformers' Conv1D, which always has a bias.
+
+    That layer keeps a row for each input, and a quantizer that replaces it stores a row for each output.
+    """
+    return group.replaces_conv1d and child(parent(group.key), "bias") in checkpoint.weights.entries
 
 
-def _as_conv1d(group: WeightGroup) -> WeightGroup:
-    def decode() -> dict[str, Tensor]:
-        return {key: transposed(w) if len(w.shape) == 2 else w for key, w in group.decode().items()}
+def own_facts(checkpoint: Checkpoint) -> ModelFacts | None:
+    """Returns what the library knows of the model that the checkpoint's config names. It may start a process."""
+    return checkpoint.ask_library(checkpoint, None) if checkpoint.ask_library and checkpoint.config else None
 
-    return replace(group, decode=decode)
+
+def _in_models_layout(groups: list[WeightGroup], checkpoint: Checkpoint) -> list[WeightGroup]:
+    """Makes each group that stands for a Conv1D give that layer's layout. The library is asked when one is read."""
+    doubtful = {group for group in groups if may_be_conv1d(group, checkpoint)}
+    if not doubtful:
+        return groups
+    # The copy keeps the cache of groups from holding on to its own key.
+    facts = cache(partial(own_facts, replace(checkpoint)))
+    return [replace(group, decode=partial(_decoded, group, facts)) if group in doubtful else group for group in groups]
+
+
+def _decoded(group: WeightGroup, facts: Callable[[], ModelFacts | None]) -> dict[str, Tensor]:
+    weights, model = group.decode(), facts()
+    if model and model.layer_type(group.key) == "Conv1D":
+        return weights | {group.key: transposed(weights[group.key])}
+    return weights

@@ -1,8 +1,10 @@
-"""GPTQ: 2, 3, 4 or 8 bits, packed along the inputs, with a scale and a zero point for each group of inputs."""
+"""Reads GPTQ, which packs 2, 3, 4 or 8 bits along the inputs, with a scale and a zero point for each group."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
+from ..base.lazy_numpy import np
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor
 from .affine import block_sizes, dequantized
@@ -33,12 +35,27 @@ def _decode(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> dict[s
     require(bits in (2, 3, 4, 8) and not spare and words.shape[1] == outputs and zeros.shape[0] == groups)
     inputs = 32 * words.shape[0] // bits
     require(order or not index.settings.get("desc_act") or groups == 1, "it was reordered and has no g_idx")
-    zeros = unpacked(zeros, bits, outputs)
-    if layout == "gptq" or (layout is None and not _is_centred(zeros, bits)):
-        zeros = zeros.mapped(lambda stored: (stored + 1) % (1 << bits), zeros.dtype)  # version 1 stores one less
+    is_first_version = layout == "gptq" or (layout is None and not _is_centred(unpacked(zeros, bits, outputs), bits))
+    zeros = _plus_one(zeros, bits, outputs, index.settings) if is_first_version else unpacked(zeros, bits, outputs)
     blocks = block_sizes((outputs, inputs), (outputs, groups), (1, index.settings.get("group_size")))
     numbers = unpacked(transposed(words), bits, inputs)
     return {key: dequantized(numbers, transposed(scales), transposed(zeros), blocks, order)}
+
+
+def _plus_one(words: Tensor, bits: int, outputs: int, settings: Mapping[str, Any]) -> Tensor:
+    """Returns the zero points of version 1, which stores each of them less one.
+
+    GPTQModel subtracts those ones from whole words, so a zero point of 0 borrows from its neighbour.
+    """
+    stored = unpacked(words, bits, outputs)
+    if "gptqmodel" in str(settings.get("meta")).lower():
+        if 32 % bits == 0:
+            ones = np.uint32(sum(1 << shift for shift in range(0, 32, bits)))
+            restored = words.mapped(lambda values: (values.astype(np.uint32) + ones).view(np.int32), words.dtype)
+            return unpacked(restored, bits, outputs)
+        has_borrowed = any((values == (1 << bits) - 1).any() for values in stored.runs())
+        require(not has_borrowed, "releases of GPTQModel differ in how they store a zero point of 0 in 3 bits")
+    return stored.mapped(lambda values: (values + 1) % (1 << bits), stored.dtype)
 
 
 def _is_centred(zeros: Tensor, bits: int) -> bool:

@@ -30,6 +30,11 @@ class WeightGroup:
     is_quantized: bool = True  # otherwise reparametrized
 
     @property
+    def replaces_conv1d(self) -> bool:
+        """Returns whether this scheme's library turns transformers' Conv1D into a linear layer of its own."""
+        return self.scheme.startswith(("bitsandbytes", "GPTQ"))
+
+    @property
     def code(self) -> str:
         return "quantized" if self.is_quantized else "reparametrized"
 

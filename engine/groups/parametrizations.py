@@ -1,4 +1,4 @@
-"""torch.nn.utils.parametrize. A file holds a parametrization's tensors and never its formula."""
+"""Finds the layers of torch.nn.utils.parametrize. A file holds their tensors and never their formula."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from .group import StateIndex, WeightGroup, undecodable
 
 
 def parametrized(index: StateIndex, name: str) -> Iterator[tuple[str, str]]:
-    """fc.weight with fc.parametrizations.weight.original, for each tensor of that last name."""
+    """Yields pairs such as fc.weight and fc.parametrizations.weight.original, for each tensor of that last name."""
     for stored in index.named(name):
         holder = parent(stored)
         if leaf(parent(holder)) == "parametrizations":
@@ -15,13 +15,22 @@ def parametrized(index: StateIndex, name: str) -> Iterator[tuple[str, str]]:
 
 
 def tensors_under(index: StateIndex, holder: str) -> list[str]:
-    """Its originals, and the tensors of each function in its chain."""
+    """Returns a parametrization's originals, and the tensors of each function in its chain."""
     paths = [holder, *(f"{holder}.{position}" for position in range(8))]
     return [key for path in paths for key in index.layers.get(path, ())]
 
 
+def is_alone(index: StateIndex, holder: str, count: int) -> bool:
+    """Returns whether the chain is one function with `count` tensors in all.
+
+    A further function may have no tensors. torch.save still records its name, in the state dict's metadata.
+    """
+    has_second = f"{holder}.1" in (getattr(index.state, "metadata", None) or {})
+    return len(tensors_under(index, holder)) == count and not has_second
+
+
 def find(index: StateIndex) -> Iterator[WeightGroup]:
-    """Those that no other scheme has claimed."""
+    """Yields every parametrization. Those that no earlier scheme has claimed cannot be computed."""
     for key, stored in (*parametrized(index, "original"), *parametrized(index, "original0")):
         pieces = index.present(tensors_under(index, parent(stored)))
         decode = undecodable("its formula is in the model's code. Call remove_parametrizations before saving")

@@ -7,7 +7,7 @@ from ..base.lazy_numpy import Array, np
 from ..core.names import parent
 from ..core.tensor import Tensor, can_decode, computed
 from .group import StateIndex, WeightGroup, require
-from .parametrizations import parametrized, tensors_under
+from .parametrizations import is_alone, parametrized
 
 SCHEME = "a pruning mask"
 
@@ -15,7 +15,7 @@ SCHEME = "a pruning mask"
 def find(index: StateIndex) -> Iterator[WeightGroup]:
     names = [(key.removesuffix("_orig"), key, f"{key.removesuffix('_orig')}_mask") for key in index.ending("_orig")]
     for key, original in parametrized(index, "original"):
-        if len(tensors_under(index, parent(original))) == 2:
+        if is_alone(index, parent(original), 2):
             names.append((key, original, f"{parent(original)}.0.mask"))
     for key, original, mask in names:
         pieces = index.present([original, mask])

@@ -10,7 +10,7 @@ from ..core.shape import Shape
 from ..core.strides import row_major, view
 from ..core.tensor import Tensor, computed
 from .group import StateIndex, WeightGroup, require
-from .parametrizations import parametrized, tensors_under
+from .parametrizations import is_alone, parametrized
 from .rows import FLOAT32, read_rows, row_runs
 
 SCHEME = "spectral norm"
@@ -25,7 +25,7 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
     for key, original in parametrized(index, "original"):
         holder = parent(original)
         pieces = index.present([original, f"{holder}.0._u", f"{holder}.0._v"])
-        if len(pieces) == 3 and len(tensors_under(index, holder)) == 3:
+        if len(pieces) == 3 and is_alone(index, holder, 3):
             yield WeightGroup(key, SCHEME, pieces, partial(_decode, key, pieces), is_quantized=False)
 
 
@@ -42,17 +42,19 @@ def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
     """With u · weight v = 1, so that the layer computes this weight until it is trained again."""
     (original_key, original), (u_key, u), (v_key, v) = like.pieces.items()
     axes = _axes(weight.shape, u, v)
-    require(axes and (len(axes) == 1 or not original.is_absent), "nothing says which of its axes the outputs are")
+    is_open = len(axes) > 1 and original.is_absent
+    require(axes and (len(weight.shape) == 2 or not is_open), "nothing says which of its axes the outputs are")
 
     @cache
     def vectors() -> tuple[Array, Array]:
-        axis = axes[0] if len(axes) == 1 else _axis(original, u, v)
+        axis = axes[0] if original.is_absent else _axis(original, u, v)
         left = np.random.default_rng(0).standard_normal(u.count)
         for _ in range(5):  # the power iteration, which training takes further
             left = _times_right(weight, axis, _times_left(weight, axis, left))
             left /= np.linalg.norm(left)
-        right = _times_left(weight, axis, left)
-        return left, right / (right @ right)
+        # Where the model's axis is not known, v is chosen so that the product is 1 along either.
+        products = np.stack([_times_left(weight, one, left) for one in (axes if is_open else [axis])])
+        return left, np.linalg.lstsq(products, np.ones(len(products)))[0]
 
     def vector(side: int, shape: Shape) -> Tensor:
         return Tensor(weight.dtype, shape, computed(weight.dtype, shape, lambda a, b: vectors()[side][a:b]))
@@ -61,19 +63,22 @@ def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
 
 
 def _axes(shape: Shape, u: Tensor, v: Tensor) -> list[int]:
-    """The outputs are the first axis, or the second in a transposed convolution."""
+    """Returns the axes that u may lie along: the first, or the second in a transposed convolution or with dim=1."""
     if not u.count or u.count * v.count != math.prod(shape):
         return []
-    axes = [axis for axis, size in enumerate(shape[:2]) if (size,) == u.shape]
-    return axes[:1] if len(shape) == 2 else axes
+    return [axis for axis, size in enumerate(shape[:2]) if (size,) == u.shape]
 
 
 def _axis(original: Tensor, u: Tensor, v: Tensor) -> int:
-    """Where both fit, it is the one whose singular vectors u and v are: the other gives next to nothing."""
+    """Returns the axis of the outputs. Where both fit, it is the one for which u and v are singular vectors."""
     axes = _axes(original.shape, u, v)
     if len(axes) == 1:
         return axes[0]
-    return max(axes, key=lambda axis: _times_left(original, axis, u.values()) @ v.values())
+    first, second = (_times_left(original, axis, u.values()) for axis in axes)
+    along_first, along_second = first @ v.values(), second @ v.values()
+    # Before its first step, a layer's u and v are random and tell nothing. A matrix then has the default axis.
+    is_converged = along_second > 0.9 * np.linalg.norm(second) * np.linalg.norm(v.values())
+    return int(along_second > along_first and (is_converged or len(original.shape) > 2))
 
 
 def _matrix(tensor: Tensor, axis: int) -> Tensor:

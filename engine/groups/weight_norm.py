@@ -9,7 +9,7 @@ from ..core.names import child, parent
 from ..core.shape import Shape
 from ..core.tensor import Tensor, computed
 from .group import StateIndex, WeightGroup, require
-from .parametrizations import parametrized
+from .parametrizations import is_alone, parametrized
 from .rows import FLOAT32, by_rows, covering_rows, read_rows, row_runs
 
 SCHEME = "weight norm"
@@ -19,7 +19,15 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
     names = [(g.removesuffix("_g"), g, f"{g.removesuffix('_g')}_v") for g in index.ending("_g")]
     # Other layers have a "_g" and a "_v" too, such as the gates of a recurrent cell.
     names = [(key, g, v) for key, g, v in names if "weight" in key.rpartition(".")[2]]
-    names += [(key, g, child(parent(g), "original1")) for key, g in parametrized(index, "original0")]
+    for key, g in parametrized(index, "original0"):
+        v = child(parent(g), "original1")
+        # Any parametrization with two tensors has these names, so the shapes must be those of weight norm.
+        if (
+            is_alone(index, parent(g), 2)
+            and v in index.tensors
+            and _fits(index.tensors[g].shape, index.tensors[v].shape)
+        ):
+            names.append((key, g, v))
     for key, g, v in names:
         pieces = index.present([g, v])
         if len(pieces) == 2:
@@ -55,12 +63,18 @@ def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
     return {g_key: Tensor(weight.dtype, g.shape, lengths), v_key: by_rows(weight.shape, direction, weight.dtype)}
 
 
-def _coarse(g: Shape, v: Shape) -> Shape:
-    """g keeps one axis of v, or none."""
+def _fits(g: Shape, v: Shape) -> bool:
+    """Returns whether g keeps one axis of v, or none."""
     coarse = g or (1,) * len(v)
-    require(v and 0 not in v and len(coarse) == len(v) and sum(size > 1 for size in coarse) <= 1)
-    require(all(size in (1, whole) for size, whole in zip(coarse, v, strict=True)))
-    return coarse
+    if not v or 0 in v or len(coarse) != len(v) or sum(size > 1 for size in coarse) > 1:
+        return False
+    return all(size in (1, whole) for size, whole in zip(coarse, v, strict=True))
+
+
+def _coarse(g: Shape, v: Shape) -> Shape:
+    """Returns g's shape with as many axes as v has."""
+    require(_fits(g, v))
+    return g or (1,) * len(v)
 
 
 def _owners(shape: Shape, coarse: Shape, start: int, stop: int) -> Array:

@@ -14,11 +14,11 @@ from ...edits.layout import Transpose
 from ...edits.rounding import FLOATS
 from ...edits.whole import Focus
 from ...groups.discovery import (
-    CONV1D_MODELS,
     groups_of,
     groups_of_target,
-    is_turned_conv1d,
     loads_quantized,
+    may_be_conv1d,
+    own_facts,
     quantization_settings,
 )
 from ...groups.group import WeightGroup
@@ -188,7 +188,9 @@ def _all_sets(context: CheckContext) -> Iterator[Finding]:
             edits += [Dequantize(dtype), *_turns(context, found)]
         elif found and weights not in checkpoint.same_layout_sets:
             edits += [Focus(weights.name), Dequantize(dtype), Focus(checkpoint.focus)]
-    if groups:
+    if groups and not any(group.problem for group in groups) and _has_unknown_layout(context, groups):
+        yield _unknown_layout(groups)
+    elif groups:
         yield replace(_dequantizing(groups, tuple(edits)), is_requested=True)
 
 
@@ -224,11 +226,29 @@ def _dequantizing(groups: list[WeightGroup], edits: tuple[Edit, ...]) -> Finding
 
 
 def _turns(context: CheckContext, groups: list[WeightGroup]) -> list[Edit]:
-    """Where no config told that a layer was a Conv1D, the model does. A square one would load unturned."""
-    if not context.target or (context.checkpoint.config or {}).get("model_type") in CONV1D_MODELS:
-        return []
-    conv1d = {key for key, slot in context.target.slots.items() if slot.layer == "Conv1D"}
-    return [Transpose(group.key) for group in groups if group.key in conv1d and is_turned_conv1d(group)]
+    """Transposes the target's Conv1D layers, unless the file's own config has told of them. A square one would load."""
+    slots = context.target.slots if context.target else {}
+    keys = [group.key for group in groups if group.replaces_conv1d and group.key in slots]
+    keys = [key for key in keys if slots[key].layer == "Conv1D"]
+    return [Transpose(key) for key in keys] if keys and not own_facts(context.checkpoint) else []
+
+
+def _has_unknown_layout(context: CheckContext, groups: list[WeightGroup]) -> bool:
+    """Returns whether the model may be built of Conv1D layers, and nothing can tell whether it is."""
+    checkpoint = context.checkpoint
+    if context.target or not checkpoint.config:
+        return False
+    return all(may_be_conv1d(group, checkpoint) for group in groups) and not own_facts(checkpoint)
+
+
+def _unknown_layout(groups: list[WeightGroup]) -> Finding:
+    title = "Nothing here can tell which way round the model keeps its quantized weights"
+    detail = (
+        "GPT-2 and its relatives keep them transposed, which the quantized file does not show, and no installed "
+        "library knows this model. Choose the float model as the target, or an interpreter that has its library."
+    )
+    keys = tuple(group.key for group in groups)
+    return Finding("quantized", "error", title, detail, keys, hint="Use --arch or --python.", stops_checks=True)
 
 
 CHECK = Check("quantized", check, Stage.REPAIRS, CODES, after=("wrapper_prefix",))

@@ -106,11 +106,17 @@ def _folding(groups: list[WeightGroup], edit: Fold) -> Finding:
     if unknown := next((group for group in groups if group.problem), None):
         detail = f"{unknown.key} cannot be computed: {unknown.problem}."
         return Finding("reparametrized", "error", title, detail, keys, stops_checks=True)
+    detail = "Folding gives each the weight that its layer computes in eval mode."
+    if any(leaf(key) == "original1" for group in groups for key in group.pieces):
+        detail += (
+            " A file does not record its formula: original0 and original1 are taken for torch's weight norm, whose "
+            "shapes they have. Do not fold them if the model's code registers a parametrization of its own."
+        )
     return Finding(
         "reparametrized",
         "error",
         title,
-        "Folding gives each the weight that its layer computes in eval mode.",
+        detail,
         keys,
         Fix("Fold", (edit,), "review", "lossless", evidence_of(groups)),
         symptom=f'Unexpected key(s) in state_dict: "{next(iter(groups[0].pieces))}"',

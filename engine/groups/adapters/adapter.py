@@ -96,7 +96,7 @@ class Adapter:
             )
             keys = [layer.keys["down"] for layer in unknown]
             title = "No file states this adapter's alpha"
-            raise _cannot_merge("missing-alpha", title, detail, keys, hint="Give it with --lora-alpha N.")
+            raise cannot_merge("missing-alpha", title, detail, keys, hint="Give it with --lora-alpha N.")
         return {layer: scale for layer, scale in scales.items() if scale is not None}
 
 
@@ -104,11 +104,14 @@ def read_adapter(checkpoint: Checkpoint) -> Adapter:
     """Refuses whatever is not a sound LoRA. It reads no values."""
     entries = checkpoint.weights.entries
     require_lora(checkpoint)
+    # With some options, the keys follow other rules than those that are checked below.
+    if is_pefts_file(checkpoint) and (option := config_of(checkpoint).unsupported_option):
+        raise unsupported(f"the option {option}")
     pieces = _pieces(checkpoint.weights.tensors)
     names = sorted({piece.adapter for piece in pieces.values()} - {""})
     if len(names) > 1:
         detail = "No file says which of them is meant. Save that one with save_pretrained, or drop the others' keys."
-        raise _cannot_merge("unsupported-adapter", f"It holds several adapters: {short_list(names)}", detail)
+        raise cannot_merge("unsupported-adapter", f"It holds several adapters: {short_list(names)}", detail)
     if strange := [key for key in entries if key not in pieces and (spelling.is_factor(key) or ".lora_" in key)]:
         raise unsupported(f"a kind of LoRA with tensors such as {strange[0]}", strange)
     if not pieces:
@@ -128,11 +131,11 @@ def require_lora(checkpoint: Checkpoint) -> None:
 
 def unsupported(what: str, keys: Sequence[str] = ()) -> Refusal:
     detail = "Merge it with the library that trained it; in PEFT that is merge_and_unload()."
-    return _cannot_merge("unsupported-adapter", f"The adapter uses {what}, which is not merged here", detail, keys)
+    return cannot_merge("unsupported-adapter", f"The adapter uses {what}, which is not merged here", detail, keys)
 
 
-def _cannot_merge(code: str, title: str, detail: str, keys: Sequence[str] = (), hint: str = "") -> Refusal:
-    """The adapter may be sound: this matters only where there is something to merge it into."""
+def cannot_merge(code: str, title: str, detail: str, keys: Sequence[str] = (), hint: str = "") -> Refusal:
+    """Returns a refusal that matters only where there is a base to merge into, since the adapter may be sound."""
     return Refusal([Finding(code, "error", title, detail, tuple(keys), hint=hint, assumes_target=True)])
 
 

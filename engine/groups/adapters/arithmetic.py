@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-import numpy as np
-
 from ...base.findings import Refusal
-from ...base.lazy_numpy import Array
+from ...base.lazy_numpy import Array, np
 from ...base.progress import allow_cancel
 from ...core.blobs import Computed
 from ...core.dtypes import DTYPES, DType

@@ -78,6 +78,13 @@ def _averageable(checkpoint: Checkpoint) -> Adapter:
         detail = "Adapters can be averaged only with adapters. Merge them into their base first."
         raise Refusal.of("lora-adapter", f"{checkpoint.path.name} holds no adapter", detail)
     adapter = read_adapter(checkpoint)
+    if init := adapter.config.base_changing_init:
+        title = f'{checkpoint.path.name} was trained with init_lora_weights="{init}"'
+        detail = (
+            "PEFT takes such an adapter's first factors out of the base at each load, and would take out others for "
+            "the mean. Merge each adapter with merge_and_unload(), and average the merged models."
+        )
+        raise Refusal.of("unsupported-adapter", title, detail)
     if any("magnitude" in layer.keys for layer in adapter.layers):
         detail = "The mean of DoRA layers is no DoRA layer. Merge each into the base, and average those."
         hint = "--arch BASE --accept lora-adapter does both."

@@ -38,6 +38,19 @@ class AdapterConfig:
     def method(self) -> str:
         return str(self.values.get("peft_type") or "LORA").upper()
 
+    @property
+    def task(self) -> str:
+        task = self.values.get("task_type")
+        return str(getattr(task, "value", task) or "")
+
+    @property
+    def recorded_class(self) -> str:
+        """Returns the transformers class that was adapted. PEFT records it where no task is given."""
+        mapping = self.values.get("auto_mapping")
+        if isinstance(mapping, dict) and str(mapping.get("parent_library")).startswith("transformers."):
+            return str(mapping.get("base_model_class") or "")
+        return ""
+
     @cached_property
     def unsupported_option(self) -> str:
         for name, value in self.values.items():

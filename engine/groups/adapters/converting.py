@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from ...base.findings import Refusal
+from ...base.lazy_numpy import np
 from ...core.dtypes import DTYPES
 from ...core.tensor import Tensor
-from .adapter import Adapter, Layer
+from .adapter import Adapter, Layer, cannot_merge
 from .arithmetic import scaled
 from .keys import Part
 from .placing import Placement, place, wrong_base
@@ -50,6 +49,7 @@ def convert(
         if other.config.rank(other.name_in_config) not in (None, layer.rank):
             detail = f"{layer.name} has rank {layer.rank}, and the other's config says {other.rank}."
             raise wrong_base(like_name, detail, [layer.keys["down"]])
+        _require_same_base(layer, other, strength, like_name)
         factor = strength * _scale_ratio(adapter, layer, other, alpha)
         if "alpha" in other.keys:
             stated = strength * adapter_scale(adapter, layer, alpha) * layer.rank
@@ -69,6 +69,23 @@ def convert(
         result.names[key] = new
         result.state[new] = adapter.entries[key]
     return result
+
+
+def _require_same_base(layer: Layer, other: Layer, strength: float, like_name: str) -> None:
+    """Refuses to move factors between loaders that change the base differently, as PiSSA and OLoRA do.
+
+    What they take out of the base depends on the method, the rank and the scale.
+    """
+    ours, theirs = layer.config.base_changing_init, other.config.base_changing_init
+    is_alike = ours == theirs and layer.scale() == other.scale() and strength == 1
+    # Factors with no config are taken to be on their way back to the model that they came from.
+    if (ours or theirs) and layer.config.values and not is_alike:
+        title = f'init_lora_weights="{ours or theirs}" changes the base, and {like_name} does not change it alike'
+        detail = (
+            "The factors are right only on the base that their own method, rank and alpha leave. Load the adapter "
+            "with PeftModel.from_pretrained, or save it as a plain LoRA with path_initial_model_for_weight_conversion."
+        )
+        raise cannot_merge("unsupported-adapter", title, detail)
 
 
 def saved_names(adapter: Adapter, like: Adapter, like_name: str) -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from ...base.wording import shape_text
+from ...core.model_facts import ModelFacts
 from ...core.names import child, parent
 from ...core.shape import Shape
 from ...core.tensor import Tensor
@@ -28,12 +30,14 @@ def misfit(layer: Layer, key: str, shape: Shape) -> str:
 class Orientations:
     """Tells GPT-2's Conv1D, which has a row for each input, from Linear.
 
-    PEFT goes by each layer's class, and its config keeps only the last layer's answer. A square weight is therefore
-    judged by its nearest oblong neighbours, whose bias shows which axis is the output.
+    PEFT goes by each layer's class, and its config keeps only the last layer's answer. The library tells the class.
+    In a model that it does not know, a square weight is judged by its nearest oblong neighbours, whose bias shows
+    which axis is the output.
     """
 
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self.tensors = tensors
+    def __init__(self, state: Mapping[str, Any], facts: ModelFacts | None) -> None:
+        self.tensors = tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+        self.facts = facts
         self.seen_under: dict[str, set[bool]] = {}
         for key, weight in tensors.items():
             bias = tensors.get(child(parent(key), "bias")) if key.endswith(".weight") else None
@@ -49,6 +53,8 @@ class Orientations:
             return layer.is_embedding
         if layer.inputs != layer.outputs:
             return shape == (layer.inputs, layer.outputs)
+        if self.facts and self.facts.layer_type(key):
+            return self.facts.layer_type(key) == "Conv1D"
         if child(parent(key), "bias") not in self.tensors:  # a Conv1D always has one
             return False
         path = parent(key)

@@ -1,6 +1,7 @@
 """Finds the layer of a base that each layer of an adapter was trained on.
 
-The two may differ by a prefix, by underscores for dots, or by a known renaming. Nothing is paired by shape.
+The two may differ by a prefix, by underscores for dots, or by a renaming that their library makes.
+Nothing is paired by shape.
 """
 
 from collections import Counter
@@ -12,10 +13,10 @@ from ...base.progress import cancellable
 from ...base.wording import counted, short_list
 from . import unet_names
 from .adapter import Layer
-from .stored_names import in_any_release
 
 # Words that a model's holder adds, and that say nothing of which part is meant.
 _HOLDERS = {"model", "module", "transformer", "net", "backbone", "diffusion"}
+Spelling = Callable[[str], str]
 Misfit = Callable[[Layer, str], str]  # why a layer does not fit a module of the base, or nothing
 
 
@@ -24,7 +25,7 @@ class Finder:
     """Takes `old` off the front of a name and puts `new` there."""
 
     modules: dict[str, str | None]  # by their spelling for comparison; None if two are spelled alike
-    spell: Callable[[str], str]
+    spell: Spelling
     old: str = ""
     new: str = ""
 
@@ -44,7 +45,10 @@ class Placement:
     elsewhere: list[Layer]  # those of a pipeline's components that the base is not
 
 
-def place(layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str) -> Placement:
+def place(
+    layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str, rename: Spelling = str
+) -> Placement:
+    """Finds each layer's module, or raises a Refusal. `rename` gives the name that a library has for it today."""
     components: dict[str, list[Layer]] = {}
     for layer in layers:
         is_text = layer.component.startswith("text_encoder")
@@ -52,7 +56,7 @@ def place(layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, bas
     placed: dict[str, dict[Layer, str]] = {}
     finders = {}
     for component, members in components.items():
-        finders[component] = _best_finder(members, modules, misfit, base_name)
+        finders[component] = _best_finder(members, modules, misfit, base_name, rename)
         found = _fitting(finders[component], members, misfit)
         if len(found) == len(members):
             placed[component] = found
@@ -84,7 +88,9 @@ def _fitting(finder: Finder, layers: Sequence[Layer], misfit: Misfit) -> dict[La
     return {layer: module for layer, module in found.items() if module and not misfit(layer, module)}
 
 
-def _best_finder(layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str) -> Finder:
+def _best_finder(
+    layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str, rename: Spelling
+) -> Finder:
     names = [layer.module for layer in layers]
     if unet_names.has_original_names(names) != unet_names.has_original_names(modules):
         depth = unet_names.depth_of(modules)
@@ -93,11 +99,7 @@ def _best_finder(layers: Sequence[Layer], modules: Collection[str], misfit: Misf
         )
     if not any("." in name for name in names) or not any("." in module for module in modules):
         return _search(layers, modules, misfit, base_name, _flat, "_")
-    exact = _search(layers, modules, misfit, base_name, str, ".")
-    if all(exact.module_of(layer) for layer in layers):
-        return exact
-    renamed = _search(layers, modules, misfit, base_name, in_any_release, ".")
-    return max(exact, renamed, key=lambda finder: len(_fitting(finder, layers, misfit)))
+    return _search(layers, modules, misfit, base_name, rename, ".")
 
 
 def _flat(name: str) -> str:
@@ -109,7 +111,7 @@ def _search(
     modules: Collection[str],
     misfit: Misfit,
     base_name: str,
-    spell: Callable[[str], str],
+    spell: Spelling,
     separator: str,
 ) -> Finder:
     """The change of prefix that places most layers."""

@@ -11,6 +11,10 @@ from .building import UnknownModel, model_class, trusted
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
+    if "source" in request:  # One process serves both, since importing the library takes longest.
+        from .library_judging import compare
+
+        return compare(request, send)
     missing: list[str] = []
     loader = ""
     try:
@@ -21,7 +25,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
             loader = _load_pipeline(request["pipeline"])
     except (UnknownModel, ImportError, MemoryError) as error:
         return {"unknown": " ".join(str(error).split()) or type(error).__name__}
-    except Exception as error:  # whatever it is, the user would meet it too
+    except Exception as error:  # Whatever it is, the user would meet it too.
         return {"refused": f"{type(error).__name__}: {error}"}
     return {"loader": loader, "missing": missing}
 
@@ -32,7 +36,7 @@ def _json(folder: str, name: str) -> Any:
 
 
 def _load(library: str, name: str, path: str) -> tuple[str, list[str]]:
-    """What loaded it, and the keys that it had to make up."""
+    """Returns the name of the loader, and the keys that it had to make up."""
     module = importlib.import_module(library)
     config = _json(path, "config.json")
     if trusted(config) != config:

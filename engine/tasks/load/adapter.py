@@ -12,6 +12,7 @@ from ...checks.values.damaged_values import broken_checksums
 from ...core.architecture import Architecture
 from ...core.blobs import Blob
 from ...core.checkpoint import Checkpoint
+from ...core.model_facts import ModelFacts
 from ...core.scratch import spill
 from ...core.tensor import Tensor
 from ...edits.base import apply_edits
@@ -36,6 +37,8 @@ def adapter_changes(
         )
         raise Refusal.of("lora-adapter", title, detail, others)
     else:
+        facts = ModelFacts(target.name, target.slots, target.ties)
+        checkpoint = replace(checkpoint, ask_library=lambda base, use: facts)  # The live model answers for itself.
         target = replace(target, source=Checkpoint("live", own, path=Path(target.name)))
     result = apply_fixes(checkpoint, target, replace(options, weights_only=True))
     weights = apply_edits(result.fixed, casts_for(result.fixed, target))

@@ -1,0 +1,1 @@
+"""Lets the library that reads a source judge each export whose values or config were changed."""

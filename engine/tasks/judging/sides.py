@@ -1,0 +1,80 @@
+"""Describes the source, its adapters and the export for the child process, which has their library load them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...base.frameworks import TORCH
+from ...core.checkpoint import Checkpoint
+from ...core.package import PEFT, Package, library_of
+from ...export.writers.registry import WRITERS, Writer
+from ...groups.adapters.config import is_pefts_file
+
+Side = dict[str, Any]
+
+
+class NoReading(Exception):
+    """The library cannot read the source. The message is a clause that says why."""
+
+
+def source_side(source: Checkpoint, model_class: str = "") -> Side:
+    """Returns how to load a checkpoint as it lies on the disk, with its own config."""
+    config = source.config or {}
+    package = replace(source.package or Package(), config=config)
+    name = model_class or package.loading_class(source.weights.entries)
+    if not config or not name:
+        raise NoReading("no config names its model")
+    # from_pretrained would also apply an adapter that lies in the folder, and would pass over a variant's files.
+    is_plain_folder = source.path.is_dir() and not package.variant and not source.adapter_config
+    folder = source.path if is_plain_folder and source.package else None
+    return _side(config, name, folder, _weight_files(source), _stock_writer(source), source.weights.route)
+
+
+def adapter_side(adapter: Checkpoint, strength: float) -> Side:
+    if not is_pefts_file(adapter):
+        raise NoReading(f"the adapter is not saved as PEFT saves one, with its {PEFT.config_file}")
+    side = _side(adapter.adapter_config or {}, "", None, _weight_files(adapter), _stock_writer(adapter), ())
+    return side | {"strength": strength}
+
+
+def export_side(
+    fixed: Checkpoint, config: Mapping[str, Any], name: str, files: Sequence[Path], folder: Path | None, writer: Writer
+) -> Side:
+    has_adapter = fixed.package is not None and PEFT.config_file in fixed.package.companions
+    is_plain_folder = bool(fixed.package and fixed.package.config) and not has_adapter
+    return _side(config, name, folder if is_plain_folder else None, files, writer, fixed.weights.route)
+
+
+def _side(
+    config: Mapping[str, Any],
+    name: str,
+    folder: Path | None,
+    files: Sequence[Path],
+    writer: Writer,
+    route: Sequence[Any],
+) -> Side:
+    loader = writer.loader_for(TORCH)
+    return {
+        "library": library_of(config).name,
+        "name": name,
+        "config": dict(config),
+        "folder": folder and str(folder.absolute()),
+        "files": [str(file.absolute()) for file in files],
+        "loader": {"name": loader.name, "imports": loader.imports, "call": loader.expression("path")},
+        "route": list(route),
+    }
+
+
+def _weight_files(checkpoint: Checkpoint) -> list[Path]:
+    if checkpoint.package and checkpoint.path.is_dir():
+        return [checkpoint.path / name for name in checkpoint.package.weights if not name.endswith(".json")]
+    return [file for file in checkpoint.files if file.suffix != ".json"]
+
+
+def _stock_writer(checkpoint: Checkpoint) -> Writer:
+    """Returns the writer whose stock loader reads this checkpoint's files as plain data."""
+    for name in ("safetensors", "torch"):
+        if checkpoint.format.startswith(name):
+            return WRITERS[name]
+    raise NoReading(f"the library does not read the format {checkpoint.format}")
