@@ -45,7 +45,10 @@ def standing_of(
     if exported:
         return exported
     if errors:
-        return _failing(errors, warnings, is_edited)
+        status = _failing(errors, warnings, is_edited)
+        if any(revision.source.modules for revision in revisions) and any(e.topic is Topic.OBJECTS for e in errors):
+            return replace(status, detail="It is a pickled model, which the default torch.load refuses")
+        return status
     if lost_parts:
         lost = sum(len(finding.keys) for finding in lost_parts)
         what = f"{counted(lost, 'tensor')} lost" if lost else "The file was incomplete"
@@ -78,8 +81,10 @@ def _failing(errors: list[Finding], warnings: list[Finding], is_edited: bool) ->
     on_cpu = any(error.topic is Topic.DEVICE for error in errors)
     headline = f"Will not load on a CPU: {tally}" if on_cpu else f"Will not load: {tally}"
     safe = sum(problem.is_safe_to_fix for problem in problems)
-    if safe == len(problems):
+    if safe == len(problems) and all(problem.fix and problem.fix.cost == "lossless" for problem in problems):
         return DocumentStatus("error", headline, "It is safe to fix: no value changes, and nothing is guessed")
+    if safe == len(problems):
+        return DocumentStatus("error", headline, errors[0].heading)
     if all(error.is_safe_to_fix for error in errors):
         return DocumentStatus(
             "error", headline, f"{safe} safe to fix, and {counted(len(problems) - safe, 'warning')} to read"

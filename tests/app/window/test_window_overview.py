@@ -132,11 +132,9 @@ def test_damaged_values_are_exported_only_once_the_user_has_chosen_to_keep_them(
 
 
 def test_a_guess_is_never_green_and_its_next_step_is_to_confirm_it(app):
-    names = {"query": "aa", "key": "bb", "value": "cc", "out": "dd"}
-    state = {
-        f"{names[key.split('.')[0]]}.{key.split('.')[1]}": value for key, value in Attention().state_dict().items()
-    }
-    app.drop(save(state))
+    model = Attention()
+    renamed = torch.nn.ModuleDict({"aa": model.query, "bb": model.key, "cc": model.value, "dd": model.out})
+    app.drop(save(renamed.state_dict()))
     choose(app, f"{TESTS / 'models.py'}:Attention")
     app.next("Review")
     app.next("Apply")
