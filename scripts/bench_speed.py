@@ -27,7 +27,7 @@ JOBS = {
 }
 _LOAD = "import os, torch; s = torch.load('in', map_location='cpu', mmap=True)\n"
 SCRIPTS = {
-    "diagnose": _LOAD,
+    "diagnose": f"{_LOAD}assert all(x.isfinite().all() for x in s.values())",
     "fix": f"{_LOAD}from safetensors.torch import save_file\n"
     "save_file({k[7:]: v for k, v in s.items()}, 'out.safetensors'); os.fsync(os.open('out.safetensors', 0))",
     "stats": f"{_LOAD}for x in map(torch.Tensor.float, s.values()):\n"
@@ -65,6 +65,8 @@ def script() -> None:
     for job, words in JOBS.items():
         measure(f"{job}, 2 GiB", [*DOCTOR, *words], 3)
         measure(f"{job}, 2 GiB, by a torch script", [sys.executable, "-c", SCRIPTS[job]], 3)
+    measure("diagnose --quick, 2 GiB", [*DOCTOR, *JOBS["diagnose"], "--quick"], 3)
+    measure("diagnose --quick, 2 GiB, by a torch script", [sys.executable, "-c", _LOAD], 3)
     measure("fix --no-verify, 2 GiB", [*DOCTOR, *JOBS["fix"], "--no-verify"], 3)
     measure("cp and sync, 2 GiB", ["sh", "-c", "cp --reflink=never in out.safetensors && sync out.safetensors"], 3)
     write(Path("in"), layers(30_000, (8, 8)), "float32")
@@ -90,6 +92,7 @@ def growth() -> None:
     for count in (32, 320):
         shapes, label = layers(count, MATRIX), f"{count * 8:,} MiB"
         write(Path("in"), shapes)
+        write(Path("other"), shapes, seed=1)
         measure_jobs(label)
         measure_several(label)
         Path("model").mkdir(exist_ok=True)
@@ -102,6 +105,7 @@ def growth() -> None:
         measure(f"dequantize fp8, {label}", [*DOCTOR, *JOBS["fix"], "--dtype", "bfloat16"])
     for count in (10_000, 100_000):
         write(Path("in"), layers(count, (8, 8)))
+        write(Path("other"), layers(count, (8, 8)), seed=1)
         measure_jobs(f"{count:,} tensors")
         measure_several(f"{count:,} tensors")
     Path("run").mkdir()
@@ -114,8 +118,8 @@ def growth() -> None:
 
 
 def measure_several(label: str) -> None:
-    measure(f"diff, {label}", [*DOCTOR, "diff", "in", "in"])
-    measure(f"average, {label}", [*DOCTOR, "average", "in", "in", "-o", "out.safetensors"])
+    measure(f"diff, {label}", [*DOCTOR, "diff", "in", "other"])
+    measure(f"average, {label}", [*DOCTOR, "average", "in", "other", "-o", "out.safetensors"])
 
 
 def running() -> None:

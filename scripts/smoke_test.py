@@ -1,7 +1,7 @@
 """Repairs a broken file with the built app: by its command line and, given a display and xdotool, by its window.
 
 Usage: xvfb-run python scripts/smoke_test.py PROGRAM, with the project installed. If this interpreter has torch,
-the app must prove an export through it.
+the app must prove an export through it, and find a model in a folder of code.
 """
 
 import json
@@ -17,6 +17,28 @@ from pathlib import Path
 from typing import Any
 
 from checkpoint_doctor.engine.tasks.example import make_example
+
+# The script would fail if it were run whole, and no default gives the width.
+TRAINING_SCRIPT = """
+import a_package_that_is_absent
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.hidden = nn.Linear(4, width)
+        self.head = nn.Linear(width, 2)
+
+    def forward(self, x):
+        return self.head(self.hidden(x).relu())
+
+raise SystemExit("training started")
+"""
+SAVE_WEIGHTS = """
+import torch
+layers = torch.nn.ModuleDict({"hidden": torch.nn.Linear(4, 24), "head": torch.nn.Linear(24, 2)})
+torch.save(layers.state_dict(), "net.pt")
+"""
 
 
 def ask(program: str, *words: str) -> Any:
@@ -44,6 +66,16 @@ def by_command_line(program: str) -> None:
     assert found["findings"][0]["code"] == "device-storage" and "resnet18" in found["candidates"][0]["arch"], found
     fixed = ask(program, "fix", "example.pth", "-o", "out.safetensors", "--python", sys.executable)
     assert fixed["proof"]["level"] == ("loader" if find_spec("torch") else "re-read"), fixed
+    cast = ask(program, "fix", "example.pth", "-o", "half.safetensors", "--dtype", "bf16", "--no-verify")
+    assert "cast" in cast["applied"], cast
+
+
+def find_model(program: str) -> None:
+    Path("project").mkdir()
+    Path("project/train.py").write_text(TRAINING_SCRIPT)
+    subprocess.run([sys.executable, "-c", SAVE_WEIGHTS], check=True)
+    found = ask(program, "fix", "net.pt", "-o", "net.safetensors", "--arch", "project", "--python", sys.executable)
+    assert found["candidates"][0]["args"] == {"width": 24} and found["proof"]["level"] == "strict-load", found
 
 
 def by_window(program: str) -> None:
@@ -69,6 +101,9 @@ def main(program: str) -> None:
         make_example(Path(folder))
         by_command_line(program)
         print("The command line repaired the file.")
+        if find_spec("torch"):
+            find_model(program)
+            print("The command line found a model in a folder of code.")
         if os.environ.get("DISPLAY") and shutil.which("xdotool"):
             by_window(program)
             print("The window repaired the file.")

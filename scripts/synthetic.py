@@ -1,4 +1,4 @@
-"""Checkpoints of any size for the benchmarks, made without a framework and in bounded memory."""
+"""Makes checkpoints of any size for the benchmarks, without a framework and in bounded memory."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -16,9 +16,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 PERIOD = 1 << 21
 
 
-def write(path: Path, shapes: Shapes, dtype: str = "bfloat16", form: str = "torch") -> Path:
+def write(path: Path, shapes: Shapes, dtype: str = "bfloat16", form: str = "torch", seed: int = 0) -> Path:
     """Writes normally distributed values, under a module. prefix and tagged for a GPU."""
-    return _write(path, {f"module.{name}": _normal(shape, dtype) for name, shape in shapes.items()}, form)
+    return _write(path, {f"module.{name}": _normal(shape, dtype, seed) for name, shape in shapes.items()}, form)
 
 
 def write_adapter(path: Path, shapes: Shapes, rank: int = 16) -> Path:
@@ -41,12 +41,12 @@ def write_fp8(path: Path, shapes: Shapes) -> Path:
 
 
 @cache
-def _pool(dtype: str) -> NDArray[Any]:
-    return np.tile(encode(np.random.default_rng(0).normal(0, 0.02, PERIOD), DTYPES[dtype]), 2)
+def _pool(dtype: str, seed: int) -> NDArray[Any]:
+    return np.tile(encode(np.random.default_rng(seed).normal(0, 0.02, PERIOD), DTYPES[dtype]), 2)
 
 
-def _normal(shape: tuple[int, ...], dtype: str) -> Tensor:
-    kind, pool = DTYPES[dtype], _pool(dtype)
+def _normal(shape: tuple[int, ...], dtype: str, seed: int = 0) -> Tensor:
+    kind, pool = DTYPES[dtype], _pool(dtype, seed)
     return Tensor(kind, shape, computed(kind, shape, lambda a, b: pool[a % PERIOD :][: b - a]), "cuda:0")
 
 
