@@ -16,6 +16,7 @@ from ..probe.client import Probe
 from .destination import STALE_OPTIMIZER, Destination, Export
 from .folder_proof import loading_probe, prove_pretrained
 from .folder_staging import FolderStage, remove_stale, staged_folder
+from .leftovers import require_no_leftovers
 from .payload import Payload
 from .programs.code_folder import MODULE, WEIGHTS
 from .programs.construction import Construction
@@ -80,6 +81,13 @@ def require_free_folder(checkpoint: Checkpoint, writer: Writer, where: Destinati
     names = (MODULE, WEIGHTS) if writer.is_code else (weights, index_name(weights), *package.companions)
     for name in names:
         require_writable(where.out / name, where.protected, where.overwrite)
+    if not writer.is_code:
+        _require_no_leftovers(where.out, package)
+
+
+def _require_no_leftovers(folder: Path, package: Package) -> None:
+    config = [package.library.config_file] if package.config else []
+    require_no_leftovers(folder, [*config, *package.companions], package.config)
 
 
 def write_model(folder: FolderStage, prefix: str, package: Package, payload: Payload, most: int | None) -> list[str]:
@@ -92,6 +100,7 @@ def write_model(folder: FolderStage, prefix: str, package: Package, payload: Pay
     own = index_and_shards(name, parts)
     remove_stale(folder.stage, folder.out / prefix, (library.safetensors_stem, library.torch_stem), own)
     folder.require_free([prefix + file for file in (*own, *package.companions)])
+    _require_no_leftovers(folder.out / prefix, package)  # This is known before the weights are copied.
     for file_name, part in parts.items():
         with folder.open(prefix + file_name) as file:
             payload.write(file, part)

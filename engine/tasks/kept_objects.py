@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from ..base.findings import Finding, Topic
 from ..checks.check import Stage
+from ..checks.context import CheckContext
 from ..checks.diagnosis import Diagnosis, diagnose
+from ..checks.file.private_text import uncleaned_findings
 from .plan import ObjectsPlan
 
 
@@ -15,7 +17,8 @@ def diagnose_with_objects_kept(plan: ObjectsPlan) -> Diagnosis:
     findings = [kept for finding in source.findings for kept in _as_it_affects_a_copy(finding)]
     options = replace(plan.options, keep_objects=False)
     diagnosis = diagnose(replace(source, findings=tuple(findings)), None, options, [Stage.FILE])
-    return replace(diagnosis, options=plan.options)
+    private = uncleaned_findings(CheckContext(source, None, options, []))
+    return replace(diagnosis, options=plan.options).with_findings(private)
 
 
 def _as_it_affects_a_copy(finding: Finding) -> Iterator[Finding]:
