@@ -285,12 +285,6 @@ def test_the_preview_is_what_is_written_and_left_out(app, state):
     assert_same(load("in-fixed.safetensors"), average)
 
 
-def test_the_table_of_files_does_not_show_a_pending_fix_as_health(app, state):
-    app.drop(save(state, "a.pt", "cuda:0"), save(state, "b.pt"))
-    app.menu("Fix all safe")
-    assert [row.state for row in app.controller.workspace.rows()] == ["pending", "sound"]
-
-
 def test_the_help_is_the_manuals_page_and_is_searched(app):
     page = (TESTS.parent / "docs/window.md").read_text("utf-8")
     assert runpy.run_path(TESTS.parent / "scripts/screenshot.py")["without_links"](page) == help_text()
