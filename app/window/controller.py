@@ -14,8 +14,8 @@ from .actions.window_actions import WindowActions
 from .document_view import DocumentView
 from .main_window import TITLE, MainWindow
 from .menus import Commands, Menus
-from .pages.all_files import AllFilesPage
 from .pages.tensors import TensorsPage
+from .pages.training_run import TrainingRunPage
 from .state.document import Document
 from .state.workspace import Workspace
 from .status import Status
@@ -79,9 +79,9 @@ class WindowController(QObject):
 
     def run_group_action(self, job: str) -> None:
         """Runs a job from the Tools menu. It takes the selected files only while their list is in view."""
-        files = self.view.find_page(AllFilesPage).view
+        files = self.view.find_page(TrainingRunPage).view
         is_selecting = self.view.page is files and job != "repair"
-        self.actions.groups.run(job, files.selected() if is_selecting else [])
+        self.actions.groups.run_on(job, files.saves.chosen() if is_selecting else [])
 
     def set_theme(self, theme: str) -> None:
         self.settings.theme = theme

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFrame, QScrollArea, QStackedWidget, QTreeView, QWidget
+from PySide6.QtWidgets import QAbstractItemView, QFrame, QScrollArea, QStackedWidget, QTableView, QTreeView, QWidget
 
 from ...engine.base.wording import counted
 from ...widgets.common.controls import Action, column, label, named, row
@@ -46,7 +46,6 @@ class DocumentView(QWidget):
         self.run = self.find_page(TrialRunPage).view
         self.details = self.find_page(DetailsPage).view
         self.parts = self.find_page(PartsPage).view
-        self.files = next(page.view for page in self.pages if page.title == "All files")
         self.stack = QStackedWidget()
         self.stale = QFrame()
         self.stale.setObjectName("notice")
@@ -116,7 +115,7 @@ class DocumentView(QWidget):
 
     def focus_page(self) -> None:
         """Gives the focus to the page's table, or to the filled button if the page has none."""
-        tables = [table for table in self.page.findChildren(QTreeView) if table.isVisible()]
+        tables = [table for table in self.page.findChildren(QAbstractItemView) if _is_table(table)]
         (tables[0] if tables else self.header.next).setFocus()
 
     def take_next_step(self) -> None:
@@ -185,6 +184,10 @@ class DocumentView(QWidget):
         # While there is no next step, the button keeps its place and its focus, and does nothing.
         self.header.show_next(self._next.text if self._next else "Please wait…")
         self.header.show_other(self._other.text if self._other else "")
+
+
+def _is_table(view: QAbstractItemView) -> bool:
+    return isinstance(view, QTreeView | QTableView) and view.isVisible()
 
 
 def _model_name(document: Document) -> str:

@@ -19,8 +19,8 @@ from ...widgets.dialogs.help_dialog import HelpDialog
 from .actions.window_actions import WindowActions
 from .document_view import DocumentView
 from .main_window import MainWindow
-from .pages.all_files import AllFilesPage
 from .pages.page import Page
+from .pages.training_run import TrainingRunPage
 from .state.workspace import Workspace
 
 Key = QKeySequence.StandardKey
@@ -66,6 +66,7 @@ class Menus:
         # Ctrl and a digit shows the page that stands at that place in the sidebar.
         places = {page: place for place, page in enumerate(self.view.available, 1)}
         for page, action in self.page_entries.items():
+            action.setText(page.title)
             action.setEnabled(page in places)
             action.setShortcut(f"Ctrl+{places[page]}" if places.get(page, 10) < 10 else "")
 
@@ -135,7 +136,7 @@ class Menus:
             themes.addAction(action)
 
     def _tools_menu(self, menu: QMenu) -> None:
-        jobs = {"repair": "&Repair all…", "average": "&Average…", "compare": "&Compare", "evaluate": "&Evaluate…"}
+        jobs = {"repair": "&Repair all…", "average": "&Average…", "compare": "&Compare with…", "evaluate": "&Evaluate…"}
         for job, text in jobs.items():
             self._add(menu, text, partial(self.commands.run_group_action, job), need="document")
         menu.addSeparator()
@@ -154,7 +155,7 @@ class Menus:
         for document in documents[:MOST_LISTED]:
             name = literal(printable(self.workspace.name_of(document)))
             menu.addAction(icon(*STATES[document.standing.state]), name, partial(self.workspace.select, document))
-        if len(documents) > MOST_LISTED:
-            menu.addAction(f"All {len(documents):,} files", self.view.find_page(AllFilesPage).show)
+        if len(self.workspace.listed) > min(len(documents), MOST_LISTED):
+            menu.addAction(f"All {len(self.workspace.listed):,} files", self.view.find_page(TrainingRunPage).show)
         menu.addSeparator()
         menu.addActions([self._open, self._close])

@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QScrollAre
 from ...engine.base.wording import counted, printable
 from ...engine.export.writers.registry import WRITERS
 from ..common.controls import Dialog, field, label, named, path_row
-from ..common.files_table import Table
 from .export_dialog import ExportDialog
 
 
@@ -42,11 +41,3 @@ class RepairAllDialog(Dialog):
         form.addRow("Recipe", path_row(self.recipe, "A recipe"))
         form.addRow("&Format", self.format)
         self.lay_out(form, label("A file that cannot be repaired is left out, and the rest go on."))
-
-
-class RepairedDialog(Dialog):
-    def __init__(self, parent: QWidget, rows: Sequence[Sequence[str]]) -> None:
-        super().__init__(parent, "Repaired", width=820)
-        self.table = Table("Repaired", ["File", "Result", "Details"])
-        self.table.set_rows(rows)
-        self.lay_out(self.table)

@@ -26,6 +26,6 @@ class WindowActions:
         self.fixes = FixActions(window, workspace, self.targets, self.exports, self.outputs)
         self.merges = MergeActions(window, workspace)
         self.intake = IntakeActions(window, workspace, self.targets, self.exports)
-        self.groups = GroupActions(window, workspace, self.files.save_picture)
+        self.groups = GroupActions(window, workspace)
         self.recovery = RecoveryActions(workspace, self.targets, self.exports, self.fixes.other_file_wanted.emit)
         self.edits = EditActions(window, workspace)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ....engine.base.findings import Topic, errors_in
 from ....engine.base.verdict import worst
-from ....engine.core.architecture import Architecture
+from ....engine.tasks.run.evaluate import is_classifier
 from ....widgets.common.controls import Action
 from ....widgets.views.keys.difference_panel import VERDICT_STATES
 from ....widgets.views.overview.checks_card import Check
@@ -29,8 +29,8 @@ def checks_of(document: Document, page: Page) -> list[Check]:
         checks.append(Check(VERDICT_STATES[verdict], _VERDICTS[verdict]))
     if document.target and document.target.build:
         checks.append(_trial_run(document, page.find(TrialRunPage)))
-        if not _reads_text(document.target):  # A language model has no accuracy, and its test run gives its loss.
-            checks.append(_accuracy(document, page))
+    if document.target and is_classifier(document.target):
+        checks.append(_accuracy(document, page))
     return checks
 
 
@@ -40,11 +40,6 @@ def _trial_run(document: Document, page: TrialRunPage) -> Check:
         return Check("unchecked", "Test run: not done", Action("Run", page.start))
     severity = worst(run.findings)
     return Check(severity, run.findings[0].title) if severity else Check("good", "A test run found nothing wrong")
-
-
-def _reads_text(model: Architecture) -> bool:
-    layers = {slot.layer for slot in model.slots.values()}
-    return any("Embedding" in layer for layer in layers) and not any("Conv2d" in layer for layer in layers)
 
 
 def _accuracy(document: Document, page: Page) -> Check:

@@ -47,8 +47,8 @@ class Page(QObject):
     wanted = Signal()
     changed = Signal()  # A page emits this when its own state changes, and the window then draws itself again.
 
-    title: ClassVar[str]
-    icon: ClassVar[str]
+    title: str
+    icon: str
     shows_model: ClassVar[bool] = True  # The header then has the button that chooses the model.
     view: QWidget
 

@@ -1,6 +1,6 @@
 """Lists the pages in the order of the sidebar. A new page takes one file in this folder and one line here."""
 
-from .all_files import AllFilesPage
+from .compare import ComparePage
 from .details import DetailsPage
 from .diagnosis import DiagnosisPage
 from .keys import KeysPage
@@ -8,10 +8,13 @@ from .last_export import LastExportPage
 from .overview import OverviewPage
 from .page import Page
 from .parts import PartsPage
+from .results import ResultsPage
 from .tensors import TensorsPage
+from .training_run import TrainingRunPage
 from .trial_run import TrialRunPage
 
 PAGES: tuple[type[Page], ...] = (
+    TrainingRunPage,
     OverviewPage,
     DiagnosisPage,
     KeysPage,
@@ -19,6 +22,7 @@ PAGES: tuple[type[Page], ...] = (
     TrialRunPage,
     DetailsPage,
     PartsPage,
+    ComparePage,
     LastExportPage,
-    AllFilesPage,
+    ResultsPage,
 )

@@ -7,16 +7,18 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QUndoGroup
 
-from ....engine.base.findings import obstacles
 from ....engine.core.blobs import stamp
+from ....engine.core.checkpoint import Checkpoint
+from ....engine.formats.opening import open_or_explain
 from ....engine.probe.client import Probe
 from ....engine.tasks import checkpoint_paths
 from ....engine.tasks.pipeline import Pipeline
-from ....widgets.views.files.all_files_view import FileRow
+from ....engine.tasks.revision import Input, Revision
 from .document import Document
 from .jobs import Jobs
 from .settings import Settings
-from .standing import losses
+
+MOST_DOCUMENTS = 8  # If more files than this come at once, only the first is opened in full.
 
 
 class Workspace(QObject):
@@ -31,6 +33,9 @@ class Workspace(QObject):
         self.jobs = Jobs(self)
         self.undo = QUndoGroup(self)
         self.documents: list[Document] = []
+        # Every file that the user has opened is listed. One of a large folder gets its document when it is visited.
+        self.listed: list[Path] = []
+        self.arrived = 0  # So many files came with the last drop. A visit to one file sets it to 1.
         self.current: Document | None = None
         # Changes to many documents at once are gathered into one refresh.
         self._soon = QTimer(self, singleShot=True, interval=0)
@@ -46,7 +51,7 @@ class Workspace(QObject):
     @property
     def protected(self) -> tuple[Path, ...]:
         """Returns the files that nothing may be saved over."""
-        files: list[Path] = []
+        files = list(self.listed)
         for document in self.documents:
             files += document.revision.files if document.source else [document.path]
         return tuple(files)
@@ -62,7 +67,9 @@ class Workspace(QObject):
 
         def show(found: list[Path]) -> None:
             before = self.current
-            documents = self._add(found)
+            self.listed = list(dict.fromkeys([*self.listed, *found]))
+            self.arrived = len(found)
+            documents = self._add(found if len(found) <= MOST_DOCUMENTS else found[:1])
             self.select(documents[0])
             self.opened.emit(documents, before)
 
@@ -76,12 +83,29 @@ class Workspace(QObject):
 
     def visit(self, document: Document) -> None:
         """Brings a document into view, on the page that it would open on."""
+        self.arrived = 1
         self.select(document)
         self.visited.emit(document)
 
     def step(self, by: int) -> None:
         if self.current:
-            self.select(self.documents[(self.documents.index(self.current) + by) % len(self.documents)])
+            parts = {document.path: [part.path for part in document.parts] for document in self.documents}
+            paths = [path for whole in self.listed for path in (whole, *parts.get(whole, ()))]
+            self.select(self.document_of(paths[(paths.index(self.current.path) + by) % len(paths)]))
+
+    def document_of(self, path: Path) -> Document:
+        """Returns the file's document, and opens it if it has none yet."""
+        if path not in self.listed and all(document.path != path for document in self.documents):
+            self.listed.append(path)
+        return self._add([path])[0]
+
+    def source_of(self, path: Path) -> Checkpoint | None:
+        return next((document.source for document in self.documents if document.path == path), None)
+
+    def input_of(self, path: Path) -> Input:
+        """Returns the file for a worker: with its changes if it is open, and otherwise as it is on disk."""
+        revisions = [document.revision for document in self.documents if document.path == path and document.source]
+        return Input(path, lambda: revisions[0] if revisions else Revision(open_or_explain(path)))
 
     def family(self, document: Document) -> list[Document]:
         """Returns the folder that the document belongs to, followed by that folder's parts."""
@@ -95,6 +119,7 @@ class Workspace(QObject):
             self.documents.remove(member)
             self.undo.removeStack(member.undo)
             member.close()
+        self.listed = [path for path in self.listed if path != family[0].path] if self.documents else []
         self.select(self.documents[min(place, len(self.documents) - 1)] if self.documents else None)
 
     def shut_down(self) -> None:
@@ -102,20 +127,6 @@ class Workspace(QObject):
         while self.documents:
             self.close(self.documents[-1])
         self.jobs.close()
-
-    def rows(self) -> list[FileRow]:
-        checked = [(d, d.source) for d in self.documents if d.source and not d.whole]  # parts are no series
-        healthy = [file for d, file in checked if _is_healthy(d)]
-        last = checkpoint_paths.latest({file.path: file.modified for file in healthy}) if len(checked) > 1 else None
-        rows = []
-        for document in self.documents:
-            standing = document.standing
-            note = "★ last healthy" if document.path == last else ""
-            size = document.source.size if document.source else None
-            training = document.snapshot.training if document.snapshot else None
-            name = self.name_of(document)
-            rows.append(FileRow(name, str(document.path), standing.state, standing.headline, note, size, training))
-        return rows
 
     def name_of(self, document: Document) -> str:
         """Returns the document's name, with its folder where the name alone says little."""
@@ -171,11 +182,6 @@ class Workspace(QObject):
             self.current.scan()  # This moves its scan ahead of the files that are not in view.
         if not self._soon.isActive():
             self._soon.start(0 if len(self.documents) < 10 else 150)
-
-
-def _is_healthy(document: Document) -> bool:
-    """Until its values have been read, it may yet turn out to hold NaN. One that was salvaged is still cut short."""
-    return document.value_findings is not None and not obstacles(document.findings) and not losses(document.revision)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -149,7 +149,7 @@ def _are_classes(head: Block, candidates: Sequence[Candidate], settings: Mapping
 
 
 def _predicts_tokens(checkpoint: Checkpoint, layers: Sequence[Block], words: Block) -> bool:
-    """A head that is tied to the embedding is often not stored, and then only the config shows it."""
+    """Says whether it scores each token. A tied head is often not stored, and then only the config shows it."""
     if re.search(r"LM(HeadModel)?$", class_named(checkpoint.config or {}) or ""):
         return True
     others = [block for block in layers if block.layer.kind is not Kind.EMBEDDING]

@@ -67,7 +67,7 @@ def layer_of(name: str, own: Mapping[str, Shape]) -> Layer:
 
 
 def _torch_layer(name: str, weight: Shape, bias: Shape | None) -> Layer:
-    """A convolution's shape is given as stored, because the file does not say whether it is grouped or transposed."""
+    """Reads torch's layout. A convolution's shape is given as stored, since it may be grouped or transposed."""
     stored = shape_text(weight) if weight else ""
     if len(weight) > 2:
         return Layer(Kind.CONVOLUTION, stored, weight)
