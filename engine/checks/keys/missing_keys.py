@@ -43,7 +43,7 @@ def _missing(fit: Fit, target: Architecture, by_hand: bool) -> Finding:
     fix = None
     if by_hand:
         detail += " The file has layers of just these shapes, but nothing says which is which."
-        detail += " Pair them on the Keys page."
+        detail += " Give the model that the file was made with, and a run pairs them. Or pair them by hand."
     elif unknown:
         detail += f" No values can be made up for {short_list(unknown)}; give the model's code as the target."
     else:
@@ -56,6 +56,7 @@ def _missing(fit: Fit, target: Architecture, by_hand: bool) -> Finding:
         tuple(fit.missing),
         fix,
         symptom=f'Missing key(s) in state_dict: "{fit.missing[0]}"',
+        hint="Name that model with --source-arch." if by_hand else "",
         topic=Topic.KEYS,
     )
 

@@ -19,6 +19,7 @@ from ...matching.axes import MOST_CHANNELS
 from ..check import Check, Stage, has_target
 from ..context import CheckContext, Growth
 from ..initial_values import initialised, spread
+from .bias_tables import resampled_bias_table
 from .positions import METHODS, grow, is_image_grid, is_position_table
 
 CODES = {
@@ -123,6 +124,8 @@ def _remedy(
     weights = context.checkpoint.weights
     axis = _only_axis(old, new)
     is_float = key in weights.tensors and weights.tensors[key].dtype.kind == "float"
+    if is_float and (table := resampled_bias_table(key, old, new)):
+        return Remedy("bias table resampled", [table], f"window_size={(table.old[0] + 1) // 2}")
     if is_float and is_position_table(key, old) and len(old) == len(new) and old[-1] == new[-1]:
         if not is_image_grid(key, old, weights.shapes):
             if axis == len(old) - 2:
