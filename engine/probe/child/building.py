@@ -82,6 +82,10 @@ def _hollow_parameters() -> Iterator[None]:
 
 def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
     library, name, args = target["library"], target["name"], target["args"]
+    if "source" in target:  # This code was written from a pickled model.
+        names: dict[str, Any] = {"__name__": "model"}
+        exec(target["source"], names)
+        return names["build"]
     if library == "timm":
         import timm
 
