@@ -62,7 +62,7 @@ def _aliases(tree: Any, routes: list[Route]) -> dict[Route, Route]:
 
 
 def _holds(tree: Any, route: Route) -> bool:
-    """The walk passes over a container that it has seen under another name."""
+    """Returns whether a tensor lies at the route. The walk omits it if it has seen its container under another name."""
     for key in route:
         tree = (tree if isinstance(tree, dict) else dict(children(tree))).get(key)
     return any(walk(tree))

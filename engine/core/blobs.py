@@ -1,4 +1,4 @@
-"""Bytes that are described now and read later, any range at a time."""
+"""Describes bytes now, so that any range of them can be read later."""
 
 import io
 import os
@@ -25,14 +25,14 @@ class Blob(ABC):
 
     @abstractmethod
     def read(self, offset: int, size: int) -> bytes:
-        """Exactly `size` bytes; the range lies inside the blob."""
+        """Returns exactly `size` bytes. The range must lie inside the blob."""
 
     @property
     def chunk_size(self) -> int:
         return CHUNK
 
     def peek(self, offset: int, size: int) -> bytes:
-        """As many of those bytes as exist."""
+        """Returns as many of the bytes in that range as exist."""
         return self.read(offset, min(size, self.size - offset)) if 0 <= offset < self.size else b""
 
     def part(self, offset: int, size: int) -> "Blob":
@@ -41,7 +41,7 @@ class Blob(ABC):
         return self if size == self.size else Span(self, offset, size)
 
     def chunks(self, unit: int = 1) -> Iterator[bytes]:
-        """The whole blob, in pieces that are multiples of `unit`."""
+        """Gives the whole blob, in pieces whose sizes are multiples of `unit`."""
         step = max(self.chunk_size // unit, 1) * unit
         for offset in range(0, self.size, step):
             allow_cancel()

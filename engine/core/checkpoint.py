@@ -1,4 +1,4 @@
-"""An opened checkpoint: its index, never its values. Every format gives this one type."""
+"""Defines the opened checkpoint that every format gives. It holds the index, and never the values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -64,12 +64,12 @@ class Checkpoint:
     original: "Checkpoint | None" = None  # as it was before the first of those steps
 
     def edited(self, tree: Any, *steps: Step) -> "Checkpoint":
-        """With another tree, and the steps that led to it."""
+        """Returns a copy with another tree, and records the steps that led to it."""
         return replace(self, tree=tree, steps=(*self.steps, *steps), original=self.original or self)
 
     @property
     def is_readable(self) -> bool:
-        """Whether a reader could open the file. If none could, `findings` says why."""
+        """Says whether a reader could open the file. If none could, `findings` says why."""
         return self.format != UNREADABLE
 
     @property
@@ -88,7 +88,7 @@ class Checkpoint:
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        """Every tensor anywhere in the file."""
+        """Gives every tensor anywhere in the file, by its full name."""
         named: dict[str, Tensor] = {}
         for tree in (self.tree, self.left_behind):
             for route, tensor in walk(tree):
@@ -102,13 +102,13 @@ class Checkpoint:
 
     @cached_property
     def weights(self) -> WeightSet:
-        """The set in focus, or else the likeliest; empty if the file has none."""
+        """Gives the set of weights in focus, or else the likeliest one. It is empty if the file has none."""
         sets = sorted(self.weight_sets, key=lambda candidate: candidate.name != self.focus)
         return sets[0] if sets else WeightSet((), {})
 
     @cached_property
     def same_layout_sets(self) -> list[WeightSet]:
-        """The weights, and every set with just their layout: an EMA copy is mended along with them."""
+        """Gives the weights and every set with the same keys and shapes, so that an EMA copy is mended with them."""
         return [s for s in self.weight_sets if s is self.weights or s.shapes == self.weights.shapes]
 
     @property

@@ -1,4 +1,4 @@
-"""A model's folder as its library sees it, and a target as that library's `from_pretrained` loads it."""
+"""Describes a model's folder as its library sees it, and a target as `from_pretrained` loads it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -47,7 +47,7 @@ def library_of(config: Mapping[str, Any]) -> Library:
 
 
 def class_named(config: Mapping[str, Any]) -> str | None:
-    """The class, or timm's model, that a config is for."""
+    """Returns the name of the class, or of timm's model, that a config is for."""
     library = library_of(config)
     name = None
     if library is DIFFUSERS:
@@ -97,7 +97,10 @@ class Package:
         return "modules.json" in self.companions
 
     def loading_class(self, keys: Iterable[str]) -> str | None:
-        """sentence-transformers loads the bare model, though the config often names the class it was trained as."""
+        """Returns the class that loads the folder.
+
+        sentence-transformers loads the bare model, whatever the config names.
+        """
         name = class_named(self.config)
         if name and self.is_sentence_transformer and not any(map(_HEAD.search, keys)):
             return re.sub(r"For[A-Z]\w+$", "Model", name)

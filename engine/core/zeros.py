@@ -26,6 +26,6 @@ def is_inside_a_row(tensor: Tensor, position: int) -> bool:
 
 
 def is_unexplained_zero_matrix(key: str, tensor: Tensor) -> bool:
-    """For a tensor of zeros, returns whether it is a layer's matrix of a kind that does not start at zero."""
+    """Returns whether a tensor that is all zeros is a layer's matrix of a kind that does not start at zero."""
     is_matrix = leaf(key.replace("/", ".")) in ("weight", "kernel") and len(tensor.shape) > 1 and tensor.count > 1
     return is_matrix and tensor.dtype.kind == "float" and not _STARTS_AT_ZERO.search(key)

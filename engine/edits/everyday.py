@@ -1,4 +1,4 @@
-"""The edits that a user asks for outright, with no finding behind them."""
+"""Defines the edits that a user asks for outright, with no finding behind them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -56,7 +56,10 @@ class Redact(CheckedEdit):
         )
 
     def _cleaned_files(self, package: Package) -> dict[str, Companion]:
-        """Paths in these files stay, since a run resumes by them."""
+        """Returns the folder's text files that held a secret, without it.
+
+        Their paths stay, since a run resumes by them.
+        """
         files = {}
         for name, companion in package.companions.items():
             if self.kind == "secret" and companion.is_plain_text:

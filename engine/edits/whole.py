@@ -98,7 +98,7 @@ class Extract(CheckedEdit):
         return replace(checkpoint.edited(state, step), left_behind=None, focus=None)
 
     def _choose(self, checkpoint: Checkpoint) -> tuple[dict[str, Route], Versions]:
-        """Where each key of the new dict comes from, and the versions of its modules."""
+        """Returns where each key of the new dict comes from, and the versions of its modules."""
         if not checkpoint.weight_sets and self.name is None:  # a lone tensor, or a list of them
             routes = _outermost(checkpoint.tree)
             return self._named((_dotted(route) or "tensor", route) for route in routes), None
@@ -150,7 +150,7 @@ def _versions(checkpoint: Checkpoint, route: Route) -> Versions:
 
 
 def _outermost(tree: Any) -> list[Route]:
-    """The routes of the tensors. A sparse or quantized one stays whole."""
+    """Returns the routes of the tensors, counting a sparse or quantized one as a whole."""
     routes: dict[Route, None] = {}
     for route, _ in walk(tree):
         value, depth = tree, 0

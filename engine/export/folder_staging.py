@@ -1,4 +1,4 @@
-"""A folder appears under its name whole, or not at all. In one that exists, the user's other files stay."""
+"""Makes a folder appear under its name whole, or not at all. In one that exists, the user's other files stay."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -80,7 +80,7 @@ def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> It
 
 
 def remove_stale(stage: Stage, folder: Path, stems: Collection[str], new: Collection[str], suffix: str = "") -> None:
-    """Weights of an earlier export would shadow the new ones, or lie among them. They go when the new ones come."""
+    """Removes the weights of an earlier export as the new ones arrive, since they would shadow those or lie among them."""
     for path in sorted(folder.glob("*")):
         form = form_of(path.name)
         if form:

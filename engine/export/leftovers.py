@@ -44,7 +44,7 @@ _FAMILIES = (
 
 
 def require_no_leftovers(folder: Path, new: Collection[str], config: Mapping[str, Any]) -> None:
-    """`new` names the files that the export brings to the folder, and `config` is the model's config among them."""
+    """Refuses a folder with leftovers. `new` names the files that the export brings, and `config` is its config."""
     if not folder.is_dir():
         return
     paths = [*folder.iterdir(), *folder.glob("additional_chat_templates/*")]

@@ -1,4 +1,4 @@
-"""The weights as they are about to be written, to one file or to several."""
+"""Holds the weights as they are about to be written, to one file or to several."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ class Payload:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """What the values that were written so far have shown."""
+        """Gives the findings about the values that were written so far."""
         return self.stream.inspection.findings()
 
     def prove(self, files: Sequence[Path], target: Architecture | None, probe: Probe) -> Proof:
@@ -70,7 +70,7 @@ def payload_of(checkpoint: Checkpoint, writer: Writer, target: Architecture | No
 
 
 def _with_versions(checkpoint: Checkpoint, target: Architecture | None) -> Any:
-    """Keys that fit the target are in its current layout, so its modules' versions apply."""
+    """Gives the state dict the versions of the target's modules, since keys that fit it are in its current layout."""
     state = at(checkpoint.tree, checkpoint.weights.route)
     if not target or not target.versions or not isinstance(state, dict):
         return checkpoint.tree

@@ -1,4 +1,4 @@
-"""NumPy's idea of an array, which pickles, .npy, HDF5 and Flax all share."""
+"""Reads arrays as NumPy describes them, which pickles, .npy, HDF5 and Flax all do."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ TRAINING_STATE = ("optimizer", "optimizer_weights", "opt_state")
 
 
 def array_value(code: Any, shape: Shape, data: Blob, fortran: bool = False, axes: Sequence[int] | None = None) -> Any:
-    """A tensor; or, for text, dates and records, which no tensor can hold, plain values.
+    """Returns the array as a tensor. Text, dates and records, which no tensor can hold, become plain values.
 
     With `axes`, the bytes are row-major in `shape`, and the array is their transpose by those axes.
     """

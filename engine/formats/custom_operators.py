@@ -1,4 +1,4 @@
-"""A saved program may call operators that only some other package defines."""
+"""Warns of a saved program that calls operators which only another package defines."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ _BUILT_IN = frozenset(
 
 
 def with_custom_operators(checkpoint: Checkpoint, operators: Iterable[str]) -> Checkpoint:
-    """Each operator is named as `namespace::name`."""
+    """Adds the warning if any of the operators, each named as `namespace::name`, is not torch's own."""
     custom = sorted({name for name in operators if name.partition("::")[0] not in _BUILT_IN})
     if not custom:
         return checkpoint

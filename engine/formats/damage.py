@@ -14,7 +14,7 @@ FETCH_AGAIN = "Only a complete copy can restore them: fetch or save the file aga
 
 
 def ends_in_zeros(blob: Blob) -> bool:
-    """A download that stopped in a preallocated file leaves zeros, which may begin inside the last whole record."""
+    """Returns whether the last byte is zero, as when a download stopped inside the last whole record."""
     return blob.size > 0 and not any(blob.peek(blob.size - 1, 1))
 
 

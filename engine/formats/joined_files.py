@@ -7,7 +7,7 @@ from ..base.findings import Finding
 
 
 def merged_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """One for each code. It keeps a fix only if each of its parts had one, and is safe only if each was."""
+    """Returns one finding for each code. It has a fix only if each part had one, and is safe only if each was."""
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(finding.code, []).append(finding)

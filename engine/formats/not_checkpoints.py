@@ -14,7 +14,7 @@ from .source import Archive, Source
 
 _DOWNLOAD = "Download the file again, from its direct link."
 _ORBAX = (
-    "An orbax checkpoint, which is not read here",
+    "This is an orbax checkpoint, which is not read here",
     "Restore it with orbax.checkpoint, and save the tree with flax.serialization.msgpack_serialize.",
 )
 _ORBAX_FILES = ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")
@@ -24,19 +24,22 @@ _DARKNET = re.compile(b"\0{4}[\1\2]\0{3}[\0-\x20]\0{3}.{4}", re.S)  # its versio
 _SIGNATURES = {
     **dict.fromkeys(
         (b"\xd8\x5e\x3a\x7f", b"\xd9\x5e\x3a\x7f", b"\xda\x5e\x3a\x7f"),
-        ("An encrypted MindSpore checkpoint", "Load it with its key (dec_key) and save it without one."),
+        ("The file is an encrypted MindSpore checkpoint", "Load it with its key (dec_key) and save it without one."),
     ),
-    b"7z\xbc\xaf": ("A 7-Zip archive", "Unpack it, then open what is inside."),
-    b"Rar!": ("A RAR archive", "Unpack it, then open what is inside."),
-    b"\x28\xb5\x2f\xfd": ("A Zstandard archive", "Unpack it, then open what is inside."),
-    b"\x04\x22\x4d\x18": ("An LZ4 archive", "Unpack it with `lz4 -d`, then open what is inside."),
-    b"\x12\x01" + bytes(14): ("An MXNet parameter file", "Load it with mxnet.nd.load, and save its arrays as .npz."),
+    b"7z\xbc\xaf": ("The file is a 7-Zip archive", "Unpack it, then open what is inside."),
+    b"Rar!": ("The file is a RAR archive", "Unpack it, then open what is inside."),
+    b"\x28\xb5\x2f\xfd": ("The file is a Zstandard archive", "Unpack it, then open what is inside."),
+    b"\x04\x22\x4d\x18": ("The file is an LZ4 archive", "Unpack it with `lz4 -d`, then open what is inside."),
+    b"\x12\x01" + bytes(14): (
+        "The file holds MXNet parameters",
+        "Load it with mxnet.nd.load, and save its arrays as .npz.",
+    ),
     b"\x0c\xdb\x3a\x2a": _ORBAX,
-    b"\x89PNG": ("A PNG image, not a checkpoint", ""),
-    b"\xff\xd8\xff": ("A JPEG image, not a checkpoint", ""),
-    b"%PDF": ("A PDF document, not a checkpoint", ""),
-    b"\0\5\x16\7": ("A macOS resource file", "Open the file of the same name without the leading ._"),
-    **dict.fromkeys((b"lmgg", b"tjgg", b"fmgg"), ("A GGML file from before GGUF", "Convert it to GGUF first.")),
+    b"\x89PNG": ("The file is a PNG image, not a checkpoint", ""),
+    b"\xff\xd8\xff": ("The file is a JPEG image, not a checkpoint", ""),
+    b"%PDF": ("The file is a PDF document, not a checkpoint", ""),
+    b"\0\5\x16\7": ("This is a macOS resource file", "Open the file of the same name without the leading ._"),
+    **dict.fromkeys((b"lmgg", b"tjgg", b"fmgg"), ("The file is GGML from before GGUF", "Convert it to GGUF first.")),
 }
 
 
@@ -56,16 +59,20 @@ def explain(source: Source) -> Refusal:
         return Refusal.of("truncated", "The file is cut short", "Only its first bytes are left. Fetch it again.")
     if _is_strategy(source):
         detail = "It says how a model is split across devices, and holds no weights. Open the rank's own .ckpt."
-        return not_a_checkpoint("A MindSpore parallel-strategy file", detail)
+        return not_a_checkpoint("This is a MindSpore parallel-strategy file", detail)
     if _LUA_TORCH.match(head):
-        return not_a_checkpoint("A Lua Torch file, from before PyTorch", "The torchfile package reads its arrays.")
+        return not_a_checkpoint(
+            "This is a Lua Torch file, from before PyTorch", "The torchfile package reads its arrays."
+        )
     if _DARKNET.match(head) and not source.blob.size % 4:
         detail = "It is bare numbers; only its .cfg gives them names and shapes. Convert the two together."
-        return not_a_checkpoint("Darknet weights", detail)
+        return not_a_checkpoint("The file holds Darknet weights", detail)
     if _is_caffe(source):
-        return not_a_checkpoint("A Caffe model", "Convert it to ONNX together with its .prototxt, and open that.")
+        return not_a_checkpoint(
+            "The file is a Caffe model", "Convert it to ONNX together with its .prototxt, and open that."
+        )
     if head[4:8] == b"TFL3":
-        return not_a_checkpoint("A TensorFlow Lite model", "Open the checkpoint it was converted from.")
+        return not_a_checkpoint("The file is a TensorFlow Lite model", "Open the checkpoint it was converted from.")
     # Dropping NULs and what is not ASCII reads a BOM and UTF-16 as well as plain text.
     return _explain_text(head.decode("ascii", "ignore").replace("\0", "").strip(), source.blob.size)
 
@@ -75,22 +82,24 @@ def _explain_text(text: str, size: int) -> Refusal:
         promised = re.search(r"^size (\d{1,18})", text, re.M)
         what = f"{int(promised[1]):,} bytes ({in_bytes(int(promised[1]))})" if promised else "the real file"
         detail = f"It stands in for {what}. Run `git lfs pull` in the repository, or download the file itself."
-        return Refusal.of("lfs-pointer", "A Git LFS pointer, not the checkpoint", detail)
+        return Refusal.of("lfs-pointer", "The file is a Git LFS pointer, not the checkpoint", detail)
     if re.match(r"<(!doctype|!--|\?xml|html|head|body|meta|script|title|error)", text, re.I):
         title = re.search(r"<(?:title|message)[^>]*>([^<]{1,200})", text, re.I)
         said = f'The server sent "{html.unescape(title[1]).strip()}". ' if title else ""
         advice = "On Hugging Face use /resolve/ in place of /blob/, and on GitHub /raw/; you may need to sign in."
-        return not_a_checkpoint("A web page, not the checkpoint", f"{said}{_DOWNLOAD} {advice}", code="web-page")
+        return not_a_checkpoint(
+            "The file is a web page, not the checkpoint", f"{said}{_DOWNLOAD} {advice}", code="web-page"
+        )
     if size < 2048 and (link := re.search(r"(?:^|URL=)(https?://\S+)", text)):
-        return not_a_checkpoint("A link saved as text", f"Download {link[1]} and open that.")
+        return not_a_checkpoint("The file is a link saved as text", f"Download {link[1]} and open that.")
     if size < 2048 and re.fullmatch(r"(\.{0,2}/|[\w.-]+/)[\w./=+ -]+|[\w-]+\.(pth?|ckpt|bin|safetensors)", text):
         detail = f"It points to {text}. Open that file; for git-annex, run `git annex get`."
-        return not_a_checkpoint("A symbolic link saved as text", detail)
+        return not_a_checkpoint("The file is a symbolic link saved as text", detail)
     if size < 2048 and re.search(r"not found|denied|restricted|unauthori[sz]ed|invalid user|forbidden", text, re.I):
         return not_a_checkpoint(
-            "A server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}', code="web-page"
+            "The file is a server's error, not the checkpoint", f'It says "{text[:200]}". {_DOWNLOAD}', code="web-page"
         )
-    return not_a_checkpoint("Not a checkpoint", "Its content is of no format that is known here.")
+    return not_a_checkpoint("The file is not a checkpoint", "Its content is of no format that is known here.")
 
 
 def is_orbax(archive: Archive) -> bool:
@@ -102,7 +111,7 @@ def refuse_orbax(*_: object) -> NoReturn:
 
 
 def _is_caffe(source: Source) -> bool:
-    """A name and some inputs, then layers: field 100 with a name and a type, or in old files field 2."""
+    """Recognises Caffe by a name and some inputs, followed by layers in field 100, or in field 2 in old files."""
     wire = Wire(source.blob)
     try:
         number, layer = next(field for field in islice(wire.fields(), 32) if field[0] not in (1, 3, 4, 5, 6, 8))
@@ -115,7 +124,7 @@ def _is_caffe(source: Source) -> bool:
 
 
 def _is_strategy(source: Source) -> bool:
-    """A stage number, then messages that each start with a name."""
+    """Recognises a strategy file by its stage number, followed by messages that each start with a name."""
     wire = Wire(source.blob)
     try:
         (stage, _), (kind, item) = islice(wire.fields(), 2)

@@ -55,7 +55,7 @@ def open_checkpoint(path: Path, label: str = "") -> Checkpoint:
 
 
 def open_or_explain(path: Path) -> Checkpoint:
-    """A file that cannot be read becomes an empty checkpoint whose findings say why."""
+    """Opens the path. A file that cannot be read becomes an empty checkpoint whose findings say why."""
     try:
         return open_checkpoint(path)
     except BadRequest:
@@ -123,7 +123,7 @@ def _read_file(path: Path, files: list[Path]) -> Checkpoint:
 
 
 def _rest_of_saved_model(path: Path) -> list[str]:
-    """TensorFlow keeps a model's weights in the subfolder "variables", and its graph and assets beside that."""
+    """Names the graph and the assets that TensorFlow keeps beside the weights' subfolder, "variables"."""
     home = path.absolute().parent.parent
     if path.absolute().parent.name != "variables" or not (home / "saved_model.pb").is_file():
         return []

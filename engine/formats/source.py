@@ -1,4 +1,4 @@
-"""What a reader is given: one run of bytes, or a set of named ones."""
+"""Defines what a reader is given, which is one run of bytes or a set of named ones."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -66,7 +66,7 @@ class Archive(Mapping[str, Blob]):
         return len(self.members)
 
     def find(self, path: str) -> Blob | None:
-        """The file at a relative path that another file names."""
+        """Returns the file at a relative path that another file names."""
         name = path.replace("\\", "/").removeprefix("./")
         if name in self:
             return self[name]
@@ -99,7 +99,7 @@ Open = Callable[[Source], Checkpoint]
 
 
 def small(blob: Blob) -> bytes:
-    """All of a header or an index."""
+    """Reads the whole of a header or an index, within the limit on their size."""
     limits.enforce(blob.size, limits.HEADER_BYTES, "bytes in a header")
     return blob.peek(0, blob.size)
 

@@ -1,4 +1,4 @@
-"""Element types that are newer than this release. Such a file is sound, and its bytes are never taken for values."""
+"""Reports element types that are newer than this release. The file is sound, but those bytes are not decoded."""
 
 from ..base.findings import Refusal
 from ..base.wording import short_list
@@ -19,7 +19,7 @@ def of_unknown_type(name: str, shape: Shape) -> Tensor:
 
 
 def unknown_dtype(name: str) -> Refusal:
-    """For a format in which nothing after such a tensor can be found."""
+    """Returns the refusal for a format in which nothing after such a tensor can be found."""
     return Refusal.of(CODE, f"Some tensors are of a type that is not known here: {name[:60]}", ADVICE)
 
 

@@ -96,7 +96,7 @@ def _with_lost(checkpoint: Checkpoint, lost: set[Tensor], detail: str) -> Checkp
 
 
 def _blank_layers(names: list[str], detail: str) -> Finding:
-    """The zeros begin between two rows, so the layers could also have been saved as zeros. The user can say so."""
+    """Reports zeros that begin between two rows. The layers could have been saved so, and the user can say that."""
     return Finding(
         "zeroed-values",
         "error",

@@ -1,4 +1,4 @@
-"""Values that lie far beyond the rest of their tensor, as a flipped bit or a stray write leaves them."""
+"""Finds values that lie far beyond the rest of their tensor, as a flipped bit or a stray write leaves them."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Extreme(NamedTuple):
 
 
 def outlier_bound(tensor: Tensor, summary: Summary) -> float | None:
-    """The magnitude beyond which this tensor's values are outliers; None if it has no such values."""
+    """Returns the magnitude beyond which this tensor's values are outliers, or None if it has no such values."""
     if tensor.dtype.kind not in ("float", "packed") or not summary.bulk or not summary.largest:
         return None
     if tensor.count - summary.zeros < FEWEST_VALUES:
@@ -32,7 +32,7 @@ def outlier_bound(tensor: Tensor, summary: Summary) -> float | None:
 
 
 def find_largest(tensor: Tensor) -> Extreme | None:
-    """The finite value of the largest magnitude."""
+    """Finds the finite value of the largest magnitude."""
     best: Extreme | None = None
     position = 0
     for run in tensor.runs():
@@ -48,7 +48,7 @@ def find_largest(tensor: Tensor) -> Extreme | None:
 
 
 def find_trouble(tensor: Tensor, summary: Summary | None = None) -> tuple[int, ...] | None:
-    """Where its first NaN or infinity is, or else its worst outlier."""
+    """Returns where the tensor's first NaN or infinity is, or else its worst outlier."""
     summary = summary or summarise_one(tensor)
     if summary.first_non_finite is not None:
         return index_of(summary.first_non_finite, tensor.shape)

@@ -1,4 +1,4 @@
-"""One streamed pass over many tensors, on all cores."""
+"""Measures many tensors in one streamed pass, on all cores."""
 
 import contextvars
 import os
@@ -98,7 +98,7 @@ def _measure_piece(tensor: Tensor, start: int, stop: int) -> Tally | Summary:
 
 
 def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) -> Iterator[dict[str, Tensor]]:
-    """In order, but each batch begins with those that are urgent by then."""
+    """Gives the tensors in batches and in order, but begins each batch with those that are urgent by then."""
     names = iter(list(waiting))
     while waiting:
         batch = {name: waiting.pop(name) for name in dict.fromkeys(urgent()) if name in waiting}

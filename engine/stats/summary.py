@@ -1,4 +1,4 @@
-"""The statistics of one tensor."""
+"""Defines the statistics of one tensor."""
 
 import math
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Summary:
 
     @property
     def largest(self) -> float | None:
-        """The largest finite magnitude."""
+        """Gives the largest finite magnitude."""
         if self.min is None or self.max is None:
             return None
         return max(abs(self.min), abs(self.max))
@@ -51,7 +51,7 @@ class Summary:
 
 
 def unit_for(low: float, high: float) -> float:
-    """A power of two to divide by, so that squares of extreme doubles neither overflow nor vanish."""
+    """Returns a power of two to divide by, so that squares of extreme doubles neither overflow nor vanish."""
     size = max(-low, high)
     if not size or 1e-100 < size < 1e100:
         return 1.0
@@ -65,7 +65,7 @@ def bin_edges(low: Any, high: Any, bins: int = BINS) -> NDArray[Any]:
 
 
 def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summary:
-    """Everything exactly, from sorted values (NaN last) and how often each occurs."""
+    """Computes every figure exactly, from sorted values (NaN last) and how often each occurs."""
     if counts is None:
         counts = np.ones(len(values), np.int64)
     reached = np.concatenate([[0], np.cumsum(counts)])
@@ -110,7 +110,7 @@ def interpolated(low: NDArray[Any], high: NDArray[Any], share: NDArray[Any]) -> 
 
 
 def few_of(count: Any) -> Any:
-    """How many of so many values are a few: one in a thousand, and at least three."""
+    """Returns how many of so many values count as a few: one in a thousand, and at least three."""
     return np.maximum(count // 1000, 3)
 
 

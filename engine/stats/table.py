@@ -21,5 +21,5 @@ def as_csv(tensors: Mapping[str, Tensor], summaries: Mapping[str, Summary]) -> b
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Keeps a cell as text, since a spreadsheet would run one that starts like a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r", "\n")) else cell

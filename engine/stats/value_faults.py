@@ -83,7 +83,7 @@ def _non_finite(found: list[Measured]) -> Iterator[Judgement]:
 
 
 def _is_infinite_by_design(one: Measured) -> bool:
-    """A record's best loss starts at infinity, and a mask hides positions with it."""
+    """Returns whether the infinity belongs there, as in a mask or in a record's best loss."""
     if not one.is_weight and one.tensor.count == 1:
         return True
     if one.summary.nan:
@@ -145,12 +145,15 @@ def _has_long_zeros(one: Measured) -> bool:
 
 
 def _has_hole(one: Measured) -> bool:
-    """Padding rows and pruned channels are whole rows, while damage starts or ends inside a row."""
+    """Returns whether long zeros start or end inside a row. Padding and pruned channels are whole rows."""
     return _has_long_zeros(one) and any(is_inside_a_row(one.tensor, edge) for edge in one.summary.zero_run)
 
 
 def _has_gap_in_a_vector(one: Measured) -> bool:
-    """A vector has no rows to go by, and its zeros may be a part that was never trained."""
+    """Returns whether a vector has long zeros.
+
+    It has no rows to go by, so they may be a part that was never trained.
+    """
     return len(one.tensor.shape) == 1 and _has_long_zeros(one)
 
 

@@ -104,7 +104,7 @@ class LoadError:
         return wanted
 
     def _unlisted_bias(self, have: Shapes, wanted: dict[str, Shape]) -> str:
-        """A layer with other outputs has another bias too. Returns its key if the error ends without it."""
+        """Returns the key of a bias that must differ too, because its layer has other outputs, but that the error omits."""
         key = next(reversed(wanted), "")
         bias = child(parent(key), "bias")
         old = have.get(key) or ()
@@ -114,7 +114,7 @@ class LoadError:
         return bias if have.get(bias) == old[:1] and wanted[key][:1] != old[:1] and not is_square else ""
 
     def _without_first_key(self, have: Shapes) -> dict[str, Slot]:
-        """One unexpected key stands for its wrapper's prefix, or else for its layer."""
+        """Returns the model's keys, taking the one unexpected key to stand for its wrapper's prefix, or else its layer."""
         (key,) = self.unexpected
         if without(key, WRAPPERS) != key:
             return {without(name, WRAPPERS): Slot(shape) for name, shape in have.items()}
@@ -126,14 +126,14 @@ class LoadError:
         return {name: Slot(shape) for name, shape in have.items() if name not in dropped}
 
     def _unlisted_prefix_change(self, have: Shapes) -> tuple[str, str] | None:
-        """MindSpore lists no unexpected keys, so only a prefix can tie its missing keys to those of the file."""
+        """Returns the prefix that ties MindSpore's missing keys to the file's. MindSpore lists no unexpected keys."""
         if not self.framework.ignores_extra_keys or not self.missing:
             return None
         moved = outcome_of(lambda: self._prefix_change(have))
         return None if isinstance(moved, Refusal) else moved
 
     def _prefix_change(self, have: Shapes) -> tuple[str, str]:
-        """Shortened lists tell the whole story only if one change of prefix explains every key that they name."""
+        """Returns the one change of prefix that explains every key in the shortened lists, or refuses."""
         for keys in (self.unexpected, have):
             moves = best_prefixes(dict.fromkeys(keys), dict.fromkeys(self.missing))
             if len(moves) != 1:
@@ -194,7 +194,7 @@ def parse_error(text: str) -> ErrorLog | None:
 
 
 def _of_one_rank(text: str) -> str:
-    """Every rank of a job prints the error, and their lines may be mixed. Only one rank's lines are kept."""
+    """Keeps one rank's lines, since every rank of a job prints the error and their lines may be mixed."""
     lines = text.splitlines()
     tags = [tag[0] if (tag := _RANK.search(line)) else "" for line in lines]
     kept = next((tag for tag, line in zip(tags, lines, strict=True) if tag and "state_dict" in line), "")
@@ -251,7 +251,7 @@ def _shape(sizes: str) -> Shape:
 
 
 def _is_shortened(listing: re.Match[str], text: str) -> bool:
-    """A whole list ends with a quoted key and a full stop."""
+    """Returns whether a list of keys is incomplete. A whole one ends with a quoted key and a full stop."""
     keys = listing[2]
     is_abridged = bool(re.search(r"\.\.\.|…", keys))
     return is_abridged or not keys.endswith('"') or not text.startswith(".", listing.end())

@@ -1,4 +1,4 @@
-"""Averaged weights: those without names, and those whose BatchNorm statistics were never updated."""
+"""Finds averaged weights that have no names, or whose BatchNorm statistics were never updated."""
 
 from collections.abc import Iterator, Mapping
 
@@ -29,7 +29,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield from _lone_list(checkpoint, context.target)
         return
     for average in nameless_averages(checkpoint):
-        title = f'Holds averaged weights without their names, under "{average.name}"'
+        title = f'The file holds averaged weights without their names, under "{average.name}"'
         if average.problem:
             yield Finding("nameless-average", "info", title, f"{average.problem}.")
             continue
@@ -57,7 +57,7 @@ def _lone_list(checkpoint: Checkpoint, target: Architecture) -> Iterator[Finding
         yield Finding(
             "nameless-average",
             "error",
-            f"Holds {counted(len(keys), 'averaged parameter')} in a list, without names",
+            f"The file holds {counted(len(keys), 'averaged parameter')} in a list, without names",
             "Their shapes are those of the model's parameters, in order.",
             tuple(keys),
             Fix("Name them", (NameShadows(keys),), "review", "lossless", evidence),
@@ -67,7 +67,7 @@ def _lone_list(checkpoint: Checkpoint, target: Architecture) -> Iterator[Finding
 
 
 def _untouched_statistics(checkpoint: Checkpoint, weights: WeightSet) -> list[str]:
-    """The running means of an averaged model, if all of them are still those of a new layer."""
+    """Returns the running means of an averaged model, if all of them are still those of a new layer."""
     tensors = weights.tensors
     means = [key for key in tensors if key.endswith("running_mean")]
     if not means:

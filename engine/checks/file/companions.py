@@ -47,7 +47,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield from _missing_config(package)
     others = [name for name in package.named(Role.CHECKPOINT) if not name.startswith(PEFT.safetensors_stem)]
     if others:
-        detail = f"{short_list(others, 10)}. The library does not load them with the model; open each to diagnose it."
+        detail = f"The library does not load {short_list(others, 10)} with the model. Open each to diagnose it."
         yield Finding("other-checkpoints", "info", "The folder holds other checkpoints too", detail, tuple(others))
 
 
@@ -66,7 +66,10 @@ def _lacks_a_config(context: CheckContext, package: Package) -> bool:
 
 
 def _missing_config(package: Package) -> Iterator[Finding]:
-    """Bare weights need no config, but a folder with a tokenizer or a processor was saved with one."""
+    """Reports a missing config if the folder's other files call for one.
+
+    Bare weights need no config, but a folder with a tokenizer or a processor was saved with one.
+    """
     title = "The folder has no config.json"
     if package.library is DIFFUSERS or any(name in package.companions for name in _SAVED_WITH_A_CONFIG):
         detail = "from_pretrained cannot build the model without it. Fetch it again, or choose a config as the target."

@@ -1,4 +1,4 @@
-"""How optimum-neuron places a pipeline's parts on a device's two cores, and whether the parts agree."""
+"""Works out how optimum-neuron places a pipeline's parts on a device's two cores, and whether the parts agree."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def _is_tensor_parallel(settings: Settings) -> bool:
 
 
 def mode_in_effect(configs: Mapping[str, Settings], asked: str | None) -> str:
-    """As optimum-neuron's load_model and set_parallel_mode decide it: tensor parallelism overrides any mode."""
+    """Returns the mode that optimum-neuron would use. Tensor parallelism overrides any mode that is asked for."""
     automatic = automatic_mode(configs)
     return automatic if automatic == "none" else asked or automatic
 
@@ -36,7 +36,7 @@ def automatic_mode(configs: Mapping[str, Settings]) -> str:
 
 
 def placement(name: str, settings: Settings, mode: str) -> tuple[int, int | None]:
-    """Its cores, and the batch size that it must then be fed; None if any will do."""
+    """Returns a part's number of cores, and the batch size that it must be fed, or None if any will do."""
     # The modes "unet" and "transformer" are one: each doubles whichever denoiser there is, and the ControlNets.
     is_doubled = mode == "all" or (mode != "none" and name.startswith(_DENOISERS))
     copies = 2 if is_doubled else 1
@@ -66,4 +66,4 @@ def findings(parts: Mapping[str, Settings], mode: str) -> Iterator[Finding]:
     lines = [f"{name}: {_CORES.get(n, f'{n} cores')}, batch {size or 'any'}" for name, (n, size) in places.items()]
     guided = mode in ("unet", "transformer") or any(settings.get("dynamic_batch_size") for settings in parts.values())
     guidance = "" if guided else " Classifier-free guidance needs dynamic batching in this mode."
-    yield Finding("neuron-placement", "info", f"Data-parallel mode {mode}", f"{'; '.join(lines)}.{guidance}")
+    yield Finding("neuron-placement", "info", f"The data parallel mode is {mode}", f"{'; '.join(lines)}.{guidance}")

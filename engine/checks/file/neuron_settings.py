@@ -1,4 +1,4 @@
-"""What a model was compiled with for AWS Neuron."""
+"""Reports the settings that a model was compiled with for AWS Neuron."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,10 +24,10 @@ def check(context: CheckContext) -> Iterator[Finding]:
     if not isinstance(settings, dict) or context.checkpoint.format != "neuron":
         return
     batching = "on" if settings.get("dynamic_batch_size") else "off"
-    detail = f"Static shapes: {static_shapes(settings)}. Dynamic batching is {batching}."
+    detail = f"Its static shapes are {static_shapes(settings)}. Dynamic batching is {batching}."
     if settings.get("tensor_parallel_size") not in (None, 0, 1):
         detail += " Each rank's weights are in weights/tp*_sharded_checkpoint.safetensors, which open by themselves."
-    yield Finding("neuron-settings", "info", f"Compiled by {compiler_of(settings)}", detail)
+    yield Finding("neuron-settings", "info", f"The model was compiled by {compiler_of(settings)}", detail)
 
 
 CHECK = Check("neuron_settings", check, Stage.FILE, CODES)

@@ -1,4 +1,4 @@
-"""An optimizer that was made for other parameters than the model's."""
+"""Finds an optimizer that was made for other parameters than the model's."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""MindSpore's optimizer state for a layer that was removed or resized after training."""
+"""Finds MindSpore's optimizer state for a layer that was removed or resized after training."""
 
 from collections.abc import Iterator
 
@@ -30,9 +30,9 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield Finding(
             "orphan-moments",
             "warning",
-            f"Optimizer state for weights that are gone or resized ({counted(len(orphans), 'tensor')})",
-            f"{short_list(orphans)}. MindSpore's loader fills a missing weight from any name that ends like it, so "
-            "it would load a moment as that weight, without an error.",
+            f"Some optimizer state is for weights that are gone or resized ({counted(len(orphans), 'tensor')})",
+            f"This concerns {short_list(orphans)}. MindSpore's loader fills a missing weight from any name that ends "
+            "like it, so it would load a moment as that weight, without an error.",
             tuple(orphans),
             Fix("Drop them", (Drop(orphans),), "review", "lossy", tuple(orphans)),
             is_faithful=True,

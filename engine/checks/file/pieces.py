@@ -1,4 +1,4 @@
-"""A piece is not a model: files that a distributed job wrote with part of the weights, or with none."""
+"""Recognises the files that a distributed job wrote with only a part of the weights, or with none."""
 
 import re
 from collections.abc import Iterator
@@ -53,10 +53,10 @@ def _no_tensors(checkpoint: Checkpoint) -> Iterator[Finding]:
         return
     if any(file.name.startswith("adapter_model") for file in checkpoint.files):
         detail = f"PEFT would load it without an error, and the model would be the base model. {_GATHER}"
-        yield _piece("empty-placeholders", "error", "An adapter with no tensors", detail)
+        yield _piece("empty-placeholders", "error", "The adapter has no tensors", detail)
     else:
         detail = "The dict that was saved was empty, as it is on every rank but the first when FSDP gathers a model."
-        yield _piece("empty-placeholders", "warning", "Holds nothing at all", detail)
+        yield _piece("empty-placeholders", "warning", "The file holds nothing at all", detail)
 
 
 def _placeholders(context: CheckContext, weights: WeightSet, severity: Severity) -> Iterator[Finding]:
@@ -64,9 +64,9 @@ def _placeholders(context: CheckContext, weights: WeightSet, severity: Severity)
         key for key, tensor in weights.tensors.items() if tensor.shape == (0,) and _is_hollow(key, weights, context)
     ]
     if keys:
-        title = f"No values in {counted(len(keys), 'tensor')}{_in(weights)}"
+        title = f"There are no values in {counted(len(keys), 'tensor')}{_in(weights)}"
         detail = (
-            f"{short_list(keys)}. They are the empty placeholders that ZeRO-3 and FSDP leave while the real weights "
+            f"{short_list(keys)} hold only the empty placeholders that ZeRO-3 and FSDP leave while the real weights "
             f"are spread over the ranks, so this file cannot be repaired. {_GATHER}"
         )
         yield _piece("empty-placeholders", severity, title, detail, keys)
@@ -94,7 +94,7 @@ def _flat(context: CheckContext, weights: WeightSet, severity: Severity) -> Iter
             f"In {short_list(keys)}, many weights lie end to end without their names and shapes, and a rank holds "
             f"only its share of that. {advice}"
         )
-        yield _piece("flat-parameters", severity, f"Flattened by FSDP{_in(weights)}", detail, keys)
+        yield _piece("flat-parameters", severity, f"FSDP has flattened the weights{_in(weights)}", detail, keys)
     elif keys := [key for key, tensor in weights.tensors.items() if len(tensor.shape) == 1 and _is_table(key, tensor)]:
         detail = f"{short_list(keys)} should have two axes, and has one, as when FSDP has not gathered it. {advice}"
         yield _piece("flat-parameters", "warning", f"Some weights look flattened{_in(weights)}", detail, keys)
@@ -119,7 +119,7 @@ def _one_rank(context: CheckContext) -> Iterator[Finding]:
         f"{evidence} Each rank of a model-parallel job holds slices of the weights, or only some layers. Only the "
         "code that split the model knows how to join them: run its merge or conversion script on every rank's file."
     )
-    yield _piece("one-rank", severity, "One rank's part of a distributed model", detail)
+    yield _piece("one-rank", severity, "The file is one rank's part of a distributed model", detail)
 
 
 def _rank_evidence(checkpoint: Checkpoint) -> str:

@@ -1,4 +1,4 @@
-"""Where in the file the weights are, and which of several sets is meant."""
+"""Reports where in the file the weights are, and which of several sets is meant."""
 
 import re
 from collections import Counter
@@ -35,7 +35,7 @@ def choice_of_sets(names: list[str], needed: bool) -> Finding:
     return Finding(
         "several-weight-sets",
         "error" if needed else "info",
-        f"Holds {len(names)} sets of weights",
+        f"The file holds {len(names)} sets of weights",
         detail,
         tuple(names),
         choices=tuple(Fix(f"Keep {name or 'the top level'}", (Extract(name),), "review", "lossy") for name in names),
@@ -51,7 +51,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         if checkpoint.is_readable and not checkpoint.findings:
             severity: Severity = "error" if _needs_weights(context) else "info"
             detail = "It may be optimizer state or other data, saved apart from the model."
-            yield Finding("no-weights", severity, "Holds no model weights", detail, stops_checks=True)
+            yield Finding("no-weights", severity, "The file holds no model weights", detail, stops_checks=True)
     elif len(sets) == 1:
         yield from _nesting(context, sets[0])
     elif _are_parts(sets) and not _one_fits(context, sets):
@@ -61,7 +61,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _needs_weights(context: CheckContext) -> bool:
-    """A lone tensor, or a list of them, can be written without being a state dict."""
+    """Returns whether the task needs a state dict. A lone tensor, or a list of them, can be written without one."""
     tree = context.checkpoint.tree
     if context.target:
         return True
@@ -71,7 +71,7 @@ def _needs_weights(context: CheckContext) -> bool:
 
 
 def _are_parts(sets: list[WeightSet]) -> bool:
-    """Files of one archive that share no key are not versions of one model."""
+    """Returns whether the sets are files of one archive that share no key, and so are parts of one model."""
     files = {str(weights.route[0]) for weights in sets if weights.route}
     if len(files) < len(sets) or not all(map(_FILE_NAME.search, files)):
         return False
@@ -79,7 +79,7 @@ def _are_parts(sets: list[WeightSet]) -> bool:
 
 
 def _one_fits(context: CheckContext, sets: list[WeightSet]) -> bool:
-    """Whether the target is just one of the parts."""
+    """Returns whether the target is just one of the parts."""
     if not context.target:
         return False
     size = sum(bool(slot.shape) for slot in context.target.slots.values())
@@ -92,7 +92,7 @@ def _split_model(context: CheckContext, sets: list[WeightSet]) -> Finding:
     return Finding(
         "split-model",
         "error" if must_join else "warning",
-        f"A model in {len(sets)} parts",
+        f"The model is stored in {len(sets)} parts",
         f"{short_list(names, 8)} share no key, so none of them is the whole model. Joined, they are one state dict; "
         "nothing records whether a part is missing.",
         tuple(names),
@@ -117,7 +117,7 @@ def _among(context: CheckContext, sets: list[WeightSet]) -> Iterator[Finding]:
             "nested-weights",
             "error",
             "The model's parts were saved apart",
-            f"{short_list(names)}.",
+            f"They lie under {short_list(names)}.",
             fix=fix,
             is_faithful=True,
         )
@@ -140,7 +140,7 @@ def _among(context: CheckContext, sets: list[WeightSet]) -> Iterator[Finding]:
 
 
 def _likeness(shapes: Shapes, target: Architecture) -> int:
-    """Blind to prefixes and renames, which later checks deal with."""
+    """Scores how like the target the shapes are. It ignores prefixes and renames, which later checks deal with."""
     if any(slot.shape is None for slot in target.slots.values()):
         return sum((Counter(map(leaf, shapes)) & Counter(map(leaf, target.slots))).values()) * 2 - len(shapes)
     wanted = Counter(slot.shape for slot in target.slots.values() if slot.shape)
@@ -164,7 +164,7 @@ def _nesting(context: CheckContext, weights: WeightSet) -> Iterator[Finding]:
         # MindSpore passes over what it has no place for; torch's strict load does not.
         stops = context.target is not None and not context.target.framework.ignores_extra_keys
         title = f"Training state lies among the weights ({counted(len(others), 'item')})"
-        detail = f"These are no weights: {short_list(others)}."
+        detail = f"These entries are not weights: {short_list(others)}."
         hint = "--weights-only leaves them out."
         severity: Severity = "error" if stops else "info"
         yield Finding("nested-weights", severity, title, detail, tuple(others), choices=(fix,), hint=hint)

@@ -58,7 +58,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _has_usual_values(key: str, tensor: Tensor) -> bool:
-    """A model without such a buffer counts positions upwards and gives each token type 0. Other ids would be lost."""
+    """Returns whether the ids are what a model without the buffer uses: rising positions, and token type 0."""
     if leaf(key) not in ("position_ids", "token_type_ids") or not tensor.count:
         return True
     if tensor.is_absent or not can_decode(tensor.dtype) or not tensor.shape or tensor.count > MOST_POSITIONS:

@@ -117,7 +117,7 @@ def _is_hidden(folder: str) -> bool:
 
 
 def _why_passed_over(entry: Path) -> str:
-    """For an entry that is no file, says why it is not read. A folder that is searched gives ""."""
+    """Says why an entry that is no file is not read, or returns "" for a folder that is searched."""
     if not entry.is_dir():
         return "It is no regular file" if entry.exists() else "It is a broken link"
     if entry.is_symlink():

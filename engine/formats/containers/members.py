@@ -1,4 +1,4 @@
-"""What a reader made of a file's parts: the members that it fetched are verified, and the rest is named."""
+"""Accounts for an archive's members: those that a reader fetched are verified, and the rest are named."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,7 +22,7 @@ def unread_members(archive: Archive) -> list[str]:
 
 
 def with_trailing_bytes(checkpoint: Checkpoint, blob: Blob, end: int) -> Checkpoint:
-    """For a format whose loader stops at `end`. A second save to the same open file would lie after it."""
+    """Names the bytes after `end`, where the format's loader stops. A second save to one open file would lie there."""
     if not blob.peek(end, 64).strip(b"\0\r\n "):
         return checkpoint
     reason = "They follow the end of the checkpoint, as a second save to the same file would"

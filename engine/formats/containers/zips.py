@@ -109,7 +109,7 @@ def _find_directory(blob: Blob) -> tuple[int, Blob]:
 
 
 def _widened(numbers: list[int], extra: bytes) -> list[int]:
-    """zip64 lists in an extra field those numbers that did not fit."""
+    """Replaces the numbers that did not fit in 32 bits with those that zip64 lists in an extra field."""
     while struct.unpack_from("<H", extra)[0] != 1:
         extra = extra[4 + struct.unpack_from("<H", extra, 2)[0] :]
     wide = list(struct.unpack_from(f"<{numbers.count(SEE_ZIP64)}Q", extra, 4))
@@ -122,7 +122,7 @@ class _Reader:
         self.window = (0, b"")  # one read serves the headers of many small members
 
     def load(self, entry: _Entry) -> Blob:
-        """A member whose header is gone is empty, so its tensors count as lost."""
+        """Returns a member's bytes. One whose header is gone is empty, so that its tensors count as lost."""
         header_size = LOCAL_HEADER.size + len(entry.name)
         header = self._peek(entry.offset, header_size)
         if len(header) < header_size or not header.startswith(SIGNATURE):
@@ -155,7 +155,7 @@ class _Reader:
 
 
 def _inflated(data: Blob, most: int) -> tuple[Blob, int | None]:
-    """Not by zipfile, which rejects the all-zero CRCs that torch may write. Also the length used, if it is whole."""
+    """Inflates a member, and returns the length used if it is whole. zipfile would reject torch's all-zero CRCs."""
     inflater = zlib.decompressobj(-15)
     used = 0
 
@@ -216,7 +216,7 @@ def _salvage(blob: Blob) -> Archive:
 
 
 def _find_descriptor(data: Blob) -> int | None:
-    """The first descriptor that states its own distance from the start."""
+    """Returns the offset of the first descriptor that states its own distance from the start."""
     offset = 0
     step = 1 << 12
     while offset < data.size:

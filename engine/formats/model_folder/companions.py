@@ -87,7 +87,7 @@ def with_unread_configs(checkpoint: Checkpoint, folder: Archive, name: str) -> C
 
 
 def unread_config(name: str, fault: Finding) -> Finding:
-    """An adapter's or a quantizer's config says what the stored values mean, so nothing can be done without it."""
+    """Reports an unreadable config. An adapter's or a quantizer's says what the values mean, so it stops the job."""
     if name == CONFIG:
         detail = f"{fault.title}. {fault.detail} Its settings were not used, and from_pretrained will fail on it."
         return Finding("bad-config", "warning", f"{name} cannot be read", detail, (name,))
@@ -186,7 +186,7 @@ def _examined(archive: Archive, name: str, role: Role, open_source: Open) -> Com
 
 
 def _as_plain_utf8(companion: Companion, head: bytes) -> Companion:
-    """Notepad and PowerShell add a byte order mark, or write UTF-16. The libraries read plain UTF-8 alone."""
+    """Gives a text file as plain UTF-8, which alone the libraries read. Notepad and PowerShell write other forms."""
     encoding = json.detect_encoding(head)
     if encoding == "utf-8":
         return companion

@@ -1,4 +1,4 @@
-"""The forms in which a model's folder may hold its weights, and which of them its library would open."""
+"""Lists the forms in which a model's folder holds its weights, and finds the one that its library would open."""
 
 import json
 import re
@@ -54,7 +54,7 @@ class Form:
 
 
 def form_of(name: str) -> Form | None:
-    """What the name of a file says about it."""
+    """Returns what a file's name says about its weights, or None if it is no weights file."""
     if index := INDEX.fullmatch(name):
         stem, variant = _split(index[1])
         return Form(stem, (index[3] or variant).lstrip("."), index[2], index=name)
@@ -92,7 +92,7 @@ def forms_in(archive: Archive) -> list[Form]:
 
 
 def by_preference(forms: Collection[Form], library: Library, config: Mapping[str, Any]) -> list[Form]:
-    """As `from_pretrained` looks for them: no variant before any, safetensors before pickles, then its own way."""
+    """Sorts the forms as `from_pretrained` looks for them: no variant before any, and safetensors before pickles."""
 
     def rank(form: Form) -> tuple[Any, ...]:
         return (
@@ -114,14 +114,14 @@ def _place(value: str, order: Collection[str]) -> int:
 
 
 def _split(stem: str) -> tuple[str, str]:
-    """model.fp16 is a variant, and llama3.1 is not."""
+    """Splits a variant off the stem: model.fp16 has one, and llama3.1 has none."""
     first, _, variant = stem.partition(".")
     is_variant = variant not in STEMS and any(first in stems for stems in STEMS.values())
     return (first, variant) if is_variant else (stem, "")
 
 
 def _weight_map(archive: Archive, index: str) -> tuple[dict[str, str], str]:
-    """The file of each key, and what is wrong with the index."""
+    """Returns the file of each key, and what is wrong with the index."""
     try:
         content = archive.json(index)
         listed = {key: file.replace("\\", "/").removeprefix("./") for key, file in content["weight_map"].items()}

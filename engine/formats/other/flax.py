@@ -1,4 +1,4 @@
-"""Flax's msgpack. Maps and array headers are stepped through here, since the library buffers each array whole."""
+"""Reads Flax's msgpack. Its maps and array headers are stepped through here, as the library buffers whole arrays."""
 
 import re
 from typing import Any
@@ -35,7 +35,7 @@ def read(source: Source) -> Checkpoint:
         cut = True
     values = _with_chunks_joined(reader.values)
     if not any(isinstance(value, Tensor) for value in values.values()):
-        raise not_a_checkpoint("Not a checkpoint", "It starts like msgpack, but holds no arrays.")
+        raise not_a_checkpoint("The file is not a checkpoint", "It starts like msgpack, but holds no arrays.")
     checkpoint = Checkpoint(FORMAT.name, with_training_state_apart(values), framework=FLAX)
     return with_cut(with_left_out(checkpoint, reader.others, "It is a msgpack extension that is no array"), cut)
 
@@ -105,7 +105,7 @@ class _Reader:
 
 
 def _with_chunks_joined(values: dict[str, Any]) -> dict[str, Any]:
-    """Flax stores an array over 1 GiB as a map of its shape and its chunks."""
+    """Joins each array over 1 GiB, which Flax stores as a map of its shape and its chunks."""
     for name in [key.removesuffix(f"/{CHUNKED}") for key in values if key.endswith(f"/{CHUNKED}")]:
         parts = {key[len(name) + 1 :]: values.pop(key) for key in list(values) if key.startswith(f"{name}/")}
         shape = [value for key, value in parts.items() if key.startswith("shape/")]

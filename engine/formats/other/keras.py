@@ -1,4 +1,4 @@
-"""Keras: HDF5 files, and the .keras zip around one."""
+"""Reads Keras's HDF5 files, and the .keras zip around one."""
 
 import posixpath
 from bisect import bisect_left
@@ -131,7 +131,7 @@ def _bytes(dataset: Any, file: Blob) -> Blob:
 
 
 def _slabs(dataset: Any, index: tuple[int, ...]) -> Iterator[bytes]:
-    """A chunked or compressed dataset, a bounded piece at a time."""
+    """Gives a chunked or compressed dataset, a bounded piece at a time."""
     shape = dataset.shape[len(index) :]
     row = int(np.prod(shape[1:])) * dataset.dtype.itemsize
     if not shape or not row:

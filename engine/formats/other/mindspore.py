@@ -1,4 +1,4 @@
-"""MindSpore's .ckpt: one-entry protobuf messages laid end to end, and perhaps a CRC after them."""
+"""Reads MindSpore's .ckpt: protobuf messages of one entry each, laid end to end, and perhaps a CRC after them."""
 
 import io
 from dataclasses import dataclass, field
@@ -120,7 +120,7 @@ def _read_tensor(wire: Wire, message: range, entry: _Entry) -> None:
 
 
 def _read_map(wire: Wire, message: range, name: str, entries: list[_Entry]) -> None:
-    """A MapParameter is three tensors; repeated entries add rows to each."""
+    """Reads a MapParameter as its three tensors. Repeated entries add rows to each."""
     earlier = {entry.name: entry for entry in entries[-3:]}
     for role, (_, tensor) in zip(("keys", "values", "status"), wire.fields(message), strict=False):
         entry = _Entry(f"{name}.{role}")

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz."""
+"""Reads NumPy's .npy and .npz files."""
 
 import math
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _checkpoint(form: str, tree: Any, notes: Notes, cut: bool) -> Checkpoint:
 
 
 def _array(blob: Blob, notes: Notes) -> tuple[Any, int]:
-    """And where it ends."""
+    """Returns the value of one .npy file, and the offset at which it ends."""
     from numpy.lib import format as npy  # slow to import
 
     file = blob.open()

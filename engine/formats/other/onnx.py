@@ -1,4 +1,4 @@
-"""ONNX initializers. onnx.load would hold the whole model in memory, so its protobuf is walked instead."""
+"""Reads an ONNX model's weights by walking its protobuf, since onnx.load would hold the whole model in memory."""
 
 import re
 from itertools import islice
@@ -78,7 +78,7 @@ class _Model:
         self.has_nodes = False
 
     def read(self) -> bool:
-        """Whether the file is whole."""
+        """Reads the model, and returns whether the file is whole."""
         seen: dict[int, Any] = {}
         for number, value in self.wire.fields():
             seen[number] = value

@@ -41,7 +41,7 @@ class OperandFinder:
             self.products[self._text(node, OUTPUT)] = weights[0]
 
     def _name_by_bias(self, inputs: list[str]) -> None:
-        """A bias keeps its name, which is surer than an operator's."""
+        """Names a layer after its bias, which keeps its name in an export and so is surer than the operator's name."""
         weights = [self.products[name] for name in inputs if name in self.products]
         biases = [name for name in inputs if name.endswith(".bias")]
         if weights and biases:
@@ -61,7 +61,7 @@ class OperandFinder:
 
 
 def _module_path(node_name: str) -> str:
-    """/blocks/blocks.0/attn/qkv/MatMul → blocks.0.attn.qkv"""
+    """Turns a node's name, such as /blocks/blocks.0/attn/qkv/MatMul, into its module's path, blocks.0.attn.qkv."""
     if not node_name.startswith("/"):
         return ""
     scopes: list[str] = []

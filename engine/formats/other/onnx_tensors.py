@@ -1,4 +1,4 @@
-"""ONNX's tensors: raw, packed as numbers, in another file, or sparse."""
+"""Reads ONNX's tensors, whether they are raw, packed as numbers, in another file, or sparse."""
 
 from dataclasses import replace
 from itertools import islice
@@ -38,7 +38,7 @@ class TensorReader:
         self.checksums: set[Checksum] = set()
 
     def dense(self, message: range) -> tuple[str, Tensor | None]:
-        """Its name, and the tensor; None for an array of text."""
+        """Returns a tensor's name and the tensor, which is None for an array of text."""
         fields = self.wire.grouped(message)
         name = self.wire.text(fields[NAME][-1]) if NAME in fields else ""
         code = fields[DATA_TYPE][-1]
@@ -56,7 +56,7 @@ class TensorReader:
         return name, stored(dtype, shape, data, 0)
 
     def sparse(self, message: range) -> tuple[str, Tensor | None]:
-        """ONNX treats it as the dense tensor that it stands for, so that is what is given."""
+        """Returns a sparse tensor's name and the dense tensor that it stands for, as ONNX treats it."""
         fields = self.wire.grouped(message)
         name, values = self.dense(fields[SPARSE_VALUES][-1])
         _, indices = self.dense(fields[SPARSE_INDICES][-1])
@@ -95,7 +95,10 @@ class TensorReader:
 
 
 def _scattered(values: Tensor, indices: Tensor, shape: Shape) -> Blob:
-    """The indices count through the flat tensor, or are one row of coordinates for each value. They ascend."""
+    """Gives a sparse tensor's dense bytes.
+
+    Its indices ascend, and are flat or one row of coordinates for each value.
+    """
     item = values.dtype.size
     size = byte_count(values.dtype, shape)
     limits.enforce(indices.data.size, limits.HEADER_BYTES, "bytes in the index of a sparse tensor")

@@ -33,7 +33,10 @@ class Wire:
         self.file = blob.open()
 
     def fields(self, within: range | None = None) -> Iterator[tuple[int, Any]]:
-        """A range may end past the end of the file, so that the first fields of a cut message can be read."""
+        """Gives each field's number and value.
+
+        A range may pass the end of the file, so that a cut message can be read.
+        """
         position, end = (0, self.blob.size) if within is None else (within.start, within.stop)
         while position < end:
             allow_cancel()
@@ -70,7 +73,7 @@ class Wire:
         return self.raw(where).decode()
 
     def numbers(self, values: list[Any]) -> Iterator[int]:
-        """A repeated integer field, packed or not."""
+        """Gives the numbers of a repeated integer field, whether it is packed or not."""
         for value in values:
             if isinstance(value, int):
                 yield value

@@ -1,4 +1,4 @@
-"""safetensors. The library gives no offsets and refuses any flaw, so the header is read here."""
+"""Reads safetensors. The library gives no offsets and refuses any flaw, so the header is parsed here."""
 
 import json
 from dataclasses import replace
@@ -59,14 +59,19 @@ def read(source: Source) -> Checkpoint:
     if ties:
         fix = Fix("Restore the copies", tuple(Tie(kept, name) for name, kept in ties.items()))
         finding = Finding(
-            "stale-buffers", "info", "Tied copies were left out", f"{short_list(ties)}.", tuple(ties), fix
+            "stale-buffers",
+            "info",
+            "Tied copies were left out",
+            f"The file does not store {short_list(ties)}.",
+            tuple(ties),
+            fix,
         )
         checkpoint = with_finding(replace(checkpoint, metadata=_without(metadata, ties)), finding)
     return checkpoint
 
 
 def _mindspore_checksums(tensors: dict[str, Tensor], metadata: dict[str, Any]) -> tuple[Checksum, ...]:
-    """One CRC over each name and then its bytes, in the order of the names."""
+    """Returns MindSpore's one CRC, which covers each name and then its bytes, in the order of the names."""
     if "crc_num" not in metadata or any(tensor.is_absent for tensor in tensors.values()):
         return ()
     parts = [part for name in sorted(tensors) for part in (Memory(name.encode()), tensors[name].data)]
@@ -92,7 +97,7 @@ def _tensor(entry: dict[str, Any], data: Blob) -> Tensor:
 
 
 def _flaws(text: bytes, metadata: Any, data: Blob, ranges: list[tuple[int, ...]]) -> dict[str, bool]:
-    """What the library would refuse, and whether the values are beyond doubt all the same."""
+    """Returns each flaw that the library would refuse, and whether the values are beyond doubt in spite of it."""
     flaws = {}
     reached = 0
     previous = None
@@ -125,7 +130,7 @@ def _header_finding(flaws: dict[str, bool]) -> Finding:
     finding = fixed_by_export("bad-header", title, detail, "Rewrite the header", _ERROR)
     if all(flaws.values()) or not finding.fix:
         return finding
-    doubt = "The values may be shifted or mixed up; look at the statistics before you rely on them."
+    doubt = "The values may be shifted or mixed up, as after a transfer in text mode. Fetch the file again if you can."
     return replace(finding, detail=f"{detail} {doubt}", fix=replace(finding.fix, safety="review", evidence=(doubt,)))
 
 

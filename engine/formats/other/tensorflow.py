@@ -1,4 +1,4 @@
-"""TensorFlow's tensor bundle: NAME.index, a sorted table of protobuf entries, beside NAME.data-0000i-of-0000n."""
+"""Reads TensorFlow's tensor bundle: NAME.index, a sorted table of protobuf entries, beside NAME.data-* files."""
 
 import io
 import re
@@ -49,7 +49,7 @@ def is_index(source: Source) -> bool:
 
 
 def is_data(source: Source) -> bool:
-    """The one format known by name alone: its data file is bare values."""
+    """Recognises a data file by its name alone, since it holds nothing but values."""
     return bool(DATA_FILE.fullmatch(source.name))
 
 
@@ -57,7 +57,9 @@ def read_data(source: Source) -> Checkpoint:
     index = DATA_FILE.sub(r"\1.index", source.name)
     folder = source.siblings()
     if index not in folder:
-        raise Refusal.of("missing-shard", f"TensorFlow data without its {index}", "Only that has the names and shapes.")
+        raise Refusal.of(
+            "missing-shard", f"TensorFlow's {index} is missing", "Only that file has the names and shapes."
+        )
     return read_index(member_source(folder, index))
 
 
@@ -74,7 +76,7 @@ def read_index(source: Source) -> Checkpoint:
         if not key:
             shards = fields.get(1, [1])[0]
         elif 7 in fields:
-            raise not_a_checkpoint("A TensorFlow checkpoint of partitioned variables, which is not read")
+            raise not_a_checkpoint("The checkpoint has partitioned variables, which are not read here")
         elif fields[1][0] in NO_NUMBERS:
             texts.append(key.decode())
         else:
@@ -106,7 +108,7 @@ def _tensor(wire: Wire, fields: dict[int, list[Any]], data: Blob | None) -> Tens
 
 
 def _checksum(data: Blob, masked: bytes) -> Checksum:
-    """LevelDB stores a CRC rotated, and with a constant added."""
+    """Recovers a CRC, which LevelDB stores rotated and with a constant added."""
     rotated = (int.from_bytes(masked, "little") - 0xA282EAD8) & 0xFFFFFFFF
     return Checksum(data, (rotated >> 17 | rotated << 15) & 0xFFFFFFFF, "crc32c")
 
@@ -126,7 +128,10 @@ def _table(blob: Blob) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _block(blob: Blob, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each key shares a prefix with the one before; a list of restart points ends the block."""
+    """Gives a block's entries.
+
+    Each key shares a prefix with the one before, and a list of restart points comes last.
+    """
     data = small(blob.part(offset, size + 1))
     if not _checksum(Memory(data), blob.part(offset + size + 1, 4).peek(0, 4)).holds():
         raise untrusted_index("The file's index")

@@ -1,4 +1,4 @@
-"""Nearly all of a torch pickle is one run of some thirty steps, once for each tensor. Here it is read in one go."""
+"""Reads in one go the run of some thirty steps that a torch pickle repeats for each tensor."""
 
 import pickle
 import re
@@ -49,13 +49,16 @@ class Dense:
 
 class RecordReader:
     def __init__(self, memo: dict[int, Any], rebuild: Any, ordered_dict: Any) -> None:
-        """The last two are what the memo holds for torch's function and for the class of its hooks."""
+        """Takes the memo, and the values that it holds for torch's rebuilding function and for the class of the hooks."""
         self.memo = memo
         self.rebuild = rebuild
         self.ordered_dict = ordered_dict
 
     def read_run(self, data: bytes) -> tuple[list[Any], int]:
-        """From the arguments of one call: it, each key and call after it that has the usual form, and their length."""
+        """Reads one call's arguments and each usual key and call after it.
+
+        Returns those values and their length in bytes.
+        """
         dense, end = self._call(data, 0)
         if not dense:
             return [], 0
@@ -107,13 +110,13 @@ _known_slot = lru_cache(256)(_slot)
 def _layout(
     count: bytes, no_view: bytes, offset: bytes, shape: bytes, strides: bytes, grad: bytes, hooks: bytes
 ) -> tuple[Any, ...]:
-    """A model has few layouts, each many times. The legacy format ends a storage's id with None."""
+    """Decodes a tensor's layout. The result is cached, since a model has few layouts and uses each many times."""
     rest = (None,) if no_view else ()
     return _value(count), rest, _value(offset), _value(shape), _value(strides), grad == pickle.NEWTRUE, _slot(hooks)
 
 
 def _value(steps: bytes) -> Any:
-    """The pattern lets through only the steps for integers and tuples, so no name can reach the real unpickler."""
+    """Decodes integers and tuples. The pattern lets no other step through, so no name reaches the real unpickler."""
     return pickle.loads(steps + pickle.STOP)
 
 

@@ -1,4 +1,4 @@
-"""The standard unpickler, made inert: a name stays a name, and a call becomes a record of that call."""
+"""Makes the standard unpickler inert: a name stays a name, and a call becomes a record of that call."""
 
 import _compat_pickle
 import math
@@ -48,7 +48,7 @@ class Call:
         return Call(self, args)
 
     def __del__(self) -> None:
-        """Freeing a large index is one long call in C. Any Python in it lets the window's thread run."""
+        """Lets the window's thread run while a large index is freed, which would otherwise be one long call in C."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.pairs.append((key, value))
@@ -149,7 +149,7 @@ class _Machine(pickle._Unpickler):
         raise AssertionError
 
     def exactly(self, size: int) -> bytes:
-        """A declared size is checked before anything is allocated for it."""
+        """Reads this many bytes. The declared size is checked before anything is allocated for it."""
         if size > INLINE_TEXT:
             self.blob.part(self.file.tell(), size)
             limits.enforce(size, limits.HEADER_BYTES, "bytes in one pickled value")
@@ -234,7 +234,7 @@ class _Machine(pickle._Unpickler):
             self.stack[-1].args = (self._joblib_values(state),)
 
     def _joblib_values(self, state: Call) -> Any:
-        """joblib writes an array's bytes into the stream, straight after the object that describes them."""
+        """Reads an array's bytes, which joblib writes into the stream straight after the object that describes them."""
         fields = {key: value for key, value in state.pairs if isinstance(key, str)}
         dtype = fields["dtype"]
         # A dtype's state has the size of a text or a record, and flags that say whether it holds objects.

@@ -15,7 +15,7 @@ def is_numpy(name: Name) -> bool:
 
 
 def dtype_code(dtype: Any) -> Any:
-    """A code such as "<f4", or the name of one of ml_dtypes' types."""
+    """Returns a code such as "<f4", or the name of one of ml_dtypes' types."""
     code = dtype.args[0]
     if isinstance(code, Name):
         return code.name if code.name in DTYPES else str(code)

@@ -41,7 +41,7 @@ class Converter:
         persistent: Callable[[Any], Any],
         nested: Callable[[Blob, Notes], Any],
     ) -> None:
-        """`nested` gives the contents of bytes that are themselves a checkpoint, else None."""
+        """Takes `nested`, which gives the contents of bytes that are themselves a checkpoint, and else None."""
         self.notes = notes
         self.persistent = persistent
         self.nested = nested
@@ -116,7 +116,7 @@ class Converter:
         return _whole(blob) if inner is None else inner
 
     def blob(self, node: Any) -> Blob:
-        """Bytes, however this protocol spells them."""
+        """Returns the bytes of a node, however its protocol spells them."""
         if isinstance(node, Call) and node.function == _ENCODE:
             text = node.args[0]
             if not isinstance(text, LongText):
@@ -198,7 +198,7 @@ class Converter:
         return self.convert(inner)
 
     def _config(self, call: Call) -> Any:
-        """OmegaConf wraps each value in a node, which also points to its parent."""
+        """Unwraps OmegaConf, which puts each value in a node that also points to its parent."""
         for key, node in call.state.pairs:
             if key in ("_content", "_val"):
                 return self.item(node)
@@ -257,14 +257,14 @@ class Converter:
 
 
 def _merged(state: Any) -> Any:
-    """An object with slots pickles them apart from its __dict__."""
+    """Joins an object's state, since one with slots pickles those apart from its __dict__."""
     if isinstance(state, tuple) and len(state) == 2 and all(isinstance(part, dict | None) for part in state):
         return {**(state[0] or {}), **(state[1] or {})}
     return state
 
 
 def _key(value: Any, position: int) -> Any:
-    """Only flat values are hashed; a deep tuple could overflow the stack, and an object has no plain form."""
+    """Returns a safe dict key. A deep tuple could overflow the stack when hashed, and an object has no plain form."""
     flat = isinstance(value, tuple) and all(type(item) in _SCALARS for item in value)
     if flat or type(value) in _SCALARS or isinstance(value, bytes | complex | Symbol | Device):
         return value

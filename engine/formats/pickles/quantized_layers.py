@@ -1,4 +1,4 @@
-"""torch's quantized layers keep their weights packed, and unpack them in their own state_dict()."""
+"""Unpacks the weights of torch's quantized layers, as their own state_dict() does."""
 
 import re
 from typing import Any
@@ -15,14 +15,14 @@ LINEAR_VERSION = 3
 
 
 def convolution_attributes(kind: str, state: Any) -> Any:
-    """As any other module would have pickled them. Another object's state is given back as it is."""
+    """Returns a quantized convolution's state as named attributes. Any other object's state is returned as it is."""
     if not (_QUANTIZED.match(kind) and isinstance(state, tuple) and len(state) == len(_CONVOLUTION)):
         return state
     return {"_parameters": {}, "_buffers": {}, "_modules": {}, **dict(zip(_CONVOLUTION, state, strict=True))}
 
 
 def unpacked(kind: str, attributes: dict[Any, Any], notes: Notes) -> tuple[dict[str, Any], int | None]:
-    """What the layer adds to its state dict, and the version that its loader must be told."""
+    """Returns what the layer adds to its state dict, and the version that its loader must be told."""
     if not _QUANTIZED.match(kind):
         return {}, None
     name = kind.rpartition(".")[2]
@@ -40,7 +40,7 @@ def unpacked(kind: str, attributes: dict[Any, Any], notes: Notes) -> tuple[dict[
 
 
 def _script_state(value: Any, notes: Notes) -> Any:
-    """A ScriptObject pickles its state and the name of its class. Once unpacked here, it is no longer opaque."""
+    """Returns the state of a pickled ScriptObject, which then no longer counts as opaque."""
     if not isinstance(value, dict) or "state" not in value:
         return None
     notes.opaque.pop(id(value), None)

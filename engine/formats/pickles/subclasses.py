@@ -1,4 +1,4 @@
-"""Tensor subclasses that have no storage of their own, and keep their values in attributes."""
+"""Unwraps the tensor subclasses that have no storage of their own, and keep their values in attributes."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def unwrapped(kind: Name, shape: Shape, state: Any, is_partial_sum: bool, notes:
 
 
 def _local_tensors(kind: Name, state: Any) -> list[Tensor] | None:
-    """This rank's parts of a distributed tensor; None for any other class."""
+    """Returns this rank's parts of a distributed tensor, or None for any other class."""
     if not kind.module.startswith("torch.distributed"):
         return None
     if kind.name == "DTensor":

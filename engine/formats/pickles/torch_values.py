@@ -40,7 +40,7 @@ class Storage:
 
 
 def storage_dtype(name: Any) -> DType:
-    """For a class such as torch.FloatStorage or torch.cuda.HalfTensor."""
+    """Returns the dtype of a class such as torch.FloatStorage or torch.cuda.HalfTensor."""
     if not isinstance(name, Name):
         raise ValueError("a storage without a type")
     if name.name not in _BY_CLASS:
@@ -73,14 +73,14 @@ _row_major = lru_cache(1024)(row_major)
 
 
 def _dense(storage: Storage, offset: int, shape: Any, strides: Any, grad: Any = False, *rest: Any) -> Tensor:
-    """After the hooks may come flags that say the stored bytes are not yet the values."""
+    """Rebuilds a dense tensor. Flags after the hooks may say that the stored bytes are not yet the values."""
     return _with_flags(tensor_in(storage, offset, shape, strides, None, bool(grad)), rest[1:])
 
 
 def _typed(
     storage: Storage, offset: int, shape: Any, strides: Any, grad: Any, _: Any, dtype: Any, *rest: Any
 ) -> Tensor:
-    """Newer dtypes have no storage class, and are named after the hooks."""
+    """Rebuilds a tensor of a newer dtype, which has no storage class and is named in the argument after the hooks."""
     if not isinstance(dtype, Symbol):
         return of_unknown_type(str(dtype), tuple(shape))
     return _with_flags(tensor_in(storage, offset, shape, strides, DTYPES[dtype.name], bool(grad)), rest)
@@ -124,14 +124,14 @@ def _meta(dtype: Symbol, shape: Any, *_: Any) -> Tensor:
 
 
 def _on_device(tensor: Tensor, dtype: Symbol, device: Any, *_: Any) -> Tensor:
-    """XLA and its like save through NumPy, which widens bfloat16."""
+    """Rebuilds a tensor that XLA or a like device saved through NumPy, which widens bfloat16."""
     kind = DTYPES[dtype.name]
     tensor = tensor if tensor.dtype == kind or tensor.is_absent else tensor.mapped(lambda values: values, kind)
     return replace(tensor, device=device.name if isinstance(device, Device) else str(device))
 
 
 def from_old_state(state: Any, dtype: DType) -> Tensor:
-    """Before torch 0.2, a tensor was an empty instance that was then given its storage."""
+    """Rebuilds a tensor from before torch 0.2, which was an empty instance that was then given its storage."""
     return _dense(*state[:4]) if state and state[0] is not None else Tensor.of(np.empty(0, dtype.numpy))
 
 

@@ -1,4 +1,4 @@
-"""Which names the default torch.load accepts, and which run code or reach the system."""
+"""Says which names the default torch.load accepts, and which run code or reach the system."""
 
 import pickle
 import re

@@ -69,7 +69,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
 
 
 def _require_all_experts(model: dict[str, Any], files: list[str]) -> None:
-    """The model's file gives the number of experts in each layer. An old save has one file for all layers."""
+    """Refuses if an expert's file is missing. The model's file gives the number of experts in each layer."""
     if model.get("ds_autoep_layers"):
         raise not_a_checkpoint("DeepSpeed's AutoEP checkpoints are not read", "Join it with DeepSpeed's own tools.")
     counts = model["num_experts"] if isinstance(model["num_experts"], list) else [model["num_experts"]]

@@ -1,4 +1,4 @@
-"""torch.distributed.checkpoint: .metadata says where in the ranks' files each piece of each tensor lies."""
+"""Reads torch.distributed.checkpoint, whose .metadata says where in the ranks' files each piece of a tensor lies."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def matches(archive: Archive) -> bool:
 
 
 def is_ranks_file(source: Source) -> bool:
-    """By its content it is a row of torch zips, which would pass for one damaged zip."""
+    """Recognises one rank's file by its name. By its content, a row of torch zips, it would pass for a damaged zip."""
     return source.name.endswith(".distcp")
 
 
@@ -95,7 +95,7 @@ class _Pieces:
             self.absent.add(place["relative_path"])
             return
         if encodings := place.get("transform_descriptors"):
-            title = f"A distributed checkpoint whose pieces are encoded ({short_list(encodings)})"
+            title = f"The distributed checkpoint's pieces are encoded ({short_list(encodings)})"
             raise not_a_checkpoint(title, "Load it with torch, and save it without that extension.")
         value = nested(file.part(place["offset"], place["length"]), self.notes)
         self.values.setdefault(index["fqn"], []).append((index.get("offset"), value))
@@ -124,7 +124,7 @@ def _tensor(entry: dict[str, Any], pieces: list[tuple[Any, Tensor]]) -> Tensor:
 
 
 def _with_lists(tree: Any) -> Any:
-    """The planner names a list's items by number, and a dict's by text."""
+    """Turns dicts with numbered keys back into the lists that the planner flattened."""
     if type(tree) is not dict:
         return tree
     inner = {key: _with_lists(value) for key, value in tree.items()}

@@ -1,4 +1,4 @@
-"""torch.distributed.checkpoint in safetensors: each rank writes its slices, and notes where each one starts."""
+"""Reads torch.distributed.checkpoint in safetensors, where each rank writes its slices and notes where they start."""
 
 import json
 import math
@@ -41,7 +41,7 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     if lost_names(checkpoint, "missing-shard"):
         absent = [f"shard-{rank:05}" for rank in range(1, max(ranks)) if rank not in ranks]
         return with_loss(checkpoint, "missing-shard", f"A rank's file is missing: {short_list(absent) or 'the last'}")
-    title = f"Joined from the files of {counted(len(ranks), 'rank')}"
+    title = f"The weights were joined from the files of {counted(len(ranks), 'rank')}"
     detail = "Nothing records how many there were. If the job had more, the tensors are too short: check their shapes."
     return with_finding(checkpoint, Finding("split-model", "warning", title, detail, is_caveat=True))
 
@@ -58,7 +58,7 @@ def _joined(tiles: list[Tile]) -> Tensor:
 
 
 def with_rank_checked(checkpoint: Checkpoint, source: Source) -> Checkpoint:
-    """For one of these files, opened by itself."""
+    """Reports a rank's file that was opened by itself."""
     if SHARDING not in checkpoint.metadata:
         return checkpoint
     if not FILE.fullmatch(source.name) and not any(any(corner) for corner in _corners(checkpoint).values()):
@@ -69,7 +69,12 @@ def with_rank_checked(checkpoint: Checkpoint, source: Source) -> Checkpoint:
 def one_ranks_file() -> Finding:
     detail = "It holds only a slice of each tensor. Open the folder with every rank's files, and they are joined."
     return Finding(
-        "one-rank", "error", "One rank's part of a distributed model", detail, topic=Topic.PIECE, stops_checks=True
+        "one-rank",
+        "error",
+        "The file is one rank's part of a distributed model",
+        detail,
+        topic=Topic.PIECE,
+        stops_checks=True,
     )
 
 

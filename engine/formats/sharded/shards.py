@@ -1,4 +1,4 @@
-"""Hugging Face model folders: one weights file, or shards with an index."""
+"""Reads a Hugging Face model folder, which has one weights file or shards with an index."""
 
 import re
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def _is_same_model(form: Form, chosen: Form) -> bool:
 
 
 def _confusion(forms: Sequence[Form], chosen: Form, rivals: Sequence[Form]) -> Finding | None:
-    """Where the library would pass over weights without a word, or open an index whose shards are gone."""
+    """Reports weights that the library would pass over without a word, or an index whose shards are gone."""
     for rival in rivals:
         if rival.variant != chosen.variant:
             continue
@@ -108,7 +108,7 @@ def _sharded(archive: Archive, open_source: Open, form: Form) -> Checkpoint:
         left_out=tuple(entry for shard in shards.values() for entry in shard.left_out),
     )
     short = [file for file, shard in shards.items() if shard.has_finding(Topic.CUT)]
-    checkpoint = with_cut(checkpoint, bool(short), f"Short: {short_list(short, 10)}.")
+    checkpoint = with_cut(checkpoint, bool(short), f"The cut is in {short_list(short, 10)}.")
     if broken or lost:
         title = f"{counted(len(broken), 'shard')} cannot be read" if broken else "The shards lack indexed tensors"
         detail = short_list([f"{file} ({finding.title})" for file, finding in broken.items()], 10)
@@ -122,7 +122,7 @@ def _sharded(archive: Archive, open_source: Open, form: Form) -> Checkpoint:
 
 
 def _shard_names(archive: Archive, form: Form) -> list[str]:
-    """All that there should be."""
+    """Returns the names of all the shards that there should be."""
     listed = sorted(set(form.weight_map.values()))
     if outside := [file for file in listed if _OUTSIDE.search(file)]:
         detail = f"It names {short_list(outside)}, which was not opened. Put the shards beside the index."
@@ -137,7 +137,7 @@ def _shard_names(archive: Archive, form: Form) -> list[str]:
 
 
 def _joined(shards: dict[str, Checkpoint], weight_map: dict[str, str]) -> tuple[StateDict, dict[str, str]]:
-    """All their entries, and the file that each was taken from."""
+    """Returns the entries of all the shards, and the file that each was taken from."""
     state = StateDict()
     places: dict[str, str] = {}
     for file, shard in shards.items():

@@ -1,4 +1,4 @@
-"""A tensor that several ranks saved in rectangular pieces."""
+"""Joins a tensor that several ranks saved in rectangular pieces."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Tile(NamedTuple):
 
 
 def tiled(dtype: DType, shape: Shape, tiles: Iterable[Tile]) -> Tensor:
-    """Absent unless the tiles fill it. Of those that ranks hold alike, the first is taken."""
+    """Joins the tiles. The tensor is absent unless they fill it. Of tiles that ranks hold alike, the first is taken."""
     unique: dict[Shape, Tensor] = {}
     for corner, tensor in tiles:
         if not isinstance(tensor, Tensor) or not _lies_inside(corner, tensor.shape, shape):

@@ -1,4 +1,4 @@
-"""A model compiled for AWS Neuron: TorchScript around a program for Inferentia or Trainium."""
+"""Reads a model compiled for AWS Neuron, which is TorchScript around a program for Inferentia or Trainium."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,7 @@ def is_compiled(notes: Notes) -> bool:
 
 
 def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
-    """Its weights are those stored beside the program, where `model->a->b` stands for `a.b`."""
+    """Takes the weights that are stored beside the program, where `model->a->b` stands for `a.b`."""
     weights = StateDict(
         (str(route[-1]).removeprefix("model->").replace("->", "."), replace(tensor, requires_grad=False))
         for route, tensor in walk(module)
@@ -32,7 +32,7 @@ def as_compiled(checkpoint: Checkpoint, module: Any) -> Checkpoint:
     finding = Finding(
         "neuron-compiled",
         "warning",
-        "Compiled for AWS Neuron",
+        "The model is compiled for AWS Neuron",
         f"A compiled graph runs only on Inferentia or Trainium, and cannot be made to run on a CPU. {extract}",
         symptom="Unknown type name '__torch__.torch.classes.neuron.Model'",
     )

@@ -1,4 +1,4 @@
-"""pickle.dump of tensors or arrays, which is also how Paddle and joblib save."""
+"""Reads a plain pickle of tensors or arrays, which is also how Paddle and joblib save."""
 
 import re
 from dataclasses import replace
@@ -49,12 +49,12 @@ def read(source: Source) -> Checkpoint:
         findings = checkpoint.findings_except(Topic.OBJECTS)
         return replace(checkpoint, format=PADDLE_FORMAT.name, framework=PADDLE, tree=_paddle(tree), findings=findings)
     if not checkpoint.tensors and not notes.dangerous:
-        raise not_a_checkpoint("A pickle that holds no tensors or arrays")
+        raise not_a_checkpoint("The pickle holds no tensors or arrays")
     return checkpoint
 
 
 def _paddle(tree: dict[Any, Any]) -> dict[Any, Any]:
-    """Paddle cuts a parameter over 1 GiB into slices, and may pair an array with its internal name."""
+    """Returns Paddle's state dict. Paddle slices a parameter over 1 GiB, and may pair an array with its inner name."""
     state = {key: value for key, value in tree.items() if key not in (PADDLE_NAMES, PADDLE_SLICES)}
     for key, cut in tree.get(PADDLE_SLICES, {}).items():
         slices = [state.pop(name) for name in cut["slices"]]

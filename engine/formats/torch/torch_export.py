@@ -1,4 +1,4 @@
-"""torch.export.save (.pt2): raw records, described by JSON."""
+"""Reads what torch.export.save writes (.pt2), which is raw records that JSON describes."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""torch.save before torch 1.6: five pickles in a row, then the storages."""
+"""Reads what torch.save wrote before torch 1.6: five pickles in a row, and then the storages."""
 
 from ...core.checkpoint import Checkpoint
 from ..containers.members import with_trailing_bytes

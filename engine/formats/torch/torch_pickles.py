@@ -62,7 +62,7 @@ def converter(notes: Notes, find: Callable[[StorageId], Storage]) -> Converter:
 
 
 def no_storages(stored: StorageId) -> Storage:
-    """For a pickle that has been parted from its container."""
+    """Gives an absent storage, for a pickle that has been parted from its container."""
     return Storage(stored.dtype, Absent(stored.size), stored.device)
 
 
@@ -85,7 +85,7 @@ def read_zipped(archive: Archive, notes: Notes, name: str = "data") -> Any:
 
 
 def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
-    """The magic number, the version, facts about the system, and the object."""
+    """Returns the first four pickles: the magic number, the version, facts about the system, and the object."""
     pickles: list[Pickle] = []
     for _ in range(4):
         pickles.append(unpickle(blob, pickles[-1].end if pickles else 0, locate))
@@ -93,7 +93,7 @@ def legacy_pickles(blob: Blob, locate: bool = False) -> list[Pickle]:
 
 
 def read_legacy(blob: Blob, notes: Notes) -> tuple[Any, int]:
-    """The contents, or a Storage if that is all there is; and where they end."""
+    """Returns the file's contents, or a Storage if that is all it holds, and the offset at which they end."""
     *preamble, main = legacy_pickles(blob)
     ids = {stored.key: stored for stored in map(storage_id, main.references) if stored}
     try:
@@ -135,13 +135,13 @@ def _legacy_storages(blob: Blob, position: int, ids: list[StorageId]) -> dict[st
 
 
 def torch_root(archive: Archive) -> str | None:
-    """The folder of a torch archive that holds data.pkl, if there is just one."""
+    """Returns the folder of a torch archive that holds data.pkl, if there is just one."""
     indexes = [name for name in archive if "data.pkl" in name and name.rpartition("/")[2] == "data.pkl"]
     return indexes[0].removesuffix("data.pkl").rstrip("/") if len(indexes) == 1 else None
 
 
 def nested(blob: Blob, notes: Notes) -> Any:
-    """The contents of a checkpoint that is held in a pickle as bytes."""
+    """Returns the contents of a checkpoint that a pickle holds as bytes, or None if the bytes are no checkpoint."""
     head = blob.peek(0, 32)
     if is_legacy(head):
         return read_legacy(blob, notes)[0]
@@ -155,7 +155,7 @@ def nested(blob: Blob, notes: Notes) -> Any:
 
 
 def nested_pickle(blob: Blob) -> Pickle | None:
-    """These bytes as a pickle, if they are one that holds tensors or code. Any others are just bytes."""
+    """Returns these bytes as a pickle if they are one that holds tensors or code. Any others are just bytes."""
     if blob.peek(0, 1) != b"\x80" or blob.peek(blob.size - 1, 1) != b".":
         return None
     try:

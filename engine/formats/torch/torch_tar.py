@@ -1,4 +1,4 @@
-"""The earliest torch.save: a tar of storages, tensors and a pickle that refers to both."""
+"""Reads what the earliest torch.save wrote: a tar of storages, tensors and a pickle that refers to both."""
 
 import struct
 from typing import Any

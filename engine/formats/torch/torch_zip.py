@@ -1,4 +1,4 @@
-"""torch.save since torch 1.6: a zip that holds data.pkl and one record for each storage."""
+"""Reads what torch.save writes since torch 1.6: a zip that holds data.pkl and one record for each storage."""
 
 import re
 from dataclasses import replace
@@ -47,7 +47,7 @@ def finished(archive: Archive, checkpoint: Checkpoint) -> Checkpoint:
     """Adds what is wrong with the container itself, and what else it holds."""
     root = torch_root(archive) or ""
     others = [name for name in unread_members(archive) if not BOOKKEEPING.fullmatch(name)]
-    checkpoint = with_left_out(checkpoint, others, "A record of the zip that no tensor uses")
+    checkpoint = with_left_out(checkpoint, others, "It is a record of the zip that no tensor uses")
     checkpoint = with_cut(replace(checkpoint, pickled=archive.blob), archive.cut, symptom=NO_DIRECTORY)
     folder = f"{root}/"
     in_one_folder = "/" not in root and all(name.startswith(folder) for name in archive)
@@ -56,11 +56,13 @@ def finished(archive: Archive, checkpoint: Checkpoint) -> Checkpoint:
         detail = "torch.load needs one zip, with all of its records in a single top folder."
         return with_finding(
             checkpoint,
-            fixed_by_export("wrapped", "A torch file that was unpacked", detail, "Repack", topic=Topic.PACKING),
+            fixed_by_export("wrapped", "The torch file was unpacked", detail, "Repack", topic=Topic.PACKING),
         )
     if any(name.startswith(f"{root}/data/") for name in archive.compressed):
         detail = "It loads, but with mmap=True torch returns wrong values without an error. An export mends that."
-        return with_finding(checkpoint, Finding("recompressed", "warning", "Zipped again, with compression", detail))
+        return with_finding(
+            checkpoint, Finding("recompressed", "warning", "The file was zipped again with compression", detail)
+        )
     return checkpoint
 
 

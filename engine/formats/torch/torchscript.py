@@ -1,4 +1,4 @@
-"""torch.jit.save: a torch zip whose classes are given as source text under code/."""
+"""Reads what torch.jit.save writes: a torch zip whose classes are given as source text under code/."""
 
 import re
 from dataclasses import replace
@@ -71,7 +71,7 @@ def _operators(code: bytes) -> list[str]:
 
 
 def _declared(code: dict[str, bytes]) -> dict[Name, list[str]]:
-    """Only a class's code says which of its attributes are parameters and buffers."""
+    """Returns each class's parameters and buffers. Only its code says which attributes those are."""
     return {
         Name(path.removeprefix("code/").removesuffix(".py").replace("/", "."), name): re.findall('"(.*?)"', a + b)
         for path, text in code.items()

@@ -26,7 +26,7 @@ class Ancestry(NamedTuple):
 
 
 def order_for_optimizer(checkpoint: Checkpoint, target: Architecture | None) -> list[Edit]:
-    """The edit that puts the weights in the model's order, if an optimizer is to follow them there."""
+    """Returns the edit that puts the weights in the model's order, if an optimizer is to follow them there."""
     if not target or not target.ordered or not any(find_optimizers(checkpoint.tree)):
         return []
     # A pasted error gives no dtypes, and no order either.
@@ -38,7 +38,7 @@ def order_for_optimizer(checkpoint: Checkpoint, target: Architecture | None) -> 
 
 
 def follow_parameters(edited: Checkpoint, target: Architecture | None) -> tuple[Checkpoint, list[Finding]]:
-    """The checkpoint with its optimizers' state brought in line, and warnings about any that could not be."""
+    """Moves each optimizer's state along with its parameters, and returns warnings about any that could not follow."""
     source = edited.original
     if not source:
         return edited, []
@@ -102,7 +102,7 @@ def _regrouped(optimizer: Optimizer, keys: Mapping[int, str], ancestry: Ancestry
 
 
 def _group_for_new(key: str, group_of: Mapping[str, int]) -> int:
-    """That of the parameter which it replaces; else of the last with its role, as biases often have their own."""
+    """Returns a new parameter's group: that of the one it replaces, or else of the last with its role, such as a bias."""
     role = leaf(key)
     alike = [index for other, index in group_of.items() if leaf(other) == role]
     return group_of.get(key, alike[-1] if alike else 0)
@@ -140,7 +140,7 @@ def _cannot_follow(optimizer: Optimizer) -> Finding:
 
 
 def _without_stale_moments(edited: Checkpoint, weights: WeightSet) -> Checkpoint:
-    """MindSpore's moments are named after their weights. Its loader would take a stray one for a missing weight."""
+    """Drops MindSpore's moments of weights that are gone, since its loader would take one for a missing weight."""
     assert edited.original
     record = at(edited.original.tree, weights.route)
     moments = {

@@ -1,4 +1,4 @@
-"""What running a model gives: its layers' outputs, or how they compare with those of another model."""
+"""Defines what running a model gives: its layers' outputs, or how they compare with those of another model."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal

@@ -67,7 +67,7 @@ def _load_cell(cell: Any, weights: Checkpoint) -> None:
 
 
 def _load_module(model: Any, weights: Checkpoint, target: Architecture) -> None:
-    """The model keeps its own start for what the file lacks, unless it was on the meta device and has none."""
+    """Fills a torch module. It keeps its own values for what the file lacks, unless it was on the meta device."""
     tensors = weights.weights.tensors
     is_backed_up = _prepare(weights)
     with _undone_on_failure(is_backed_up) as undo:
@@ -85,7 +85,7 @@ def _load_module(model: Any, weights: Checkpoint, target: Architecture) -> None:
 
 
 def _prepare(weights: Checkpoint) -> bool:
-    """Whether there is room on disk to back the model up. If not, whatever could refuse does so now."""
+    """Returns whether the disk has room to back the model up. If not, whatever could refuse does so now."""
     tensors = weights.weights.tensors.values()
     if (
         BACKUP_ROOM * sum(tensor.data.size for tensor in tensors) + KEEP_FREE
@@ -113,6 +113,6 @@ def _undone_on_failure(is_backed_up: bool) -> Iterator[ExitStack]:
 
 
 def _is_plain(checkpoint: Checkpoint) -> bool:
-    """Whether each entry is a dense tensor that can simply be copied into its place."""
+    """Returns whether each entry is a dense tensor that can simply be copied into its place."""
     entries = checkpoint.weights.entries.values()
     return all(isinstance(value, Tensor) and value.dtype.kind not in ("quantized", "packed") for value in entries)

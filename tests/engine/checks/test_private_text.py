@@ -25,6 +25,7 @@ class RunsCode:
 def folder(state):
     Path("model").mkdir()
     save(state, "model/model.safetensors")
+    Path("model/config.json").write_text('{"model_type": "mine"}')
     return Path("model")
 
 
