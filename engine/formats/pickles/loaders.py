@@ -32,8 +32,9 @@ def loader_of(loaded: Pickle) -> Loader | None:
     if not objects:
         return None
     listed = short_list(sorted({name.name for name in objects}))
-    # Small objects can be given again as keywords. A whole configuration, or a trained network, cannot.
-    is_essential = _PARAMETER in names or any(_package(name) == "omegaconf" for name in objects)
+    # Small objects can be given again as keywords. A whole configuration, or a trained network, cannot. A layer
+    # with no weights would become an empty dict, which `act or nn.ReLU()` silently replaces with the default.
+    is_essential = _PARAMETER in names or any(_package(name) in ("omegaconf", "torch") for name in objects)
     return Loader(_LIGHTNING, f"the objects among its hyperparameters ({listed})", is_essential)
 
 

@@ -9,11 +9,11 @@ from ...core.checkpoint import Checkpoint
 from ...core.tensor import Tensor
 from ...core.tree import route_name, tensors_in, walk
 from ...edits.whole import Resolve
-from .models import modules_in
+from .models import LAYERS, modules_in
 from .notes import Notes
 from .vetting import ACCEPTED_OPCODES, is_accepted
 
-KEEP_OBJECTS = "To keep the objects and change device tags alone, use --keep-objects."
+KEEP_OBJECTS = "To keep the objects, use --keep-objects."
 
 
 def pickled_checkpoint(form: str, tree: Any, notes: Notes, refused: str = "", **fields: Any) -> Checkpoint:
@@ -26,7 +26,9 @@ def pickled_checkpoint(form: str, tree: Any, notes: Notes, refused: str = "", **
         *_opaque(notes),
         *_own_loader(notes),
     )
-    return Checkpoint(form, tree, findings, left, ordered=True, modules=modules_in(tree, notes), **fields)
+    modules = modules_in(tree, notes)
+    left_out = (LAYERS,) if modules else ()
+    return Checkpoint(form, tree, findings, left, ordered=True, modules=modules, left_out=left_out, **fields)
 
 
 def _left_behind(tree: Any, notes: Notes) -> dict[str, Tensor]:
@@ -123,9 +125,9 @@ def _objects(notes: Notes, left: list[str], refused: str) -> Iterator[Finding]:
         reasons.append(f"It names classes or functions that are unvetted: {short_list(names, 12)}.")
     if opcodes and not refused:
         reasons.append("It was saved with a pickle protocol other than 2.")
-    changes = ["Objects become dicts of their attributes, NumPy arrays tensors, and NumPy scalars numbers."]
+    changes = ["The fix saves a copy that torch.load accepts, with plain data in place of each object."]
     if notes.modules:
-        changes.append("Pickled models become their state dicts.")
+        changes.append("Of a pickled model it keeps the weights, and not the layers or their settings.")
     if left:
         changes.append(f"Left behind, being in no state dict: {counted(len(left), 'tensor')} ({short_list(left)}).")
     if notes.cycles:
