@@ -1,4 +1,4 @@
-"""The values that a tensor starts with, by the type of its layer."""
+"""Chooses the values that a new tensor starts with, by the type of its layer."""
 
 import math
 import re
@@ -16,13 +16,13 @@ _ONES = ("running_var", "moving_variance")
 
 
 def spread(*configs: Mapping[str, Any] | None) -> float | None:
-    """The standard deviation that a transformers config gives new weights."""
+    """Returns the standard deviation that a transformers config gives new weights."""
     values = (config.get(key) for config in configs if config for key in ("initializer_range", "init_std"))
     return next((float(value) for value in values if isinstance(value, int | float)), None)
 
 
 def regenerated(key: str, target: Architecture, replaces: bool) -> Edit | None:
-    """For a buffer that is the same in every copy of the model."""
+    """Returns the edit that makes a buffer which is the same in every copy of the model."""
     slot = target.slots[key]
     if slot.shape is None or not is_regenerated(key, slot.shape):
         return None
@@ -33,7 +33,7 @@ def regenerated(key: str, target: Architecture, replaces: bool) -> Edit | None:
 
 
 def initialised(key: str, target: Architecture, replaces: bool) -> Edit | None:
-    """None where nothing sound can be made up: an index, a mask, a tensor of unknown shape."""
+    """Returns the edit that makes a tensor up, or None for an index, a mask or a tensor of unknown shape."""
     slot = target.slots[key]
     name = leaf(key)
     shape = slot.shape

@@ -1,4 +1,4 @@
-"""Edits that carry weights from one framework's conventions to another's."""
+"""These edits carry weights from one framework's conventions to another's."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""Edits that make up values: new tensors, and new rows for old ones."""
+"""These edits make up values: new tensors, and new rows for old ones."""
 
 import base64
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ BLOCK = 1 << 14
 
 
 def generated(key: str, dtype: DType, shape: Shape, rule: Rule, scale: float) -> Tensor:
-    """Each block has a seed of its own, from the key, so any run of values is the same however it is read."""
+    """Returns a made-up tensor. Each block has its own seed, so a run of values is the same however it is read."""
     seed = crc32(key.encode(errors="replace"))
 
     def make(start: int, stop: int) -> Array:
@@ -48,7 +48,7 @@ class Initialise(KeyEdit):
     dtype: str
     rule: Rule
     scale: float = 0
-    learned: bool = True  # false for a counter or an index, which training would not improve
+    learned: bool = True  # This is false for a counter or an index, which training would not improve.
     replaces: bool = False
 
     def change(self, state: State) -> list[Move]:

@@ -1,4 +1,4 @@
-"""The other checkpoints that edits take values from. An edit holds one, opened, in a field; a recipe names it."""
+"""Names the other checkpoints that edits take values from. An edit holds one in a field, and a recipe names it."""
 
 import os
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from ..core.checkpoint import Checkpoint
 
 
 def inputs_of(edits: Iterable[Edit]) -> dict[str, Checkpoint]:
-    """Each is named after the field that first holds it: base, adapter, adapter-2."""
+    """Returns the checkpoints, each named after the field that first holds it: base, adapter, adapter-2."""
     named: dict[str, Checkpoint] = {}
     for edit in edits:
         for field, value in vars(edit).items():
@@ -24,8 +24,8 @@ def inputs_of(edits: Iterable[Edit]) -> dict[str, Checkpoint]:
 
 
 def stored_path(path: Path, folder: Path | None) -> str:
-    """Relative to the recipe's folder where it can be, so that the two can be moved together."""
-    path = real_path(path.parent) / path.name  # a hub cache's files are links, and their own names matter
+    """Returns the path relative to the recipe's folder where it can be, so that the two can be moved together."""
+    path = real_path(path.parent) / path.name  # A hub cache's files are links, and their own names matter.
     if folder and real_path(folder).anchor == path.anchor:
         path = Path(os.path.relpath(path, real_path(folder)))
     return path.as_posix()

@@ -1,4 +1,4 @@
-"""Edits of names."""
+"""These edits rename, drop, tie and reorder keys."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from .base import KeyEdit, State
 
 @dataclass(frozen=True)
 class Rename(KeyEdit):
-    """All names change at once, so two may be swapped. Module versions and MindSpore's moments follow."""
+    """Changes all names at once, so two may be swapped. Module versions and MindSpore's moments follow."""
 
     op = "rename"
     names: dict[str, str]
@@ -58,7 +58,7 @@ def _depth(path: str) -> int:
 def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -> dict[str, object]:
     origin: dict[str, str] = {}
     for old, new in dict.fromkeys((parent(old), parent(new)) for old, new in names.items()):
-        # Upwards from the layer. Of a wrapper and the module inside it, the inner one comes first and wins.
+        # This walks up from the layer. Of a wrapper and the module inside it, the inner one comes first and wins.
         while new not in origin:
             origin[new] = old
             while leaf(old) != leaf(new) and _depth(old) > _depth(new):
@@ -69,7 +69,7 @@ def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -
             new = parent(new)
     renamed = {new: metadata[old] for new, old in origin.items() if old in metadata}
     moved = {old: new for new, old in reversed(origin.items())}
-    for path, entry in metadata.items():  # modules without tensors go where their parent went
+    for path, entry in metadata.items():  # Modules without tensors go where their parent went.
         if isinstance(path, str) and path not in moved and parent(path) in moved:
             moved[path] = child(moved[parent(path)], leaf(path))
             renamed.setdefault(moved[path], entry)
@@ -82,14 +82,14 @@ class Unwrap(KeyEdit):
 
     op = "unwrap"
     effect = Effect.CHANGES_PREFIX
-    depth: int  # how many leading "module." go
+    depth: int  # This many leading "module." are removed.
     inner: bool = False
 
     def names(self, keys: Iterable[str]) -> dict[str, str]:
         old = list(keys)
         if self.inner:
             new = [without(key, PRIVATE_WRAPPERS | {"module"}) for key in old]
-        else:  # each private wrapper's name starts with an underscore
+        else:  # Each private wrapper's name starts with an underscore.
             new = [without(key, PRIVATE_WRAPPERS) if "._" in f".{key}" else key for key in old]
         for _ in range(self.depth):
             new = [key.removeprefix("module.") for key in new]
@@ -109,7 +109,7 @@ class RenamePattern(KeyEdit):
     op = "rename-pattern"
     old: str
     new: str
-    anchored: bool = False  # the run must begin the key
+    anchored: bool = False  # The run of segments must begin the key.
 
     @property
     def effect(self) -> Effect:

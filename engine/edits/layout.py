@@ -1,4 +1,4 @@
-"""Edits that move values without changing any."""
+"""These edits move values without changing any."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Folding a BatchNorm into the layer before it, and giving a folded layer its BatchNorm back."""
+"""These edits fold a BatchNorm into the layer before it, and give a folded layer its BatchNorm back."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ class FoldNorm(KeyEdit):
     layer: str
     norm: str
     eps: float = 1e-5
-    axis: int = 0  # of the layer's outputs
+    axis: int = 0  # The layer's weight has its outputs along this axis.
 
     def change(self, state: State) -> list[Move]:
         weight_key, bias_key = child(self.layer, "weight"), child(self.layer, "bias")
@@ -42,7 +42,7 @@ class FoldNorm(KeyEdit):
 
 @dataclass(frozen=True)
 class UnfoldNorm(KeyEdit):
-    """The layer's bias moves into a BatchNorm that changes nothing else."""
+    """Moves the layer's bias into a BatchNorm that changes nothing else."""
 
     op = "unfold-norm"
     effect = Effect.CONVERTS

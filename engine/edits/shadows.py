@@ -1,4 +1,4 @@
-"""Names for a list of averaged parameters that was saved by itself."""
+"""Gives names to a list of averaged parameters that was saved by itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

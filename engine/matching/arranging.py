@@ -48,7 +48,7 @@ class Arranger:
         return are_transposed([self.linked.shapes_of(link) for link in self.linked.links if self._is_half_bare(link)])
 
     def _is_half_bare(self, link: Link) -> bool:
-        """Whether one side has a linear layer, and the other a matrix that it multiplies by itself."""
+        """Returns whether one side has a linear layer, and the other a matrix that it multiplies by itself."""
         if not link.is_one_to_one or not self.linked.is_linear(link):
             return False
         if is_wrapped(link):
@@ -58,7 +58,7 @@ class Arranger:
         return is_bare(link.new[0]) or self.linked.target.slots[link.new[0]].layer in LINEAR_LAYERS
 
     def _match_axes(self, link: Link) -> None:
-        """MindSpore's Conv1d has an extra axis, and a convolution can stand for a linear layer."""
+        """Reshapes a tensor that has other axes in the model, as a MindSpore Conv1d or a 1 × 1 convolution has."""
         old, new = self.linked.shapes_of(link)
         key = link.new[0]
         if (
@@ -87,7 +87,7 @@ class Arranger:
             link.layouts.append("a convolution as a linear layer")
 
     def _match_axes_of_parts(self, link: Link) -> None:
-        """A fused projection may be a convolution of size one on one side only."""
+        """Reshapes a fused projection that only one side keeps as a convolution of size one."""
         old = link.match.file_layer.shapes[link.role]
         new = link.match.model_layer.shapes[link.role]
         if old and new and len(old) != len(new) and without_ones(old) == without_ones(new):
@@ -121,7 +121,10 @@ class Arranger:
             link.layouts.append("with the one that GGUF adds taken off")
 
     def _follow_flattening(self) -> None:
-        """Keras and Flax flatten a feature map with its channels last, and PyTorch with its channels first."""
+        """Regroups the columns of the linear layer that follows a flattened feature map.
+
+        Keras and Flax flatten a feature map with its channels last, and PyTorch with its channels first.
+        """
         weights = [link for link in self.linked.links if link.role == "weight" and link.old[0] in self.linked.readings]
         weights.sort(key=lambda link: link.match.model_layer.position)
         kernels = [link for link in weights if self.linked.readings[link.old[0]].layout == "channels first"]

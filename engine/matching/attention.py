@@ -72,7 +72,10 @@ class AttentionArranger:
         return not is_list_of_heads and not all(side.states_fused_order(key) for side, key in fused)
 
     def _fused_orders(self, link: Link, old: str, new: str) -> tuple[Fused, Fused]:
-        """The file's and the model's. Where both are taken to have the same, it does not matter which."""
+        """Returns the order of the file's fused rows and that of the model's.
+
+        Two equal orders both count as stacked.
+        """
         file_layer, model_layer = link.match.file_layer, link.match.model_layer
         same = Fused.STACKED, Fused.STACKED
         old_order = (
@@ -93,12 +96,18 @@ class AttentionArranger:
         return old_order, new_order
 
     def _is_another_model(self, key: str) -> bool:
-        """One name can hide two orders, as c_attn does in GPT-2 and in StarCoder."""
+        """Returns whether the configs name two kinds of model.
+
+        One name can then hide two orders, as c_attn does in GPT-2 and in StarCoder.
+        """
         types = {self.linked.file.model_type, self.linked.model.model_type}
         return len(types) == 2 and "" not in types and key not in self.linked.rearranged
 
     def _rotary_orders(self, link: Link, old: str, new: str) -> tuple[Rotary | None, ...]:
-        """The file's and the model's; nothing if the rows may well need to move, and one side does not tell."""
+        """Returns the file's rotary order and the model's.
+
+        The result is empty if the rows may well need to move and one side does not tell its order.
+        """
         if not (self.linked.file.may_be_rotary and self.linked.model.may_be_rotary):
             return None, None
         orders = self.linked.file.rotary(old), self.linked.model.rotary(new)
@@ -155,7 +164,7 @@ class AttentionArranger:
 
 
 def _last_names(key: str) -> list[str]:
-    """Of a projection, its attention block and its tensor."""
+    """Returns the names of a key's attention block, projection and tensor."""
     return key.rsplit(".", 3)[-3:]
 
 

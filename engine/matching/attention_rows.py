@@ -11,10 +11,10 @@ QUARTERS = 4
 
 @dataclass(frozen=True)
 class Rows:
-    """How many each projection has, and along which axis of a tensor they lie."""
+    """Says how many rows each projection has, and along which axis of a tensor they lie."""
 
     query: int
-    key: int  # and value
+    key: int  # The value has as many rows as the key.
     head: int
     axis: int
 
@@ -26,7 +26,7 @@ class Rows:
         return self.key == self.head
 
     def stacked(self, key: str, order: Fused) -> Edit:
-        """From that order to query, key and value one after another."""
+        """Returns the edit from the given order to query, key and value one after another."""
         if order is Fused.BY_HEADS and self.query == self.key:
             return Regroup(key, (self.key // self.head, 3, self.head), (1, 0, 2), self.axis)
         return Regroup(key, axis=self.axis, blocks=self._places(order))
@@ -38,7 +38,7 @@ class Rows:
         return Regroup(key, axis=self.axis, blocks=sorted(range(len(places)), key=places.__getitem__))
 
     def _places(self, order: Fused) -> list[int]:
-        """Where that order has each block of the stacked matrix."""
+        """Returns where the given order keeps each block of the stacked matrix."""
         if order is Fused.BY_QUARTERS:
             return [3 * quarter + part for part in (0, 2, 1) for quarter in range(QUARTERS)]
         queries = self.query // self.key
@@ -50,12 +50,12 @@ class Rows:
         ]
 
     def rotated(self, key: str, count: int, order: Rotary) -> Edit:
-        """Into that order, from the other one. The tensor has `count` rows."""
+        """Returns the edit that brings a tensor of `count` rows into the given rotary order, from the other one."""
         within_a_head = (self.head // 2, 2) if order is Rotary.HALVES else (2, self.head // 2)
         return Regroup(key, (count // self.head, *within_a_head), (0, 2, 1), self.axis)
 
     def rotated_in_stack(self, key: str, order: Rotary) -> list[Edit]:
-        """The value's rows stay, so the stack is taken apart for it."""
+        """Returns the same change for a fused projection. The value's rows must stay, so the stack is taken apart."""
         rotating, kept = f"{key}.query_and_key", f"{key}.value"
         count = self.query + self.key
         return [

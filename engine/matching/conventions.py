@@ -1,4 +1,4 @@
-"""Which order of rows each family of models has. Shapes cannot show these, and a load does not check them."""
+"""Knows which order of rows each family of models has. Shapes cannot show these, and a load does not check them."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,7 +12,7 @@ from .words import words
 
 
 class Rotary(Enum):
-    """Which two rows of a head a rotary position embedding turns together."""
+    """Says which two rows of a head a rotary position embedding turns together."""
 
     NEIGHBOURS = auto()  # Rows 2i and 2i + 1 rotate together.
     HALVES = auto()  # Rows i and i + size / 2 rotate together.
@@ -20,7 +20,7 @@ class Rotary(Enum):
 
 
 class Fused(Enum):
-    """How query, key and value lie in one matrix."""
+    """Says how query, key and value lie in one matrix."""
 
     STACKED = auto()  # They lie one after another.
     BY_HEADS = auto()  # Each key head lies after its query heads and before its value head.
@@ -74,7 +74,7 @@ _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 
 @dataclass(frozen=True)
 class Conventions:
-    """Of the file, or of the model."""
+    """Tells the conventions of one side, the file or the model, from its keys and its config."""
 
     keys: Collection[str]
     config: Mapping[str, Any]
@@ -91,7 +91,7 @@ class Conventions:
 
     @cached_property
     def may_be_rotary(self) -> bool:
-        """Whether it has a table of words, and nothing learned that tells positions."""
+        """Returns whether the model has a table of words and no learned table of positions."""
         names = {leaf(parent(key)) if leaf(key) == "weight" else leaf(key) for key in self.keys}
         found = frozenset().union(*(words(name, None) for name in names))
         return bool(found & {"word", "embedding"}) and not found & {"position", "relative", "rel", "patch"}
@@ -119,7 +119,7 @@ class Conventions:
 
 
 def head_size(configs: Iterable[Mapping[str, Any]], query_rows: int) -> int | None:
-    """From the first config that tells."""
+    """Returns the attention head size from the first config that states one."""
     for config in configs:
         count = _first_count(config, _HEAD_COUNTS)
         size = query_rows // count if count and query_rows % count == 0 else _first_count(config, ("head_dim",))

@@ -1,4 +1,4 @@
-"""How a set of weights compares with a target, key by key."""
+"""Compares a set of weights with a target, key by key."""
 
 import math
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ class Fit:
     unexpected: list[str]
     mismatched: list[str]
     loaded: list[str]
-    share: float  # of the model's parameters
+    share: float  # The file holds this share of the model's parameters.
 
     @property
     def share_text(self) -> str:
-        """A load is all or nothing, so the share never stands alone."""
+        """Returns the share together with the number of faults, since a strict load is all or nothing."""
         faults = counted(len(self.missing) + len(self.mismatched) + len(self.unexpected), "key")
         return f"The file holds {in_percent(self.share)} of the model's parameters, and a strict load fails on {faults}"
 

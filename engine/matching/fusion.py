@@ -18,7 +18,7 @@ _MEMBERS = frozenset({"query", "key", "value", "kv", "fused", "gate", "up", "gat
 
 
 def with_fused(file_layers: list[Layer], model_layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
-    """Both sides, with their projections joined where the other side has some fused, and not the same ones."""
+    """Returns both sides' layers, with projections joined wherever only the other side has them fused."""
     file_heads, model_heads = _joined_heads(file_layers), _joined_heads(model_layers)
     if not (file_heads and model_heads):
         file_layers, model_layers = _replaced(file_layers, file_heads), _replaced(model_layers, model_heads)
@@ -35,7 +35,7 @@ def with_fused(file_layers: list[Layer], model_layers: list[Layer]) -> tuple[lis
 
 
 def projection(layer: Layer) -> str:
-    """Which of the projections that can be fused it is, if its name tells."""
+    """Returns which of the projections that can be fused this layer is, if its name tells."""
     member = named_projection(leaf(layer.path))
     return "" if member and layer.is_norm else member
 

@@ -102,7 +102,7 @@ def _split(key: str) -> tuple[str, str]:
 
 
 def _place(owner: str, name: str, shapes: Shapes) -> tuple[str, str]:
-    """The path of a tensor's layer, and its role there; no role if it is a loose parameter."""
+    """Returns the path of a tensor's layer and its role there. A loose parameter has no role."""
     role = _ROLES.get(name, "")
     if role:
         if role != name and (child(owner, role) in shapes or _is_own_statistic(owner, name, shapes)):
@@ -119,12 +119,12 @@ def _place(owner: str, name: str, shapes: Shapes) -> tuple[str, str]:
 
 
 def _is_own_statistic(path: str, name: str, shapes: Shapes) -> bool:
-    """A model's own "mean" is no BatchNorm statistic."""
+    """Returns whether this "mean" or "variance" is the model's own, and no statistic of a BatchNorm."""
     return name in ("mean", "variance") and not all(child(path, n) in shapes for n in ("mean", "variance", "gamma"))
 
 
 def _shortened(path: str) -> str:
-    """Work is done for each ancestor of a path, so the middle of a very deep one becomes a single segment."""
+    """Replaces the middle of a very deep path with one segment, because work is done for each ancestor."""
     if path.count(".") < DEEPEST:
         return path
     segments = path.split(".")
@@ -134,7 +134,7 @@ def _shortened(path: str) -> str:
 
 
 def ancestors(path: str) -> list[str]:
-    """From its parent to the root, which is the empty path."""
+    """Returns the containers of a path, from its parent up to the root, which is the empty path."""
     found = []
     while path:
         path = parent(path)

@@ -1,4 +1,4 @@
-"""Letters that stand for indices, as in RegNet's f.a, f.b and f.c, or Caffe's res2a_branch2c."""
+"""Reads letters that stand for indices, as in RegNet's f.a, f.b and f.c, or Caffe's res2a_branch2c."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ _LETTER = re.compile(r"(?<![^.\d])[a-z](?![^._])")
 
 
 def counting_letters(paths: Iterable[str]) -> dict[str, str]:
-    """The paths that have such letters, each with numbers in their place."""
+    """Returns each path that has such letters, mapped to the same path with numbers in their place."""
     lettered = [path for path in cancellable(paths) if _LETTER.search(path)]
     siblings = defaultdict(set)
     for path in cancellable(lettered):

@@ -1,4 +1,4 @@
-"""A file linked to a model: what is known of both while their layouts are compared, and what is left open."""
+"""Holds what is known of a file and a model while their layouts are compared, and what is left open."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Linked:
 
     @cached_property
     def is_transposed(self) -> bool | None:
-        """Whether the file's matrices lie the other way round than the model's, if they agree on it."""
+        """Returns whether the file's matrices are the transposes of the model's, or None if they do not agree on it."""
         plain = [link for link in self.links if link.is_one_to_one and self.is_linear(link)]
         plain = [link for link in plain if not any(map(is_bare, link.old + link.new)) and not is_wrapped(link)]
         return are_transposed([self.shapes_of(link) for link in plain])
@@ -51,7 +51,10 @@ class Linked:
         )
 
     def output_axis(self, link: Link) -> int:
-        """Fusing and splitting keep the way in which the file's matrices lie, and the next check turns them all."""
+        """Returns the axis along which the link's tensors are fused or split.
+
+        Fusing and splitting keep the file's orientation, and the next check transposes all matrices together.
+        """
         file_layer, model_layer = link.match.file_layer, link.match.model_layer
         if len(file_layer.shapes[link.role] or ()) != 2:
             return 0
@@ -76,6 +79,6 @@ def is_wrapped(link: Link) -> bool:
 
 
 def are_transposed(shapes: list[tuple[Shape, Shape]]) -> bool | None:
-    """Whether the matrices that are not square are turned; None if there are none, or if they disagree."""
+    """Returns whether the matrices that are not square are transposed, or None if there are none or they disagree."""
     votes = {old != new for old, new in shapes if len(old) == 2 and old[0] != old[1] and old in (new, new[::-1])}
     return votes.pop() if len(votes) == 1 else None

@@ -14,7 +14,7 @@ from .sides import Match
 
 @dataclass(eq=False, slots=True)
 class Link:
-    """A pair in the making. `old` has the names that the matcher saw."""
+    """A link is a pair whose edits are still being collected. `old` has the names that the matcher saw."""
 
     old: list[str]
     new: list[str]
@@ -57,7 +57,7 @@ def _keys(layer: Layer, role: str) -> list[str]:
 
 
 def _loose_buffers(pairing: Pairing, links: list[Link], shapes: Shapes, wanted: Shapes) -> Iterator[Link]:
-    """A buffer that lies beside layers and in none, like Swin's relative_position_index, goes where they go."""
+    """Links each buffer that lies beside layers, like Swin's relative_position_index, to where those layers go."""
     linked = {key for link in links for key in link.old}
     loose = [key for key in cancellable(shapes) if key not in linked and is_regenerated(key, shapes[key])]
     if not loose:

@@ -27,7 +27,7 @@ class Leftovers:
     complete: bool
 
     def rivals(self) -> list[tuple[Group, Group]]:
-        """The free layers of each signature, where both sides have as many."""
+        """Returns the free layers of each signature of which both sides have equally many."""
         file_groups = _grouped(self.file.free, self.signature)
         model_groups = _grouped(self.model.free, self.signature)
         return [
@@ -37,7 +37,7 @@ class Leftovers:
         ]
 
     def checked(self, file_layers: Group, model_layers: Group, reason: str) -> list[Match]:
-        """All of these pairs, or none if anything speaks against one of them."""
+        """Returns all of these pairs, or none if anything speaks against one of them."""
         pairs = list(zip(file_layers, model_layers, strict=True))
         for a, b in cancellable(pairs):
             if not may_pair(self.file.words([a]), self.model.words([b]), self.complete) or not can_become(a, b):
@@ -51,7 +51,7 @@ class Leftovers:
 
 
 def norms_follow_their_layers(left: Leftovers) -> list[Match]:
-    """A norm comes after the layer that it belongs to, and lies beside that layer's partner on the other side."""
+    """Pairs each norm with one that lies beside the partner of the layer which it follows."""
     rivals = [(file_layers, model_layers) for file_layers, model_layers in left.rivals() if file_layers[0].is_norm]
     if not rivals:
         return []
@@ -67,7 +67,7 @@ def norms_follow_their_layers(left: Leftovers) -> list[Match]:
 
 
 def by_numbers(left: Leftovers) -> list[Match]:
-    """Numbers in names give an order in any format."""
+    """Pairs layers by the numbers in their names, which give an order in any format."""
     found = []
     for file_rivals, model_rivals in left.rivals():
         file_homes = _grouped(file_rivals, left.containers.in_file)
@@ -88,7 +88,7 @@ def by_numbers(left: Leftovers) -> list[Match]:
 
 
 def by_definition(left: Leftovers) -> list[Match]:
-    """The order of definition decides, provided that it agrees with what is known."""
+    """Pairs layers by the order of their definition, provided that this agrees with the pairs so far."""
     if not (left.file.ordered and left.model.ordered):
         return []
     known = [match.model_layer.position for match in sorted(left.matches, key=lambda match: match.file_layer.position)]
@@ -116,7 +116,7 @@ RULES = (norms_follow_their_layers, by_numbers, by_definition)
 
 
 def against_numbers(matches: Sequence[Match], file: Side, model: Side) -> set[Match]:
-    """The pairs of numbered siblings of one shape that the other side's order does not bear out."""
+    """Returns the pairs of numbered siblings of one shape that the other side's order does not bear out."""
     doubted: set[Match] = set()
     by_file = {match.file_layer: (match.model_layer, match) for match in matches}
     by_model = {match.model_layer: (match.file_layer, match) for match in matches}
@@ -151,7 +151,10 @@ def places_by_use(layers: Iterable[Layer], used: Sequence[str]) -> dict[Layer, i
 
 
 def has_real_order(keys: Iterable[str], dtypes: Mapping[str, object]) -> bool:
-    """Sorted keys tell nothing, even in a format that keeps order: they may have come from one that does not."""
+    """Returns whether the keys are in the order of a model's definition.
+
+    Sorted keys tell nothing, even in a format that keeps order, since they may have come from one that does not.
+    """
     names = list(keys)
     by_dtype = _grouped_keys(names, dtypes)
     allowance = len(names) // 12  # for keys that were added after the sorting
@@ -182,7 +185,7 @@ def _grouped(layers: Iterable[Layer], by: Callable[[Layer], Hashable]) -> dict[H
 
 
 def _counted(layers: Group, side: Side) -> Group:
-    """In the order of their numbers; none unless each path first differs from the next in a number."""
+    """Returns the layers in the order of their numbers, or none unless each path first differs in a number."""
     layers = side.by_number(layers)
     for first, second in pairwise(_DIGITS.split(side.counting_path(layer)) for layer in layers):
         difference = next((a for a, b in zip(first, second, strict=False) if a != b), "")
@@ -192,18 +195,18 @@ def _counted(layers: Group, side: Side) -> Group:
 
 
 def _depth(layers: Group) -> int:
-    """How many of the numbers in their paths vary."""
+    """Returns how many of the numbers in the layers' paths vary."""
     columns = zip(*(_DIGITS.findall(layer.path) for layer in layers), strict=False)
     return sum(len(set(column)) > 1 for column in columns)
 
 
 def _in_turn(layers: Group, side: Side) -> Group:
-    """None if the side does not tell their order."""
+    """Returns the layers in their order, or none if the side does not tell it."""
     return _counted(layers, side) or (by_position(layers) if side.ordered else [])
 
 
 def _homes_of_norms(side: Side, partners: Mapping[Layer, Layer]) -> dict[Layer, str]:
-    """For each norm that follows a paired layer, the container of that layer's partner."""
+    """Returns, for each norm that follows a paired layer, the container of that layer's partner."""
     homes = {}
     for siblings in _grouped(side.layers.values(), lambda layer: parent(layer.path)).values():
         if len(siblings) == 2 and not side.ordered:
@@ -219,7 +222,7 @@ def _homes_of_norms(side: Side, partners: Mapping[Layer, Layer]) -> dict[Layer, 
 def _in_those_homes(
     norms: Group, side: Side, homes: Mapping[Layer, str], others: Group, other_side: Side
 ) -> dict[Layer, Layer]:
-    """A partner for every norm, or for none."""
+    """Returns a partner for every norm, or for none of them."""
     candidates = _grouped(others, lambda layer: parent(layer.path))
     pairs: dict[Layer, Layer] = {}
     for home, group in _grouped(norms, homes.get).items():

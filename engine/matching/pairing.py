@@ -157,7 +157,7 @@ class Pairing:
         return telling and (self.wholesale or self.accounted or share_a_word)
 
     def _by_words(self, file_groups: list[Group], model_groups: list[Group]) -> Iterator[Decision]:
-        """Pairs that are each other's one best match in the words that set them apart from their rivals."""
+        """Yields the groups that are each other's one best match in the words that set them apart from their rivals."""
         file_words = [self.file.words(group) for group in file_groups]
         model_words = [self.model.words(group) for group in model_groups]
         common = [frozenset.intersection(*side) for side in (file_words, model_words) if len(side) > 1]
@@ -169,7 +169,7 @@ class Pairing:
                 return 0
             name = leaf(file_groups[i][0].path)
             is_kept = name == leaf(model_groups[j][0].path) and not name[-1:].isdigit()
-            return shared + 1 if is_kept else shared  # a name that was kept is a word too
+            return shared + 1 if is_kept else shared  # A name that was kept counts as a word too.
 
         scores = [[score(i, j) for j in range(len(model_groups))] for i in range(len(file_groups))]
         for i, row in enumerate(scores):
@@ -197,7 +197,7 @@ class Pairing:
                     yield rivals[0], partners[0], "neighbours"
 
     def _doubt_shapes(self, start: int) -> None:
-        """If both sides list the very same shapes in the same order, a guess that crosses that order is undone."""
+        """Undoes weak pairs that cross the order in which both sides list the very same shapes."""
         signature = self.signatures[:2][-1]
         fresh = self.matches[start:]
         file_layers = ordering.by_position([*self.file.free, *(match.file_layer for match in fresh)])
@@ -211,7 +211,7 @@ class Pairing:
         self._undo({match for match in fresh if signature(match.file_layer) in doubted})
 
     def _doubt_numbered(self, start: int) -> None:
-        """bn1 and bn2 of one shape come in that order. Runs of shapes can agree by chance, and say otherwise."""
+        """Undoes pairs that put bn2 before bn1 of the same shape, since runs of shapes can agree by chance."""
         weak = [match for match in self.matches[start:] if match.reason in BY_SHAPES]
         self._undo(ordering.against_numbers(weak, self.file, self.model))
 

@@ -1,4 +1,4 @@
-"""From a file and a model to the pairs that give the file the model's names and layouts."""
+"""Makes the pairs that give a file the names and the layouts of a model."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ ROTARY_ANSWERS = {"Keep the rows": Rotary.NEIGHBOURS, "Reorder the rows": Rotary
 
 @dataclass(frozen=True)
 class Source:
-    """What the matcher may know of a file. It reads no values."""
+    """Holds what the matcher may know of a file. The matcher reads no values."""
 
     shapes: Shapes
     ordered: bool = False  # Its keys are in the order of a model's definition.
@@ -107,7 +107,7 @@ class _Planner:
         return pairing
 
     def _configs(self) -> list[Mapping[str, Any]]:
-        """All that may tell how many heads there are, the file's own first."""
+        """Returns every config that may tell how many heads there are, the file's own first."""
         build = self.target.build or {}
         heads = self.source.metadata.get(f"{self.gguf}.attention.head_count")
         configs = [{"num_heads": heads}, self.source.config, build.get("args", {}), self.target.config]
@@ -130,7 +130,7 @@ class _Planner:
         return linked
 
     def _answers(self, pairing: Pairing, first: Linked, keys: set[str]) -> dict[str, list[Pair]]:
-        """What those keys would become, for each value of the facts that are lacking."""
+        """Returns the pairs that the open keys would become, for each value of the facts that are lacking."""
         found = {}
         orders: Mapping[str, Rotary | None] = ROTARY_ANSWERS if first.lacks_rotary else {"": None}
         for title, rotary in orders.items():
@@ -187,7 +187,7 @@ class _Planner:
         return (max(stored) // len(shapes),) * len(shapes)
 
     def _in_pieces(self, reading: Reading, links: list[Link]) -> list[Pair]:
-        """One stored tensor that is several of the model's. It converts whole or not at all."""
+        """Returns the pair for one stored tensor that is several of the model's. It converts whole or not at all."""
         names = {link.old[0]: link.new[0] for link in links if link.is_one_to_one}
         if names.keys() != reading.pieces.keys():
             return []
@@ -218,7 +218,7 @@ def _guesses(link: Link) -> Iterator[Guess]:
 
 
 def _forget_copies(pairing: Pairing, target: Architecture, of_known_only: bool) -> bool:
-    """A file may leave out a tied copy, so such a layer need not find a partner."""
+    """Excuses the model's tied copies from finding a partner, and returns whether there were any."""
     paired = {key for match in pairing.matches for key in match.model_layer.keys.values()}
     copies: set[str] = set()
     for tie in target.ties:
@@ -239,7 +239,7 @@ def _forget_copies(pairing: Pairing, target: Architecture, of_known_only: bool) 
 
 
 def _without_blocked(pairs: list[Pair], keys: Shapes) -> list[Pair]:
-    """A key that keeps its name, for want of a partner, holds back the pair that wants the name."""
+    """Removes each pair that needs a name which a key with no partner still has."""
     wanting = {key: pair for pair in pairs for key in pair.new}
     moving = {key for pair in pairs for key in pair.old}
     staying = [key for key in keys if key not in moving]

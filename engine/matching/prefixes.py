@@ -9,7 +9,7 @@ from .layers import Shapes
 
 
 def by_wrappers(shapes: Shapes, wanted: Shapes) -> dict[str, str]:
-    """Renames between keys that differ only in wrappers' names, on either side and at any depth."""
+    """Returns the renames between keys that differ only in wrappers' names, on either side and at any depth."""
     bare = defaultdict(list)
     for key in cancellable(wanted):
         if key not in shapes:
@@ -23,7 +23,10 @@ def by_wrappers(shapes: Shapes, wanted: Shapes) -> dict[str, str]:
 
 
 def best_prefixes(shapes: Shapes, wanted: Shapes) -> list[tuple[str, str]]:
-    """The (prefix to remove, prefix to add) under which most keys fit; several if they tie, none if it is no gain."""
+    """Returns the (prefix to remove, prefix to add) under which most keys fit.
+
+    There are several if they tie, and none if no change is a gain.
+    """
     votes: Counter[tuple[str, str]] = Counter()
     present = 0
     file_lengths = set(map(len, shapes))
@@ -49,14 +52,14 @@ def best_prefixes(shapes: Shapes, wanted: Shapes) -> list[tuple[str, str]]:
 
 
 def _fit(shape: object, others: Shapes, key: str) -> int:
-    """Two for a name and a shape, one for the name alone."""
+    """Scores a key: two points if the other side has its name and its shape, and one for the name alone."""
     if key not in others:
         return 0
     return 2 if shape is None or others[key] in (None, shape) else 1
 
 
 def _cuts(key: str, lengths: set[int]) -> Iterator[tuple[str, str]]:
-    """Each prefix with its rest, where the rest is as long as some key of the other side."""
+    """Yields each prefix of the key with its rest, where the rest is as long as some key of the other side."""
     position = key.find(".")
     while position >= 0:
         if len(key) - position - 1 in lengths:

@@ -1,4 +1,4 @@
-"""How to read the tensors of Flax, Keras, Paddle and ONNX as PyTorch's: under which name, and after which edits.
+"""Reads the tensors of Flax, Keras, Paddle and ONNX as PyTorch's, by giving each a name and some edits.
 
 Flax and Keras are known by their names, so their weights convert from any kind of file.
 """
@@ -19,8 +19,9 @@ from .axes import KERNEL_RANKS, permutation, permuted_shape
 from .layers import Shapes
 from .words import is_table, segment_words
 
-# Where each of PyTorch's gates lies. An LSTM's are input, forget, cell, output; a GRU's reset, update, new.
-KERAS_GATES = {4: (0, 1, 2, 3), 3: (1, 0, 2), 1: (0,)}  # by their count: LSTM, GRU, plain
+# These say where each of PyTorch's gates lies. An LSTM's are input, forget, cell and output, and a GRU's are
+# reset, update and new.
+KERAS_GATES = {4: (0, 1, 2, 3), 3: (1, 0, 2), 1: (0,)}  # An LSTM has four gates, a GRU three, a plain RNN one.
 ONNX_GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
 ONNX_RECURRENT_INPUTS = {1: ("weight_ih",), 2: ("weight_hh",), 3: ("bias_ih", "bias_hh")}
 _COLLECTIONS = re.compile(r"^(params|batch_stats|model_weights)\.")
@@ -34,14 +35,14 @@ _STATISTICS = {"mean": "running_mean", "var": "running_var"}
 @dataclass(frozen=True)
 class Reading:
     key: str
-    pieces: dict[str, Shape | None]  # by the names that the matcher sees; several lie one after another in its rows
+    pieces: dict[str, Shape | None]  # These have the matcher's names. Several pieces lie one after another.
     edits: tuple[Edit, ...] = ()
     layout: str = ""
-    zeros: str = ""  # a piece that the file does without, since it is zero
+    zeros: str = ""  # The file does without this piece, since it is zero.
 
 
 def readings_of(shapes: Shapes, wanted: Shapes, operands: Mapping[str, Operand]) -> dict[str, Reading]:
-    """For the keys that are not PyTorch's way already, and that the model does not have as they are."""
+    """Returns a reading for each key that is not stored in PyTorch's way and that the model lacks as it is."""
     foreign = {key: shape for key, shape in cancellable(shapes.items()) if shape and key not in wanted}
     found = [_onnx(key, foreign[key], operand) for key, operand in operands.items() if key in foreign]
     if not any(_dotted(key).endswith(".kernel") for key in wanted):
@@ -56,7 +57,7 @@ def readings_of(shapes: Shapes, wanted: Shapes, operands: Mapping[str, Operand])
 
 
 def transposed_shape(key: str, shape: Shape | None) -> Shape | None:
-    """What a Paddle tensor's shape would be in PyTorch."""
+    """Returns the shape that a Paddle tensor would have in PyTorch."""
     return shape[::-1] if shape and len(shape) == 2 and is_linear_weight(key) else shape
 
 
@@ -82,7 +83,7 @@ def _is_anonymous(key: str) -> bool:
 
 
 def _onnx_recurrent(key: str, shape: Shape, operand: Operand) -> Reading | None:
-    """ONNX stacks both directions in one tensor, and both biases."""
+    """Reads a recurrent operator's tensor, in which ONNX stacks both directions and both biases."""
     gates = ONNX_GATES[operand.operator]
     roles = ONNX_RECURRENT_INPUTS[operand.place]
     if len(shape) < 2 or shape[0] not in (1, 2) or shape[1] % (len(gates) * len(roles)):
@@ -117,7 +118,7 @@ def _kernels_last(shapes: Mapping[str, Shape]) -> Iterator[Reading | None]:
 
 
 def _foreign_layers(shapes: Mapping[str, Shape]) -> dict[str, dict[str, str]]:
-    """The keys by the path of their layer and their own name; nothing unless some are kernels."""
+    """Returns the keys by the path of their layer and their own name, or nothing unless some are kernels."""
     layers: dict[str, dict[str, str]] = defaultdict(dict)
     numbered: dict[str, list[str]] = defaultdict(list)
     for key in cancellable(sorted(shapes)):
@@ -136,7 +137,7 @@ def _foreign_layers(shapes: Mapping[str, Shape]) -> dict[str, dict[str, str]]:
 
 
 def _variable_names(path: str, shapes: list[Shape]) -> tuple[str, ...]:
-    """Keras 3 only numbers a layer's variables."""
+    """Returns the names of a layer's variables, which Keras 3 only numbers."""
     ranks = [len(shape) for shape in shapes]
     if set(ranks) == {1}:
         return _NORM_VARIABLES.get(len(ranks), ())
@@ -152,7 +153,7 @@ def _variable_names(path: str, shapes: list[Shape]) -> tuple[str, ...]:
 def _plain(path: str, name: str, keys: Mapping[str, str], shapes: Mapping[str, Shape]) -> Reading:
     key = keys[name]
     shape = shapes[key]
-    if "pointwise_kernel" in keys:  # a separable convolution is two layers in PyTorch
+    if "pointwise_kernel" in keys:  # A separable convolution is two layers in PyTorch.
         path = child(path, "depthwise" if name == "depthwise_kernel" else "pointwise")
     by_heads = _is_split_by_heads(path, keys, shapes)
     if name not in _KERNELS or len(shape) not in (2, *KERNEL_RANKS):
@@ -177,7 +178,7 @@ def _plain(path: str, name: str, keys: Mapping[str, str], shapes: Mapping[str, S
 
 
 def _is_split_by_heads(path: str, keys: Mapping[str, str], shapes: Mapping[str, Shape]) -> bool:
-    """Attention kernels are (in, heads, size) and (heads, size, out), which a 1-D convolution's only resemble."""
+    """Returns whether the kernel is attention's (in, heads, size) or (heads, size, out), and no 1-D convolution's."""
     if "kernel" not in keys or len(shapes[keys["kernel"]]) != 3:
         return False
     own = segment_words(leaf(path))

@@ -1,4 +1,4 @@
-"""Indices that both sides have, and that do not mean the same layer."""
+"""Finds indices that both sides have, but that do not mean the same layer."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ _INDEX = re.compile(r"(?<!\d)\d{1,9}(?![^.])")
 
 
 def shifted_paths(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
-    """Of layers, or of containers with all that is in them."""
+    """Returns the paths of the layers and containers whose indices mean something else in the model."""
     moved = _moved(file, model)
     if any(path in model and file[path].shapes != model[path].shapes for path in file):
         moved |= {layer.path for layers in counted_backwards(file.values(), model.values()) for layer in layers}
@@ -24,9 +24,9 @@ def shifted_paths(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
 def counted_backwards(
     file_layers: Collection[Layer], model_layers: Collection[Layer]
 ) -> Iterator[dict[Layer, tuple[int, str]]]:
-    """Each list of blocks that the other side has only in reverse, as latent diffusion's decoder numbers its levels.
+    """Yields each list of blocks that the model has only in reverse, as latent diffusion's decoder has its levels.
 
-    For each layer in it, the index and the path that it would have if the list were counted from the other end.
+    Each layer comes with the index and the path that it would have if the list were counted from the other end.
     """
     file_shapes = {layer: squeezed(layer) for layer in cancellable(file_layers)}
     model_shapes = {layer: squeezed(layer) for layer in cancellable(model_layers)}
@@ -46,9 +46,9 @@ def counted_backwards(
 
 
 def crossed_order(file_layers: list[Layer], model_layers: list[Layer]) -> list[Layer]:
-    """`theirs` in the order of `ours`, if sorting both by their numbers does not give that; else nothing.
+    """Returns the model's layers in the order of the file's, or nothing if sorting by their numbers gives that.
 
-    convs1.N and convs2.N count by layer and then by block; blocks.N.conv1 and blocks.N.conv2 count the other way.
+    convs1.N and convs2.N count by layer and then by block, while blocks.N.conv1 and blocks.N.conv2 count the other way.
     """
     file_numbers = _two_numbers(file_layers)
     model_numbers = _two_numbers(model_layers)
@@ -65,7 +65,7 @@ def crossed_order(file_layers: list[Layer], model_layers: list[Layer]) -> list[L
 
 
 def _two_numbers(layers: list[Layer]) -> list[tuple[str, int]]:
-    """The word before each, and its count of values, if just two numbers vary and all their combinations occur."""
+    """Returns each number's word and count of values, if just two numbers vary and all their combinations occur."""
     if len(layers) < 4:
         return []
     columns = zip(*(_NAMED_NUMBER.findall(layer.path) for layer in layers), strict=False)
@@ -74,11 +74,11 @@ def _two_numbers(layers: list[Layer]) -> list[tuple[str, int]]:
 
 
 def _lists(layers: Iterable[Layer]) -> dict[str, dict[int, list[Layer]]]:
-    """The layers by what comes before the first index in their paths, and by that index."""
+    """Groups the layers by what comes before the first index in their paths, and then by that index."""
     lists: dict[str, dict[int, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for layer in cancellable(layers):
         index = _INDEX.search(layer.path)
-        if index and index.end() < len(layer.path):  # a list of blocks, and not of single layers
+        if index and index.end() < len(layer.path):  # This is a list of blocks, and not of single layers.
             lists[layer.path[: index.start()]][int(index[0])].append(layer)
     return lists
 
@@ -89,7 +89,10 @@ def _profile(blocks: dict[int, list[Layer]], shared: dict[Layer, Hashable]) -> t
 
 
 def _moved(file: dict[str, Layer], model: dict[str, Layer]) -> set[str]:
-    """Shapes that clash by name and agree in turn, as where Swin downsamples after a stage or before the next."""
+    """Returns the paths whose shapes clash by name but agree in turn.
+
+    One Swin downsamples after a stage, and another before the next.
+    """
     clashing = {
         pattern(path) for path in cancellable(file) if path in model and file[path].shapes != model[path].shapes
     }
@@ -113,7 +116,7 @@ def _by_pattern(paths: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _renumbered(file: Iterable[str], model: Iterable[str]) -> set[str]:
-    """Children that are numbered differently on the two sides, as after a Dropout is put into a Sequential."""
+    """Returns the children that the two sides number differently, as after a Dropout is put into a Sequential."""
     in_model = _numbered_children(model)
     return {
         path

@@ -1,4 +1,4 @@
-"""The file or the model, as one side of a pairing, and what the pairs so far say about their containers."""
+"""Describes the file or the model as one side of a pairing, and maps the containers of one to the other's."""
 
 import re
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Side:
 
     @cached_property
     def ordinals(self) -> dict[str, int]:
-        """norm1 and norm2, like norm0 and norm1, are the first and the second."""
+        """Returns each numbered layer's place among its siblings. Of norm0 and norm1, norm0 is the first."""
         families = defaultdict(list)
         for path in self.layers:
             match = _NUMBERED.fullmatch(path)
@@ -48,12 +48,12 @@ class Side:
 
     @cached_property
     def implied(self) -> dict[str, str]:
-        """Roles that shapes and siblings tell, and names do not."""
+        """Returns the roles that shapes and siblings tell, and that names do not."""
         return gated_roles(self.layers) | language_heads(self.layers)
 
     @cached_property
     def renumbered(self) -> dict[str, str]:
-        """The paths whose indices are other than they seem."""
+        """Returns the path that counts, for each path whose indices are other than they seem."""
         return counting_letters(self.layers)
 
     def counting_path(self, layer: Layer) -> str:
@@ -63,7 +63,7 @@ class Side:
         return sorted(layers, key=lambda layer: natural_order(self.counting_path(layer)))
 
     def words(self, group: Group) -> frozenset[str]:
-        """Those that hold for the whole group."""
+        """Returns the role words that hold for the whole group."""
         paths = [layer.path for layer in group[:8] + group[-1:]]
         return frozenset.intersection(*(words(path, self.ordinals.get(path), self.implied.get(path)) for path in paths))
 
@@ -78,7 +78,7 @@ class Side:
 
 
 def may_pair(file_words: frozenset[str], model_words: frozenset[str], complete: bool) -> bool:
-    """`complete`: every layer of each side has one of its shape on the other."""
+    """Returns whether the words allow a pair. `complete` says that every layer has one of its shape to pair with."""
     return not contradict(file_words, model_words) and (complete or not (file_words ^ model_words) & TASK_PARTS)
 
 
@@ -102,7 +102,7 @@ class ContainerMap:
 
 
 def _contents(layers: Iterable[Layer]) -> dict[str, int]:
-    """For each container, a fingerprint of the pairs that lie in it."""
+    """Returns, for each container, a fingerprint of the pairs that lie in it."""
     contents: dict[str, int] = defaultdict(int)
     for number, layer in enumerate(cancellable(layers)):
         mark = hash((number, number * number))

@@ -1,4 +1,4 @@
-"""What two layers must have in common to be paired, from strict to loose."""
+"""Defines what two layers must have in common to be paired, from strict to loose."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -16,12 +16,12 @@ def exact(layer: Layer) -> Hashable:
 
 
 def squeezed(layer: Layer) -> Hashable:
-    """Blind to axes of size one, and to which way round a matrix is stored."""
+    """Ignores axes of size one, and which way round a matrix is stored."""
     return frozenset((role, _unoriented(shape or ())) for role, shape in layer.shapes.items())
 
 
 def sizes(layer: Layer) -> Hashable:
-    """Blind to how a kernel is laid out. Too loose by itself: see `can_become`."""
+    """Ignores how a kernel is laid out. This is too loose by itself, so `can_become` must agree."""
     return frozenset((role, math.prod(shape or ())) for role, shape in layer.shapes.items())
 
 
@@ -35,7 +35,7 @@ def kind(layer: Layer) -> Hashable:
 
 
 def can_become(file_layer: Layer, model_layer: Layer) -> bool:
-    """Whether a known layout leads from each shape of one to that of the other."""
+    """Returns whether a known layout leads from each shape of the file's layer to that of the model's."""
     for role, old in file_layer.shapes.items():
         new = model_layer.shapes.get(role)
         if old is None or new is None or _unoriented(old) == _unoriented(new):
@@ -46,7 +46,7 @@ def can_become(file_layer: Layer, model_layer: Layer) -> bool:
 
 
 def is_flat_kernel(matrix: Shape, kernel: Shape) -> bool:
-    """A convolution whose kernel covers its input is a linear layer."""
+    """Returns whether the matrix is this kernel flattened. A convolution that covers its input is a linear layer."""
     return len(kernel) > 2 and kernel[0] > 1 and matrix == (kernel[0], math.prod(kernel[1:]))
 
 

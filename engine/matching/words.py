@@ -1,4 +1,4 @@
-"""What the words in a layer's name say about its job."""
+"""Reads a layer's job from the words in its name."""
 
 import re
 from collections import defaultdict
@@ -43,7 +43,7 @@ _SYNONYMS = {
     "2": "after post second",
 }
 _MEANING = {word: meaning for meaning, words in _SYNONYMS.items() for word in words.split()}
-# Names whose meaning is not the sum of their words.
+# The meaning of these names is not the sum of their words.
 _PHRASES = {
     "post_attention_layernorm": "norm_after",
     "feed_forward": "mlp",
@@ -84,7 +84,7 @@ EXCLUSIVE = (
     frozenset({"pooler", "language", "sentence", "head", "bottleneck"}),
     frozenset({"forward", "backward"}),
 )
-# Parts that one task has and another lacks. Their shapes recur by chance, so shape alone never pairs them.
+# One task has these parts and another lacks them. Their shapes recur by chance, so shape alone never pairs them.
 TASK_PARTS = frozenset({"pooler", "language", "sentence", "auxiliary", "bottleneck"})
 GENERIC = frozenset({"layer", "layers", "block", "blocks", "dense", "linear", "proj", "self", "model", "norm", "conv"})
 
@@ -98,7 +98,10 @@ def segment_words(segment: str) -> frozenset[str]:
 
 
 def words(path: str, ordinal: int | None, implied: str | None = None) -> frozenset[str]:
-    """`ordinal` is its place, from 1, among siblings such as norm1 and norm2; `implied` a role that shapes tell."""
+    """Returns the role words of a layer's path.
+
+    `ordinal` is its place, from 1, among siblings such as norm1 and norm2. `implied` is a role that shapes tell.
+    """
     segments = [segment_words(segment) for segment in path.split(".")]
     found = set().union(*segments)
     own = segments[-1]
@@ -125,7 +128,7 @@ def words(path: str, ordinal: int | None, implied: str | None = None) -> frozens
 
 
 def _norm_words(found: set[str], own: frozenset[str], ordinal: int | None) -> set[str]:
-    found = found - {"pooler"}  # a pooler's norm is the model's last, and no part of one task
+    found = found - {"pooler"}  # A pooler's norm is the model's last, and belongs to no one task.
     if "cross" in own and ordinal is None and not found & ORDINALS:
         return found | {"2"}
     if "attention" not in found:
@@ -138,9 +141,10 @@ def _norm_words(found: set[str], own: frozenset[str], ordinal: int | None) -> se
 
 
 def gated_roles(layers: Mapping[str, Layer]) -> dict[str, str]:
-    """Gate, up and out, for each MLP of three matrices that has only numbers for names: w1, w2, w3 or wi_0, wi_1, wo.
+    """Returns gate, up or out for the layers of each MLP whose three matrices have only numbers for names.
 
-    The two of one shape are the gate and the up projection. The gate has the lower number, except in the first Qwen.
+    Such names are w1, w2 and w3, or wi_0, wi_1 and wo. The two of one shape are the gate and the up projection. The
+    gate has the lower number, except in the first Qwen.
     """
     families = defaultdict(list)
     for path, layer in layers.items():
@@ -165,7 +169,7 @@ def gated_roles(layers: Mapping[str, Layer]) -> dict[str, str]:
 
 
 def language_heads(layers: Mapping[str, Layer]) -> dict[str, str]:
-    """The one matrix that has the shape of the table of words, whatever it is called."""
+    """Finds the one matrix that has the shape of the table of words, whatever it is called."""
     by_shape = defaultdict(list)
     for path, layer in layers.items():
         if len(set(layer.weight_shape)) == len(layer.weight_shape) == 2:
@@ -188,6 +192,6 @@ def contradict(a: frozenset[str], b: frozenset[str]) -> bool:
 
 
 def is_table(path: str) -> bool:
-    """Whether its name says that it is looked up, and not multiplied by."""
+    """Returns whether a layer's name says that its weight is looked up, and not multiplied by."""
     own = segment_words(leaf(path.replace("/", ".")))
     return bool(own & {"embedding", "word", "position", "table", "token", "shared"}) and "proj" not in own

@@ -1,4 +1,4 @@
-"""What the child needs in order to run a model: its weights as plain arrays, and its input."""
+"""Hands the child what it needs in order to run a model: the weights as plain arrays, and the input."""
 
 import math
 import re
@@ -14,13 +14,13 @@ from ..core.blobs import Blob
 from ..core.tensor import Tensor
 
 ALIGNMENT = 64
-LARGEST_INPUT = 1 << 26  # values
+LARGEST_INPUT = 1 << 26  # This counts values.
 LARGEST_INPUT_FILE = 10**9
-_SPARE_MEMORY = 1 << 30  # for the framework itself, and activations
+_SPARE_MEMORY = 1 << 30  # The framework itself and the activations need this much.
 
 
 def parse_input(text: str | None) -> dict[str, Any] | None:
-    """A shape such as 2x6, or an .npz file."""
+    """Reads the user's input, which is a shape such as 2x6 or the path of an .npz file."""
     if not text:
         return None
     if re.fullmatch(r"\s*\d{1,9}(\s*[x×X,]\s*\d{1,9}){0,7}\s*", text):
@@ -43,7 +43,7 @@ def parse_input(text: str | None) -> dict[str, Any] | None:
 
 
 def memory_shortfall(parameters: int) -> str | None:
-    """Why models with this many parameters in all cannot be run, if they cannot."""
+    """Returns the reason why models with this many parameters in all cannot be run, or None if they can."""
     import psutil
 
     needed = int(parameters * 4 * 1.3) + _SPARE_MEMORY

@@ -1,4 +1,4 @@
-"""A model that lives in this process. Its framework is already imported by its owner."""
+"""Works with a model that lives in this process. Its framework is already imported by its owner."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ def is_first_rank() -> bool:
 
 
 def cell_values(cell: Any) -> dict[str, Tensor]:
-    """A copy of a MindSpore Cell's parameters, in a temporary file."""
+    """Holds a copy of a MindSpore Cell's parameters, in a temporary file."""
     values = {}
     for parameter in cell.get_parameters():
         dtype = DTYPES[str(parameter.dtype).lower()]
@@ -50,5 +50,5 @@ def fill_cell(cell: Any, tensors: Mapping[str, Tensor]) -> None:
 def _retried(function: Any, *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except SystemError:  # MindSpore 2.10's first call in a process fails under NumPy 2
+    except SystemError:  # MindSpore 2.10's first call in a process fails under NumPy 2.
         return function(*arguments)

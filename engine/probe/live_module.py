@@ -21,7 +21,7 @@ from .child.raw import torch_bytes
 
 
 def can_fill_in_place(model: Any) -> bool:
-    """Whether load_state_dict would do nothing but copy values into the model's own tensors."""
+    """Returns whether load_state_dict would do nothing but copy values into the model's own tensors."""
     for module in model.modules():
         if module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks or _offload_hook(module):
             return False
@@ -49,7 +49,7 @@ def materialise(model: Any, undo: ExitStack) -> set[str]:
         raise Refusal.of(
             "load-failed", "The model has buffers on the meta device that no checkpoint holds", detail, lost
         )
-    made: dict[int, Any] = {}  # so that a tied tensor stays tied
+    made: dict[int, Any] = {}  # This keeps a tied tensor tied.
     for module in model.modules():
         for table in (module._parameters, module._buffers):
             for name, old in table.items():
@@ -70,8 +70,8 @@ def back_up(model: Any, undo: ExitStack, skipped: Collection[str]) -> None:
     import torch
 
     own = _own_tensors(model)
-    packed = tuple(key for key, _ in _four_bit(model))  # those are replaced, and not written to
-    others = {}  # such as a quantized layer's, which only its own load can put back
+    packed = tuple(key for key, _ in _four_bit(model))  # These are replaced, and not written to.
+    others = {}  # Only a layer's own load can put these back, as for a quantized layer.
     for key, value in model.state_dict(keep_vars=True).items():
         is_tensor = isinstance(value, torch.Tensor)
         if key in skipped or (is_tensor and (value.is_meta or torch.nn.parameter.is_lazy(value))):
@@ -92,7 +92,7 @@ def fill(model: Any, tensors: Mapping[str, Tensor]) -> None:
 
 
 def load(model: Any, file: Path, kept: Collection[str], undo: ExitStack) -> None:
-    """By the model's own load_state_dict, hooks and all, from a mapped file. The `kept` keys keep their values."""
+    """Loads a mapped file by the model's own load_state_dict, hooks and all. The `kept` keys keep their values."""
     import torch
 
     state = torch.load(str(file), weights_only=True, mmap=True)
@@ -101,9 +101,9 @@ def load(model: Any, file: Path, kept: Collection[str], undo: ExitStack) -> None
     packed = {name: _load_four_bit(name, module, state, undo) for name, module in _four_bit(model)}
     for name, module in _offloaded(model):
         _load_offloaded(name, module, state, undo)
-    state.update(packed)  # copied onto themselves
+    state.update(packed)  # These are copied onto themselves.
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*to a meta parameter")  # the offloaded ones, which are done
+        warnings.filterwarnings("ignore", ".*to a meta parameter")  # Those are offloaded, and done already.
         model.load_state_dict(state, strict=True)
 
 
@@ -141,12 +141,12 @@ def _copy_into(place: Any, tensor: Tensor) -> None:
 def _restore(model: Any, values: Mapping[str, Any]) -> None:
     state = model.state_dict()
     state.update(values)
-    with suppress(Exception):  # a hook that refused the file may refuse this too, after the values are back
+    with suppress(Exception):  # A hook that refused the file may refuse this too, after the values are back.
         model.load_state_dict(state, strict=False)
 
 
 def _four_bit(model: Any) -> Iterator[tuple[str, Any]]:
-    """bitsandbytes' layers, which can save their scales and cannot load them. The name is the weight's key."""
+    """Finds bitsandbytes' layers by their weight's key. They can save their scales, but cannot load them."""
     for path, module in model.named_modules():
         weight = module._parameters.get("weight")
         if getattr(weight, "quant_state", None) is not None and hasattr(weight, "from_prequantized"):
@@ -163,7 +163,7 @@ def _load_four_bit(key: str, module: Any, state: dict[str, Any], undo: ExitStack
 
 
 def _offload_hook(module: Any) -> Any:
-    """accelerate's, which brings the module's weights in before each call."""
+    """Returns accelerate's hook, which brings the module's weights in before each call."""
     hook = getattr(module, "_hf_hook", None)
     return next((inner for inner in getattr(hook, "hooks", [hook]) if getattr(inner, "offload", False)), None)
 
@@ -178,7 +178,7 @@ def _hooked_tensors(module: Any) -> list[Any]:
 
 
 def _load_offloaded(path: str, module: Any, state: Mapping[str, Any], undo: ExitStack) -> None:
-    """The new values stay in the mapped file, so they take no memory and the offload folder is not touched."""
+    """Points offloaded weights at the mapped file, so they take no memory and the offload folder is not touched."""
     hook = _offload_hook(module)
     values = {name: state[child(path, name)] for name in module.state_dict() if child(path, name) in state}
     undo.callback(setattr, hook, "weights_map", hook.weights_map)

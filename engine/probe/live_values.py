@@ -1,4 +1,4 @@
-"""The values of a live nn.Module as lazy tensors, and what PEFT has told it of its adapters."""
+"""Gives the values of a live nn.Module as lazy tensors, and what PEFT has told it of its adapters."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class _Live(Blob):
 
 
 def plain_tensors(model: Any) -> dict[str, Tensor]:
-    """The model's own dense tensors: not those that are packed, offloaded or sharded. Tied ones share their bytes."""
+    """Returns the model's dense tensors, but none that is packed, offloaded or sharded. Tied ones share bytes."""
     import torch
 
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
@@ -37,7 +37,7 @@ def plain_tensors(model: Any) -> dict[str, Tensor]:
 
 
 def active_adapters(model: Any) -> dict[str, dict[str, Any]]:
-    """The config of each adapter that PEFT has switched on, as adapter_config.json would hold it."""
+    """Returns the config of each adapter that PEFT has switched on, as adapter_config.json would hold it."""
     holder = next((module for module in model.modules() if getattr(module, "peft_config", None)), None)
     if holder is None:
         return {}

@@ -1,4 +1,4 @@
-"""An ONNX export has dropped the names of convolutions that it folded their BatchNorm into."""
+"""Restores the names that an ONNX export has dropped from the convolutions into which it folded a BatchNorm."""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,11 @@ from ...matching.readings import readings_of
 from ..check import Check, Stage, has_target
 from ..context import CheckContext
 
-CODES: dict[str, str] = {}  # its findings are renamed-keys
+CODES: dict[str, str] = {}  # Its findings have the code renamed-keys.
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
-    """This comes before the check of folded norms, which goes by those names."""
+    """Runs before the check of folded norms, which goes by these names."""
     operands = {key: operand for key, operand in context.checkpoint.operands.items() if operand.operator == "Conv"}
     if not context.target or not operands:
         return
@@ -30,7 +30,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
     yield Finding(
         "renamed-keys",
         "error",
-        f"The export took the names of {counted(len(pairs), 'tensor')}",
+        f"The ONNX export dropped the names of {counted(len(pairs), 'tensor')}",
         f"The graph tells which layer each belongs to, as in {pairs[0].old[0]} → {pairs[0].new[0]}.",
         tuple(pair.old[0] for pair in pairs),
         Fix("Rename", edits_for(pairs, shapes), "review", evidence=evidence, pairs=tuple(pairs)),

@@ -1,4 +1,4 @@
-"""A training wrapper put its own name into the keys."""
+"""Finds the name that a training wrapper has put into the keys."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -67,7 +67,10 @@ def _by_rule(weights: WeightSet) -> Iterator[Finding]:
 
 
 def _averaged(weights: WeightSet, unwrap: Unwrap) -> Finding:
-    """As it is, it fits AveragedModel; without the prefix and the counter, the model itself. The user must say."""
+    """Returns the finding for an AveragedModel's state.
+
+    Only the user knows whether it is meant for the model itself.
+    """
     finding = _finding(unwrap.names(weights.entries), weights.shapes, unwrap, "warning")
     if not finding.fix:
         return finding
@@ -105,14 +108,14 @@ def _for_target(shapes: Shapes, target: Architecture) -> Iterator[Finding]:
         return
     finding = _finding(names, shapes, Rename(names), "error")
     counters = [key for key in shapes if without(key, WRAPPERS) == AVERAGED_COUNT and names.get(key, key) not in wanted]
-    if counters and finding.fix:  # AveragedModel's, which goes with its prefix
+    if counters and finding.fix:  # An AveragedModel's counter goes with its prefix.
         edits = (*finding.fix.edits, Drop([names.get(key, key) for key in counters]))
         finding = replace(finding, fix=replace(finding.fix, edits=edits))
     yield finding
 
 
 def _in_step(names: Mapping[str, str], shapes: Shapes, wanted: Shapes) -> dict[str, str]:
-    """Keys with no partner make the move that most others make."""
+    """Returns renames for the keys with no partner, which make the same move as most other keys."""
     moves = Counter(
         (old.removesuffix(new), "") if old.endswith(new) else ("", new.removesuffix(old))
         for old, new in names.items()

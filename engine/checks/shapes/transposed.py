@@ -1,4 +1,4 @@
-"""Matrices that are stored the other way round, and kernels whose axes are in another order."""
+"""Finds matrices that are stored transposed, and kernels whose axes are in another order."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -33,17 +33,17 @@ def check(context: CheckContext) -> Iterator[Finding]:
         return
     shapes = context.checkpoint.weights.shapes
     present = [*context.fit.mismatched, *context.fit.loaded]
-    turned, verdicts = _matrices(present, shapes, context.target)
+    transposed, verdicts = _matrices(present, shapes, context.target)
     if is_paddle:
         # Siblings that fit as they are show a target that has Paddle's layout too.
         linear = [key for key in verdicts if context.target.slots[key].layer in LINEAR_LAYERS]
         verdicts = {key: verdicts[key] or {True} for key in linear}
-    elif not turned:
+    elif not transposed:
         verdicts = {}
     kernels = _kernels(present, shapes, context.target)
     following = [key for key, verdict in verdicts.items() if verdict == {True}]
     unsure = [key for key, verdict in verdicts.items() if len(verdict) == 2]
-    pairs = [_pair(key, SWAP, "shapes") for key in turned]
+    pairs = [_pair(key, SWAP, "shapes") for key in transposed]
     pairs += [_pair(key, axes, "shapes") for key, axes in kernels.items()]
     pairs += [_pair(key, SWAP, "Paddle's layout" if is_paddle else "siblings") for key in following]
     if not pairs:
@@ -54,7 +54,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
     finding = Finding(
         "transposed",
         "error",
-        f"{counted(len(keys), 'weight')} stored transposed",
+        f"The file stores {counted(len(keys), 'weight')} transposed",
         _detail(keys[0], shapes, context.target, following),
         keys,
         stops_checks=True,
@@ -63,19 +63,19 @@ def check(context: CheckContext) -> Iterator[Finding]:
         moves_tensors=True,
     )
     if not unsure:
-        symptom = f"size mismatch for {keys[0]}" if turned or kernels else ""
+        symptom = f"size mismatch for {keys[0]}" if transposed or kernels else ""
         yield replace(finding, fix=_fix("Transpose", pairs), symptom=symptom)
         return
-    doubt = f"The siblings of {short_list(unsure)} disagree, so only you can say which way those squares lie."
+    doubt = f"The siblings of {short_list(unsure)} disagree, so you must say whether those square ones are too."
     squares = [_pair(key, SWAP, "your choice") for key in unsure]
-    choices = (_fix("Transpose, and leave those squares", pairs), _fix("Transpose those squares too", pairs + squares))
+    choices = (_fix("Transpose, except the square ones", pairs), _fix("Transpose the square ones too", pairs + squares))
     yield replace(finding, detail=f"{finding.detail} {doubt}", choices=choices)
 
 
 def _matrices(keys: list[str], shapes: Shapes, target: Architecture) -> tuple[list[str], dict[str, set[bool]]]:
-    """Those whose shape shows that they are turned; and for each square one, whether its nearest siblings are."""
+    """Returns the matrices whose shape shows a transpose, and for each square one the verdicts of its siblings."""
     votes: dict[tuple[str, str], set[bool]] = defaultdict(set)
-    turned = []
+    transposed = []
     squares = []
     for key in keys:
         shape = shapes[key]
@@ -83,7 +83,7 @@ def _matrices(keys: list[str], shapes: Shapes, target: Architecture) -> tuple[li
         if not shape or len(shape) != 2 or slot.shape not in (shape, shape[::-1]):
             continue
         if shape != slot.shape:
-            turned.append(key)
+            transposed.append(key)
         if not _is_linear(key, slot.layer):
             continue
         if shape[0] == shape[1]:
@@ -95,7 +95,7 @@ def _matrices(keys: list[str], shapes: Shapes, target: Architecture) -> tuple[li
     for key in squares:
         places = [(block, _family(target.slots[key].layer)) for block in _blocks(key)]
         verdicts[key] = next((votes[place] for place in places if place in votes), set())
-    return turned, verdicts
+    return transposed, verdicts
 
 
 def _is_linear(key: str, layer: str) -> bool:
@@ -108,14 +108,14 @@ def _family(layer: str) -> str:
 
 
 def _blocks(key: str) -> list[str]:
-    """The nearest containers, and the root. Only those count, so that a very deep key costs no more."""
+    """Returns the key's nearest containers and the root. Only those count, so that a very deep key costs no more."""
     segments = key.rsplit(".", 8)
     above = [".".join(segments[:count]) for count in range(len(segments) - 2, 0, -1)]
     return [*above, ""]
 
 
 def _kernels(keys: list[str], shapes: Shapes, target: Architecture) -> dict[str, Axes]:
-    """One order of axes must explain every kernel of a rank. A kernel that fits either way follows the others."""
+    """Returns the permutation of each kernel. One order of axes must explain every kernel of a rank."""
     by_rank: dict[int, dict[str, list[Axes]]] = defaultdict(dict)
     for key in keys:
         shape = shapes[key] or ()
@@ -131,7 +131,7 @@ def _kernels(keys: list[str], shapes: Shapes, target: Architecture) -> dict[str,
 
 
 def _following(options: Mapping[str, list[Axes]], axes: Axes, shapes: Shapes, target: Architecture) -> list[str]:
-    """If some kernels fit only as they are, the file is mixed, and only those that show it are turned."""
+    """Returns the kernels to permute. If some fit only as they are, those that fit either way are left alone."""
     fitting = [key for key in options if shapes[key] == target.slots[key].shape]
     is_mixed = any(axes not in options[key] for key in fitting)
     left = set(fitting) if is_mixed else set()
@@ -156,7 +156,7 @@ def _detail(example: str, shapes: Shapes, target: Architecture, following: list[
         f"{shape_text(target.slots[example].shape)} in the model."
     )
     if following:
-        detail += f" Like their siblings, so are {counted(len(following), 'square one')}, which would load as they are."
+        detail += f" The same is taken to hold for {counted(len(following), 'square weight')} beside them."
     return detail
 
 

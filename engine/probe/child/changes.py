@@ -1,4 +1,4 @@
-"""The changes that the search tries on the layers just before a difference, the likeliest first."""
+"""Lists the changes that the search tries on the layers just before a difference, the likeliest first."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ from .forms import family_of
 from .runnable import Arrays
 from .steps import Step
 
-Keys = Dict[str, str]  # of one layer, by role
+Keys = Dict[str, str]  # These are one layer's keys, by role.
 Steps = List[Step]
 LARGEST_HEAD = 512
 
 
 class Change(NamedTuple):
-    what: str  # in words
+    what: str  # This describes the change to the user.
     layers: Sequence[str]
     steps: Steps
-    kind: Any = None  # the same for the same change in another block
+    kind: Any = None  # The same change in another block has the same kind.
 
 
 def moved(places: dict[str, str], layers: dict[str, Keys], arrays: Arrays) -> Steps:
-    """Gives each layer's tensors to the layer that it maps to, transposed if need be."""
+    """Returns the steps that give each layer's tensors to the layer that it maps to, transposed if need be."""
     names = {}
     for old, new in places.items():
         names.update({key: layers[new][role] for role, key in layers[old].items()})
-    turns = [steps.transpose(new) for old, new in names.items() if arrays[old].shape != arrays[new].shape]
-    return steps.rename(names) + turns
+    transposes = [steps.transpose(new) for old, new in names.items() if arrays[old].shape != arrays[new].shape]
+    return steps.rename(names) + transposes
 
 
 def shapes_of(keys: Keys, arrays: Arrays) -> tuple[Any, ...]:
-    """The same for layers that can take each other's tensors."""
+    """Returns a value that is the same for layers that can take each other's tensors."""
     shapes = {role: arrays[key].shape for role, key in keys.items()}
     return tuple(sorted((role, tuple(sorted(shape)) if len(shape) == 2 else shape) for role, shape in shapes.items()))
 
@@ -58,28 +58,31 @@ class Changes:
                 yield Change("swapped", (layer, other), change)
 
     def simple(self, group: Sequence[str]) -> Iterator[Change]:
-        """`group` is the layers that read one input."""
+        """Yields other orders and transposes for a group of layers that read one input."""
         for order, change in self._orders(group):
             if change:
                 yield Change("reordered", group, change, ("order", order))
-        turned = [(layer, axes) for layer in group for axes in self._turns(layer)]
-        for layer, axes in turned:
+        transposable = [(layer, axes) for layer in group for axes in self._transposes(layer)]
+        for layer, axes in transposable:
             step = steps.transpose(self.layers[layer]["weight"], axes)
             yield Change("transposed", (layer,), [step], ("turn", group.index(layer), axes))
-        if len(turned) > 1:
+        if len(transposable) > 1:
             for order, change in self._orders(group):
-                turns = [steps.transpose(self.layers[name]["weight"], self._turns(name)[0]) for name in dict(turned)]
-                yield Change("transposed and reordered" if change else "transposed", group, turns + change, order)
+                transposes = [
+                    steps.transpose(self.layers[name]["weight"], self._transposes(name)[0])
+                    for name in dict(transposable)
+                ]
+                yield Change("transposed and reordered" if change else "transposed", group, transposes + change, order)
 
-    def _turns(self, layer: str) -> list[tuple[int, ...]]:
+    def _transposes(self, layer: str) -> list[tuple[int, ...]]:
         shape = self.shape(layer)
         rest = tuple(range(2, len(shape)))
-        turns = []
+        transposes = []
         if len(shape) > 1 and shape[0] == shape[1] > 1:
-            turns.append((1, 0, *rest))
+            transposes.append((1, 0, *rest))
         if len(shape) == 4 and shape[2] == shape[3] > 1:
-            turns.append((0, 1, 3, 2))
-        return turns
+            transposes.append((0, 1, 3, 2))
+        return transposes
 
     def _orders(self, group: Sequence[str]) -> Iterator[tuple[tuple[int, ...], Steps]]:
         for order in itertools.islice(itertools.permutations(range(len(group))), 24):
@@ -88,7 +91,7 @@ class Changes:
                 yield order, moved(places, self.layers, self.arrays)
 
     def blocks(self, layers: Sequence[str]) -> Iterator[Change]:
-        """The same new order for the blocks of rows in each: gates, or the parts of a fused projection."""
+        """Yields new orders for blocks of rows, the same in each layer. Such blocks are gates or fused projections."""
         if not all(len(self.shape(layer)) > 1 for layer in layers):
             return
         rows = self.shape(layers[0])[0]
@@ -104,7 +107,7 @@ class Changes:
                 yield Change("blocks of rows reordered", layers, change, ("blocks", order, len(layers)))
 
     def columns(self, layer: str, channels: int) -> Iterator[Change]:
-        """A linear layer after a grid that one model flattens with its channels first, and the other last."""
+        """Yields new orders of columns, for a grid that one model flattens channels first and the other channels last."""
         shape = self.shape(layer)
         if len(shape) == 2 and 1 < channels < shape[1] and shape[1] % channels == 0:
             places = shape[1] // channels
@@ -113,7 +116,7 @@ class Changes:
                 yield Change("columns regrouped", (layer,), [step])
 
     def heads(self, group: Sequence[str], reordered: bool) -> Iterator[Change]:
-        """Other orders for the rows of attention's projections. With `reordered`, after moving the projections too."""
+        """Yields other orders for the rows of attention's projections, which with `reordered` also change places."""
         if not all(len(self.shape(layer)) > 1 for layer in group):
             return
         for before, parts, after in self._as_parts(group):
@@ -125,7 +128,7 @@ class Changes:
         return {role: key for role, key in self.layers[layer].items() if self.arrays[key].shape[:1] == rows}
 
     def _as_parts(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
-        """Separate projections as they are. A fused one is split first, and fused again afterwards."""
+        """Yields the projections as parts, between the steps that make those parts and the steps that undo that."""
         if len(group) > 3:
             yield from self._families_as_parts(group)
             return
@@ -134,7 +137,7 @@ class Changes:
             return
         keys = self._row_keys(group[0])
         rows, *rest = self.shape(group[0])
-        shared = (rows - rest[0]) // 2  # keys and values that several queries share
+        shared = (rows - rest[0]) // 2  # Several queries may share these keys and values.
         for sizes in dict.fromkeys(((rows // 3,) * 3, (rest[0], shared, shared), (rows // 2,) * 2)):
             if sum(sizes) == rows and min(sizes) > 0:
                 parts = [_Part({r: f"{k}:{n}" for r, k in keys.items()}, (size, *rest)) for n, size in enumerate(sizes)]
@@ -176,9 +179,9 @@ def _head_changes(
     if is_fused and not reordered:
         yield from (("parts reordered", order, move) for order, move in moves.items() if move)
     if is_fused and all(len(part.shape) == 2 and part.shape[0] == part.shape[1] for part in parts):
-        turns = [steps.transpose(part.keys["weight"]) for part in parts]
+        transposes = [steps.transpose(part.keys["weight"]) for part in parts]
         for order in orders[1:] if reordered else orders[:1]:
-            yield "parts transposed", ("turn", order), turns + (moves[order] or [])
+            yield "parts transposed", ("turn", order), transposes + (moves[order] or [])
     for size in _head_sizes(parts, widths):
         for order in orders[1:] if reordered else orders[:1]:
             move = moves[order]
@@ -202,7 +205,7 @@ def _moved_parts(parts: list[_Part], order: tuple[int, ...]) -> Steps | None:
 def _head_orders(
     parts: list[_Part], order: tuple[int, ...], move: Steps | None, size: int, stack: bool
 ) -> Iterator[tuple[Any, Steps]]:
-    """Any other change is made while the projections lie one after another."""
+    """Yields the changes that interleave heads or stack them. Any other change is made while they are stacked."""
 
     def joined(interleaving: Steps, other: Steps) -> Steps:
         return interleaving + other if stack else other + interleaving
@@ -218,7 +221,7 @@ def _head_orders(
 
 
 def _head_sizes(parts: list[_Part], widths: set[int]) -> list[int]:
-    """Size 1 is for two projections whose rows alternate."""
+    """Returns the head sizes to try. Size 1 is for two projections whose rows alternate."""
     common = min(part.shape[0] for part in parts)
     sizes = [size for size in range(2, LARGEST_HEAD + 1) if all(part.shape[0] % size == 0 for part in parts)]
     seen = [size for size in sizes if size in widths]
@@ -227,7 +230,10 @@ def _head_sizes(parts: list[_Part], widths: set[int]) -> list[int]:
 
 
 def _rotary_changes(parts: list[_Part], size: int) -> Iterator[tuple[Any, Steps]]:
-    """The pairs that rotate are neighbours, or lie half a head apart. Of three projections, the values do not."""
+    """Yields the changes between rotary pairs that are neighbours and pairs that lie half a head apart.
+
+    Only two of three projections rotate.
+    """
     if size % 2 or size < 4:
         return
     for pair in itertools.combinations(range(len(parts)), 2):
@@ -239,7 +245,10 @@ def _rotary_changes(parts: list[_Part], size: int) -> Iterator[tuple[Any, Steps]
 
 
 def _interleaving(parts: list[_Part], size: int, stack: bool) -> Steps | None:
-    """Between head by head and one projection after another. The first may have several heads for each of the rest."""
+    """Returns the steps between rows that go head by head and rows that go one projection after another.
+
+    The first projection may have several heads for each head of the others.
+    """
     groups = parts[-1].shape[0] // size
     queries, remainder = divmod(parts[0].shape[0], parts[-1].shape[0])
     if groups < 2 or remainder or any(part.shape != parts[-1].shape for part in parts[1:]):

@@ -115,7 +115,7 @@ def _is_better(after: Judgement, before: Judgement) -> bool:
 
 
 def _first_difference(source_run: Trace, target_run: Trace, judgement: Judgement) -> dict[str, Any]:
-    """The start of the difference that lasts to the output. One that later layers do not show is harmless."""
+    """Returns where the difference that lasts to the output starts. One that later layers do not show is harmless."""
     upstream = target_run.layers_in(judgement.differing[0].ours.upstream)
     known = [
         (layer, size)
@@ -131,7 +131,7 @@ def _first_difference(source_run: Trace, target_run: Trace, judgement: Judgement
 def _describe_layers(
     target: Runnable, source_run: Trace, target_run: Trace, judgement: Judgement
 ) -> list[dict[str, Any]]:
-    """Those that ran come first, in that order."""
+    """Returns a row for each of the target's layers. Those that ran come first, in that order."""
     layers = target.layers
     sizes = distances(source_run, target_run)
     covered = judgement.covered

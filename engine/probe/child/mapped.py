@@ -24,7 +24,7 @@ class MappedFiles:
         self.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
     def release(self, data: Any) -> None:
-        """The file still holds the values. Memory that is no file's is left alone, as it would come back as zeros."""
+        """Releases pages that the file still holds. Other memory is left alone, as it would come back as zeros."""
         address = ctypes.addressof(ctypes.c_char.from_buffer(data))
         if sys.platform == "linux" and any(address in mapped for mapped in self.ranges):
             skipped = address % mmap.PAGESIZE

@@ -1,4 +1,4 @@
-"""The bytes of a framework's tensor, row-major, whatever its dtype and with or without NumPy."""
+"""Gives the bytes of a framework's tensor in row-major order, whatever its dtype and with or without NumPy."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any
 
 def torch_bytes(tensor: Any) -> Any:
     plain = tensor.int_repr() if tensor.is_quantized else tensor.detach()
-    if hasattr(plain, "resolve_conj"):  # from torch 1.10
+    if hasattr(plain, "resolve_conj"):  # torch has this from 1.10 on.
         plain = plain.resolve_conj().resolve_neg()
     plain = plain.contiguous()
     size = plain.numel() * plain.element_size()
     if not size:
         return b""
     view = (ctypes.c_char * size).from_address(plain.data_ptr())
-    view.owner = plain  # keeps the memory alive
+    view.owner = plain  # This keeps the memory alive.
     return view
 
 

@@ -1,4 +1,4 @@
-"""A model of either framework behind one interface: NumPy arrays go in and come out, and floats are 32 bits wide."""
+"""Puts a model of either framework behind one interface, in which NumPy arrays go in and come out as float32."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ _ROLES = {
 
 
 class CannotRun(Exception):
-    """Its message says why, as a clause."""
+    """A model cannot be run. The message gives the reason as a clause."""
 
 
 def layer_and_role(key: str) -> tuple[str, str]:
-    """A parameter with a name of its own, such as in_proj_weight with its in_proj_bias, is a layer by itself."""
+    """Returns the layer of a key and the key's role in it.
+
+    A parameter with a name of its own is a layer by itself, as in_proj_weight is with its in_proj_bias.
+    """
     path, dot, leaf = key.rpartition(".")
     if leaf in _ROLES:
         return path, _ROLES[leaf]
@@ -38,7 +41,7 @@ def layer_and_role(key: str) -> tuple[str, str]:
 
 
 def layers_of(keys: Any) -> dict[str, dict[str, str]]:
-    """For each layer, its keys by role."""
+    """Returns each layer's keys by their role."""
     layers: dict[str, dict[str, str]] = {}
     for key in keys:
         layer, role = layer_and_role(key)
@@ -66,7 +69,7 @@ def runnable(target: dict[str, Any]) -> Runnable:
 
 @contextlib.contextmanager
 def own_imports(target: dict[str, Any]) -> Iterator[None]:
-    """Two model files may each import a `layers.py` of their own, so the first one's are forgotten afterwards."""
+    """Forgets a model file's own imports afterwards, since two such files may each have their own `layers.py`."""
     path = list(sys.path)
     known = set(sys.modules)
     yield
@@ -83,8 +86,8 @@ def own_imports(target: dict[str, Any]) -> Iterator[None]:
 class Runnable(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.slots: dict[str, Any] = {}  # the framework's own tensors
-        self.layers: dict[str, dict[str, str]] = {}  # a tied tensor belongs to the first of its layers
+        self.slots: dict[str, Any] = {}  # These are the framework's own tensors.
+        self.layers: dict[str, dict[str, str]] = {}  # A tied tensor belongs to the first of its layers.
         self.seed = 0
 
     def _set_slots(self, slots: dict[str, Any]) -> None:
@@ -102,18 +105,18 @@ class Runnable(ABC):
         return {key: array for key, array in arrays.items() if key in self.slots and array.shape == self.shape(key)}
 
     def unfilled(self, keys: Any) -> list[str]:
-        """The learned tensors that these keys do not fill under any of their names."""
+        """Returns the learned tensors that these keys do not fill under any of their names."""
         filled = {id(self.slots[key]) for key in keys}
         return [key for key, tensor in self.slots.items() if id(tensor) not in filled and self.is_learned(key)]
 
     def load(self, arrays: Arrays) -> list[str]:
-        """Gives the keys that were left as they were."""
+        """Loads the arrays that fit, and returns the learned keys that were left as they were."""
         fitting = self.fitting(arrays)
         self.assign(fitting)
         return self.unfilled(fitting)
 
     def load_as_published(self, arrays: Arrays) -> list[str]:
-        """As `load`, with the renames that the model's own library makes."""
+        """Loads as `load` does, but with the renames that the model's own library makes."""
         return self.load(arrays)
 
     @abstractmethod
@@ -130,21 +133,21 @@ class Runnable(ABC):
 
     @abstractmethod
     def call(self, args: list[Any], kwargs: Arrays) -> Any:
-        """The arguments are the framework's tensors."""
+        """Calls the model. The arguments are the framework's tensors."""
 
     @abstractmethod
     def tensor(self, array: Any) -> Any: ...
 
     @abstractmethod
     def array(self, tensor: Any) -> Any:
-        """A float32 copy."""
+        """Returns a float32 copy of the tensor."""
 
     @abstractmethod
     def is_float(self, value: Any) -> bool:
-        """Whether it is a dense tensor of floats."""
+        """Returns whether the value is a dense tensor of floats."""
 
     def floats_in(self, value: Any) -> list[Any]:
-        """The float tensors of an output, however it is nested. A decoder's cache is no result."""
+        """Returns the float tensors of an output, however it is nested. A decoder's cache is left out."""
         if isinstance(value, dict):
             value = [inner for name, inner in value.items() if name != "past_key_values"]
         elif hasattr(value, "__dataclass_fields__"):
@@ -174,7 +177,7 @@ class RunnableModule(Runnable):
             raise CannotRun(f"running a model needs torch 2, and the chosen Python has torch {torch.__version__}")
         super().__init__(model)
         self.torch = torch
-        if hasattr(torch.backends, "mha"):  # a fused layer would hide its parts
+        if hasattr(torch.backends, "mha"):  # A fused layer would hide its parts.
             torch.backends.mha.set_fastpath_enabled(False)
         self._take(model)
 
@@ -209,7 +212,10 @@ class RunnableModule(Runnable):
         return [key for key in self.slots if key in (*report["missing_keys"], *resized) and self.is_learned(key)]
 
     def _loads_plainly(self, arrays: Arrays) -> bool:
-        """Not if tied tensors differ in the file, since the library then unties them."""
+        """Returns whether the arrays fill the model.
+
+        Not so if tied tensors differ, since the library then unties them.
+        """
         first: dict[int, Any] = {}
         for key, array in arrays.items():
             twin = first.setdefault(id(self.slots[key]), array)
@@ -225,7 +231,7 @@ class RunnableModule(Runnable):
             self.slots[key].data.copy_(self.tensor(array))
 
     def modules(self) -> list[tuple[str, Any]]:
-        scripted = self.torch.jit.ScriptModule  # it takes no hooks
+        scripted = self.torch.jit.ScriptModule  # Such a module takes no hooks.
         return [(name, module) for name, module in self.model.named_modules() if not isinstance(module, scripted)]
 
     def signature(self) -> inspect.Signature:
@@ -255,7 +261,7 @@ class RunnableCell(Runnable):
 
         super().__init__(model)
         self.mindspore = mindspore
-        mindspore.set_context(mode=mindspore.PYNATIVE_MODE)  # a compiled graph calls no hooks
+        mindspore.set_context(mode=mindspore.PYNATIVE_MODE)  # A compiled graph calls no hooks.
         # MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work.
         with contextlib.suppress(SystemError):
             mindspore.Tensor([1.0]).asnumpy()
@@ -279,7 +285,7 @@ class RunnableCell(Runnable):
         self.mindspore.set_seed(self.seed)
         try:
             return self.model(*args, **kwargs)
-        except SystemError:  # as above, for the first call in a process
+        except SystemError:  # The first call in a process can fail in the same way.
             return self.model(*args, **kwargs)
 
     def tensor(self, array: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The input that a model is run on: the user's arrays, a seeded one of the user's shape, or one that is inferred."""
+"""Makes the input that a model is run on: the user's arrays, a seeded one of the user's shape, or an inferred one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
     @property
     def batch(self) -> int:
-        """The number of samples, or 1 if they are all the same."""
+        """Returns the number of samples, or 1 if they are all the same."""
         arrays = [array for array in self.arrays.values() if array.ndim]
         return len(arrays[0]) if any((array != array[:1]).any() for array in arrays) else 1
 
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    """A sample that all the models take, with how each is called and what that gave."""
+    """Holds a sample that all the models take, with each model's call and its trace."""
 
     sample: Sample
     calls: list[Call]
@@ -43,7 +43,7 @@ class Accepted(NamedTuple):
 
 
 def find_sample(request: dict[str, Any], models: list[Runnable], made_up: list[Any], batch: int = BATCH) -> Accepted:
-    """The first that every model runs on and that reaches most layers, or else the one that reaches the most."""
+    """Returns the first sample that all models run on and that reaches most layers, or else the best of them."""
     best: tuple[float, Accepted] | None = None
     errors = []
     for sample in itertools.islice(_samples(request, models, batch), MOST_GUESSES):
@@ -85,7 +85,7 @@ def _first_call(model: Runnable, sample: Sample, made_up: Any) -> tuple[Call, Tr
 
 
 def _calls(model: Runnable, arrays: Arrays) -> Iterator[Call]:
-    """By name where the model has the names, and else by position, in any order."""
+    """Yields ways to pass the arrays: by name where the model has those names, and else by position in any order."""
     parameters = model.signature().parameters
     mask = parameters.get("attention_mask")
     if mask and mask.default is mask.empty and "input_ids" in arrays:
@@ -133,7 +133,10 @@ def _read(path: str) -> Arrays:
 
 
 def tokens(shape: tuple[int, ...], vocabulary: int, seed: int = 0) -> Any:
-    """The lowest ids are often padding. Each row ends in the highest, where CLIP looks for its summary."""
+    """Returns token ids without the lowest, which are often padding.
+
+    Each row ends in the highest id, where CLIP looks for its summary.
+    """
     lowest = 3 if vocabulary > 8 else 0
     ids = np.random.RandomState(seed).randint(lowest, max(vocabulary - 1, 1), shape).astype("int64")
     if len(shape) > 1 and shape[-1] > 1:
@@ -154,7 +157,7 @@ def is_image(shape: tuple[int, ...]) -> bool:
 
 @lru_cache(8)
 def dead_leaves(batch: int, channels: int, height: int, width: int, seed: int = 0) -> Any:
-    """Overlapping discs of random colour and size, which have the statistics of normalised photographs."""
+    """Draws overlapping discs of random colour and size, which have the statistics of normalised photographs."""
     random = np.random.RandomState(seed)
     rows, columns = np.ogrid[:height, :width]
     images = np.zeros((batch, channels, height, width), "float32")
@@ -167,7 +170,7 @@ def dead_leaves(batch: int, channels: int, height: int, width: int, seed: int = 
 
 
 def _setting(model: Runnable, *names: str) -> Any:
-    """The first of these that the model, one of its parts or a config of theirs states."""
+    """Returns the first of these settings that the model, one of its parts or one of their configs states."""
     for name in names:
         for _, module in model.modules():
             config = getattr(module, "config", None)
@@ -179,7 +182,7 @@ def _setting(model: Runnable, *names: str) -> Any:
 
 
 def weights_of(model: Runnable, kind: str) -> list[tuple[Any, tuple[int, ...]]]:
-    """The modules of a class whose name has `kind` in it, with the shapes of their weights."""
+    """Returns the modules whose class has `kind` in its name, with the shapes of their weights."""
     found = []
     for name, module in model.modules():
         if any(kind in cls.__name__ for cls in type(module).__mro__):
@@ -203,7 +206,7 @@ def _sides(models: list[Runnable], channels: int) -> list[tuple[int, ...]]:
 
 
 def _named_guesses(model: Runnable, vocabularies: list[int], batch: int) -> Iterator[Arrays]:
-    """For the models of transformers and diffusers, whose arguments have fixed names."""
+    """Yields inputs for the models of transformers and diffusers, whose arguments have fixed names."""
     names = model.signature().parameters
     config = getattr(model.model, "config", None)
     for vocabulary in vocabularies or [2]:
@@ -240,7 +243,7 @@ def _diffusion_inputs(model: Runnable, names: Any, batch: int) -> Arrays:
 
 
 def _guesses(models: list[Runnable], vocabularies: list[int], batch: int) -> Iterator[Arrays]:
-    """Any layer may be the one that runs first. A wrong guess costs little, since that layer refuses it."""
+    """Yields an input for each layer that may run first. A wrong guess costs little, since that layer refuses it."""
     stated = [_setting(model, "context_length") for model in models]
     lengths = dict.fromkeys(length for length in (*stated, TEXT_LENGTH, 4, 1) if isinstance(length, int))
     texts = [((batch, length), size) for length in lengths for size in vocabularies]

@@ -18,9 +18,9 @@ from .origins import source_layers
 from .runnable import Arrays, Runnable
 from .tracing import Activation, Call, Trace, is_same_input, trace, union_of
 
-NOISE = 2e-5  # what float32 alone can explain
+NOISE = 2e-5  # Rounding in float32 can explain a difference of this size.
 EXACT = 2e-6
-JUMP = 8  # how many times larger a difference must become to be a new one, or smaller to be gone
+JUMP = 8  # A difference is new if it grows by this factor, and gone if it shrinks by it.
 SUSPECTS = 7
 BLIND_SWAPS = 12
 FEW_CHANGES = 30
@@ -29,7 +29,7 @@ BY_ORDER = "paired by the order of their first use"
 
 
 class Difference(NamedTuple):
-    place: str | int  # the layer that is fed it, or the number of the output
+    place: str | int  # This is the layer that is fed the difference, or the number of an output.
     size: float
     upstream: int
 
@@ -43,7 +43,7 @@ def distances(source: Trace, target: Trace) -> dict[str, float | None]:
 
 
 def differences(source: Trace, target: Trace) -> Iterator[Difference]:
-    """Where the two runs part, in order. A difference that has left no trace further on is none."""
+    """Yields the places where the two runs part, in order. A difference that leaves no trace later is skipped."""
     judgement = judge(source, target)
     known = {layer: distance for layer, distance in distances(source, target).items() if distance is not None}
     exact = [target.fed[layer] for layer, distance in known.items() if distance < EXACT]
@@ -72,15 +72,15 @@ class Search:
         self.source_run = source_run
         self.target = target
         self.call = call
-        self.arrays = arrays  # after the changes that were kept
-        self.loaded = arrays  # what the model holds at the moment
+        self.arrays = arrays  # These have the changes that were kept.
+        self.loaded = arrays  # The model holds these at the moment.
         self.kept: list[Change] = []
         self.runs = 0
         self.deadline = 0.0
         self.made_up: list[str] = []
 
     def run(self, target_run: Trace, seconds: float, report: Callable[[int, int], None]) -> tuple[Trace, bool]:
-        """Gives the trace after the changes in `kept`, and whether the search came to its end."""
+        """Returns the trace after the changes in `kept`, and whether the search came to its end."""
         self.target_run = target_run
         self.deadline = time.monotonic() + seconds
         self.made_up = [layer for layer, bit in target_run.bits.items() if bit & target_run.made_up]
@@ -113,7 +113,7 @@ class Search:
         return reached and not judgement.differing and (judgement.error or 0) <= NOISE
 
     def _movable(self) -> dict[str, dict[str, str]]:
-        """The layers that ran with the file's values. A tied one would have to move with its twin."""
+        """Returns the layers that ran with the file's values. Tied ones are left out, as both would have to move."""
         own = {key for keys in self.target.layers.values() for key in keys.values()}
         tied = {id(tensor) for key, tensor in self.target.slots.items() if key not in own}
         fitting = self.target.fitting(self.arrays)
@@ -126,7 +126,7 @@ class Search:
         return layers
 
     def _try_order_of_use(self) -> None:
-        """Among layers of one shape, the one that runs first gets what the source ran first."""
+        """Tries giving the first layer of each shape to run the values that the source ran first, and so on."""
         self.origins = source_layers(self.source, self.target, self.arrays)
         ranks = self.source_run.turns
         alike: dict[Any, list[str]] = {}
@@ -168,7 +168,7 @@ class Search:
         return min((r.error for r in results if run.outputs.index(r.ours) == difference.place), default=difference.size)
 
     def _is_progress(self, difference: Difference, run: Trace) -> bool:
-        """A change must not buy one layer's agreement with that of an earlier one."""
+        """Returns whether no earlier layer got worse, since a change must not buy one agreement with another."""
         before = distances(self.source_run, self.target_run)
         after = distances(self.source_run, run)
         for layer in itertools.takewhile(lambda layer: layer != difference.place, before):
@@ -191,7 +191,7 @@ class Search:
             yield from changes.blocks([layer])
             for earlier in suspects[1:4]:
                 yield from changes.columns(layer, (*changes.shape(earlier), 0)[0])
-        for count in range(2, len(suspects) + 1, 2):  # the matrices of a recurrent layer
+        for count in range(2, len(suspects) + 1, 2):  # These may be the matrices of a recurrent layer.
             if len({changes.shape(layer)[:1] for layer in suspects[:count]}) == 1:
                 yield from changes.blocks(suspects[:count])
         for group in groups[:1]:
@@ -209,7 +209,7 @@ class Search:
         return tuple(other for other in fed if other in self.layers and is_same_input(fed[other], fed[layer]))
 
     def _holders(self, fed: Activation) -> list[str]:
-        """The layers that now hold what the source applies to this input."""
+        """Returns the layers that now hold what the source applies to this input."""
         readers = [
             name for name, one in self.source_run.fed.items() if one.size == fed.size and fed.distance(one) <= NOISE
         ]

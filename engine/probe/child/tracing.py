@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 class Activation:
-    """Its fingerprint is a sample of its sorted values, and so the same in any layout."""
+    """Holds a tensor of a run. Its fingerprint is a sample of its sorted values, and so is the same in any layout."""
 
     def __init__(self, values: Any, upstream: int, keep: bool = True) -> None:
         self.size = values.size
@@ -78,7 +78,7 @@ class Trace:
         return {size: np.stack(rows) for size, rows in by_size.items()}
 
     def nearest(self, activation: Activation) -> float | None:
-        """How far it is from the closest thing that one of these layers was fed."""
+        """Returns how far the activation is from the closest input of any layer in this run."""
         others = self._fingerprints.get(activation.size)
         return None if others is None else float(_distances(activation.fingerprint, others).min())
 
@@ -98,11 +98,14 @@ def _distances(fingerprint: Any, others: Any) -> Any:
 
 
 class _Reached(BaseException):
-    """Not an Exception, so that a model's own handlers let it pass."""
+    """Ends a run early. It is no Exception, so that a model's own handlers let it pass."""
 
 
 def trace(model: Runnable, call: Call, made_up: Iterable[str] = (), only: str | None = None) -> Trace:
-    """`made_up` names layers. With `only`, nothing else is recorded, and the run may end at that layer."""
+    """Runs the model and records its layers. `made_up` names the layers that do not have the file's values.
+
+    With `only`, no other layer is recorded, and the run may end at that one.
+    """
     bits = {layer: 2 << number for number, layer in enumerate(model.layers)}
     result = Trace(bits, sum(bits[layer] for layer in set(made_up) if layer in bits))
     recorder = _Recorder(model, result, only)
@@ -130,7 +133,7 @@ class _Recorder:
         return layers
 
     def before(self, bits: int, tensor: Any, upstream: int) -> bool:
-        """Whether the run has gone far enough."""
+        """Records the input of these layers, and returns whether the run has gone far enough."""
         fed = self.result.fed
         wanted = [layer for layer in self._layers(bits) if layer not in fed and self.only in (None, layer)]
         if wanted and 0 not in tensor.shape:
@@ -224,7 +227,7 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
 
 
 def _run_cell(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tuple[Any, int]]:
-    """MindSpore shows only its cells, so a value is taken to depend on every layer that ran before it."""
+    """Watches a MindSpore model, which shows only its cells. A value is taken to depend on every earlier layer."""
     model = recorder.model
     result = recorder.result
     bit_of = {key: result.bits[layer] for layer, keys in model.layers.items() for key in keys.values()}
