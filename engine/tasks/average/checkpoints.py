@@ -22,6 +22,7 @@ from ...probe.client import Probe
 from ...targets.resolving import from_checkpoint
 from ..fixing.bare_weights import about, bare_repair
 from ..fixing.fixes import Repair
+from ..judging.means import judge_mean, with_claim
 from ..repair.single import repair
 from ..revision import Input
 from .adapters import averageable
@@ -58,7 +59,9 @@ def average(
     mean = replace(mean, findings=(describe_mean(checkpoints, shares), *copies, *accepted, *mean.findings))
     # The inputs have had their fixes. Only a conversion to the output's framework can be left to accept.
     output = Options(weights_only=True, dtype=options.dtype, accept=set(options.accept) & {"renamed-keys"})
+    claim = judge_mean(checkpoints, shares, mean, options.accept, probe) if where.verify and not dry_run else None
     result = repair(replace(first, source=mean, edits=()), output, where, probe, dry_run=dry_run)
+    result = with_claim(result, claim)
     # Warnings are shown as part of the diagnosis already.
     return replace(result, notices=tuple(finding for finding in mean.findings if finding.severity == "info"))
 
