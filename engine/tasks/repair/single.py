@@ -19,6 +19,7 @@ from ...probe.client import Probe
 from ..convert.conversion import fix_and_compare, with_outputs
 from ..fixing.fixes import Repair
 from ..fixing.values import ready_for_export, with_export
+from ..judging.choosing import library_judge
 from ..revision import Revision
 from .companions import packaged
 from .formats import construction_of, in_terms_of, plan_output, with_target_for
@@ -81,7 +82,10 @@ def _export(
             framework = writer.framework or (target.framework if target else TORCH)
             probe = stack.enter_context(probe.warmed_up("proving", framework.name))
         model = construction_of(target)
-        written = export(result.fixed, writer, where, target, probe, model=model, model_input=revision.model_input)
+        judge = library_judge(revision, result, writer, where)
+        written = export(
+            result.fixed, writer, where, target, probe, judge=judge, model=model, model_input=revision.model_input
+        )
     result = with_measured_cast(result)
     written = replace(written, proof=with_outputs(written.proof, result.outputs))
     return with_export(result, written)
