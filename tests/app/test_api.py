@@ -91,7 +91,7 @@ def test_a_partial_load_keeps_the_models_own_start_and_logs_on_rank_0(state, mon
 
 def test_a_fused_file_a_tied_model_and_the_meta_device():
     source, model, ids = trained(Transformer(fused=True)), Transformer(), torch.arange(6)[None]
-    load_into(model, save(source.state_dict()), "renamed-keys")
+    load_into(model, save(source.state_dict()), ["renamed-keys", "unconfirmed-layout"])
     torch.testing.assert_close(model(ids), source(ids))
     with torch.device("meta"):
         hollow = Tied()
