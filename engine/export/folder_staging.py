@@ -80,7 +80,7 @@ def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> It
 
 
 def remove_stale(stage: Stage, folder: Path, stems: Collection[str], new: Collection[str], suffix: str = "") -> None:
-    """Removes the weights of an earlier export as the new ones arrive, since they would shadow those or lie among them."""
+    """Removes an earlier export's weights as the new ones arrive, since they would shadow those."""
     for path in sorted(folder.glob("*")):
         form = form_of(path.name)
         if form:

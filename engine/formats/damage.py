@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..base.findings import Finding, Fix, Refusal, Topic
 from ..base.wording import counted, short_list
-from ..core.blobs import Absent, Blob
+from ..core.blobs import CHUNK, Absent, Blob
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from ..core.tree import tensors_in
@@ -16,6 +16,19 @@ FETCH_AGAIN = "Only a complete copy can restore them: fetch or save the file aga
 def ends_in_zeros(blob: Blob) -> bool:
     """Returns whether the last byte is zero, as when a download stopped inside the last whole record."""
     return blob.size > 0 and not any(blob.peek(blob.size - 1, 1))
+
+
+def require_binary_transfer(blob: Blob, expected_size: int) -> None:
+    """Refuses a file that is too long because a transfer in text mode put a carriage return before each line feed."""
+    if blob.size <= expected_size:
+        return
+    sample = blob.peek(max(expected_size - CHUNK, 0), CHUNK)
+    if b"\n" in sample and sample.count(b"\n") == sample.count(b"\r\n"):
+        detail = (
+            "Its line ends were converted, as FTP in text mode and Git's autocrlf do. That adds bytes among the values "
+            "and shifts all that follow. Fetch it again in binary mode."
+        )
+        raise Refusal.of("damaged", "The file was changed as if it were text", detail)
 
 
 def any_absent(tensors: list[Tensor]) -> bool:

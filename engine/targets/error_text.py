@@ -104,7 +104,7 @@ class LoadError:
         return wanted
 
     def _unlisted_bias(self, have: Shapes, wanted: dict[str, Shape]) -> str:
-        """Returns the key of a bias that must differ too, because its layer has other outputs, but that the error omits."""
+        """Returns the key of a bias that the error omits, though its layer has another number of outputs."""
         key = next(reversed(wanted), "")
         bias = child(parent(key), "bias")
         old = have.get(key) or ()
@@ -114,7 +114,7 @@ class LoadError:
         return bias if have.get(bias) == old[:1] and wanted[key][:1] != old[:1] and not is_square else ""
 
     def _without_first_key(self, have: Shapes) -> dict[str, Slot]:
-        """Returns the model's keys, taking the one unexpected key to stand for its wrapper's prefix, or else its layer."""
+        """Returns the model's keys, taking the unexpected key to stand for its wrapper's prefix or its layer."""
         (key,) = self.unexpected
         if without(key, WRAPPERS) != key:
             return {without(name, WRAPPERS): Slot(shape) for name, shape in have.items()}

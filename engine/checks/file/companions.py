@@ -104,7 +104,7 @@ def _damaged(context: CheckContext, name: str, companion: Companion, fault: Find
 
 def _unsafe(name: str, fault: Finding) -> Finding:
     runs_code = fault.topic is Topic.CODE
-    fix = Fix(f"Leave {name} out", (LeaveOut(name),))
+    fix = Fix(f"Leave {name} out", (LeaveOut(name, "It runs code" if runs_code else "It holds an access token"),))
     detail = f"{fault.detail} The model does not need the file, so it is not copied into an export."
     severity: Severity = "error" if runs_code else "warning"
     return Finding("unsafe-companion", severity, f"{name}: {fault.title}", detail, (name,), fix, is_caveat=True)

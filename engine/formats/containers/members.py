@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...core.blobs import Blob
 from ...core.checkpoint import Checkpoint
 from ...core.lineage import LeftOut
+from ..damage import require_binary_transfer
 from ..source import Archive
 
 
@@ -23,6 +24,7 @@ def unread_members(archive: Archive) -> list[str]:
 
 def with_trailing_bytes(checkpoint: Checkpoint, blob: Blob, end: int) -> Checkpoint:
     """Names the bytes after `end`, where the format's loader stops. A second save to one open file would lie there."""
+    require_binary_transfer(blob, end)
     if not blob.peek(end, 64).strip(b"\0\r\n "):
         return checkpoint
     reason = "They follow the end of the checkpoint, as a second save to the same file would"

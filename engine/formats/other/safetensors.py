@@ -15,7 +15,7 @@ from ...core.checksums import Checksum
 from ...core.dtypes import BY_SAFETENSORS
 from ...core.tensor import Tensor, stored
 from ...edits.keys import Tie
-from ..damage import fixed_by_export, lost_names, with_cut, with_finding, with_loss
+from ..damage import fixed_by_export, lost_names, require_binary_transfer, with_cut, with_finding, with_loss
 from ..reader import FileReader, Format
 from ..sharded.rank_shards import with_rank_checked
 from ..source import Source
@@ -42,6 +42,7 @@ def read(source: Source) -> Checkpoint:
     limits.enforce(len(header), limits.TENSORS, "tensors")
     data = source.blob.part(8 + length, source.blob.size - 8 - length)
     tensors = {name: _tensor(entry, data) for name, entry in cancellable(header.items())}
+    require_binary_transfer(data, max((entry["data_offsets"][1] for entry in header.values()), default=0))
     flaws = _flaws(text, metadata, data, sorted(tuple(entry["data_offsets"]) for entry in header.values()))
     metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
     framework = MINDSPORE if metadata.get("format") == MINDSPORE.safetensors_tag else TORCH

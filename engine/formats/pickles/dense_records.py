@@ -49,7 +49,7 @@ class Dense:
 
 class RecordReader:
     def __init__(self, memo: dict[int, Any], rebuild: Any, ordered_dict: Any) -> None:
-        """Takes the memo, and the values that it holds for torch's rebuilding function and for the class of the hooks."""
+        """Takes the memo, and what it holds for torch's rebuilding function and for the class of the hooks."""
         self.memo = memo
         self.rebuild = rebuild
         self.ordered_dict = ordered_dict

@@ -43,7 +43,7 @@ def _package(name: Name) -> str:
 
 
 def names_in(node: Any) -> set[Name]:
-    """The classes and functions that this part of a pickle names."""
+    """Returns the classes and functions that this part of a pickle names."""
     names: set[Name] = set()
     entered: set[int] = set()
     stack = [node]

@@ -1,7 +1,7 @@
-"""The findings that follow from what a pickle names."""
+"""Makes the findings that follow from what a pickle names."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.wording import counted, short_list
@@ -17,7 +17,7 @@ KEEP_OBJECTS = "To keep the objects, use --keep-objects."
 
 
 def pickled_checkpoint(form: str, tree: Any, notes: Notes, refused: str = "", **fields: Any) -> Checkpoint:
-    """`refused` says why torch.load refuses this container, whatever is in it."""
+    """Returns the checkpoint with its findings. `refused` says why torch.load refuses this container, if it does."""
     left = _left_behind(tree, notes)
     findings = (
         *_code(notes),
@@ -32,7 +32,7 @@ def pickled_checkpoint(form: str, tree: Any, notes: Notes, refused: str = "", **
 
 
 def _left_behind(tree: Any, notes: Notes) -> dict[str, Tensor]:
-    """Each tensor that the pickle rebuilds and the tree lacks, under its owner's name where that is known."""
+    """Returns each tensor that the pickle rebuilds and the tree lacks, under its owner's name where that is known."""
     kept = tensors_in(tree)
     placed = {id(tensor.data) for tensor in kept}
     named = {route_name(route): tensor for route, tensor in walk(notes.left_behind) if id(tensor.data) not in placed}
@@ -52,7 +52,7 @@ def _one_rank(tree: Any, notes: Notes) -> Iterator[Finding]:
     yield Finding(
         "one-rank",
         "error",
-        "One rank's part of a distributed model",
+        "The file is one rank's part of a distributed model",
         f"It holds only a slice of {counted(len(keys), 'tensor')} ({short_list(keys)}); the rest is in the other "
         "ranks' files. Load them in a job with the same number of ranks. Then save with torch.distributed.checkpoint "
         "and open that folder, or gather the whole with StateDictOptions(full_state_dict=True).",
@@ -129,16 +129,18 @@ def _objects(notes: Notes, left: list[str], refused: str) -> Iterator[Finding]:
     if notes.modules:
         changes.append("Of a pickled model it keeps the weights, and not the layers or their settings.")
     if left:
-        changes.append(f"Left behind, being in no state dict: {counted(len(left), 'tensor')} ({short_list(left)}).")
+        changes.append(f"It leaves out {counted(len(left), 'tensor')} outside any state dict ({short_list(left)}).")
     if notes.cycles:
-        changes.append(f"Left behind: {counted(notes.cycles, 'reference')} from an object back to its owner.")
+        changes.append(f"It leaves out {counted(notes.cycles, 'reference')} from an object back to its owner.")
+    action = "Keep only its weights" if notes.modules else "Make plain data"
+    cost: Literal["lossy", "lossless"] = "lossy" if notes.modules else "lossless"
     cause = f"Unsupported global: GLOBAL {names[0]}" if names else f"Unsupported operand {max(opcodes, default=0)}"
     yield Finding(
         "pickled-objects",
         "error",
-        "Holds a pickled model" if notes.modules else "The default torch.load refuses its pickle",
+        "The file holds a pickled model" if notes.modules else "The default torch.load refuses its pickle",
         " ".join([*reasons, *changes]),
-        fix=Fix("Make plain data", (Resolve("pickled-objects"),), evidence=(*changes, *names)),
+        fix=Fix(action, (Resolve("pickled-objects"),), cost=cost, evidence=(*changes, *names)),
         symptom="" if refused or not (names or opcodes) else f"UnpicklingError: Weights only load failed. {cause}",
         hint=KEEP_OBJECTS,
         topic=Topic.OBJECTS,

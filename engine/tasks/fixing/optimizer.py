@@ -102,7 +102,7 @@ def _regrouped(optimizer: Optimizer, keys: Mapping[int, str], ancestry: Ancestry
 
 
 def _group_for_new(key: str, group_of: Mapping[str, int]) -> int:
-    """Returns a new parameter's group: that of the one it replaces, or else of the last with its role, such as a bias."""
+    """Returns a new parameter's group: that of the one it replaces, or else of the last with its role."""
     role = leaf(key)
     alike = [index for other, index in group_of.items() if leaf(other) == role]
     return group_of.get(key, alike[-1] if alike else 0)

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from checkpoint_doctor.engine.base import limits
@@ -186,3 +187,12 @@ def test_a_pickle_past_the_limit_on_steps_is_refused_before_they_are_run(monkeyp
 def test_position_ids_are_dropped_unasked_only_if_they_count_upwards(ids, code):
     path = save(TENSORS | {"position_ids": torch.tensor([ids])})
     assert doctor("diagnose", path, "--arch", save(TENSORS, "target.pt")).codes() == {code}
+
+
+@pytest.mark.parametrize("name", ["flat.safetensors", "model.gguf", "array.npy"])
+def test_a_file_whose_line_ends_were_converted_is_never_exported(name):
+    np.save(name, TENSORS["kernel"]) if name == "array.npy" else sample(name)
+    data = Path(name).read_bytes()
+    header = data.index(TENSORS["kernel"].numpy().tobytes()) if name == "model.gguf" else 0
+    Path(name).write_bytes(data[:header] + data[header:].replace(b"\n", b"\r\n"))
+    assert refused(name, "--accept", "all").codes() == {"damaged"}
