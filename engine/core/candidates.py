@@ -1,7 +1,7 @@
 """Describes a model that may fit a checkpoint: its arguments, where each value came from, and what is only a guess."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,5 @@ class FoundModel:
     candidates: tuple[Candidate, ...] = ()  # The best comes first. It is not `built` if the user named other values.
     rivals: tuple[str, ...] = ()  # These models fit equally well, and compute something else.
     contradictions: tuple[str, ...] = ()  # Each sentence names a stored setting that the built model does not have.
-    layers: Mapping[str, Any] = field(default_factory=dict)  # Each module's class and settings, by its path.
     unregistered: tuple[str, ...] = ()  # These attributes keep layers in a plain list or dict.
     files: tuple[Path, ...] = ()  # An edit to any of these may change the model.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.findings import BadRequest
+from ..base.findings import BadRequest, Topic
 from ..base.paths import WINDOWS
 from ..base.progress import report
 from .runner import ProbeFailed, run_job
@@ -27,7 +27,7 @@ class Interpreter:
 
 
 def find_interpreters(near: Path | None = None) -> list[Interpreter]:
-    """Those with a framework come first. `near` is a model file that the user chose, and so already trusts."""
+    """Returns those with a framework first. `near` is code that the user trusts, since its environment is run."""
     places: dict[str, str] = {}
     for path, origin in _places(near):
         if path.is_file():
@@ -40,11 +40,21 @@ def find_interpreters(near: Path | None = None) -> list[Interpreter]:
     return sorted(found, key=lambda one: not one.versions.keys() & {"torch", "mindspore"})
 
 
+def project_interpreter(path: Path) -> Path | None:
+    """Returns the interpreter of the environment that lies in a project's folder. Nothing is run to find it."""
+    folder = path.absolute() if path.is_dir() else path.absolute().parent
+    for project in (folder, *folder.parents[:2]):
+        for name in (".venv", "venv", "env", ".env", ".conda"):
+            for program in IN_ENVIRONMENT:
+                if (project / name / program).is_file():
+                    return project / name / program
+    return None
+
+
 def _places(near: Path | None) -> Iterator[tuple[Path, str]]:
     environments = [(os.environ.get("VIRTUAL_ENV"), "active venv"), (os.environ.get("CONDA_PREFIX"), "active conda")]
-    if near:
-        for folder in near.absolute().parents[:3]:
-            environments += [(str(folder / name), "beside the model") for name in (".venv", "venv")]
+    if near and (own := project_interpreter(near)):
+        yield own, "beside the model"
     with suppress(OSError):
         listed = (Path.home() / ".conda/environments.txt").read_text(errors="replace").splitlines()
         environments += [(line.strip(), "conda") for line in listed]
@@ -58,17 +68,18 @@ def _places(near: Path | None) -> Iterator[tuple[Path, str]]:
 
 
 def on_path(python: str) -> str:
-    """A bare name is looked up here, since Windows would try the current folder first."""
+    """Looks a bare name up on PATH, since Windows would try the current folder first."""
     if Path(python).name != python:
         return python
     for folder in _path_folders():
         if program := _program(folder, python):
             return str(program)
-    raise BadRequest.of("bad-request", f"{python} cannot be run", "It is not on PATH; give its full path.")
+    detail = "It is not on PATH, so give its full path."
+    raise BadRequest.of("bad-request", f"{python} cannot be run", detail, topic=Topic.ENVIRONMENT)
 
 
 def _path_folders() -> list[Path]:
-    """Never the current one, where a program may have come with a download."""
+    """Returns PATH without the current folder, where a program may have come with a download."""
     return [folder for folder in map(Path, os.get_exec_path()) if folder.is_absolute()]
 
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..base.findings import BadRequest
+from ..base.findings import BadRequest, Topic
 from ..base.interrupts import uninterrupted
 from ..base.progress import allow_cancel, report
 
@@ -37,11 +38,13 @@ class Child:
         """It imports the module `preload` while it waits for its job."""
         self.preload = preload
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
-        self.process = _start(python, self.log, preload)
+        # The child makes this folder only if it runs the user's code, which may write nowhere else.
+        self.scratch = os.path.join(tempfile.gettempdir(), f"checkpoint-doctor-{os.urandom(8).hex()}")
+        self.process = _start(python, self.log, preload, self.scratch)
 
     def run(self, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
         """`job` names a module of the child. Its progress is reported under `label`."""
-        line = json.dumps({"job": job, **request}, default=list).encode() + b"\n"
+        line = json.dumps({"job": job, **_with_marked_tuples(request)}, default=list).encode() + b"\n"
         # A long request fills the pipe, and a child that hangs as it starts would never empty it.
         threading.Thread(target=self._send, args=(line,), daemon=True).start()
         reply = _wait(self.process, timeout, label)
@@ -58,6 +61,7 @@ class Child:
         with uninterrupted():
             _kill(self.process)
             self.log.close()
+            shutil.rmtree(self.scratch, ignore_errors=True)
             with suppress(OSError):
                 self.process.stdin.close()
 
@@ -68,13 +72,23 @@ class Child:
             self.process.stdin.flush()
 
 
+def _with_marked_tuples(value: Any, *, is_argument: bool = False) -> Any:
+    """JSON has no tuples, and a model may tell a tuple from a list, so those among its `args` are marked."""
+    if isinstance(value, dict):
+        return {k: _with_marked_tuples(inner, is_argument=is_argument or k == "args") for k, inner in value.items()}
+    if isinstance(value, list) or (is_argument and isinstance(value, tuple)):
+        items = [_with_marked_tuples(inner, is_argument=is_argument) for inner in value]
+        return {"$tuple": items} if isinstance(value, tuple) else items
+    return value
+
+
 def run_job(python: str, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
     with closing(Child(python)) as child:
         return child.run(job, request, timeout, label)
 
 
-def _start(python: str, log: IO[bytes], preload: str | None) -> subprocess.Popen[bytes]:
-    environment = {**os.environ, **OFFLINE, **CONTAINED}
+def _start(python: str, log: IO[bytes], preload: str | None, scratch: str) -> subprocess.Popen[bytes]:
+    environment = {**os.environ, **OFFLINE, **CONTAINED, "CHECKPOINT_DOCTOR_SCRATCH": scratch}
     if getattr(sys, "frozen", False):  # PyInstaller points this at its own libraries
         environment["LD_LIBRARY_PATH"] = environment.get("LD_LIBRARY_PATH_ORIG", "")
     try:
@@ -89,7 +103,8 @@ def _start(python: str, log: IO[bytes], preload: str | None) -> subprocess.Popen
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
     except OSError as error:
-        raise BadRequest.of("bad-request", f"{python} cannot be run", f"{error.strerror}.") from error
+        detail = f"{error.strerror}."
+        raise BadRequest.of("bad-request", f"{python} cannot be run", detail, topic=Topic.ENVIRONMENT) from error
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..base.progress import allow_cancel
 from ..core.architecture import Architecture
+from ..core.candidates import Argument, Source
 from ..core.candidates import Candidate as Candidate
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, is_regenerated, pattern, without
 from ..core.package import TRANSFORMERS, class_named, library_of
@@ -15,6 +16,7 @@ from ..matching.fit import compare
 from . import catalogue
 from .as_loaded import bare_shapes, modern, spelled_as
 from .from_config import Configured, from_catalogue, settings_of
+from .guesses import head_guesses
 from .template import Template
 
 MOST_KEYS = 20_000  # no model in the catalogue comes near
@@ -53,7 +55,8 @@ def _configured(
     changed = {name: value for name, value in args.items() if value != template.defaults[name]}
     if bool(target.ties) != bool(template.ties):
         args["tie_word_embeddings"] = changed["tie_word_embeddings"] = bool(target.ties)
-    return Candidate(model.spec, args, changed)
+    arguments = tuple(Argument(name, value, Source.FILE, "config.json") for name, value in args.items())
+    return Candidate(model.spec, args, changed, arguments=arguments)
 
 
 def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list[Candidate]:
@@ -155,4 +158,6 @@ def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candida
     # A size that no formula explains shows an argument that cannot be named: such a fit comes second.
     formulas = [(template.formulas[number], size) for number, size in seen.items()]
     vague = any(None in powers.values() and scale != size for (_, scale, powers), size in formulas)
-    return len(odd) + vague, Candidate(template.spec, args, changed)
+    guesses = head_guesses(template, args | solved[1], args)
+    shown = [Argument(name, value, Source.SHAPES) for name, value in args.items()]
+    return len(odd) + vague, Candidate(template.spec, args, changed, arguments=(*guesses, *shown))

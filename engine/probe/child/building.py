@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import copy
 import importlib
-import importlib.util
 import inspect
-import os
 import sys
 from typing import Any, Callable, Iterator
 
@@ -26,12 +25,16 @@ class UnknownModel(Exception):
 
 
 def build(target: dict[str, Any]) -> Any:
-    """A model with real parameters."""
-    return _checked(_constructor(target)())
+    """Returns the model with real parameters."""
+    if is_user_code(target):
+        return _user_model(target, lambda construct: checked(construct()))
+    return checked(_constructor(target)())
 
 
 def build_hollow(target: dict[str, Any]) -> Any:
-    """A model whose parameters take no memory, where its code allows that."""
+    """Returns a model whose parameters take no memory, where its code allows that."""
+    if is_user_code(target):
+        return _user_model(target, lambda construct: hollow(construct, target["library"]))
     return hollow(_constructor(target), target["library"])
 
 
@@ -46,15 +49,33 @@ def hollow(construct: Callable[[], Any], library: str) -> Any:
             ways.reverse()  # they allocate tensors larger than memory before they register them
         for way in ways:
             with contextlib.suppress(Exception), way():
-                return _checked(construct())
-    return _checked(construct())
+                return checked(construct())
+    return checked(construct())
+
+
+def is_user_code(target: dict[str, Any]) -> bool:
+    return "settings" in target
+
+
+def _user_model(target: dict[str, Any], make: Callable[[Callable[[], Any]], Any]) -> Any:
+    from .user_code.confinement import run_confined
+    from .user_code.loading import Loader
+    from .user_code.settings import Usage, define_registered, make_model
+
+    def construct() -> Any:
+        loader = Loader(target["root"], target["library"], target["name"], target["line"])
+        define_registered(loader, target["registered"])
+        return make_model(loader, target["name"], ast.literal_eval(target["settings"]), target["globals"], Usage())
+
+    importlib.import_module(target["framework"])
+    return run_confined(lambda: make(construct), target["root"])
 
 
 def is_cell(model: Any) -> bool:
     return any(cls.__name__ == "Cell" and cls.__module__.startswith("mindspore") for cls in type(model).__mro__)
 
 
-def _checked(model: Any) -> Any:
+def checked(model: Any) -> Any:
     if is_cell(model) or ("torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)):
         return model
     raise TypeError(f"it gave a {type(model).__name__}, not an nn.Module or a MindSpore Cell")
@@ -85,7 +106,7 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
     if "source" in target:  # This code was written from a pickled model.
         names: dict[str, Any] = {"__name__": "model"}
         exec(target["source"], names)
-        return names["build"]
+        return names["build"]  # type: ignore[no-any-return]
     if library == "timm":
         import timm
 
@@ -104,7 +125,7 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
         return lambda: builder(**{**args, **quiet})
     if library == "transformers":
         return _transformers_constructor(name, {**trusted(target.get("config", {})), **args})
-    return _file_constructor(library, name, args)
+    raise UnknownModel(f"{library} is not a library that Checkpoint Doctor knows")
 
 
 def model_class(library: str, name: str) -> Any:
@@ -150,27 +171,3 @@ def _transformers_constructor(name: str, settings: dict[str, Any]) -> Callable[[
         return lambda: automatic.from_config(config, trust_remote_code=False)
     model = model_class("transformers", name)
     return lambda: model(model.config_class(**copy.deepcopy(settings)))
-
-
-def _file_constructor(path: str, name: str, args: dict[str, Any]) -> Callable[[], Any]:
-    folder, file = os.path.split(os.path.abspath(path))
-    module_name = os.path.splitext(file)[0]
-    sys.argv = [path]  # research code often parses arguments on import
-    sys.path[:0] = [folder]
-    sys.path.append(os.getcwd())
-    if os.path.exists(os.path.join(folder, "__init__.py")):
-        # Inside a package, the file's relative imports need the package.
-        while os.path.exists(os.path.join(folder, "__init__.py")):
-            folder, package = os.path.split(folder)
-            module_name = f"{package}.{module_name}"
-        sys.path.insert(0, folder)
-        module = importlib.import_module(module_name)
-    else:
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        assert spec and spec.loader
-        module = importlib.util.module_from_spec(spec)
-        sys.modules.setdefault(module_name, module)
-        spec.loader.exec_module(module)
-    made = getattr(module, name)
-    already_built = not inspect.isclass(made) and (hasattr(made, "state_dict") or is_cell(made))
-    return lambda: made if already_built else made(**args)

@@ -11,7 +11,6 @@ import queue
 import signal
 import sys
 import threading
-import traceback
 import types
 from typing import Any, BinaryIO
 
@@ -23,12 +22,8 @@ def forbid_network(event: str, arguments: tuple[Any, ...]) -> None:
         raise RuntimeError("Checkpoint Doctor never uses the network; build the model without pretrained weights")
 
 
-def explain(error: BaseException) -> str:
-    """The error, with the last line of the user's own code that led to it."""
-    text = f"{type(error).__name__}: {error}"
-    not_theirs = ("site-packages", "<frozen", os.path.dirname(os.__file__), os.path.dirname(__file__))
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not any(p in f.filename for p in not_theirs)]
-    return f"{text} ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else text
+def with_tuples(value: dict[str, Any]) -> Any:
+    return tuple(value["$tuple"]) if "$tuple" in value else value
 
 
 def listen(requests: BinaryIO, received: queue.SimpleQueue[bytes]) -> None:
@@ -66,10 +61,11 @@ def main() -> None:
     sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)]
     sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
     sys.modules[PACKAGE].__path__ = [here]
+    explain = importlib.import_module(f"{PACKAGE}.errors").explain
     try:
         if sys.argv[1]:
             preload(sys.argv[1])
-        request = json.loads(received.get())
+        request = json.loads(received.get(), object_hook=with_tuples)
         send(result=importlib.import_module(f"{PACKAGE}.{request['job']}").run(request, send))
     except BaseException as error:  # a model file may call sys.exit
         send(error=explain(error), absent=error.name if isinstance(error, ModuleNotFoundError) else None)

@@ -136,11 +136,11 @@ def test_a_pasted_size_mismatch():
 @pytest.mark.parametrize(
     "code, said",
     [
-        ("raise ValueError('no such dataset')", "no such dataset (model.py, line 1)"),
-        ("import os; os._exit(9)", "status 9"),
-        ("def Net(width): pass", "--arch-arg"),
+        ("def Net(): raise ValueError('no such dataset')", "no such dataset (model.py, line 1)"),
+        ("import os\ndef Net(): os._exit(9)", "stopped with status"),
+        ("def Other(): pass", "does not define Net"),
         ("def Net(): return 3", "not an nn.Module"),
-        ("import socket; socket.getaddrinfo('localhost', 1)", "never uses the network"),
+        ("import socket\ndef Net(): socket.getaddrinfo('localhost', 1)", "never uses the network"),
     ],
 )
 def test_a_model_file_that_fails_gets_its_own_error(state, code, said):
@@ -158,7 +158,7 @@ def test_a_model_builds_where_torch_has_no_tracer():
 
 
 def test_a_model_file_that_hangs_is_stopped(state):
-    Path("model.py").write_text("import time; time.sleep(600)")
+    Path("model.py").write_text("import time\ndef Net(): time.sleep(600)")
     result = doctor("diagnose", save(state), "--arch", "model.py:Net", "--timeout", "1")
     assert result.status == 2 and "did not finish in 1 s" in result.finding("bad-target")["message"]
 

@@ -1,0 +1,1 @@
+"""Each module here is one kind of target. `resolving.KINDS` lists them."""

@@ -1,0 +1,58 @@
+"""Holds a target as the user gave it, and the refusals that every kind of target shares."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..base.findings import BadRequest, Refusal, Topic
+from ..probe.runner import ProbeFailed
+
+CODES = {
+    "bad-target": "The target is unknown, no model in its code fits the weights, or the code raised an error or hung. "
+    "The message names the nearest model, or gives the code's own error.",
+}
+
+
+@dataclass(frozen=True)
+class TargetRequest:
+    spec: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+    config: Path | None = None  # This is a library model's config, or a settings file for the user's code.
+    search: bool = False  # A named class takes the values that make the weights fit, instead of its defaults.
+    assumed: frozenset[str] = frozenset()  # These names in `args` are still guesses, and not the user's word.
+
+    @property
+    def files(self) -> list[Path]:
+        files = [Path(self.spec), Path(self.spec.rpartition(":")[0])]
+        if self.config:
+            files.append(self.config)
+        if os.path.isdir(self.spec):
+            files += Path(self.spec).iterdir()
+        return files
+
+    @property
+    def path(self) -> Path | None:
+        """Returns the file or the folder that the whole text names, if there is one."""
+        return Path(self.spec) if self.spec and os.path.exists(self.spec) else None
+
+
+def bad_target(title: str, detail: str = "") -> Refusal:
+    return BadRequest.of("bad-target", title, detail)
+
+
+def unbuilt(name: str, failure: ProbeFailed, advice: str = "") -> Refusal:
+    """Returns the refusal for a model that the child could not build."""
+    detail = f"{str(failure).rstrip('.')}."
+    hint = ""
+    if failure.absent:
+        detail += " Choose a Python environment that has it."
+        hint = "Name its interpreter with --python."
+    elif "required" in detail and "argument" in detail:
+        detail += " Pass each as name=value."
+        hint = "Use --arch-arg."
+    topic = Topic.ENVIRONMENT if failure.absent else Topic.OTHER
+    return BadRequest.of(
+        "bad-target", f"{name} could not be built", f"{detail} {advice}".strip(), topic=topic, hint=hint
+    )
