@@ -55,6 +55,7 @@ class CheckContext:
     target: Architecture | None
     options: Options
     candidates: list[Candidate]
+    share: float | None = None  # This part of the model loads before any fix that cuts or makes up values.
 
     @cached_property
     def fit(self) -> Fit:

@@ -88,7 +88,8 @@ class _Run:
     def __init__(self, checkpoint: Checkpoint, target: Architecture | None, options: Options) -> None:
         self.source = checkpoint
         self.target = target
-        candidates = candidates_for(checkpoint.weights.shapes, checkpoint.config)
+        found = target.found if target else None
+        candidates = [*found.candidates] if found else candidates_for(checkpoint.weights.shapes, checkpoint.config)
         self.context = self._with_current_target(CheckContext(checkpoint, target, options, candidates))
         self.order: dict[Finding, int] = {}
         self.steps: list[Finding] = []
@@ -98,6 +99,7 @@ class _Run:
         """Runs the checks of one stage, and returns whether later checks are still worth running."""
         if stage is Stage.MISFITS and self.context.target:
             self.share = self.context.fit.share
+            self.context = replace(self.context, share=self.share)
         for check in CHECKS:
             if check.stage is stage and check.applies(self.context) and not self._run(check):
                 return False
@@ -130,7 +132,7 @@ class _Run:
             return False
         self.steps += steps
         self.context = self._with_current_target(replace(self.context, checkpoint=checkpoint))
-        if any(edit.effect is Effect.CHOOSES for edit in edits):
+        if any(edit.effect is Effect.CHOOSES for edit in edits) and not (self.target and self.target.found):
             self.context = replace(self.context, candidates=identify(checkpoint.weights.shapes))
         return True
 

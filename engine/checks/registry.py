@@ -31,7 +31,7 @@ from .keys import (
     unpaired_layers,
     wrapper_prefix,
 )
-from .shapes import positions, shape_mismatch, transposed, wrong_architecture
+from .shapes import model_settings, positions, shape_mismatch, transposed, wrong_architecture
 from .values import blended_ids, cast, gguf_values, quantized, reparametrized
 
 
@@ -82,6 +82,7 @@ CHECKS = in_running_order(
         wrong_architecture.CHECK,
         shape_mismatch.CHECK,
         missing_keys.CHECK,
+        model_settings.CHECK,
         cast.CHECK,
     ]
 )

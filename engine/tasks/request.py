@@ -110,9 +110,10 @@ class Request:
     def _architecture(self, source: Checkpoint) -> Architecture | None:
         if self._built or not self.target:
             return self._built
-        target = resolve(self.target, self.probe, source)
-        # A model is built once for many files, unless it takes its spelling of the keys from each file.
-        if target.build and not target.pretrained:
+        # The user's code is searched for the model of the chosen set of weights.
+        target = resolve(self.target, self.probe, replace(source, focus=self.weights) if self.weights else source)
+        # A model is built once for many files, unless it takes its arguments or its keys' spelling from each file.
+        if target.build and not target.pretrained and not target.found:
             self._built = target
         return target
 
