@@ -1,4 +1,4 @@
-"""The modules of a pickled model, as `print(model)` would list them."""
+"""Describes the modules of a pickled model, as `print(model)` would list them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ class Module:
 
     @property
     def name(self) -> str:
-        """The start of its tensors' names."""
+        """Returns the text that its tensors' names start with."""
         return "/".join(part for part in (self.model, self.path) if part)
 
     @property
     def signature(self) -> str:
-        """Linear(in_features=4, out_features=2)"""
+        """Returns the class with its settings, as in Linear(in_features=4, out_features=2)."""
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return f"{self.kind.rpartition('.')[2]}({settings})"
 

@@ -9,5 +9,8 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True)
 def record(*, eq: bool = True) -> Callable[[type[T]], type[T]]:
-    """A dataclass that only the type checker keeps frozen. One that checks at run time takes four times as long."""
+    """Makes a dataclass that only the type checker keeps frozen.
+
+    One that checks at run time takes four times as long.
+    """
     return dataclass(slots=True, eq=eq, unsafe_hash=eq)

@@ -75,7 +75,7 @@ def _why_not(package: Package) -> str:
 
 
 def _may_need_more(package: Package) -> bool:
-    """A quantized model may need a GPU or a further package, and remote code is never run."""
+    """Tells whether a failed load may be no fault: a quantized model may need a GPU, and remote code is never run."""
     return any(key in package.config for key in ("quantization_config", "compression_config", "auto_map"))
 
 

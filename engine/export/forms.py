@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..base.frameworks import TORCH
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
+from ..formats.pickles.models import is_pickled_model
 from .loader_needs import is_lightning_module, key_that_loader_reads
 from .wrapping import is_lightning_checkpoint
 from .writers.lightning_file import LIGHTNING
@@ -40,12 +41,6 @@ def forms_for(checkpoint: Checkpoint, target: Architecture | None) -> list[Form]
     if (target.framework if target else checkpoint.framework) is TORCH:
         forms += [_model_form(writer, checkpoint, target) for writer in WRITERS.values() if writer.needs_model]
     return sorted(forms, key=lambda form: not form.is_recommended)
-
-
-def is_pickled_model(checkpoint: Checkpoint) -> bool:
-    """Tells whether the weights are those of a pickled nn.Module, as torch.save(model) writes one."""
-    is_torch_file = checkpoint.pickled is not None and checkpoint.format != "torchscript"
-    return is_torch_file and any(module.model == checkpoint.weights.name for module in checkpoint.modules)
 
 
 def own_classes(checkpoint: Checkpoint) -> list[str]:

@@ -1,4 +1,4 @@
-"""The Hugging Face cache names its files by their hashes and shares them by links, so nothing is written there."""
+"""Keeps exports out of the Hugging Face cache, which names its files by their hashes and shares them by links."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from ..base.paths import extended, real_path
 
 
 def hub_repository(path: Path) -> Path | None:
-    """The cache's folder for one repository, if the path lies in one."""
+    """Returns the cache's folder for one repository, if the path lies in one."""
     resolved = real_path(path.parent) / path.name
     for folder in (resolved, *resolved.parents, *real_path(path).parents):
         if folder.name.startswith("models--") and os.path.isdir(extended(folder / "snapshots")):

@@ -11,7 +11,10 @@ KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE: the file grows only as it is written
 
 
 def reserve(file: BinaryIO, size: int) -> None:
-    """`size` must not exceed what will be written. A failure is passed over: the writes report a full disk."""
+    """Reserves room for the file.
+
+    `size` must not exceed what will be written. A failure is passed over: the writes report a full disk.
+    """
     if sys.platform == "linux":
         # Not os.posix_fallocate, which writes to every block where the file system cannot reserve.
         fallocate = ctypes.CDLL(None).fallocate

@@ -11,7 +11,7 @@ Parts = dict[str, Any]  # the content of each file, by its name
 
 
 def shards(state: Any, name: str, most: int | None) -> Parts:
-    """`name` is that of the one file, which is kept if everything fits into `most` bytes."""
+    """Splits a state dict into files of at most `most` bytes. If everything fits into one, that is called `name`."""
     if not most:
         return {name: state}
     if not all(isinstance(value, Tensor) for value in state.values()):

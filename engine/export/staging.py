@@ -85,7 +85,10 @@ class Stage:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def commit(self) -> None:
-        """Old files step aside before any new one arrives, so that the two are never mixed. A failure undoes it."""
+        """Gives the files their names.
+
+        Old files step aside before any new one arrives, so that the two are never mixed. A failure undoes it.
+        """
         renames = [(written, out) for out, written in self.moves.items()]
         if len(renames) > 1 or self.removals:  # one rename is atomic by itself
             old = [out for out in dict.fromkeys([*self.moves, *self.removals]) if os.path.lexists(out)]

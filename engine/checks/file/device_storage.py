@@ -1,4 +1,4 @@
-"""Storage that is tagged with the device that it was saved from."""
+"""Reports storage that is tagged with the device that it was saved from."""
 
 from collections.abc import Iterator
 

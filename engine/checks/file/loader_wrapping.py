@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ...base.findings import Finding
-from ...export.forms import wrappings_needed
 from ..check import Check, Stage
 from ..context import CheckContext
 
@@ -14,6 +13,8 @@ CODES = {
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
+    from ...export.forms import wrappings_needed  # A quick diagnosis with no target need not import the writers.
+
     for form in wrappings_needed(context.checkpoint, context.target):
         if form.nest:
             title, hint = f"The file has no weights under {form.nest!r}", f"--nest {form.nest} puts them there."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...base.findings import Finding, Fix, Topic
-from ...export.forms import is_pickled_model
+from ...formats.pickles.models import is_pickled_model
 from ..check import Check, Stage
 from ..context import CheckContext
 

@@ -93,7 +93,7 @@ def _still_paddles(context: CheckContext) -> Iterator[Finding]:
 
 
 def _to_mindspore(layer: Layer, kind: str, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
-    """`kind` is the layer's class in torch, or empty if that is not known."""
+    """Notes one layer's new names. `kind` is the layer's class in torch, or empty if that is not known."""
     key = layer.keys.get("weight", "")
     shape = layer.weight_shape
     has_scale_and_bias = leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys

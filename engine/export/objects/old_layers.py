@@ -78,7 +78,7 @@ def _attention(_: Name, attributes: Attributes) -> Attributes:
 
 
 def _upsample(kind: Name, attributes: Attributes) -> Attributes:
-    """Torch would fill in recompute_scale_factor=True, which is right only for a scale from before torch 1.6."""
+    """Keeps an Upsample's meaning. Torch would set recompute_scale_factor=True, which suits only files before 1.6."""
     if not kind.module.startswith("torch.nn.modules."):
         return {}
     is_before_1_6 = "_non_persistent_buffers_set" not in attributes

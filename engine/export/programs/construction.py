@@ -118,7 +118,7 @@ def _diffusers(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple
 
 
 def _call(function: str, keywords: Mapping[str, Any], *positional: str) -> str:
-    """A config's keys come from a file, so one that is no name is passed as data."""
+    """Returns a call as source. A config's keys come from a file, so one that is no name is passed as data."""
     named = [f"{key}={literal(value)}" for key, value in keywords.items() if is_plain_name(key)]
     others = {key: value for key, value in keywords.items() if not is_plain_name(key)}
     rest = [f"**{literal(others)}"] if others else []

@@ -42,7 +42,7 @@ def _field(tag: bytes, start: bytes, more: int = 0) -> bytes:
 
 
 def _holds(tensor: Tensor) -> bool:
-    """MindSpore reads a shape of [0] as a scalar, so it cannot hold an empty tensor."""
+    """Refuses an empty tensor too, since MindSpore reads a shape of [0] as a scalar."""
     return bool(tensor.dtype.mindspore and tensor.count)
 
 

@@ -51,7 +51,7 @@ class TorchPickler:
         return code
 
     def _all(self, start: bytes, values: Any, end: bytes) -> bytearray:
-        """Grown in place, since each copy of a large state dict's code would hold the GIL."""
+        """Pickles values between two marks. The buffer grows in place, since copying a large one would hold the GIL."""
         code = bytearray(start + pickle.MARK)
         for value in values:
             code += self._code(value)
@@ -122,5 +122,5 @@ class TorchPickler:
 
 
 def element_count(tensor: Tensor) -> int:
-    """An untyped storage counts bytes."""
+    """Returns the length of the tensor's storage. An untyped storage counts bytes."""
     return tensor.data.size // (tensor.dtype.size if tensor.dtype.storage else 1)

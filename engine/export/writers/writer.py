@@ -1,4 +1,4 @@
-"""What a writer says about its format: its names, what it can hold, and how the user loads it."""
+"""Defines what a writer says about its format: its names, what it can hold, and how the user loads it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...base import limits
 from ...base.progress import allow_cancel
+from ...core.checkpoint import Checkpoint
 from ...core.lineage import LeftOut
 from ...core.modules import Module
 from ...core.names import child
@@ -110,3 +111,9 @@ def _shown(value: Any) -> Any:
     if isinstance(value, Symbol) or (isinstance(value, float) and not math.isfinite(value)):
         return repr(value)
     return value[:LONGEST_TEXT] if isinstance(value, str) else value
+
+
+def is_pickled_model(checkpoint: Checkpoint) -> bool:
+    """Tells whether the weights are those of a pickled nn.Module, as torch.save(model) writes one."""
+    is_torch_file = checkpoint.pickled is not None and checkpoint.format != "torchscript"
+    return is_torch_file and any(module.model == checkpoint.weights.name for module in checkpoint.modules)

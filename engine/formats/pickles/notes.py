@@ -1,4 +1,4 @@
-"""What turning a pickle into plain data took, and what it could not carry."""
+"""Collects what turning a pickle into plain data took, and what it could not carry."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -41,5 +41,5 @@ class Notes:
     depth: int = 0
 
     def leave(self, owner: str, value: Any) -> None:
-        """Its tensors are shown, and not exported."""
+        """Sets a value aside. Its tensors are shown, and not exported."""
         self.left_behind[f"({owner} {len(self.left_behind)})"] = value

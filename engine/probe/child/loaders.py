@@ -84,7 +84,10 @@ def _restricted_pickle() -> types.ModuleType:
 
 @contextlib.contextmanager
 def by_plain_name(file: str) -> Iterator[str]:
-    """Mapping a file takes its path as UTF-8, which a folder's name may not be. Our staged names are ASCII."""
+    """Yields an ASCII name for a staged file.
+
+    torch maps a file by its path as UTF-8, which a folder's name may not be.
+    """
     if file.isascii():
         yield file
         return
@@ -97,7 +100,7 @@ def by_plain_name(file: str) -> Iterator[str]:
 
 
 def _warm_up_mindspore() -> None:
-    """MindSpore 2.10's first exchange with NumPy 2 fails, and later ones work."""
+    """Gets MindSpore 2.10's first exchange with NumPy 2 out of the way. That one fails, and later ones work."""
     import mindspore
 
     with contextlib.suppress(SystemError):

@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from .literals import NoLiteral, is_plain_name, literal
-from .stock_layers import UNCOMPARED, arguments_of, is_same_layer, is_stock
+from .stock_layers import OBSOLETE, UNCOMPARED, arguments_of, is_same_layer, is_stock
 
 LINE_WIDTH = 88
 LARGEST_TENSOR = 10_000  # A tensor that is in no state dict is written into the source, up to this many values.
@@ -99,7 +99,7 @@ class ModelSource:
             with torch.device("meta"):
                 built = eval(self._text(call), {"torch": torch, "nn": nn, "OrderedDict": OrderedDict})
             if is_same_layer(built, layer):
-                self._note_extras(layer, {*vars(built), *built._buffers})
+                self._note_extras(layer, {*vars(built), *built._buffers, *OBSOLETE.get(type(layer), ())})
                 return call
         return None
 
@@ -189,10 +189,12 @@ class ModelSource:
 
     def _module_text(self, model: Any, root: Any) -> str:
         classes = [self._class_text(kind) for kind in self.instances]
-        statements = [f"model = {self._text(root, 12)}", *self._afterwards(model), "return model"]
+        afterwards = list(self._afterwards(model))
+        call = self._text(root, 12)
+        statements = [f"model = {call}", *afterwards, "return model"] if afterwards else [f"return {call}"]
         build = "def build():\n" + _indented("\n".join(statements))
         helpers = [LOST_HOOK] if self.lost_hooks else []
-        imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
+        imports = "\n".join(sorted(self.imports, key=lambda line: ("torch" in line, line.startswith("from"), line)))
         title = '"""Builds the model that the checkpoint held. Load its weights into build()."""'
         return "\n\n\n".join([f"{title}\n\n{imports}", *classes, *helpers, build]) + "\n"
 
@@ -248,7 +250,7 @@ class ModelSource:
         methods = [f"def __init__({', '.join(['self', *parameters.values()])}):\n" + _indented("\n".join(body))]
         if is_lost and first_kind == kind:
             self.unknown_forwards.append(pickled_class.pickled_name)
-            message = f"The checkpoint does not hold the forward of {pickled_class.pickled_name}. Write it here."
+            message = "The checkpoint does not hold this forward. Write it here."
             methods.append(f"def forward(self, *args, **kwargs):\n    raise NotImplementedError({message!r})")
         return f"class {self._class_name(kind)}({base}):\n" + _indented("\n\n".join(methods))
 

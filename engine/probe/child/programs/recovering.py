@@ -10,7 +10,7 @@ from ..runnable import CannotRun, RunnableModule
 from ..samples import find_sample
 from .cases import Case, Mismatch, compare
 from .trying import WatchedModel, unwrapped
-from .unpickling import RestrictedLoader, model_at
+from .unpickling import RestrictedLoader
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     loader = RestrictedLoader((), request["module_classes"])
     loaded = loader.load(request["path"], is_plain_pickle=request["is_plain_pickle"])
-    pickled = unwrapped(model_at(loaded, request["route"]))
+    pickled = unwrapped(loader.model_at(loaded, request["route"]))
     if pickled is None:
         raise CannotRun("the model lies inside an object that only its own code can load")
     source = ModelSource(pickled)

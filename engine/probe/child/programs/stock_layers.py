@@ -11,9 +11,11 @@ from torch import nn
 # These are bookkeeping, or choose a faster way to the same result.
 UNCOMPARED = {
     *vars(nn.Module()),
-    *("_flat_weights", "_flat_weight_refs", "_all_weights", "init", "name"),
+    *("_flat_weights", "_flat_weight_refs", "_all_weights", "init"),
     *("activation_relu_or_gelu", "enable_nested_tensor", "use_nested_tensor", "mask_check"),
 }
+# Old releases of torch kept these attributes, which no layer reads any more.
+OBSOLETE = {nn.ReLU: {"threshold", "value"}, nn.Upsample: {"name"}, nn.Hardtanh: {"min_value", "max_value"}}
 
 
 def _attention(layer: Any) -> dict[str, Any]:
@@ -91,7 +93,7 @@ def is_same_layer(built: Any, pickled: Any) -> bool:
 
 
 def _shapes(layer: Any) -> dict[str, Any]:
-    """An old BatchNorm has no counter, and a fix adds it to the weights."""
+    """Returns the shapes of a layer's own tensors, without the counter that an old BatchNorm lacks."""
     tensors = {**layer._parameters, **layer._buffers, "num_batches_tracked": None}
     return {name: tensor.shape for name, tensor in tensors.items() if tensor is not None}
 

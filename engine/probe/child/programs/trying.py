@@ -8,7 +8,10 @@ from typing import Any, Callable, Iterator
 
 from ..runnable import Arrays, CannotRun, RunnableModule
 from ..samples import find_sample
-from .unpickling import RestrictedLoader, model_at
+from .unpickling import RestrictedLoader
+
+# Torch declares these, and an old layer runs without them.
+UNUSED_CONSTANTS = {"name", "in_channels", "out_channels", "output_padding", "num_features", "num_parameters"}
 
 
 class WatchedModel(RunnableModule):
@@ -39,7 +42,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     except Exception as error:
         return {**answer, "load_error": f"{type(error).__name__}: {error}", "stand_ins": list(loader.stand_ins)}
     for route in request["routes"]:
-        model = model_at(loaded, route)
+        model = loader.model_at(loaded, route)
         if model is not None:
             lacking = list(lacking_attributes(model))
             outcome = {} if lacking else _run_model(model, request)
@@ -52,8 +55,7 @@ def lacking_attributes(model: Any) -> Iterator[str]:
     """Yields each setting that a layer of torch declares as a constant, and that the pickled layer lacks."""
     for layer in model.modules():
         if type(layer).__module__.startswith("torch.nn.modules."):
-            # Torch reads the last two only where they exist.
-            names = set(getattr(layer, "__constants__", ())) - {"_reversed_padding_repeated_twice", "proj_size"}
+            names = set(getattr(layer, "__constants__", ())) - UNUSED_CONSTANTS
             yield from (f"{type(layer).__name__}.{name}" for name in sorted(names) if not hasattr(layer, name))
 
 

@@ -35,6 +35,7 @@ _MODEL_LIBRARY = re.compile(
     r"|timm\.(models|layers)(\.[a-z_]\w*)*|transformers\.(models(\.\w+)+|activations|pytorch_utils)"
 )
 _FUNCTIONS_OF_TENSORS = ("torch.nn.functional", "torch._C._nn", "timm.layers.activations", "transformers.activations")
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _TORCH_FUNCTIONS = "torch._C._VariableFunctionsClass"  # torch.relu and the like are pickled as its attributes.
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "selu", "celu", "softmax", "log_softmax", "sin", "cos", "exp", "abs")
 
@@ -83,7 +84,7 @@ class RestrictedLoader:
 
         unpickler: Any = type("Unpickler", (_Unpickler,), {"loader": self})
         if is_plain_pickle:
-            with open(source, "rb") as file:
+            with open(source, "rb") if isinstance(source, str) else source as file:
                 return unpickler(file, encoding=self.encoding).load()
         module = types.ModuleType("restricted_pickle")
         vars(module).update(Unpickler=unpickler, load=lambda file, **options: unpickler(file, **options).load())
@@ -92,6 +93,21 @@ class RestrictedLoader:
         if release >= (2, 1) and isinstance(source, str) and zipfile.is_zipfile(source):
             options["mmap"] = True
         return torch.load(source, pickle_module=module, encoding=self.encoding, **options)
+
+    def model_at(self, loaded: Any, route: list[Any]) -> Any:
+        """Returns the module that these keys or attributes lead to, or None if they lead to something else."""
+        import torch
+
+        for key in route:
+            if isinstance(loaded, (list, tuple)) and isinstance(key, int):
+                loaded = loaded[key]
+            else:
+                entries = loaded if isinstance(loaded, dict) else getattr(loaded, "__dict__", {})
+                loaded = entries.get(key)
+            if isinstance(loaded, bytes):  # skorch keeps its model as a checkpoint within the pickle.
+                is_torch_file = loaded.startswith(b"PK") or _LEGACY_MAGIC in loaded[:32]
+                loaded = self._load(io.BytesIO(loaded), is_plain_pickle=not is_torch_file)
+        return loaded if isinstance(loaded, torch.nn.Module) else None
 
     def find(self, module: str, name: str) -> Any:
         dotted = f"{module}.{name}"
@@ -196,16 +212,3 @@ class _Unpickler(pickle._Unpickler):
         pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
 
     dispatch = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce, pickle.BUILD[0]: _build}  # noqa: RUF012
-
-
-def model_at(loaded: Any, route: list[Any]) -> Any:
-    """Returns the module that these keys or attributes lead to, or None if they lead to something else."""
-    import torch
-
-    for key in route:
-        if isinstance(loaded, (list, tuple)) and isinstance(key, int):
-            loaded = loaded[key]
-        else:
-            entries = loaded if isinstance(loaded, dict) else getattr(loaded, "__dict__", {})
-            loaded = entries.get(key)
-    return loaded if isinstance(loaded, torch.nn.Module) else None
