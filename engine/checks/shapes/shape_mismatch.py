@@ -1,4 +1,4 @@
-"""Tensors whose shape is not the model's."""
+"""Reports the tensors whose shape is not the model's, and offers to resize those that can be."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from typing import get_args
 from ...base.edit import Edit
 from ...base.findings import Finding, Fix
 from ...base.wording import counted, shape_text, short_list
-from ...core.names import leaf
 from ...core.shape import Shape
 from ...edits.cast import casts_for
 from ...edits.fill import Resize
@@ -19,6 +18,7 @@ from ...matching.axes import MOST_CHANNELS
 from ..check import Check, Stage, has_target
 from ..context import CheckContext, Growth
 from ..initial_values import initialised, spread
+from .advice import fitting_arguments, last_layer, share_text
 from .bias_tables import resampled_bias_table
 from .positions import METHODS, grow, is_image_grid, is_position_table
 
@@ -34,7 +34,7 @@ MOST_TOKENS = 8  # class, distillation and register tokens before a grid
 class Remedy:
     what: str
     edits: list[Edit]
-    argument: str = ""  # what would make the model fit the file instead
+    argument: str = ""  # The shapes suggest that this would make the model fit the file instead.
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
@@ -46,17 +46,20 @@ def check(context: CheckContext) -> Iterator[Finding]:
     shapes = context.checkpoint.weights.shapes
     slots = context.target.slots
     remedies = _remedies(context, context.options.new_positions)
-    arguments = _arguments(context) or short_list(dict.fromkeys(r.argument for r in remedies.values() if r.argument))
     advice = ""
-    if arguments:
-        advice = f"The file is probably right, and was trained with {arguments}: build the model with that. "
+    if arguments := fitting_arguments(context):
+        advice = f"The file is probably right: it fits the model that is built with {arguments}. "
+    elif context.target.found:
+        advice = "No values of the model's arguments were found that give it the file's shapes. "
+    elif signs := short_list(dict.fromkeys(remedy.argument for remedy in remedies.values() if remedy.argument)):
+        advice = f"The file is probably right, and its shapes suggest that it was trained with {signs}. "
     unknown = [key for key, remedy in remedies.items() if not remedy.edits]
     fix = None
     choices = []
     if unknown:
         offer = f"No values can be made up for {short_list(unknown)}."
     else:
-        offer = "Or change the file, which needs training."
+        offer = "The file can also be changed to fit, but the model then needs training."
         fix = _fix(context, "Resize", remedies)
         if any(remedy.what == "position table resized" for remedy in remedies.values()):
             others = [method for method in get_args(Growth) if method != context.options.new_positions]
@@ -67,26 +70,14 @@ def check(context: CheckContext) -> Iterator[Finding]:
     yield Finding(
         "shape-mismatch",
         "error",
-        f"{counted(len(keys), 'tensor')} of another shape than the model's",
-        f"{advice}{sizes}. {context.fit.share_text}. {offer}",
+        f"The file and the model differ in the shape of {counted(len(keys), 'tensor')}",
+        f"{advice}{sizes}. {share_text(context)}. {offer}",
         tuple(keys),
         fix,
         tuple(choices),
         f"size mismatch for {keys[0]}",
         doubts_target=True,
     )
-
-
-def _arguments(context: CheckContext) -> str:
-    """From the catalogue, where it knows this very model."""
-    assert context.target
-    given = context.target.build or {}
-    for candidate in context.candidates:
-        if candidate.arch == context.target.name:
-            settings = {**given.get("config", {}), **given.get("args", {})}
-            usual = {name: value for name, value in candidate.args.items() if name not in candidate.changed}
-            return ", ".join(f"{k}={v}" for k, v in candidate.args.items() if (usual | settings).get(k) != v)
-    return ""
 
 
 def _fix(context: CheckContext, title: str, remedies: dict[str, Remedy]) -> Fix:
@@ -142,7 +133,7 @@ def _remedy(
     elif is_float and axis == 1 and len(old) > 2 and min(old[1], new[1]) <= MOST_CHANNELS:
         return Remedy("input channels adapted", [AdaptChannels(key, new[1])], f"in_chans={old[1]}")
     edit = initialised(key, context.target, replaces=True)
-    is_head = axis == 0 and leaf(key) == "weight" and len(old) > 1
+    is_head = axis == 0 and len(old) == 2 and key == last_layer(context.target)
     argument = f"{old[0]} {'class' if old[0] == 1 else 'classes'} (num_classes={old[0]})" if is_head else ""
     return Remedy("made anew", [edit] if edit else [], argument)
 
@@ -187,7 +178,7 @@ def _grid(context: CheckContext, key: str, old: Shape, new: Shape) -> ResampleGr
 
 
 def _square_grid(rows: int) -> tuple[int, int] | None:
-    """Its side, and how many tokens come before it, if the table covers those at all."""
+    """Returns the side of a square grid with this many rows, and how many tokens come before the grid."""
     side = math.isqrt(rows)
     extra = rows - side * side
     return (side, extra) if side and extra <= MOST_TOKENS else None

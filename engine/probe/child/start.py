@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import queue
+import shutil
 import signal
 import sys
 import threading
@@ -30,6 +31,7 @@ def listen(requests: BinaryIO, received: queue.SimpleQueue[bytes]) -> None:
     """The parent keeps the pipe open for as long as it lives. We must not outlive it, nor must what we started."""
     received.put(requests.readline())
     requests.read()
+    shutil.rmtree(os.environ.get("CHECKPOINT_DOCTOR_SCRATCH", ""), ignore_errors=True)
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)
     os._exit(1)

@@ -155,10 +155,9 @@ class Evaluator:
             case ast.BinOp():
                 left, right = value(node.left), value(node.right)
                 numbers = [abs(one) for one in (left, right) if isinstance(one, int | float)]
-                is_huge = (isinstance(node.op, ast.Pow) and abs(right) > 64) or (
-                    len(numbers) == 1 and numbers[0] > 1000
-                )
-                if is_huge or max(numbers, default=0) > 1e12:
+                # A huge power, or a list that is repeated a billion times, would hang the reading.
+                largest = 1e12 if len(numbers) == 2 else 1000
+                if max(numbers, default=0) > largest or (isinstance(node.op, ast.Pow) and abs(right) > 64):
                     raise Unknown
                 return _OPERATORS[type(node.op)](left, right)
             case ast.UnaryOp():

@@ -16,7 +16,7 @@ TABLE = "embeddings.position_embeddings.weight"
 
 def test_the_argument_is_advised_before_a_new_head():
     state = trained(Net(classes=7)).state_dict()
-    assert "num_classes=7" in refused(save(state), *arch("Net")).finding("shape-mismatch")["message"]
+    assert "with classes=7" in refused(save(state), *arch("Net")).finding("shape-mismatch")["message"]
     result = doctor("fix", "in.pt", "-o", "out.pt", *arch("Net"), "--accept", "shape-mismatch")
     assert list(result["untrained"]) == ["fc.weight", "fc.bias"] and result["proof"]["level"] == "strict-load"
     assert_same(load("out.pt")["conv.weight"], state["conv.weight"])

@@ -147,7 +147,9 @@ def _names_set_by(node: ast.AST) -> Iterator[tuple[str, bool]]:
                 yield name, not isinstance(target, ast.Name) or name in names_in(node.value)
     elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         method = node.value.func
-        if isinstance(method, ast.Attribute) and method.attr in _FILLING_METHODS:
+        if isinstance(method, ast.Attribute) and (
+            method.attr in _FILLING_METHODS or method.attr.startswith("register")
+        ):
             if isinstance(method.value, ast.Name):
                 yield method.value.id, True
 

@@ -175,7 +175,7 @@ def _without_values(made: list[Any], most: int) -> Iterator[None]:
         made.append(parameter)
         if len(made) > most:
             raise MemoryError("it makes far more layers than the checkpoint has")
-        if type(parameter) is torch.nn.Parameter and parameter.numel() > LARGE_PARAMETER and not parameter.is_meta:
+        if type(parameter) is torch.nn.Parameter and parameter.numel() > LARGE_PARAMETER:
             twin = torch.nn.Parameter(torch.empty_like(parameter, device="meta"), parameter.requires_grad)
             parameter = hollow.setdefault(id(parameter), twin)
         register(module, name, parameter)
