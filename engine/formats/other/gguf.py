@@ -11,7 +11,7 @@ from ...core.checkpoint import Checkpoint
 from ...core.dtypes import BY_SAFETENSORS, DType
 from ...core.shape import Shape
 from ...core.tensor import Tensor, stored
-from ..containers.members import with_left_out
+from ..containers.members import with_left_out, with_trailing_bytes
 from ..damage import not_a_checkpoint, with_cut
 from ..reader import FileReader, Format
 from ..source import Source
@@ -46,6 +46,10 @@ def read(source: Source) -> Checkpoint:
     if len(tensors) < len(listed):
         raise ValueError("two tensors have one name")
     checkpoint = Checkpoint(FORMAT.name, tensors, metadata=metadata, framework=GGML)
+    if not any(tensor.is_absent for tensor in tensors.values()):
+        end = max((start + offset + tensors[name].data.size for name, _, _, offset in listed), default=start)
+        if source.blob.size != end + -end % alignment:  # Most writers pad the last tensor too.
+            checkpoint = with_trailing_bytes(checkpoint, source.blob, end)
     if any(key.startswith("tokenizer.") for key in metadata):
         checkpoint = with_left_out(checkpoint, ["(tokenizer)"], "It lies in the GGUF header, which no export has")
     return with_cut(checkpoint)
