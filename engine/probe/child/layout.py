@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from typing import Any, Callable, Iterator
 
-from .building import build_hollow, is_cell
+from .building import build_hollow, is_cell, is_user_code
 from .hints import attention_settings, order_of_use
 from .raw import torch_bytes
 
@@ -17,7 +17,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     model = build_hollow(request["target"])
     layout = describe(model)
     # The libraries' models name their layers well. People's own often tell only by their forward.
-    if request["target"]["library"].endswith(".py") and not is_cell(model):
+    if is_user_code(request["target"]) and not is_cell(model):
         layout["order_of_use"] = order_of_use(model)
     return layout
 
