@@ -62,6 +62,19 @@ def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
     return {original_key: weight, u_key: vector(0, u.shape), v_key: vector(1, v.shape)}
 
 
+def singular_vectors(group: WeightGroup) -> tuple[Array, Array]:
+    """Returns u and v at length 1, as the power iteration of a long training would leave them."""
+    original, u, v = group.pieces.values()
+    axis = _axis(original, u, v)
+    left = np.random.default_rng(0).standard_normal(u.count)
+    for _ in range(60):
+        right = _times_left(original, axis, left)
+        right /= np.linalg.norm(right)
+        left = _times_right(original, axis, right)
+        left /= np.linalg.norm(left)
+    return left, right
+
+
 def _axes(shape: Shape, u: Tensor, v: Tensor) -> list[int]:
     """Returns the axes that u may lie along: the first, or the second in a transposed convolution or with dim=1."""
     if not u.count or u.count * v.count != math.prod(shape):
