@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from pathlib import Path
 
@@ -25,7 +25,12 @@ _PACKAGE_MARKS = re.compile(
 _KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
 _NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _SAVE_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|(global_)?step|iter)[-_=]?\d+", re.I)
-_NOT_MODELS = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)")
+# RLlib saves dozens of pickles in one checkpoint, and only those of its modules or policies hold weights.
+_RAY_MARKS = {"rllib_checkpoint.json", "class_and_ctor_args.pkl"}
+_RAY_WEIGHTS = re.compile(r"(module|policy)_state\.(pkl|pt|msgpack)")
+_NOT_MODELS = re.compile(
+    r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)|(tuner|trainable|search(er|_gen)[-_]state.*)\.pkl"
+)
 
 
 def checkpoints_in(path: Path) -> list[Path]:
@@ -60,6 +65,9 @@ def _search(root: Path) -> Iterator[Path]:
         if _is_one_model(files):
             folders[:] = [f for f in folders if f.startswith("checkpoint") and "model_index.json" not in files]
             yield folder
+        elif _RAY_MARKS.intersection(files):
+            folders.clear()
+            yield from sorted(file for file in folder.rglob("*") if _RAY_WEIGHTS.fullmatch(file.name))
         else:
             named = (file for file in files if _CHECKPOINT.search(file) and not _NOT_MODELS.fullmatch(file))
             yield from (folder / file for file in sorted(named, key=natural_order) if not file.startswith("._"))
@@ -83,14 +91,6 @@ def _is_one_model(files: list[str]) -> bool:
 
 def _is_piece(file: str) -> bool:
     return bool(SHARD.fullmatch(file) or INDEX.fullmatch(file) or file == "data.pkl" or file.endswith(_PIECES))
-
-
-def latest(times: Mapping[Path, int]) -> Path | None:
-    """By the numbers in their names where all have some, since copying changes times; else by time."""
-    numbered = all(re.search(r"\d", path.stem) for path in times)
-    if numbered:
-        return max(times, key=lambda path: natural_order(str(path)), default=None)
-    return max(times, key=times.__getitem__, default=None)
 
 
 def distinct_names(paths: Iterable[Path]) -> dict[Path, str]:

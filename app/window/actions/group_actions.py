@@ -42,7 +42,7 @@ class GroupActions(QObject):
     compare_wanted = Signal(object)  # It carries the paths that the user chose.
     ended = Signal(object)  # It carries the Results of a job.
 
-    def __init__(self, window: QWidget, workspace: Workspace, *_: object) -> None:
+    def __init__(self, window: QWidget, workspace: Workspace) -> None:
         super().__init__(window)
         self.window = window
         self.workspace = workspace

@@ -134,7 +134,8 @@ class TrainingRunPage(Page):
 
     def _take_review(self) -> None:
         checked = self.checking.review
-        self.review = checked and checked.ranked_by(self._metric)
+        is_recorded = checked and any(self._metric in run.metrics for run in checked.runs)
+        self.review = checked and checked.ranked_by(self._metric if is_recorded else "")
         self.title, self.icon = ("Training run", "curve") if self.run else ("All files", "files")
         self.changed.emit()
 

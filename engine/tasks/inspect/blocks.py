@@ -169,16 +169,18 @@ def _headline(comparison: Comparison, blocks: Sequence[Block]) -> str:
 
 def _detail(comparison: Comparison, weights: Sequence[TensorPair]) -> str:
     counts = Counter(pair.outcome for pair in weights)
-    sentences = [f"Of the {counted(len(weights), 'tensor')} of the weights, {counts[Outcome.CHANGED]:,} changed"]
-    verbs = {Outcome.RESHAPED: "changed shape", Outcome.UNREADABLE: "could not be read"}
-    verbs |= {Outcome.ADDED: "only the second file has", Outcome.REMOVED: "only the first file has"}
-    for outcome, verb in verbs.items():
-        if count := counts[outcome]:
-            sentences.append(f"{verb} {count:,}" if verb.endswith("has") else f"{count:,} {verb}")
-    detail = f"{in_words(sentences)}."
+    clauses = [f"{counts[Outcome.CHANGED]:,} of {counted(len(weights), 'tensor')} changed"]
+    others = {
+        Outcome.RESHAPED: "{} changed shape",
+        Outcome.UNREADABLE: "{} could not be read",
+        Outcome.ADDED: "only the second file has {}",
+        Outcome.REMOVED: "only the first file has {}",
+    }
+    clauses += [clause.format(f"{counts[outcome]:,}") for outcome, clause in others.items() if counts[outcome]]
+    detail = f"{in_words(clauses)}."
     if retyped := len(comparison.retyped):
         detail += f" The dtype differs in {retyped:,}."
-    if others := [pair for pair in comparison.pairs if not pair.is_weight]:
-        differing = sum(pair.outcome is not Outcome.IDENTICAL for pair in others)
-        detail += f" Beside the weights, the files differ in {differing:,} of {counted(len(others), 'tensor')}."
+    if beside := [pair for pair in comparison.pairs if not pair.is_weight]:
+        differing = sum(pair.outcome is not Outcome.IDENTICAL for pair in beside)
+        detail += f" Beside the weights, the files differ in {differing:,} of {counted(len(beside), 'tensor')}."
     return detail

@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from ...base.findings import Refusal
+from ...base.findings import BadRequest, Refusal
 from ...base.outcomes import outcome_of
 from ...base.wording import counted, figure, in_words
 from ...core.names import natural_order
@@ -173,7 +173,13 @@ class Review:
 
     def ranked_by(self, metric: str) -> "Review":
         """Returns the review with this metric deciding the best save of each run that records it."""
-        return replace(self, runs=[replace(run, chosen_metric=metric) for run in self.runs]) if metric else self
+        if not metric:
+            return self
+        recorded = dict.fromkeys(name for run in self.runs for name in run.metrics)
+        if metric not in recorded:
+            detail = f"They record {in_words(list(recorded)) or 'none'}."
+            raise BadRequest.of("bad-request", f"The saves record no metric named {metric}", detail)
+        return replace(self, runs=[replace(run, chosen_metric=metric) for run in self.runs])
 
     def original_of(self, save: Save) -> Save | None:
         """Returns the save of the same run that this one is a copy of."""

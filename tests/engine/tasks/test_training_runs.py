@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -114,3 +115,13 @@ def test_an_average_counts_a_copy_once_unless_shares_are_given(run):
     torch.testing.assert_close(load("mean.pt")["fc.weight"], (first + second) / 2)
     doctor("average", *paths, *["--share", 1] * 3, "-o", "shared.pt", "--no-verify")
     torch.testing.assert_close(load("shared.pt")["fc.weight"], (first + 2 * second) / 3)
+
+
+def test_only_the_weights_of_an_rllib_checkpoint_are_listed():
+    module = Path("ray/learner_group/learner/rl_module/default_policy")
+    module.mkdir(parents=True)
+    for folder in (module, *list(module.parents)[:-1]):
+        for name in ("class_and_ctor_args.pkl", "state.pkl"):
+            (folder / name).write_bytes(pickle.dumps({}))
+    (module / "module_state.pkl").write_bytes(pickle.dumps({"fc.weight": torch.ones(2, 2).numpy()}))
+    assert Path(doctor("diagnose", "ray")["path"]) == module / "module_state.pkl"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QRect, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QKeySequence, QPainter, QShortcut
-from PySide6.QtWidgets import QComboBox, QTableView, QWidget
+from PySide6.QtWidgets import QComboBox, QSizePolicy, QTableView, QWidget
 
 from ....engine.base.findings import Finding
 from ....engine.base.wording import figure, printable
@@ -76,6 +76,9 @@ class CompareView(QWidget):
         self.results = panel(stacked((blocks, 0), (side_by_side((tensors, 1), (values, 1)), 1)))
         self.setLayout(stacked((files, 0), (self.doubts, 0), (self.results, 1000), (QWidget(), 1)))
         self.layout().setSpacing(8)  # type: ignore[union-attr]
+        # The plot would otherwise ask for more height than a small screen has, and the page would scroll.
+        self.heatmap.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        self.heatmap.setMinimumHeight(self.fontMetrics().height() * 14)
         self.heatmap.grid.hide()
         self.heatmap.index.hide()
         self.show_comparison(None, None)

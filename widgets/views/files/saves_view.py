@@ -13,7 +13,7 @@ from ....engine.base.wording import counted, in_bytes, printable
 from ....engine.tasks.training.review import Review, TrainingRun
 from ....engine.tasks.training.saves import Save
 from ....engine.tasks.training.slimming import Treatment, treatments_of
-from ...common.cards import Item, Section, Share, Slot, divider, link, share_list, side_by_side, stacked, wide_button
+from ...common.cards import Item, Section, Share, Slot, divider, share_list, side_by_side, stacked, wide_button
 from ...common.controls import STRETCH, Action, button, label, named, text_box
 from ...common.curve import Band, Curve, CurveChart, Marker
 from .saves_table import SavesTable
@@ -87,7 +87,8 @@ class SavesView(QWidget):
     def show_advice(self, advice: Sequence[Advice]) -> None:
         items: list[Item] = []
         for title, text, action in advice:
-            items += [label(printable(title), bold=True), label(printable(text), muted=True), link(action), divider()]
+            items += [label(printable(title), bold=True), label(printable(text), muted=True)]
+            items += [wide_button(action), divider()]
         self.advice.fill(*items[:-1])
 
     def show_space(self, review: Review) -> None:
@@ -153,7 +154,7 @@ def _shares_of(review: Review) -> list[Share]:
     whole, slim, copies, bad = ([save for save in treatments if treatments[save] is one] for one in Treatment)
     state = sum(save.training_state for save in slim)
     kept = sum(save.size for save in (*whole, *slim)) - state
-    kept_note = f"{counted(len(whole), 'whole save')}" + (f", and the weights of {len(slim):,} more" if slim else "")
+    kept_note = counted(len(whole), "whole save") + (f" and {len(slim):,} slim" if slim else "")
     parts = [
         ("Worth keeping", kept, kept_note, "accent"),
         ("Old training state", state, f"The optimizer in {counted(len(slim), 'save')}", "neutral"),
