@@ -16,8 +16,11 @@ from ..engine.checks import diagnosis
 from ..engine.formats.opening import open_checkpoint
 from ..engine.probe import live
 from ..engine.probe.client import Probe
+from ..engine.tasks.checkpoint_paths import checkpoints_in
 from ..engine.tasks.examine import examine
 from ..engine.tasks.fixing.fixes import Repair
+from ..engine.tasks.inspect.blocks import sum_up
+from ..engine.tasks.inspect.diff import Outcome, compare
 from ..engine.tasks.inspect.values import look_up
 from ..engine.tasks.load import weights as loading
 from ..engine.tasks.overview.overview import overview_of
@@ -28,6 +31,8 @@ from ..engine.tasks.repair.destinations import destination_for
 from ..engine.tasks.request import Request
 from ..engine.tasks.run import evaluate as evaluating
 from ..engine.tasks.run.run_model import run_model
+from ..engine.tasks.training.checking import check_save
+from ..engine.tasks.training.review import review
 from ..engine.tasks.validation import as_path, as_text, require_count
 
 PathLike = str | os.PathLike[str]
@@ -76,6 +81,7 @@ class Evaluation:
     samples: int
     preprocessing: str
     findings: tuple[Finding, ...]
+    weights: str = ""  # This says which weights were scored, and after which fixes.
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,35 @@ class Run:
     input: str
     loss: float | None  # a language model's, on plain English
     not_checked: tuple[str, ...]
+    weights: str = ""  # This says which weights were run, and after which fixes.
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """Judges the saves of one run together. `copies` leads from each copy to the save that has the same weights."""
+
+    summary: str
+    saves: Mapping[Path, str]  # This gives the state of each save, such as "Good" or "Holds NaN", earliest first.
+    metric: str | None
+    best: Path | None
+    last_good: Path | None
+    resume_from: Path | None  # This is the last good save that has its optimizer's state.
+    first_broken: Path | None
+    copies: Mapping[Path, Path]
+
+
+@dataclass(frozen=True)
+class Diff:
+    """`blocks` and `changed` give the norm of each difference, divided by the norm in the first file."""
+
+    summary: str
+    blocks: Mapping[str, float | None]
+    changed: Mapping[str, float | None]
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    reshaped: tuple[str, ...]
+    unreadable: tuple[str, ...]
+    findings: tuple[Finding, ...]
 
 
 class CheckpointError(Exception):
@@ -295,7 +330,9 @@ def evaluate(
         )
         given = evaluating.Data(as_path(data), numbers, batch_size, size)
         score = evaluating.evaluate(request.open(_path(path)), given, request.options, request.probe)
-    return Evaluation(score.accuracy, score.loss, score.samples, score.preprocessing, _public(score.findings))
+    return Evaluation(
+        score.accuracy, score.loss, score.samples, score.preprocessing, _public(score.findings), score.weights
+    )
 
 
 def run(
@@ -322,7 +359,37 @@ def run(
         )
         result = run_model(request.open(_path(path)), request.options, request.probe)
     layers = tuple(asdict(layer) for layer in result.layers)
-    return Run(_public(result.findings), layers, result.input, result.loss, result.not_checked)
+    return Run(_public(result.findings), layers, result.input, result.loss, result.not_checked, result.weights)
+
+
+def training_runs(path: PathLike, *, metric: str | None = None, python: PathLike | None = None) -> list[TrainingRun]:
+    """Checks every save in a folder, and returns each training run that it holds. `metric` decides the best save."""
+    with _as_errors():
+        request = Request.of(_probe(python))
+        reviewed = review([check_save(request, save) for save in checkpoints_in(_path(path))]).ranked_by(metric or "")
+    runs = []
+    for one in reviewed.runs:
+        marked = (one.best, one.last_good, one.resume_from, one.first_broken)
+        best, last_good, resume_from, first_broken = (save.path if save else None for save in marked)
+        states = {save.path: save.health.value for save in one.saves}
+        copies = {copy.path: original.path for copy, original in one.originals.items()}
+        summary, ranked_by = f"{one.headline}. {one.detail}", next(iter(one.metrics), None)
+        runs.append(TrainingRun(summary, states, ranked_by, best, last_good, resume_from, first_broken, copies))
+    return runs
+
+
+def diff(before: PathLike, after: PathLike, *, weights: str | None = None, match_names: bool = False) -> Diff:
+    """Compares every tensor of two checkpoints. With `match_names`, renamed layers are paired first."""
+    with _as_errors():
+        request = Request.of(Probe(), weights=weights)
+        result = compare(request.open(_path(before)), request.open(_path(after)), match_names=match_names)
+    synopsis = sum_up(result)
+    kinds = (Outcome.ADDED, Outcome.REMOVED, Outcome.RESHAPED, Outcome.UNREADABLE)
+    added, removed, reshaped, unreadable = (tuple(pair.name for pair in result.having(kind)) for kind in kinds)
+    blocks = {block.name: block.change for block in synopsis.blocks}
+    changed = {pair.name: pair.relative for pair in result.having(Outcome.CHANGED)}
+    summary = f"{synopsis.headline}. {synopsis.detail}"
+    return Diff(summary, blocks, changed, added, removed, reshaped, unreadable, _public(result.findings))
 
 
 @contextmanager

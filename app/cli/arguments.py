@@ -131,6 +131,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
         help="the file, or folder/, to write; never an input",
     )
     option("slim", "-o", "--output", type=not_empty, required=True, metavar="FOLDER", help="a new or empty folder")
+    option("diagnose slim", "--metric", metavar="NAME", help="the stored metric that decides the best save of a run")
     switch("inspect", "--hash", "add the SHA-256 of each tensor's values")
     switch("diagnose fix", "--quick", "read the index alone, and check no values")
     switch("diagnose fix", "--deep", "also search the values for outliers")

@@ -8,32 +8,40 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "CheckpointError",
+    "Diff",
     "Evaluation",
     "Finding",
     "Report",
     "Run",
+    "TrainingRun",
     "diagnose",
+    "diff",
     "evaluate",
     "load_into",
     "overview",
     "repair",
     "run",
+    "training_runs",
     "values",
 ]
 
 if TYPE_CHECKING:
     from .app.api import (
         CheckpointError,
+        Diff,
         Evaluation,
         Finding,
         Report,
         Run,
+        TrainingRun,
         diagnose,
+        diff,
         evaluate,
         load_into,
         overview,
         repair,
         run,
+        training_runs,
         values,
     )
 else:

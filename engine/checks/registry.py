@@ -32,7 +32,7 @@ from .keys import (
     wrapper_prefix,
 )
 from .shapes import model_settings, positions, shape_mismatch, transposed, wrong_architecture
-from .values import blended_ids, cast, gguf_values, quantized, reparametrized
+from .values import blended_ids, cast, gguf_values, quantized, reparametrized, shrunken_vectors
 
 
 def in_running_order(checks: Sequence[Check]) -> list[Check]:
@@ -66,6 +66,7 @@ CHECKS = in_running_order(
         wrapper_prefix.CHECK,
         gguf_values.CHECK,
         quantized.CHECK,
+        shrunken_vectors.CHECK,  # It comes first, since folding would bake the wrong scale into the weight.
         reparametrized.CHECK,
         stacked_experts.CHECK,
         onnx_names.CHECK,

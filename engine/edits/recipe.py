@@ -27,6 +27,7 @@ from .norms import FoldNorm, UnfoldNorm
 from .redact import Redact
 from .resample import AdaptChannels, ResampleGrid
 from .shadows import NameShadows
+from .singular_vectors import RecomputeSingularVectors
 from .training_state import DropTrainingState
 from .whole import Configure, Decline, Extract, Focus, Resolve, Retag
 
@@ -37,7 +38,7 @@ EDITS: dict[str, Any] = {
     for kinds in (
         (Rename, Unwrap, RenamePattern, Reorder, Drop, Tie),
         (Select, SetMetadata, Redact, LeaveOut, DropTrainingState, JoinParts),
-        (Dequantize, Fold, Reparametrize, FoldNorm, UnfoldNorm, NameShadows),
+        (Dequantize, Fold, Reparametrize, RecomputeSingularVectors, FoldNorm, UnfoldNorm, NameShadows),
         (MergeAdapter, ConvertAdapter),
         (Retag, Resolve, Decline, Focus, Extract, Configure, Cast),
         (Transpose, Reshape, Regroup, Fuse, Split, AdoptTorchLayout, Offset),
