@@ -42,7 +42,9 @@ class Layer:
 
     @property
     def is_norm(self) -> bool:
-        return len(self.weight_shape) == 1 or "running_mean" in self.shapes
+        # Only a LayerNorm over several axes has a bias of its weight's own shape.
+        has_bias_for_each_value = bool(self.weight_shape) and self.shapes.get("bias") == self.weight_shape
+        return len(self.weight_shape) == 1 or "running_mean" in self.shapes or has_bias_for_each_value
 
 
 def layers_of(shapes: Shapes) -> dict[str, Layer]:

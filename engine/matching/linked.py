@@ -46,6 +46,7 @@ class Linked:
     def is_linear(self, link: Link) -> bool:
         return (
             link.role == "weight"
+            and not link.match.file_layer.is_norm
             and not is_table(link.match.file_layer.path)
             and not is_table(link.match.model_layer.path)
         )
