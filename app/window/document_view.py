@@ -151,7 +151,8 @@ class DocumentView(QWidget):
     def _fill_sidebar(self, document: Document) -> None:
         sidebar = self.sidebar
         subject = self.current.subject(document) or Subject(self.workspace.name_of(document), document.facts)
-        sidebar.show_file(subject.name, " · ".join(subject.facts.split(" · ")[:2]), subject.icon)
+        others = [self.workspace.name_of(other) for other in self.workspace.documents]
+        sidebar.show_file(subject.name, " · ".join(subject.facts.split(" · ")[:2]), subject.icon, others)
         self.subject_changed.emit(subject.facts)
         family = self.workspace.family(document)
         parts = [Entry.of_state(member.path.name, member.standing.state) for member in family]
@@ -180,7 +181,7 @@ class DocumentView(QWidget):
         # Two buttons side by side should not do the same thing.
         is_repeated = not document.target and self._next is not None and self._next.text == CHOOSE_MODEL
         shows_model = page.shows_model and document.is_readable and not is_repeated
-        self.header.show_model(_model_name(document) if shows_model else None)
+        self.header.show_model(_model_name(document), visible=shows_model)
         # While there is no next step, the button keeps its place and its focus, and does nothing.
         self.header.show_next(self._next.text if self._next else "Please wait…")
         self.header.show_other(self._other.text if self._other else "")

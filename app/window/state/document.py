@@ -1,4 +1,4 @@
-"""Holds one open checkpoint. Its revision is its whole state, and the rest caches what jobs found out."""
+"""Opens a checkpoint, changes its revision, and starts the jobs that bring what is known about it up to date."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtGui import QUndoStack
 
 from ....engine.base.edit import Edit
-from ....engine.base.findings import Finding, Refusal
-from ....engine.base.wording import counted
+from ....engine.base.findings import Refusal
 from ....engine.checks.context import Options
 from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
@@ -21,160 +19,26 @@ from ....engine.targets.library_facts import with_library
 from ....engine.targets.resolving import TargetRequest, resolve
 from ....engine.tasks.fixing.run_results import OutputComparison
 from ....engine.tasks.own_target import with_own_target
-from ....engine.tasks.pipeline import Pipeline, examine_pipeline, in_part, is_pipeline
+from ....engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
 from ....engine.tasks.revision import Revision
 from ....widgets.common.controls import free_elsewhere
+from .document_state import DocumentState
 from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
 from .measuring import Measured
-from .pending import Pending
 from .snapshot import Snapshot, take_snapshot
-from .standing import DocumentStatus, ValuesRead, standing_of
-from .value_scan import ValueScan
+from .standing import DocumentStatus
 
 T = TypeVar("T")
 
 
-class Document(QObject):
-    changed = Signal()
+class Document(DocumentState):
     opened_pipeline = Signal(object)
 
     def __init__(self, parent: QObject, path: Path, jobs: Jobs, probe: Callable[[], Probe]) -> None:
-        super().__init__(parent)
-        self.path = path
-        self.jobs = jobs
+        super().__init__(parent, path, jobs)
         self.python: str | None = None  # An interpreter for this document alone, such as its project's own.
         self._usual_probe = probe
-        self.undo = QUndoStack(self)
-        self.snapshot: Snapshot | None = None  # The snapshot lags behind the revision while a diagnosis runs.
-        self.pipeline: Pipeline | None = None
-        self.whole: Document | None = None  # This is the pipeline of which the document is a part.
-        self.parts: list[Document] = []
-        self.comparison: OutputComparison | None = None  # It compares the revision's outputs with the original model's.
-        self.failure: tuple[Finding, ...] = ()
-        self.target_failure: tuple[Finding, ...] = ()  # These say why the chosen model no longer builds.
-        self.values = ValueScan(jobs, self.changed.emit)
-        self.is_stale = False  # It is true once the file has changed on disk.
-        self.rejected_pairs: set[Any] = set()  # The user has unticked these on the Keys page.
-        self._revision: DocumentRevision | None = None
-        self._exported: DocumentStatus | None = None  # It holds while the undo stack is clean.
-        self._pending = Pending(jobs, self.changed.emit)
-
-    @property
-    def revision(self) -> DocumentRevision:
-        assert self._revision
-        return self._revision
-
-    @property
-    def source(self) -> Checkpoint | None:
-        return self._revision.source if self._revision else None
-
-    @property
-    def target(self) -> Architecture | None:
-        return self._revision.target if self._revision else None
-
-    @property
-    def request(self) -> TargetRequest | None:
-        return self._revision.target_request if self._revision else None
-
-    @property
-    def has_lost_target(self) -> bool:
-        """Says whether the chosen model failed to build when its code was read again."""
-        return self.request is not None and self.target is None
-
-    @property
-    def changes(self) -> tuple[Change, ...]:
-        return self._revision.changes if self._revision else ()
-
-    @property
-    def is_readable(self) -> bool:
-        return self.source is not None and self.source.is_readable
-
-    @property
-    def can_export(self) -> bool:
-        return self.is_readable or (self.pipeline is not None and self.pipeline.mode is None)
-
-    @property
-    def has_tensors(self) -> bool:
-        return bool(self.snapshot and self.snapshot.tensors.tensors)
-
-    @property
-    def is_adapter(self) -> bool:
-        return self.snapshot is not None and self.snapshot.is_adapter
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._pending.running)
-
-    @property
-    def is_scanning(self) -> bool:
-        return self.values.job is not None
-
-    @property
-    def value_findings(self) -> list[Finding] | None:
-        return self.values.findings
-
-    @property
-    def is_diagnosed(self) -> bool:
-        return self.snapshot is not None and self.snapshot.revision is self._revision
-
-    @property
-    def exported(self) -> DocumentStatus | None:
-        """Returns how the export of this very revision went, or None if it has not been exported."""
-        is_clean = self.undo.isClean() and all(part.exported for part in self.parts)
-        return self._exported if is_clean else None
-
-    @property
-    def has_unexported_changes(self) -> bool:
-        is_changed = any(member.changes for member in (self, *self.parts))
-        return is_changed and not self.exported
-
-    @property
-    def known_value_findings(self) -> list[Finding]:
-        if self.pipeline:
-            return [found for part in self.parts for found in in_part(part.path.name, part.known_value_findings)]
-        return self.values.known
-
-    @property
-    def findings(self) -> Sequence[Finding]:
-        if self.pipeline:
-            return self._pipeline_findings(self.pipeline)
-        if not self.snapshot:
-            return self.failure
-        if not self.is_diagnosed and not self.is_busy:
-            return self.values.known
-        from_run = self.comparison.findings if self.comparison else ()
-        found = self.snapshot.diagnosis.with_findings([*self.known_value_findings, *from_run]).findings
-        unbuilt = self.target_failure if self.has_lost_target else ()
-        return [*unbuilt, *(finding for finding in found if not self.revision.has_fixed(finding))]
-
-    @property
-    def problems(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.severity != "info"]
-
-    @property
-    def facts(self) -> str:
-        if self.pipeline:
-            return f"Pipeline · {counted(len(self.pipeline.parts), 'part')}"
-        return self.snapshot.facts if self.snapshot else ""
-
-    @property
-    def standing(self) -> DocumentStatus:
-        members = self.parts or [self]
-        if self.is_busy or any(member.is_busy for member in members):
-            return DocumentStatus("unchecked", "Checking…" if self.snapshot or self.pipeline else "Opening…")
-        if self.failure or (self.pipeline and not self.parts):
-            return standing_of(self.findings, [], "unread")
-        if not all(member.is_diagnosed for member in members):
-            return DocumentStatus("unchecked", "Not checked", "The check was stopped before it had an answer")
-        if self.has_lost_target and self.target_failure:
-            return DocumentStatus("error", "The model no longer builds", self.target_failure[0].summary)
-        values: ValuesRead = "unread"
-        if all(member.value_findings is not None for member in members):
-            values = "read"
-        elif any(member.is_scanning for member in members):
-            values = "reading"
-        return standing_of(self.findings, [member.revision for member in members], values, self.exported)
 
     def probe(self) -> Probe:
         return Probe(self.python) if self.python else self._usual_probe()
@@ -301,15 +165,6 @@ class Document(QObject):
         self._revision = None
         self.snapshot = None
         self.values.measured = Measured()
-
-    def _pipeline_findings(self, pipeline: Pipeline) -> list[Finding]:
-        """Returns the pipeline's findings. For a part that the user has changed, they come from that part."""
-        edited = [part for part in self.parts if part.snapshot and (part.changes or part.request)]
-        names = {part.path.name for part in edited}
-        findings = [finding for finding in pipeline.findings if finding.part not in names]
-        for part in self.parts:
-            findings += in_part(part.path.name, part.findings if part in edited else part.known_value_findings)
-        return sorted(findings, key=lambda finding: finding.severity != "error")
 
     def _find_own_target(self, source: Checkpoint) -> None:
         """Builds the model that a folder's config names. That may take seconds, so the folder is shown first."""

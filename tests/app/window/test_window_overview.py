@@ -4,11 +4,13 @@ import math
 from pathlib import Path
 
 import torch
+import transformers
 from checkpoint_doctor.app.window.pages.registry import PAGES
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.common.icons import icon
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import RefusalDialog
 from checkpoint_doctor.widgets.dialogs.review_dialog import ReviewDialog
+from checkpoint_doctor.widgets.views.files.file_names import fitted
 from checkpoint_doctor.widgets.views.tensors.tensor_rows import COLUMNS
 from helpers import TESTS, prefixed, save
 from models import Attention, Net, Transformer
@@ -144,8 +146,9 @@ def test_a_guess_is_never_green_and_its_next_step_is_to_confirm_it(app):
 
 
 def test_a_language_model_is_not_offered_an_accuracy(app):
-    app.drop(save(Transformer().state_dict()))
-    choose(app, f"{TESTS / 'models.py'}:Transformer")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes)).save_pretrained("llama")
+    app.drop("llama")
     assert "Test run: not done" in texts(app.view.page)
     assert not [text for text in texts(app.view.page) if "Accuracy" in text]
 
@@ -156,3 +159,9 @@ def test_a_stored_token_is_shown_on_no_page(app, state):
     assert token[:12] not in " ".join(texts(app.go_to("Overview")))
     shown = [leaf.value for leaf in app.go_to("Details").tree.rows.root.leaves()]
     assert "REMOVED" in shown and token not in shown
+
+
+def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):
+    app.drop(*(save(state, f"leafvit_small_patch16_seed{seed}_augmented_final_weights.pth") for seed in (41, 42)))
+    name = app.view.sidebar.name
+    assert "seed41" in [stretch.text for stretch in fitted(name.stretches, name.width(), name.font())]

@@ -46,7 +46,7 @@ def test_an_undone_fix_that_is_needed_stops_the_export_until_it_is_ticked(app, s
     app.menu("Export…")
     form = app.dialog(ExportDialog)
     assert not form.confirm.isEnabled()
-    app.click(form.offers["device-storage"])
+    app.click(form.panel.offers["device-storage"])
     app.export("out.pt", start=None)
     assert app.changes == ["Move to CPU"]
 

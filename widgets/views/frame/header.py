@@ -44,9 +44,8 @@ class Header(QFrame):
         self.headline.setText(printable(headline))
         self.detail.setText(printable(detail))
 
-    def show_model(self, name: str | None) -> None:
-        """Shows the model's name on its button. None hides the button."""
-        self._model_box.setVisible(name is not None)
+    def show_model(self, name: str, *, visible: bool) -> None:
+        self._model_box.setVisible(visible)
         text = printable(name or "Choose")
         room = self.fontMetrics().horizontalAdvance("0" * WIDEST_MODEL)
         self.model.setText(literal(self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)))

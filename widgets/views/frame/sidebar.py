@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, QSize, Qt, Signal
+from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractScrollArea,
     QFrame,
@@ -33,6 +34,7 @@ from ...common.controls import (
 )
 from ...common.icons import icon
 from ...common.marks import STATES, Glyph
+from ..files.file_names import Stretch, paint_name, split_names
 
 WIDTH = 16  # The sidebar is so many lines of text wide.
 
@@ -89,6 +91,30 @@ class EntryList(QListWidget):
         super().changeEvent(event)
 
 
+class NameLabel(ShortLabel):
+    """A file's name. Where it must be shortened, the words that tell it from the other open files stay."""
+
+    def __init__(self) -> None:
+        super().__init__(bold=True)
+        self.elide = Qt.TextElideMode.ElideMiddle
+        self.stretches: list[Stretch] = []
+        self._names: list[str] = []
+
+    def show_name(self, name: str, others: Sequence[str]) -> None:
+        if self._names != [name, *others]:
+            self._names = [name, *others]
+            self.stretches = split_names(self._names)[name]
+            self.setText(printable(name))
+            self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if any(stretch.differs for stretch in self.stretches):
+            with QPainter(self) as painter:
+                paint_name(painter, self.rect(), self.stretches)
+        else:
+            super().paintEvent(event)
+
+
 class Sidebar(QFrame):
     change_removed = Signal(int)
     export_wanted = Signal()
@@ -97,8 +123,7 @@ class Sidebar(QFrame):
         super().__init__()
         self.setObjectName("sidebar")
         self.setFixedWidth(self.fontMetrics().height() * WIDTH)
-        self.name = ShortLabel(bold=True)
-        self.name.elide = Qt.TextElideMode.ElideMiddle
+        self.name = NameLabel()
         self.facts = ShortLabel(scale=0.88, muted=True)
         words = column(self.name, self.facts)
         words.setSpacing(0)
@@ -126,10 +151,11 @@ class Sidebar(QFrame):
         )
         layout.setStretchFactor(self.changes, 1)
 
-    def show_file(self, name: str, facts: str, icon_name: str) -> None:
+    def show_file(self, name: str, facts: str, icon_name: str, others: Sequence[str]) -> None:
+        """Shows the file in view. `others` names the open files that it must be told from."""
+        self.name.show_name(name, others)
         self.glyph.name = icon_name
         self.glyph.update()
-        self.name.setText(printable(name))
         self.facts.setText(facts)
         self.file.setAccessibleDescription(printable(name))
 
