@@ -99,7 +99,7 @@ class CurveChart(QWidget):
         return distances.index(min(distances))
 
     def _y_ticks(self) -> list[float]:
-        return _ticks(*self._y_range, most=max(3, self.height() // 40))
+        return _ticks(*self._y_range, most=max(4, self.height() // 26))
 
     def _area(self) -> QRectF:
         """Returns the rectangle inside the axes."""
