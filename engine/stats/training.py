@@ -1,4 +1,4 @@
-"""Where a checkpoint stands in its training run: the epoch, the step and the metrics that were saved with it."""
+"""Reads where a checkpoint stands in its training run: its epoch, its step and the metrics saved with it."""
 
 import json
 import math
@@ -40,7 +40,7 @@ class Training:
         return {"epoch": self.epoch, "step": self.step, "metrics": metrics}
 
     def note(self, name: str, value: Any) -> None:
-        """What is noted first stays."""
+        """Keeps the value if it is an epoch, a step or a metric that has not been noted yet."""
         if not (is_metric(name) or _EPOCH.fullmatch(name) or _STEP.fullmatch(name)):
             return
         number = _number(value)
@@ -59,7 +59,7 @@ class Training:
 
 
 def training_of(checkpoint: Checkpoint) -> Training:
-    """From the file itself, then from the Trainer's state beside it, then from its name."""
+    """Reads the file itself first, then the Trainer's state beside it, and then the file's name."""
     training = Training()
     sources = (
         _entries(checkpoint.tree),
@@ -92,7 +92,7 @@ def lower_is_better(metric: str) -> bool:
 
 
 def _entries(record: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Those at the top, and those in dicts with a name such as `metrics` or `loss`."""
+    """Yields the entries at the top, and those in dicts with a name such as `metrics` or `loss`."""
     if not isinstance(record, dict) or depth > 2:
         return
     for key, value in record.items():
@@ -115,7 +115,7 @@ def _lightning_score(tree: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _trainer_state(path: Path) -> Iterator[tuple[str, Any]]:
-    """What transformers' Trainer logged at this very step."""
+    """Yields what transformers' Trainer logged at this very step."""
     file = (path if path.is_dir() else path.parent) / "trainer_state.json"
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         if file.stat().st_size > limits.HEADER_BYTES:
@@ -135,7 +135,7 @@ def _from_name(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _number(value: Any) -> float | None:
-    """Of a history, its latest entry."""
+    """Returns the value as a number. Of a history, it returns the latest entry."""
     if isinstance(value, list) and value:
         value = value[-1]
     if isinstance(value, Tensor) and value.count == 1 and can_decode(value.dtype) and not value.is_absent:

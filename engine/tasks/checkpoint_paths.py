@@ -135,13 +135,13 @@ def _usual_suffix(path: Path) -> str:
 
 
 def _portable(name: str) -> str:
-    """Windows takes aux.pt for a device, whatever the suffix, and allows some characters in no name."""
+    """Returns a name that Windows allows. It takes aux.pt for a device, and forbids some characters."""
     name = _NOT_ON_WINDOWS.sub("_", name).rstrip(". ") or "model"
     return f"_{name}" if is_reserved(name) else name
 
 
 def _display_name(path: Path) -> str:
-    """A snapshot in the Hugging Face cache is named by its commit, and goes by its repository's name."""
+    """Returns the name, or the repository's name for a snapshot in the Hugging Face cache."""
     path = Path(os.path.abspath(path))
     if path.parent.name == "snapshots" and hub_repository(path):
         return path.parent.parent.name.rpartition("--")[2]

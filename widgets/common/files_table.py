@@ -1,4 +1,4 @@
-"""The table that lists of files are shown in."""
+"""Provides a plain table for short lists of files."""
 
 from collections.abc import Sequence
 

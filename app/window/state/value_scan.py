@@ -1,4 +1,4 @@
-"""The reading of a document's values in the background. A scan that is stopped has found nothing out."""
+"""Reads a document's values in the background. A scan that is stopped has found nothing out."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,16 +20,16 @@ class ValueScan:
 
     @property
     def known(self) -> list[Finding]:
-        """The damage that the last whole scan found stands until another one ends."""
+        """Returns the findings. The damage that the last whole scan found stands until another scan ends."""
         return self._damage if self.findings is None else self.findings
 
     def forget(self) -> None:
-        """The revision has been replaced, which has dropped the job."""
+        """Drops the findings, because the revision has been replaced and its job cancelled."""
         self.findings = None
         self.job = None
 
     def start(self, snapshot: Snapshot, lane: str) -> None:
-        """A scan on another lane is moved to this one."""
+        """Starts the scan on this lane, or moves it here from another."""
         is_under_way = self.job is not None and (self.job.lane == lane or self.job.is_cancelled)
         if self.findings is not None or is_under_way:
             return

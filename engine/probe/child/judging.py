@@ -40,7 +40,10 @@ class Judgement:
 
 
 def judge(source: Trace, target: Trace) -> Judgement:
-    """Two libraries return different collections, so each result looks for its counterpart by shape and value."""
+    """Compares the results of two runs.
+
+    Two libraries return different collections, so each result looks for its counterpart by shape and value.
+    """
     finals = _trusted(source, source.outputs)
     inner = _trusted(source, source.fed.values())
     head_inputs = _trusted(source, list(source.fed.values())[-HEAD_LAYERS:])
@@ -67,7 +70,7 @@ def judge(source: Trace, target: Trace) -> Judgement:
 
 
 def _judge_features(judgement: Judgement, source: Trace, target: Trace, anywhere: Any, late: Any) -> None:
-    """What the file's layers hand to a new head stands for the output."""
+    """Compares what the file's layers hand to a new head, in place of the output."""
     new = target.layers_in(target.made_up)
     is_head = not any(fed.upstream & target.made_up for layer, fed in target.fed.items() if layer not in new)
     for features in _trusted(target, (target.fed[layer] for layer in new)):
@@ -129,7 +132,7 @@ def _alignments(ours: Any, theirs: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _parts(ours: Any, theirs: Any) -> Iterator[tuple[Any, Any]]:
-    """One model may give the first or last token alone, or have a larger vocabulary."""
+    """Yields the parts to compare where one model gives only the first or last token, or has a larger vocabulary."""
     for whole, part in ((ours, theirs), (theirs, ours)):
         if whole.ndim == 3 and part.shape in (whole.shape[::2], (whole.shape[0], 1, whole.shape[2])):
             yield from ((whole[:, token], part.reshape(whole.shape[::2])) for token in (0, -1))
@@ -147,7 +150,7 @@ def relative_error(ours: Any, theirs: Any) -> float:
 
 
 def is_telling(result: Result, batch: int) -> bool:
-    """A result that hardly depends on the input would agree with the wrong weights too."""
+    """Says whether a result depends on the input. One that hardly does would agree with the wrong weights too."""
     values = result.theirs.values
     if not result.ours.upstream & INPUT or not values.any():
         return False

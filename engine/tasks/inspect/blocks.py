@@ -101,7 +101,7 @@ def _blocks(pairs: Sequence[TensorPair]) -> list[Block]:
 
 
 def _is_container(block: Block, total: int) -> bool:
-    """A numbered stage, such as layer3, stays whole unless it is most of the model."""
+    """Says whether to open a block. A numbered stage, such as layer3, stays whole unless it is most of the model."""
     share = len(block.pairs) / total
     return share > (1 / 2 if block.name[-1:].isdigit() else 1 / 4)
 

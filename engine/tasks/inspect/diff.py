@@ -130,7 +130,7 @@ class Comparison:
 
 
 def compare(before: Revision, after: Revision, *, match_names: bool = False) -> Comparison:
-    """With `match_names`, the layers that the matcher pairs are compared under the first file's names."""
+    """Compares two files. With `match_names`, renamed layers are paired under the first file's names."""
     first, second = before.replay(), after.replay()
     for checkpoint in (first, second):
         if not checkpoint.is_readable:
@@ -189,7 +189,7 @@ class _Side:
 
 
 def _sides(first: Checkpoint, second: Checkpoint) -> tuple[_Side, _Side]:
-    """A file's only set of weights is compared with the other's, under whatever entry each file keeps it."""
+    """Names the tensors of both files, so that a file's only set of weights meets its counterpart under any entry."""
     if min(len(first.weight_sets), len(second.weight_sets)) > 1:
         shared = {weights.name for weights in first.weight_sets} & {weights.name for weights in second.weight_sets}
         if shared:
@@ -204,7 +204,7 @@ def _counterpart(checkpoint: Checkpoint, other: Checkpoint) -> WeightSet:
 
 
 def _side(checkpoint: Checkpoint, main: WeightSet | None) -> _Side:
-    """The keys of `main` stand bare, and all other tensors have their full names."""
+    """Names the tensors of one file. The keys of `main` stand bare, and all others have their full names."""
     side = _Side()
     for weights in checkpoint.weight_sets:
         home = () if weights is main else weights.route

@@ -1,4 +1,4 @@
-"""The numbers themselves, for any slice of any tensor. Only the slice is read."""
+"""Reads the values of any slice of any tensor. Only the slice is read."""
 
 import difflib
 import math
@@ -39,7 +39,10 @@ class Values:
 
 
 def look_up(checkpoint: Checkpoint, key: str, slice_text: str = "") -> Values:
-    """`key` is a name as `inspect` lists it, or a key of the weights. A quantized weight is decoded."""
+    """Returns the values of a slice.
+
+    `key` is a name as `inspect` lists it, or a key of the weights. A quantized weight is decoded.
+    """
     name, tensor = _find(checkpoint, key)
     return Values(name, tensor, read_values(tensor, parse_slice(slice_text, tensor.shape)))
 
@@ -74,7 +77,7 @@ def _find(checkpoint: Checkpoint, key: str) -> tuple[str, Tensor]:
 
 
 def _json_values(values: NDArray[Any]) -> Any:
-    """Strict JSON has no NaN, so what is not finite is spelled out. A complex value is a pair."""
+    """Spells out what is not finite, since strict JSON has no NaN. A complex value becomes a pair."""
     if values.dtype.kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)
     cells = values.astype(object)

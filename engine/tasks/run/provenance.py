@@ -15,7 +15,7 @@ CODES = {
 
 
 def describe_weights(revision: Revision, applied: Sequence[Finding], edits: Sequence[Edit]) -> str:
-    """`applied` are the findings that were fixed before the run, and `edits` are all the edits of those fixes."""
+    """Returns one sentence. `applied` are the findings that were fixed, and `edits` are their edits."""
     source = revision.source
     chosen = [edit.name for edit in (*revision.edits, *edits) if isinstance(edit, Extract | Focus) and edit.name]
     entry = chosen[0] if chosen else source.weights.name

@@ -15,7 +15,7 @@ _HELPER = re.compile(r"(lr_)?scheduler|(grad_|amp_|loss_)?scaler")
 
 
 def resuming_lines(checkpoint: Checkpoint) -> str:
-    """Names and paths from the file go in as literals, so they can never become code."""
+    """Returns the lines. Names and paths go in as literals, so they can never become code."""
     path = repr(str(checkpoint.path.absolute()))
     tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
     companions = checkpoint.package.companions if checkpoint.package else {}

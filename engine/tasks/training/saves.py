@@ -58,7 +58,7 @@ class Save:
 
 
 def save_of(source: Checkpoint, findings: Sequence[Finding] | None) -> Save:
-    """`findings` are those of the file as it is on disk, or None if it has not been checked yet."""
+    """Sums a file up. `findings` are those of the file on disk, or None if it has not been checked yet."""
     health, reason = (Health.UNCHECKED, "") if findings is None else health_of(findings)
     fingerprint = outcome_of(lambda: fingerprint_of(source))
     return Save(

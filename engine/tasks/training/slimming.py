@@ -63,7 +63,7 @@ class Slimmed:
 
 
 def treatments_of(reviewed: Review) -> dict[Save, Treatment]:
-    """The best save and the one to resume from stay whole. So does a file that is no step of a run."""
+    """Decides for each save. Those with a role stay whole, and so does a file that is no step of a run."""
     treatments = {}
     for save in reviewed.saves:
         run = reviewed.run_of.get(save)
@@ -124,7 +124,7 @@ def _write(planned: Slimmed, where: Destination, probe: Probe) -> Slimmed:
 
 
 def _copy(source: Path, out: Path) -> None:
-    """The copy gets its name only once it is whole and on the disk."""
+    """Copies a file, which gets its name only once it is whole and on the disk."""
     blob = File(source)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
         staged = Path(scratch, out.name)

@@ -65,7 +65,7 @@ class SavesView(QWidget):
         self.chart.clicked.connect(lambda place: self.saves.table.go_to(self._plotted[place].path))
 
     def show_review(self, review: Review, runs: Sequence[TrainingRun], run: TrainingRun | None) -> None:
-        """`runs` are those that have a clock, and `run` is the one in view. Without one, only the table is shown."""
+        """Shows `run`, which is one of the `runs` that have a clock. Without one, only the table is shown."""
         recorded = (name for save in review.saves for name in save.training.metrics)
         self.saves.set_title("Saves" if run else "Files")
         self.saves.show_review(review, next(iter(run.metrics if run else recorded), None))

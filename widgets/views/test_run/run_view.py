@@ -1,4 +1,4 @@
-"""The Test run page: runs the model once, and shows what each layer gave."""
+"""Shows a test run of the model, with what each layer gave."""
 
 from collections.abc import Sequence
 
