@@ -11,19 +11,21 @@ from helpers import doctor, refused, save
 from torch import nn
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("writer", WRITERS.values(), ids=WRITERS)
 def test_every_writer_is_proved_by_the_loader_that_its_snippet_shows(writer):
-    source = save(nn.Linear(3, 2).state_dict())
+    source = save(nn.Sequential(nn.Linear(3, 2)))  # A pickled model serves the forms that need a model, too.
     result = doctor("fix", source, "-o", f"out{writer.suffix}", "--to", writer.name)
-    loader = writer.loaders[0]
+    loader = writer.exporter.runtime if writer.exporter else writer.loaders[0].name
     assert result["format"] == writer.name
-    assert f"Loaded by {loader.name} " in result["proof"]["message"]
-    assert loader.expression(repr(result["files"][0])) in result["snippet"].replace(f"{Path.cwd()}/", "")
+    assert f" by {loader} " in result["proof"]["message"]
+    assert loader.rpartition(".")[2] in result["snippet"]
+    assert repr(str(Path(result["files"][-1]).absolute())) in result["snippet"]
 
 
 @pytest.mark.parametrize("writer", WRITERS.values(), ids=WRITERS)
 def test_every_suffix_of_a_writer_names_a_file_and_suits_that_writer(writer):
-    for suffix in writer.suffixes:
+    for suffix in filter(None, writer.suffixes):
         assert Destination(Path(f"out{suffix}"), shard_size=1000).names_a_file
         assert choose_writer(Path(f"out{suffix}"), writer.name, TORCH) is writer
 
