@@ -96,7 +96,7 @@ def _to_mindspore(layer: Layer, kind: str, names: dict[str, str], edits: list[Ed
     """Notes one layer's new names. `kind` is the layer's class in torch, or empty if that is not known."""
     key = layer.keys.get("weight", "")
     shape = layer.weight_shape
-    has_scale_and_bias = leaf(key) == "weight" and len(shape) == 1 and "bias" in layer.keys
+    has_scale_and_bias = leaf(key) == "weight" and bool(shape) and layer.shapes.get("bias") == shape
     is_embedding = kind == "Embedding" if kind else _EMBEDDING.search(leaf(layer.path))
     is_prelu = kind == "PReLU" if kind else re.search("relu|act", leaf(layer.path))
     if "running_mean" in layer.keys or has_scale_and_bias or kind in ("LayerNorm", "GroupNorm"):
