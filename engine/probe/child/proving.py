@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
 from .building import build_hollow, hollow, is_cell
-from .loaders import by_plain_name, careful_loading, load_files
+from .loaders import careful_loading, load_files
 from .mapped import MappedFiles
 from .raw import mindspore_bytes, torch_bytes
 
@@ -104,20 +104,6 @@ def load_strictly(model: Any, state: dict[str, Any]) -> None:
     unfilled, _ = mindspore.load_param_into_net(model, parameters, strict_load=True)
     if unfilled:
         raise RuntimeError(f"MindSpore left these parameters unfilled: {unfilled}")
-
-
-def load_weights(model: Any, path: str) -> None:
-    """Fills a real model from a bare state dict that we wrote."""
-    if is_cell(model):
-        import mindspore
-
-        with careful_loading("mindspore"):
-            load_strictly(model, mindspore.load_checkpoint(path))
-    else:
-        import torch
-
-        with careful_loading("torch"), by_plain_name(path) as name:
-            load_strictly(model, torch.load(name))
 
 
 def _tensors(value: Any, route: tuple[Any, ...], seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
