@@ -1,4 +1,4 @@
-"""Choosing the target: from the catalogue, the user's code, a config, another checkpoint or a pasted error."""
+"""Asks for a model: from the catalogue, the user's code, a config, another checkpoint or a pasted error."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QApplication, QFormLayout, QListWidget, QTabWidget, QWidget
 
 from ...engine.base.findings import Refusal
-from ...engine.targets.identify import Candidate
+from ...engine.core.candidates import Candidate
 from ...engine.targets.resolving import TargetRequest, parse_args
 from ..common.controls import (
     Dialog,
@@ -34,11 +34,12 @@ class Entry(NamedTuple):
     text: str
     spec: str
     args: str = ""
+    assumed: frozenset[str] = frozenset()  # These of its arguments are only guesses.
 
 
 @dataclass
 class Draft:
-    """What was typed last, which a model that fails to build must not cost the user."""
+    """Keeps what was typed last, so that a model that fails to build does not cost the user their typing."""
 
     spec: str = ""
     args: str = ""
@@ -47,8 +48,7 @@ class Draft:
 
 
 class ArchitecturePicker(Dialog):
-    chosen = Signal(object)  # a TargetRequest, or None for no target
-    model_file_chosen = Signal(object)  # the app answers with `offer`
+    chosen = Signal(object)  # It carries a TargetRequest, or None for no model.
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class ArchitecturePicker(Dialog):
         super().__init__(parent, title, "Use", 700)
         self.specs = specs
         self.draft = draft
-        self._filled = ""  # the arguments that came with an entry, and go with it
+        self._filled = ""  # These arguments came with an entry, and go with it.
         self.suggested = _suggestions(candidates, recent, current, draft)
         self.listed: list[Entry] = []
         self.search = field("Search", f"Search {len(specs):,} models, or type model.py:Name or a path")
@@ -78,16 +78,18 @@ class ArchitecturePicker(Dialog):
         form = QFormLayout()
         form.addRow("&Arguments", self.args)
         form.addRow("config.json", path_row(self.config, "A config.json"))
-        browse = button(
-            "From a &file…", lambda: choose_path(self, "A model's .py, a config.json or a checkpoint", self.use_file)
-        )
+        file_title = "A model's .py or notebook, a config.json or a checkpoint"
+        browse = button("A &file…", lambda: choose_path(self, file_title, self.use_file))
+        folder = button("My co&de…", lambda: choose_path(self, "The folder with the code", self.use_file, "folder"))
         self.tabs = QTabWidget(documentMode=True)
-        self.tabs.addTab(panel(row(self.search, browse), self.list, form), "&Model")
+        self.tabs.addTab(panel(row(self.search, folder, browse), self.list, form), "&Model")
         self.tabs.addTab(panel(self.error), "Pasted &error")
         self.add_button("&No model", lambda: self._finish(lambda: None))
         self.lay_out(self.tabs, self.problem)
         size_within_screen(self, 720, 520)
         self.search.textChanged.connect(self._filter)
+        self.search.textChanged.connect(self._warn_of_code)
+        self.list.currentRowChanged.connect(self._warn_of_code)
         self.search.installEventFilter(self)
         self.list.currentRowChanged.connect(self._fill_arguments)
         self.list.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -98,14 +100,7 @@ class ArchitecturePicker(Dialog):
         self.search.setFocus()
 
     def use_file(self, path: str) -> None:
-        if path.endswith(".py"):
-            self.problem.setText("This file will be run, in a separate process.")
-            self.model_file_chosen.emit(Path(path))
-        else:
-            self.offer([path])
-
-    def offer(self, specs: Sequence[str]) -> None:
-        self.suggested = [*(Entry(spec, spec) for spec in specs), *self.suggested]
+        self.suggested = [Entry(path, path), *self.suggested]
         self.search.clear()
         self._filter()
 
@@ -126,6 +121,10 @@ class ArchitecturePicker(Dialog):
         else:
             super().accept()
 
+    def _warn_of_code(self) -> None:
+        names_code = re.search(r"\.(py|ipynb):", self._spec())
+        self.problem.setText("Using it runs this class's code, in a separate process." if names_code else "")
+
     def _spec(self) -> str:
         return self.listed[self.list.currentRow()].spec if self.listed else self.search.text().strip()
 
@@ -133,12 +132,16 @@ class ArchitecturePicker(Dialog):
         is_pasted = self.tabs.currentIndex() == 1
         spec = self.error.toPlainText().strip() if is_pasted else self._spec()
         if not spec:
-            raise Refusal.of("bad-target", "Nothing is chosen")
+            raise Refusal.of("bad-target", "Choose a model from the list, or type one")
         if is_pasted:
             return TargetRequest(f"{spec}\n")
-        pairs = filter(None, re.split(r"[\s,]+(?=\w+\s*=)", self.args.text().strip()))
         config = Path(self.config.text()) if self.config.text() else None
-        return TargetRequest(spec, parse_args(pairs), config)
+        args = parse_args(_pairs(self.args.text()))
+        # A guess that came with the entry stays a guess, unless the user has changed its value.
+        entry = self.listed[self.list.currentRow()] if self.listed else Entry(spec, spec)
+        offered = parse_args(_pairs(entry.args))
+        assumed = frozenset(name for name in entry.assumed if args.get(name) == offered.get(name))
+        return TargetRequest(spec, args, config, assumed=assumed)
 
     def _keep_draft(self) -> None:
         self.draft.spec = self._spec()
@@ -164,6 +167,11 @@ class ArchitecturePicker(Dialog):
             self.args.setText(self._filled)
 
 
+def _pairs(text: str) -> list[str]:
+    """Splits the typed arguments into texts of the form name=value."""
+    return [pair for pair in re.split(r"[\s,]+(?=[\w.]+\s*=)", text.strip()) if pair]
+
+
 def _suggestions(
     candidates: Sequence[Candidate], recent: Sequence[str], current: TargetRequest | None, draft: Draft
 ) -> list[Entry]:
@@ -172,10 +180,12 @@ def _suggestions(
 
     entries = []
     if current and "\n" not in current.spec and len(current.spec) < 300:
-        entries.append(Entry(f"{current.spec}   (in use)", current.spec, spelled(current.args)))
+        entries.append(Entry(f"{current.spec}   (in use)", current.spec, spelled(current.args), current.assumed))
     for candidate in candidates:
         remark = "detected" if candidate.rank == 1 else "detected, a weaker fit"
-        entries.append(Entry(f"{candidate.label}   ({remark})", candidate.arch, spelled(candidate.changed)))
+        remark = candidate.verdict or remark
+        assumed = frozenset(guess.name for guess in candidate.guesses)
+        entries.append(Entry(f"{candidate.label}   ({remark})", candidate.arch, spelled(candidate.changed), assumed))
     for spec in recent:
         args = draft.args if spec == draft.spec else ""
         if all((entry.spec, entry.args) != (spec, args) for entry in entries):

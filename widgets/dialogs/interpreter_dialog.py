@@ -1,4 +1,4 @@
-"""Choosing the Python that builds models and proves exports."""
+"""Asks for the Python that builds models and checks exports."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,5 @@ class InterpreterDialog(Dialog):
         self.table.set_rows([[one.path, one.versions["python"], one.origin, one.frameworks] for one in found])
         self.path = field("Interpreter", "Automatic", current or "")
         self.table.itemSelectionChanged.connect(lambda: self.path.setText(found[self.table.currentIndex().row()].path))
-        purpose = label(
-            "Your models are built, and exports proved, by this interpreter. Choose the one you train with."
-        )
+        purpose = label("This Python builds your models and checks your exports. Choose the one that you train with.")
         self.lay_out(purpose, self.table, path_row(self.path, "A Python interpreter"))

@@ -1,4 +1,4 @@
-"""Merging an adapter into its base: the strength, an alpha where no file states one, and what the merge would do."""
+"""Asks for the strength of a merge, and for an alpha where no file states one, and shows what the merge would do."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from ...engine.base.wording import printable
 from ..common.controls import STRETCH, Dialog, field, label, named, panel, refill, row, scrolling, size_within_screen
 from ..common.marks import marked
 
-STEPS = 20  # of the slider, to a strength of 1
+STEPS = 20  # The slider takes this many steps to a strength of 1.
 MOST_LINES = 20
 
 
 class MergeDialog(Dialog):
-    edited = Signal()  # the app answers with `show_offer` or `show_obstacles`
+    edited = Signal()  # The app answers with `show_offer` or `show_obstacles`.
 
     def __init__(self, parent: QWidget, adapter: str, base: str, rank: int | None) -> None:
         """`rank` is given only if alpha has to be asked for."""
@@ -57,7 +57,7 @@ class MergeDialog(Dialog):
         self._show([("unproved", text)])
 
     def show_offer(self, findings: Sequence[Finding]) -> None:
-        """The first has the fix, and the others are warnings."""
+        """Shows what the merge would do. The first finding has the fix, and the others are warnings."""
         offer, *warnings = findings
         self.fix = offer.fix
         if not offer.fix:
@@ -74,7 +74,7 @@ class MergeDialog(Dialog):
         self.confirm.setEnabled(self.fix is not None)
 
     def _on_strength(self, strength: float) -> None:
-        if strength == self._last_strength:  # Qt sends it again on Return, which is meant for the Merge button
+        if strength == self._last_strength:  # Qt sends it again on Return, which is meant for the Merge button.
             return
         self._last_strength = strength
         self.slider.setValue(round(strength * STEPS))

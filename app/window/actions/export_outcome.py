@@ -16,6 +16,7 @@ from ....engine.export.proof import NO_MODEL
 from ....engine.export.writers.safetensors_file import SAFETENSORS
 from ....engine.stats.inspection import TOLERABLE
 from ....engine.stats.training import training_of
+from ....engine.targets.guesses import guesses_of
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.revision import Revision
 from ....widgets.common.controls import Action
@@ -65,7 +66,7 @@ class Exported:
             size=sum(file.stat().st_size for file in export.files),
             left_out=left_out_groups(result),
             listing=listing_of(result),
-            guesses=only.target.found.built.guesses if only and only.target and only.target.found else (),
+            guesses=guesses_of(only.target, only.source) if only and only.target else (),
             recorded=training_of(only.source).metrics if only else {},
         )
 

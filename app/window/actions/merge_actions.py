@@ -1,4 +1,4 @@
-"""An adapter that is dropped on its base, or the base on the adapter, or both at once, offers the merge."""
+"""Offers the merge when an adapter is dropped on its base, the base on the adapter, or both at once."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -9,6 +9,7 @@ from ....engine.base.findings import Finding, Fix, Refusal, obstacles
 from ....engine.base.wording import short_list
 from ....engine.export.staging import write_whole
 from ....engine.stats.inspection import TOLERABLE
+from ....engine.tasks.run.evaluate import is_classifier
 from ....widgets.common.controls import Action, choose_path
 from ....widgets.dialogs.outcome_dialogs import TextDialog, show_in_folder
 from ....widgets.dialogs.review_dialog import ReviewDialog
@@ -98,9 +99,8 @@ class LastExportPage(Page):
             return NextChecks()
         target = document.target
         measure = None
-        if target and target.build and not target.pretrained:
-            place = self.workspace.documents.index
-            measure = Action("Measure…", lambda: self.actions.groups.run("evaluate", [place(self.document)]))
+        if target and is_classifier(target):
+            measure = Action("Measure…", partial(self.actions.groups.run_on, "evaluate", [document.path]))
         return NextChecks(
             choose_model=Action("Choose it…", self.exports.model_wanted.emit),
             settle_guess=Action("Settle it…", self.exports.model_wanted.emit),

@@ -85,17 +85,16 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
 
 
 def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
-    Path("model.py").write_text("class Net: pass\nraise ValueError('no GPU')")
+    Path("model.py").write_text("def Net(): raise ValueError('no GPU')")
     app.drop(save(state))
     app.menu("Choose the model…")
-    (picker := app.dialog(ArchitecturePicker)).use_file("model.py")
-    app.wait()
+    (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")
+    assert "runs this class's code" in picker.problem.text()
     app.click(picker.confirm)
-    assert "no GPU" in app.dialog(RefusalDialog).findings.cards[0].finding.detail
+    assert "no GPU" in app.view.page.problems.cards[0].finding.detail
     assert app.document.target is None and app.document.snapshot
-    app.click(app.dialog(RefusalDialog).dismiss)
     app.menu("Choose the model…")
-    assert app.dialog(ArchitecturePicker).list.currentItem().text() == "model.py:Net   (used before)"
+    assert "model.py:Net" in app.dialog(ArchitecturePicker).list.currentItem().text()
 
 
 def test_a_renaming_is_reviewed_saved_and_replayed(app):
@@ -168,7 +167,7 @@ def test_values_are_checked_in_the_background(app, state):
 
 
 def test_engine_work_is_off_the_gui_thread_and_can_be_cancelled(app, state):
-    Path("model.py").write_text("import time; time.sleep(600)")
+    Path("model.py").write_text("import time\ndef Net(): time.sleep(600)")
     app.drop(save(state))
     app.menu("Choose the model…")
     (picker := app.dialog(ArchitecturePicker)).search.setText("model.py:Net")

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.merge_dialog import MergeDialog
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import RefusalDialog
@@ -57,7 +56,7 @@ def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
     unrelated = {"blur.weight": torch.randn(8, 8, 5, 5), "blur.bias": torch.randn(8)}
     first = {key: state[key] for key in ("conv.weight", "conv.bias")}
     app.drop(save(first | unrelated | state), "model.py")
-    app.click(app.dialog(ArchitecturePicker).confirm)
+    app.next("Build and check")
     app.next("Review")
     assert ("blur", "gate") in [(row.ours, row.theirs) for row in app.key_rows()]
     app.press(app.select_keys("blur"), "Space")

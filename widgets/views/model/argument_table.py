@@ -9,8 +9,8 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QBoxLayout, QFrame, QLineEdit, QPushButton, QWidget
 
 from ....engine.base.wording import printable
-from ...common.cards import divider
-from ...common.controls import ShortLabel, button, code_font, column, label, literal, named, row
+from ...common.cards import divider, link
+from ...common.controls import STRETCH, Action, ShortLabel, button, code_font, column, label, literal, named, row
 from ...common.marks import Glyph, Mark
 
 MOST_ARGUMENTS = 60
@@ -18,39 +18,38 @@ MOST_CHOICES = 9
 NAME_WIDTH = 20  # characters
 VALUE_WIDTH = 17
 SOURCE_WIDTH = 27
+ADVICE = "A wrong value loads without an error, but gives wrong answers. Click the right one if you know it."
 
 
 class Choice(NamedTuple):
     value: str
-    score: str = ""  # what a test on the user's data gave
+    score: str = ""  # A test of the value gave this.
 
 
 class ArgumentRow(NamedTuple):
     name: str
-    value: str  # as Python writes it; empty until the model is built
+    value: str  # It is empty until a build has found it.
     source: str
     icon: str
     evidence: str = ""
-    file: Path | None = None  # where the value was read
+    file: Path | None = None  # The value was read here.
     line: int = 0
     is_guess: bool = False
     choices: tuple[Choice, ...] = ()
-    is_users: bool = False
+    note: str = ""  # This says what a test of the choices found.
 
 
 class ArgumentTable(QWidget):
     value_set = Signal(str, str)  # An empty text takes the user's value back.
-    settle_wanted = Signal(str)
+    settle_wanted = Signal(str, bool)  # It carries the argument, and whether to test it on the user's data.
     file_wanted = Signal(object, int)
 
-    def __init__(self, arguments: Sequence[ArgumentRow], settle_text: str) -> None:
-        """`settle_text` names the way to test a guess's values. It is empty where there is none."""
+    def __init__(self, arguments: Sequence[ArgumentRow], *, can_settle: bool) -> None:
         super().__init__()
         self.arguments = sorted(arguments, key=lambda argument: not (argument.is_guess or argument.choices))
         self.fields: dict[str, QLineEdit] = {}
         self.choices: dict[tuple[str, str], QPushButton] = {}  # by argument and value
-        self.settle: dict[str, QPushButton] = {}
-        self._settle_text = settle_text
+        self._can_settle = can_settle
         self._character = self.fontMetrics().horizontalAdvance("0")
         titles = [label(text, wrap=False, muted=True) for text in ("Argument", "Value", "Where it came from")]
         lines: list[QWidget | QBoxLayout] = [self._line(*titles), divider()]
@@ -84,9 +83,9 @@ class ArgumentTable(QWidget):
         text = self.fontMetrics().elidedText(
             printable(argument.source), Qt.TextElideMode.ElideMiddle, self._character * (SOURCE_WIDTH - 1)
         )
-        link = button(literal(text), partial(self.file_wanted.emit, argument.file, argument.line), kind="link")
-        link.setStyleSheet("text-align: left; padding-left: 0")
-        return named(link, f"Read {argument.source}, for {argument.name}")
+        opener = button(literal(text), partial(self.file_wanted.emit, argument.file, argument.line), kind="link")
+        opener.setStyleSheet("text-align: left; padding-left: 0")
+        return named(opener, f"Read {argument.source}, for {argument.name}")
 
     def _guess(self, argument: ArgumentRow) -> QFrame:
         """A guess is amber. Once it is settled it keeps its choices, so that the user can change their mind."""
@@ -96,9 +95,10 @@ class ArgumentTable(QWidget):
         lines = [self._line(_name(argument), self._field(argument), mark, source, evidence)]
         if argument.choices:
             lines.append(self._choices(argument))
-        if argument.is_guess:
-            advice = "Any value loads without an error, but only one gives right answers. Choose it if you know it."
-            lines.append(self._indented(label(), label(advice, muted=True)))
+        if argument.note or argument.is_guess:
+            lines.append(self._indented(label(), label(printable(argument.note or ADVICE), muted=True)))
+        if argument.is_guess and self._can_settle and len(argument.choices) > 1:
+            lines.append(self._indented(label("Find out", wrap=False, muted=True), self._tests(argument)))
         frame = QFrame()
         frame.setObjectName("guess" if argument.is_guess else "well")
         layout = column(*lines, on=frame)
@@ -108,12 +108,13 @@ class ArgumentTable(QWidget):
     def _choices(self, argument: ArgumentRow) -> QBoxLayout:
         chips = row(*(self._chip(argument, choice) for choice in argument.choices[:MOST_CHOICES]))
         chips.setSpacing(5)
-        if self._settle_text:
-            link = button(self._settle_text, partial(self.settle_wanted.emit, argument.name), kind="link")
-            self.settle[argument.name] = named(link, f"{self._settle_text} ({argument.name})")
-            chips.addWidget(link)
         chips.addStretch(1)
         return self._indented(label("Could be", wrap=False, muted=True), chips)
+
+    def _tests(self, argument: ArgumentRow) -> QBoxLayout:
+        tests = {"Test each on my data…": True, "Test each without data": False}
+        actions = [Action(text, partial(self.settle_wanted.emit, argument.name, data)) for text, data in tests.items()]
+        return row(*(link(action, argument.name) for action in actions), STRETCH)
 
     def _indented(self, title: QWidget, content: QWidget | QBoxLayout) -> QBoxLayout:
         title.setFixedWidth(self._character * NAME_WIDTH)
@@ -136,7 +137,6 @@ class ArgumentTable(QWidget):
         field.setFont(code_font())
         field.setCursorPosition(0)
         field.setPlaceholderText("to be found")
-        field.setClearButtonEnabled(argument.is_users)
 
         def finished() -> None:
             if field.isModified():

@@ -52,7 +52,8 @@ class ModelSheet:
     environment: Environment
     arguments: tuple[ArgumentRow, ...] | None = None  # None where no model is selected
     no_arguments: str = "It takes no arguments."
-    settle_text: str = ""
+    can_settle: bool = False
+    can_take_settings: bool = False
     problems: tuple[Finding, ...] = ()
     notice: Notice | None = None
     has_code: bool = False
@@ -66,7 +67,8 @@ class ModelView(QWidget):
     folder_wanted = Signal()
     code_wanted = Signal()
     value_set = Signal(str, str)
-    settle_wanted = Signal(str)
+    settle_wanted = Signal(str, bool)
+    settings_wanted = Signal()
     file_wanted = Signal(object, int)
 
     def __init__(self) -> None:
@@ -143,11 +145,12 @@ class ModelView(QWidget):
         title = "How it is built"
         if not arguments:
             return Section(title, label(printable(sheet.no_arguments), muted=True), STRETCH)
-        self.table = ArgumentTable(arguments, sheet.settle_text)
+        self.table = ArgumentTable(arguments, can_settle=sheet.can_settle)
         self.table.value_set.connect(self.value_set)
         self.table.settle_wanted.connect(self.settle_wanted)
         self.table.file_wanted.connect(self.file_wanted)
-        return Section(title, self.table, STRETCH)
+        corner = [self._button("Take values from a settings file…", self.settings_wanted.emit)]
+        return Section(title, self.table, STRETCH, corner=corner if sheet.can_take_settings else ())
 
     def _invitation(self) -> QFrame:
         title = label("Drop the folder with your model's code here", scale=1.3, bold=True)

@@ -1,0 +1,38 @@
+"""Tells apart what was dropped on the window: checkpoints to open, code to search, and a config to judge by."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ....engine.targets.kinds.user_code import holds_code
+from ....engine.tasks.checkpoint_paths import checkpoints_in
+
+FEWEST_SAVES = 3  # A folder with fewer checkpoints is no training run.
+
+
+class Dropped(NamedTuple):
+    checkpoints: list[Path]
+    code: Path | None = None
+    config: Path | None = None
+
+
+def sort_dropped(paths: Sequence[Path], *, has_checkpoint: bool) -> Dropped:
+    """`has_checkpoint` says that one is open already. This walks folders, so a worker calls it."""
+    config = next((path for path in paths if path.name == "config.json"), None)
+    code = [path for path in paths if holds_code(path)]
+    others = [path for path in paths if path not in code and path != config]
+    if not code:
+        return Dropped(others, config=config) if others or has_checkpoint else Dropped(list(paths))
+    folder = code[0]
+    if others or not folder.is_dir():
+        return Dropped(others, folder)
+    saves = [save for save in checkpoints_in(folder) if save != folder]
+    if saves and (not has_checkpoint or _is_training_run(folder, saves)):
+        return Dropped(code, folder)
+    return Dropped([], folder)
+
+
+def _is_training_run(folder: Path, saves: Sequence[Path]) -> bool:
+    """A run often keeps a copy of its script beside its saves. A repository keeps its saves further down."""
+    own = sum(save.parent == folder for save in saves)
+    return own >= FEWEST_SAVES and own > sum(1 for _ in folder.glob("*.py"))
