@@ -121,8 +121,12 @@ def test_no_python_is_taken_from_the_current_folder(monkeypatch):
     assert not Path("ran").exists()
 
 
-def test_the_child_ends_with_its_parent():
-    Path("model.py").write_text(
+def test_the_child_ends_with_its_parent(monkeypatch):
+    # Only an installed library may write outside the scratch folder, so it is a library that hangs.
+    Path(".lib").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(Path(".lib").absolute()))
+    Path("model.py").write_text("from hanging import Net")
+    Path(".lib/hanging.py").write_text(
         "import os, time\nprint(os.getpid(), file=open('pid', 'w'), flush=True)\ntime.sleep(99)"
     )
     words = ["diagnose", "in.npz", "--arch", "model.py:Net", "--python", sys.executable]
