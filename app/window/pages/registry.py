@@ -5,6 +5,7 @@ from .details import DetailsPage
 from .diagnosis import DiagnosisPage
 from .keys import KeysPage
 from .last_export import LastExportPage
+from .model import ModelPage
 from .overview import OverviewPage
 from .page import Page
 from .parts import PartsPage
@@ -17,6 +18,7 @@ PAGES: tuple[type[Page], ...] = (
     TrainingRunPage,
     OverviewPage,
     DiagnosisPage,
+    ModelPage,
     KeysPage,
     TensorsPage,
     TrialRunPage,
