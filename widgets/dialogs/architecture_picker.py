@@ -105,7 +105,7 @@ class ArchitecturePicker(Dialog):
         self._filter()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """The arrow keys move through the list while the search keeps the focus."""
+        """Lets the arrow keys move through the list while the search keeps the focus."""
         if isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):
             return QApplication.sendEvent(self.list, event)
         return False

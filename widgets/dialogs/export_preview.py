@@ -65,7 +65,7 @@ class PurposeExportDialog(ExportDialog):
     edited = Signal()  # The app answers with `show_preview`.
 
     def __init__(self, parent: QWidget, stem: Path, purposes: Sequence[Purpose], weight_sets: Sequence[str]) -> None:
-        """`stem` is the path from which names are suggested. It has no suffix."""
+        """Builds the dialog. Names are suggested from `stem`, a path without a suffix."""
         self.purposes = purposes
         self.weight_sets = weight_sets
         self.ticks: dict[str, bool] = {}  # This holds the user's answer to each offer.
@@ -193,7 +193,7 @@ class PurposeExportDialog(ExportDialog):
         self._on_edit()
 
     def follow_path(self, text: str) -> None:
-        """A typed suffix, such as .onnx, also chooses the purpose that has it."""
+        """Chooses the purpose that a typed suffix, such as .onnx, belongs to."""
         self._is_named_by_user = True
         suffix = Path(text).suffix.lower()
         if self._whole and (suffix == self._whole.suffix or self._whole.keep_objects or self._whole.as_folder):

@@ -19,7 +19,7 @@ class MergeDialog(Dialog):
     edited = Signal()  # The app answers with `show_offer` or `show_obstacles`.
 
     def __init__(self, parent: QWidget, adapter: str, base: str, rank: int | None) -> None:
-        """`rank` is given only if alpha has to be asked for."""
+        """Builds the dialog. `rank` is given only if alpha has to be asked for."""
         super().__init__(parent, "Merge an adapter", "Merge")
         self.needs_alpha = rank is not None
         self.fix: Fix | None = None

@@ -17,7 +17,10 @@ class Dropped(NamedTuple):
 
 
 def sort_dropped(paths: Sequence[Path], *, has_checkpoint: bool) -> Dropped:
-    """`has_checkpoint` says that one is open already. This walks folders, so a worker calls it."""
+    """Sorts the paths by what they hold.
+
+    It walks folders, so a worker calls it. `has_checkpoint` says that a checkpoint is open already.
+    """
     config = next((path for path in paths if path.name == "config.json"), None)
     code = [path for path in paths if holds_code(path)]
     others = [path for path in paths if path not in code and path != config]
@@ -33,6 +36,9 @@ def sort_dropped(paths: Sequence[Path], *, has_checkpoint: bool) -> Dropped:
 
 
 def _is_training_run(folder: Path, saves: Sequence[Path]) -> bool:
-    """A run often keeps a copy of its script beside its saves. A repository keeps its saves further down."""
+    """Says whether a folder with code is a run's folder and not a repository.
+
+    A run often keeps a copy of its script beside its saves. A repository keeps its saves further down.
+    """
     own = sum(save.parent == folder for save in saves)
     return own >= FEWEST_SAVES and own > sum(1 for _ in folder.glob("*.py"))

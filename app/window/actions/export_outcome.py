@@ -55,7 +55,7 @@ class Exported:
 
     @classmethod
     def of(cls, result: Repair, revisions: Sequence[Revision] = ()) -> "Exported":
-        """A pipeline has one revision for each part, and an average has none."""
+        """Gathers the facts of an export. A pipeline has one revision for each part, and an average has none."""
         export = result.export
         assert export
         only = revisions[0] if len(revisions) == 1 else None

@@ -18,7 +18,10 @@ from .export_plan import changes_beyond_objects
 
 
 def preview_of(trial: Trial, revisions: Mapping[str, DocumentRevision]) -> Preview:
-    """The revisions go by the names of a pipeline's parts. That of a single file has an empty name."""
+    """Returns what the dialog shows of a dry run.
+
+    The revisions go by the names of a pipeline's parts. That of a single file has an empty name.
+    """
     result = trial.result
     if isinstance(result, Refusal):
         return Preview(obstacles(result.findings) or result.findings, offers=trial.offers, accepted=trial.accepted)

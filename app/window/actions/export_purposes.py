@@ -90,7 +90,10 @@ class Offer(NamedTuple):
 
 
 def offer_for(revision: Revision, fixed: Checkpoint) -> Offer:
-    """`fixed` is the checkpoint as its fixes would leave it. This reads the model's code, so a worker calls it."""
+    """Returns the cards for a file.
+
+    It reads the model's code, so a worker calls it. `fixed` is the checkpoint as its fixes would leave it.
+    """
     forms = forms_for(revision.source, revision.target)
     recommended = [purpose_of(form) for form in forms if form.is_recommended]
     others = [purpose_of(form) for form in forms if not form.is_recommended]

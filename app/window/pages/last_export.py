@@ -1,4 +1,4 @@
-"""The Last export page shows how an export ended: its proof and its program, or why it was refused."""
+"""Shows how the last export ended: its proof and its program, or why it was refused."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The Model page finds the model in the user's code, and shows how it is built and which of its values are guesses."""
+"""Finds the model in the user's code, and shows how it is built and which of its values are guesses."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -36,7 +36,9 @@ class Details(NamedTuple):
 def listed_models(search: ModelSearch) -> list[Candidate]:
     """Returns the classes in the user's code, or else the library models that the file resembles."""
     if search.code:
-        return search.candidates
+        candidates = search.candidates
+        has_fit = any(candidate.fits for candidate in candidates)
+        return [one for one in candidates if one.share or not has_fit or one == search.selected]
     document = search.document
     listed = list(document.snapshot.diagnosis.candidates) if document.snapshot else []
     if document.target and all(candidate.arch != document.target.name for candidate in listed):
@@ -125,7 +127,9 @@ def _why_no_arguments(search: ModelSearch, selected: Candidate | None) -> str:
 
 def _arguments(search: ModelSearch, selected: Candidate | None) -> list[ArgumentRow]:
     known = {argument.name: argument for argument in (selected.arguments if selected else ())}
-    if search.is_built:  # Only these are still guesses. The others were settled by the user or by a config.
+    if (
+        search.is_built or not search.code
+    ):  # Only these are still guesses. The others were settled by the user or by a config.
         known = {name: argument for name, argument in known.items() if search.code or not argument.is_guess}
         known |= {guess.name: guess for guess in search.guesses}
     for name, value in (search.draft.args if search.draft else {}).items():
@@ -154,7 +158,7 @@ def _argument_row(argument: Argument, search: ModelSearch) -> ArgumentRow:
     if argument.is_guess:
         return row._replace(source="A guess.", evidence="The weights cannot show it, and nothing records it.")
     if is_unsolved:
-        return row._replace(source="To be found", evidence="The build tries the weights' shapes")
+        return row._replace(source="To be found", evidence="The build looks at the weights' shapes")
     if settlement and settlement.best == argument.value:
         return row._replace(source="Found by testing", icon="good")
     return row
@@ -175,9 +179,11 @@ def _environment(search: ModelSearch, selected: Candidate | None, details: Detai
         options[python] = f"{folder.parent.name}/{folder.name}" if python == search.project_python else python
     is_projects = search.python is not None and search.python == search.project_python
     checks: list[tuple[State, str]] = []
-    if details.versions and search.is_built:
-        names = [name for name in ("python", "torch", "mindspore") if name in details.versions]
-        checks.append(("good", ", ".join(f"{name.replace('py', 'Py')} {details.versions[name]}" for name in names)))
+    target = search.document.target
+    if details.versions and target and search.is_built:
+        framework = target.framework.name
+        versions = f"Python {details.versions['python']} and {framework} {details.versions.get(framework, '')}"
+        checks.append(("good", versions.strip()))
     packages = [
         name for name in (details.excerpt.packages if details.excerpt else ()) if name not in ("torch", "mindspore")
     ]
@@ -206,7 +212,7 @@ def _notice(search: ModelSearch, selected: Candidate | None, excerpt: Excerpt | 
         text = f"When you save {files}, {name} is built again and the diagnosis follows."
         return Notice("sound", "Edits to the code are followed", text, can_read_code=excerpt is not None)
     used = len(excerpt.definitions) - 1 if excerpt else 0
-    what = f"{name} and the {counted(used, 'definition')} that it uses" if used > 0 else name
+    what = f"{name} and {counted(used, 'other definition')} that it uses" if used > 0 else name
     text = f"“Build and check” runs {what}, from {files}."
     if search.draft and search.draft.spec == str(search.code) and len(search.candidates) > 1:
         text += " Other classes that may fit are tried too, unless you click one."

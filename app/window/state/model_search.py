@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 
 from ....engine.base.findings import Finding, Refusal
 from ....engine.core.architecture import Architecture
-from ....engine.core.candidates import Argument, Candidate
+from ....engine.core.candidates import Argument, Candidate, FoundModel
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.probe.interpreters import project_interpreter
 from ....engine.targets.code.project import split_spec
@@ -74,24 +74,30 @@ class ModelSearch(QObject):
     def candidates(self) -> list[Candidate]:
         """Returns the classes in the code. A build knows more about those that it tried than reading did."""
         read = list(self.survey.candidates) if self.survey else []
-        target = self.document.target
-        if not self.code or not self.is_built or not target or not target.found:
+        found = self._found
+        if not found:
             return read
-        tried = {_identity(one.arch): one for one in (*target.found.candidates, target.found.built)}
+        tried = {_identity(one.arch): one for one in (*found.candidates, found.built)}
         merged = [tried.pop(_identity(one.arch), one) for one in read]
         return sorted([*tried.values(), *merged], key=lambda one: not one.fits)
 
     @property
     def selected(self) -> Candidate | None:
         """Returns the class in the code that was built, or that would be tried first."""
-        target = self.document.target
-        if self.is_built and target and target.found:
-            return target.found.built
+        if found := self._found:
+            return found.built
         if not self.draft or not self.code:
             return None
         if self.draft.spec == str(self.code):
             return next(iter(self.candidates), None)
         return next((one for one in self.candidates if _identity(one.arch) == _identity(self.draft.spec)), None)
+
+    @property
+    def _found(self) -> FoundModel | None:
+        """Returns what the last build found. It stays on the page while the same class is built with a new value."""
+        document = self.document
+        is_same_class = self.draft and document.request and self.draft.spec == document.request.spec
+        return document.target.found if document.target and is_same_class else None
 
     def look_in(self, code: Path) -> None:
         """Turns to other code. Nothing in it runs."""

@@ -79,7 +79,10 @@ class OfferedExport:
         return (self.where.to == MINDSPORE.format) != (self.plan.revision.source.framework is MINDSPORE)
 
     def _is_conversion(self, finding: Finding) -> bool:
-        """Only this fix is ticked unasked, since it is what the other framework's format was chosen for."""
+        """Says whether the fix converts the names.
+
+        Only that one is ticked unasked, since the format was chosen for it.
+        """
         return self._changes_framework and finding.topic is Topic.KEYS
 
     def _is_optional(self, finding: Finding) -> bool:

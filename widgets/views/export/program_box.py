@@ -1,4 +1,4 @@
-"""A read-only box that shows a Python program in colour, with each guessed line on an amber ground."""
+"""Shows a Python program in colour, with each guessed line on an amber ground."""
 
 import keyword
 import re

@@ -1,4 +1,4 @@
-"""The arguments that a model is built with: each one's value, and where that came from. A guess comes first."""
+"""Lists the arguments that a model is built with, each with its value and its source. A guess comes first."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QBoxLayout, QFrame, QLineEdit, QPushButton, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFrame, QLineEdit, QPushButton, QSizePolicy, QWidget
 
 from ....engine.base.wording import printable
 from ...common.cards import divider, link
@@ -15,9 +15,11 @@ from ...common.marks import Glyph, Mark
 
 MOST_ARGUMENTS = 60
 MOST_CHOICES = 9
-NAME_WIDTH = 20  # characters
-VALUE_WIDTH = 17
-SOURCE_WIDTH = 27
+# These widths are in characters.
+LEAST_NAME_WIDTH = 12
+MOST_NAME_WIDTH = 22
+VALUE_WIDTH = 14
+SOURCE_WIDTH = 21
 ADVICE = "A wrong value loads without an error, but gives wrong answers. Click the right one if you know it."
 
 
@@ -51,6 +53,8 @@ class ArgumentTable(QWidget):
         self.choices: dict[tuple[str, str], QPushButton] = {}  # by argument and value
         self._can_settle = can_settle
         self._character = self.fontMetrics().horizontalAdvance("0")
+        longest = max(len(argument.name) for argument in arguments)
+        self._name_width = min(max(longest, LEAST_NAME_WIDTH), MOST_NAME_WIDTH)
         titles = [label(text, wrap=False, muted=True) for text in ("Argument", "Value", "Where it came from")]
         lines: list[QWidget | QBoxLayout] = [self._line(*titles), divider()]
         for argument in self.arguments[:MOST_ARGUMENTS]:
@@ -62,9 +66,13 @@ class ArgumentTable(QWidget):
             lines.append(label(f"… and {len(arguments) - MOST_ARGUMENTS} more", muted=True))
         column(*lines, on=self, margin=0).setSpacing(4)
 
+    def _set_width(self, widget: QWidget, characters: int) -> None:
+        widget.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+        widget.setFixedWidth(self._character * characters)
+
     def _line(self, name: QWidget, value: QWidget, *rest: QWidget) -> QBoxLayout:
-        name.setFixedWidth(self._character * NAME_WIDTH)
-        value.setFixedWidth(self._character * VALUE_WIDTH)
+        self._set_width(name, self._name_width)
+        self._set_width(value, VALUE_WIDTH)
         line = row(name, value, *rest)
         line.setStretch(line.count() - 1, 1)
         line.setSpacing(8)
@@ -73,7 +81,7 @@ class ArgumentTable(QWidget):
 
     def _plain(self, argument: ArgumentRow) -> QBoxLayout:
         source = self._source(argument)
-        source.setFixedWidth(self._character * SOURCE_WIDTH)
+        self._set_width(source, SOURCE_WIDTH)
         evidence = ShortLabel(printable(argument.evidence), muted=True)
         return self._line(_name(argument), self._field(argument), Glyph(argument.icon, scale=1.1), source, evidence)
 
@@ -88,7 +96,7 @@ class ArgumentTable(QWidget):
         return named(opener, f"Read {argument.source}, for {argument.name}")
 
     def _guess(self, argument: ArgumentRow) -> QFrame:
-        """A guess is amber. Once it is settled it keeps its choices, so that the user can change their mind."""
+        """Returns the amber box of a guess. A settled one keeps its choices, so that the user can change their mind."""
         mark = Mark("unproved", 1.1) if argument.is_guess else Glyph(argument.icon, scale=1.1)
         source = label(argument.source, bold=argument.is_guess, wrap=False)
         evidence = ShortLabel(printable(argument.evidence), muted=not argument.is_guess)
@@ -106,7 +114,7 @@ class ArgumentTable(QWidget):
         return frame
 
     def _choices(self, argument: ArgumentRow) -> QBoxLayout:
-        chips = row(*(self._chip(argument, choice) for choice in argument.choices[:MOST_CHOICES]))
+        chips = row(*(self._chip(argument, choice) for choice in _nearest_choices(argument)))
         chips.setSpacing(5)
         chips.addStretch(1)
         return self._indented(label("Could be", wrap=False, muted=True), chips)
@@ -117,7 +125,7 @@ class ArgumentTable(QWidget):
         return row(*(link(action, argument.name) for action in actions), STRETCH)
 
     def _indented(self, title: QWidget, content: QWidget | QBoxLayout) -> QBoxLayout:
-        title.setFixedWidth(self._character * NAME_WIDTH)
+        self._set_width(title, self._name_width)
         line = row(title, content)
         line.setStretch(1, 1)
         line.setSpacing(8)
@@ -136,7 +144,7 @@ class ArgumentTable(QWidget):
         field = named(QLineEdit(printable(argument.value)), f"Value of {argument.name}")
         field.setFont(code_font())
         field.setCursorPosition(0)
-        field.setPlaceholderText("to be found")
+        field.setPlaceholderText("?")
 
         def finished() -> None:
             if field.isModified():
@@ -146,6 +154,14 @@ class ArgumentTable(QWidget):
         field.editingFinished.connect(finished)
         self.fields[argument.name] = field
         return field
+
+
+def _nearest_choices(argument: ArgumentRow) -> Sequence[Choice]:
+    """Returns as many choices as fit on a line, around the present value. Any other can be typed."""
+    values = [choice.value for choice in argument.choices]
+    place = values.index(argument.value) if argument.value in values else 0
+    first = max(min(place - MOST_CHOICES // 2, len(values) - MOST_CHOICES), 0)
+    return argument.choices[first : first + MOST_CHOICES]
 
 
 def _name(argument: ArgumentRow) -> QWidget:

@@ -1,4 +1,4 @@
-"""Which model should load the file: the classes that were found, how one is built, and the Python that builds it."""
+"""Shows the classes that may load the file, how one of them is built, and the Python that builds it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,17 +6,31 @@ from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QFrame, QProgressBar, QPushButton, QWidget
+from PySide6.QtWidgets import QComboBox, QFrame, QProgressBar, QPushButton, QScrollBar, QWidget
 
 from ....engine.base.findings import Finding
 from ....engine.base.wording import printable
 from ...common.cards import Item, Section, Slot, check_line, divider, side_by_side, stacked
-from ...common.controls import STRETCH, Action, ShortLabel, Tile, button, card, column, label, literal, named, row
+from ...common.controls import (
+    STRETCH,
+    Action,
+    ShortLabel,
+    Tile,
+    button,
+    card,
+    column,
+    label,
+    literal,
+    named,
+    panel,
+    row,
+    scrolling,
+)
 from ...common.marks import Glyph, Mark, Pill, State
 from ..diagnosis.findings_view import FindingsView
 from .argument_table import ArgumentRow, ArgumentTable
 
-MOST_MODELS = 5
+MOST_MODELS = 4  # The picker lists the others.
 
 
 class ModelRow(NamedTuple):
@@ -79,6 +93,7 @@ class ModelView(QWidget):
         self.table: ArgumentTable | None = None
         self.problems: FindingsView | None = None
         self.environment = QComboBox()
+        self._scroll_bar: QScrollBar | None = None
         self._content = Slot()
         column(self._content, on=self, margin=0)
 
@@ -86,6 +101,8 @@ class ModelView(QWidget):
         self.sheet = sheet
         self.buttons = {}
         self.table = None
+        if not sheet.arguments:
+            self._scroll_bar = None
         self.problems = FindingsView(sheet.problems, actions) if sheet.problems else None
         left = [(self._models_card(sheet), 1), (self._environment_card(sheet.environment), 0)]
         main = self._invitation() if sheet.arguments is None else self._arguments_card(sheet, sheet.arguments)
@@ -96,7 +113,7 @@ class ModelView(QWidget):
         self._content.fill(side_by_side((stacked(*left), 5), (stacked(*right), 11)))
 
     def _button(self, text: str, action: Callable[[], object], icon_name: str = "") -> QPushButton:
-        """A button with an icon has a frame, and one without is a link."""
+        """Returns a framed button if it has an icon, and otherwise a link."""
         made = button(literal(text), action, kind="plain" if icon_name else "link", icon_name=icon_name)
         self.buttons[text] = named(made, text)
         return made
@@ -150,7 +167,14 @@ class ModelView(QWidget):
         self.table.settle_wanted.connect(self.settle_wanted)
         self.table.file_wanted.connect(self.file_wanted)
         corner = [self._button("Take values from a settings file…", self.settings_wanted.emit)]
-        return Section(title, self.table, STRETCH, corner=corner if sheet.can_take_settings else ())
+        # The table scrolls by itself, so that the notice about running code stays in view.
+        area = scrolling("Arguments")
+        area.setWidget(panel(self.table, STRETCH))
+        bar = area.verticalScrollBar()
+        position = self._scroll_bar.value() if self._scroll_bar else 0
+        bar.rangeChanged.connect(lambda: bar.setValue(position), Qt.ConnectionType.SingleShotConnection)
+        self._scroll_bar = bar
+        return Section(title, area, corner=corner if sheet.can_take_settings else ())
 
     def _invitation(self) -> QFrame:
         title = label("Drop the folder with your model's code here", scale=1.3, bold=True)
@@ -189,7 +213,7 @@ def _model_tile(model: ModelRow, *, is_selected: bool) -> Tile:
     place.elide = Qt.TextElideMode.ElideMiddle
     bar = named(QProgressBar(textVisible=False, maximum=1000, value=round(model.share * 1000)), model.fit)
     bar.setProperty("quiet", not is_selected)
-    words = column(title, place, ShortLabel(printable(model.fit), muted=not is_selected), bar)
+    words = column(title, place, label(printable(model.fit[:120]), muted=not is_selected), bar)
     words.setSpacing(3)
     tile = Tile(f"{model.name} in {model.place}", words)
     tile.setAccessibleDescription(model.fit)
