@@ -9,7 +9,7 @@ from ...base.findings import Finding, Fix
 from ...base.frameworks import MINDSPORE, TORCH
 from ...base.progress import cancellable
 from ...base.wording import short_list
-from ...core.blobs import Absent, Blob, Joined, Memory
+from ...core.blobs import Absent, Blob, Computed, Joined, Memory
 from ...core.checkpoint import Checkpoint
 from ...core.checksums import Checksum
 from ...core.dtypes import BY_SAFETENSORS
@@ -24,6 +24,7 @@ from ..unknown_types import of_unknown_type
 FORMAT = Format("safetensors", "safetensors", loader="safetensors.torch.load_file", suffixes=(".safetensors",))
 LIBRARY_HEADER_LIMIT = 100_000_000
 _ERROR = "SafetensorError: Error while deserializing header"
+_MOST_ZEROS = 1 << 32  # To sum more than this many would take minutes.
 
 
 def matches(source: Source) -> bool:
@@ -75,8 +76,19 @@ def _mindspore_checksums(tensors: dict[str, Tensor], metadata: dict[str, Any]) -
     """Returns MindSpore's one CRC, which covers each name and then its bytes, in the order of the names."""
     if "crc_num" not in metadata or any(tensor.is_absent for tensor in tensors.values()):
         return ()
-    parts = [part for name in sorted(tensors) for part in (Memory(name.encode()), tensors[name].data)]
+    summed = {name: _as_mindspore_sums(tensor) for name, tensor in tensors.items()}
+    if any(blob.size > _MOST_ZEROS and blob is not tensors[name].data for name, blob in summed.items()):
+        return ()
+    parts = [part for name in sorted(tensors) for part in (Memory(name.encode()), summed[name])]
     return (Checksum(Joined(parts), int(metadata["crc_num"])),)
+
+
+def _as_mindspore_sums(tensor: Tensor) -> Blob:
+    """MindSpore calls bytes() on each array, which turns a single integer, such as an epoch, into that many zeros."""
+    if tensor.shape or tensor.dtype.kind != "int":
+        return tensor.data
+    count = int.from_bytes(tensor.data.read(0, tensor.data.size), "little")
+    return Computed(count, 1, lambda start, stop: bytes(stop - start))
 
 
 def _without(metadata: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
