@@ -140,7 +140,8 @@ class RowTable(QTableView):
 
     def selected(self) -> list[Any]:
         """Returns the selected rows in the order of the table."""
-        spans = self.selectionModel().selection()
+        selection = self.selectionModel().selection()
+        spans = map(selection.at, range(selection.count()))
         places = {place for span in spans for place in range(span.top(), span.bottom() + 1)}
         return [self.shown[place] for place in sorted(places)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ....engine.base.wording import printable, short_list
 from ....engine.tasks.training.checking import Outcome, save_from
 from ....engine.tasks.training.review import Review, TrainingRun, review
+from ....engine.tasks.training.saves import Save
 from ..replies import Reply
 
 MOST_COPIES = 20
@@ -23,14 +24,14 @@ def with_review(diagnosed: Iterable[tuple[Path, Outcome, Reply]], arguments: Nam
             rows.append(replace(reply, lines=list))
         else:
             yield reply
-    reviewed = review(saves).ranked_by(vars(arguments).get("metric") or "")
+    reviewed = review(saves).ranked_by(arguments.metric or "")
     for save, row in zip(saves, rows, strict=False):
         yield replace(row, data=(row.data or {}) | reviewed.to_json(save))
     yield Reply(None, lambda: map(printable, _review_lines(reviewed, is_quick=arguments.quick)))
 
 
 def _review_lines(reviewed: Review, *, is_quick: bool) -> Iterator[str]:
-    listed = set()
+    listed: set[Save] = set()
     for save, twins in reviewed.copies.items():
         if save not in listed:
             listed.update(twins)

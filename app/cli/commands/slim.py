@@ -17,7 +17,7 @@ from ..translating import paths_of, request_of
 def replies(arguments: Namespace) -> Iterator[Reply]:
     request = request_of(arguments)
     reviewed = review([check_save(request, path) for path in dict.fromkeys(paths_of(arguments))])
-    reviewed = reviewed.ranked_by(vars(arguments).get("metric") or "")
+    reviewed = reviewed.ranked_by(arguments.metric or "")
     outcomes = []
     for outcome in slim(reviewed, extended(Path(arguments.output)), request.probe, verify=not arguments.no_verify):
         outcomes.append(outcome)

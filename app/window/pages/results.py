@@ -28,7 +28,8 @@ class ResultsPage(Page):
             self.view.show_results(self.results)
 
     def status(self, document: Document) -> DocumentStatus | None:
-        return self.results and DocumentStatus(self.results.state, self.results.headline, self.results.detail)
+        results = self.results
+        return DocumentStatus(results.state, results.headline, results.detail) if results else None
 
     def next_step(self, document: Document) -> Action | None:
         return self.results.actions[0] if self.results else None

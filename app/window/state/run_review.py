@@ -22,7 +22,7 @@ from .jobs import Job
 from .workspace import Workspace
 
 LANE = "review"
-PAUSE = 0.4  # So many seconds pass between two reviews while the files are being checked.
+PAUSE = 0.4  # At least so many seconds pass between two reviews while the files are being checked.
 Known = tuple[Checkpoint | None, Sequence[Finding] | None]  # Each is None until the file's document has it.
 
 
@@ -34,7 +34,7 @@ class _Checker:
     saves: dict[Path, Save] = field(default_factory=dict)
     times: dict[Path, int | None] = field(default_factory=dict)
     digests: dict[Save, bytes | None] = field(default_factory=dict)
-    _reviewed_at: float = 0
+    _next_review: float = 0
 
     def check(self, paths: Sequence[Path], known: Mapping[Path, Known], request: Request) -> Review:
         """Reads every index first, so that the curve is drawn at once. Open documents read their own values."""
@@ -70,9 +70,11 @@ class _Checker:
         return [self.saves.get(path) or Save(path, Health.UNCHECKED) for path in paths]
 
     def _review_now_and_then(self, paths: Sequence[Path]) -> None:
-        if time.monotonic() - self._reviewed_at > PAUSE:
+        started = time.monotonic()
+        if started > self._next_review:
             self.latest = review(self._listed(paths), self.digests.get)
-            self._reviewed_at = time.monotonic()
+            # A long run takes longer to review and to draw, so that is done less often.
+            self._next_review = started + max(PAUSE, 30 * (time.monotonic() - started))
 
     def _digest(self, save: Save) -> bytes | None:
         if save not in self.digests:

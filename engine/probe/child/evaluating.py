@@ -92,10 +92,10 @@ def _run_on_images(
     for batch, labels in images.batches(request["files"], chosen, request["batch_size"], unreadable):
         scores = scorer.predict(batch)
         if not scorer.samples:
-            outputs, doubts["class_order"] = _outputs(request["classes"], request["outputs"], scores.shape[1])
-            if outputs is None and not request["may_guess_order"]:
+            known, doubts["class_order"] = _outputs(request["classes"], request["outputs"], scores.shape[1])
+            if known is None and not request["may_guess_order"]:
                 return {"unplaced": doubts["class_order"]}
-            outputs = outputs or list(range(len(classes)))
+            outputs = known or list(range(len(classes)))
         right = scorer.add(scores, [outputs[label] for label in labels])
         for label, is_right in zip(labels, right.tolist()):
             classes[label]["samples"] += 1

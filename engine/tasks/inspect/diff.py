@@ -1,6 +1,7 @@
 """Compares every tensor of two checkpoints."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -12,7 +13,7 @@ from ...checks.context import Options
 from ...checks.diagnosis import diagnose, edits_of
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
-from ...core.names import in_natural_order
+from ...core.names import in_natural_order, is_regenerated
 from ...core.tensor import Tensor, can_decode
 from ...core.tree import route_name, walk
 from ...core.weights import WeightSet
@@ -29,6 +30,7 @@ from ..revision import Revision
 
 CODES = {
     "nothing-in-common": "The two files of a diff share no tensor name, so no value was compared.",
+    "prefix-ignored": "One file of a diff holds the other's model under a prefix, which was left off its names.",
 }
 
 
@@ -142,12 +144,18 @@ def compare(before: Revision, after: Revision, *, match_names: bool = False) -> 
         steps = diagnose(second, from_checkpoint(first), Options(quick=True)).steps
         second = apply_edits(second, edits_of(step for step in steps if step.moves_tensors))
     sides = _sides(first, second)
+    for side, other, checkpoint in ((*sides, first), (*reversed(sides), second)):
+        if prefix := side.drop_prefix_unknown_to(other):
+            title = f"The prefix {prefix} was left off the names of {checkpoint.path.name}"
+            findings.append(Finding("prefix-ignored", "info", title, "The other file has those layers without it."))
+    spare = sides[0].spare(sides[1]) | sides[1].spare(sides[0])
     pairs: list[TensorPair] = []
     names = list(sides[0].tensors | sides[1].tensors)
     for name in names if first.ordered else in_natural_order(names):
         report("Comparing", len(pairs), len(names))
         old, new = (side.tensors.get(name) for side in sides)
-        pairs.append(_pair(name, old, new, is_weight=any(name in side.weights for side in sides)))
+        is_weight = name not in spare and any(name in side.weights for side in sides)
+        pairs.append(_pair(name, old, new, is_weight=is_weight))
     if pairs and not any(pair.before and pair.after for pair in pairs):
         detail = "No value was compared. They may be different models, or one model whose layers were renamed."
         hint = "" if match_names else "To pair renamed layers, pass --accept renamed-keys."
@@ -186,6 +194,29 @@ class _Side:
         self.tensors[name] = tensor
         if is_weight:
             self.weights.add(name)
+
+    def drop_prefix_unknown_to(self, other: "_Side") -> str:
+        """Removes and returns the name under which a model with a head holds the other file's model, as in bert."""
+        prefixes = Counter(
+            prefix + dot
+            for prefix, dot, rest in (name.partition(".") for name in cancellable(self.weights - other.weights))
+            if rest in other.weights and rest not in self.tensors
+        )
+        if not prefixes or max(prefixes.values()) <= max(len(self.weights & other.weights), len(other.weights) / 2):
+            return ""
+        ((prefix, _),) = prefixes.most_common(1)
+        short = {name: name.removeprefix(prefix) for name in self.tensors}
+        if len(set(short.values())) < len(short):
+            return ""
+        self.tensors = {short[name]: tensor for name, tensor in self.tensors.items()}
+        self.weights = {short[name] for name in self.weights}
+        return prefix
+
+    def spare(self, other: "_Side") -> set[str]:
+        """Returns the names that only this file has, and that hold nothing learned or only repeat a tied weight."""
+        compared = {tensor.data for name, tensor in self.tensors.items() if name in other.tensors}
+        alone = {name: tensor for name, tensor in self.tensors.items() if name not in other.tensors}
+        return {name for name, one in alone.items() if one.data in compared or is_regenerated(name, one.shape)}
 
 
 def _sides(first: Checkpoint, second: Checkpoint) -> tuple[_Side, _Side]:

@@ -129,7 +129,7 @@ def evaluate(revision: Revision, data: Data, options: Options, probe: Probe) -> 
     if not target.build:
         detail = "It only lists keys. Give the model's code, or its name in a library."
         raise BadRequest.of("bad-target", f"{target.name} cannot be run", detail)
-    findings = []
+    findings: list[Finding] = []
     if data.images:
         request["outputs"], findings = _stated_outputs(data.images.classes, labels_of(source))
         request["may_guess_order"] = "class-order" in options.accept

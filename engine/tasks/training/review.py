@@ -37,7 +37,7 @@ class TrainingRun:
 
     @cached_property
     def folder(self) -> Path:
-        return Path(os.path.commonpath([os.path.abspath(save.path.parent) for save in self.saves]))
+        return Path(os.path.commonpath([os.path.abspath(save.path) for save in self.saves]))
 
     @cached_property
     def name(self) -> str:

@@ -60,6 +60,8 @@ class Save:
 def save_of(source: Checkpoint, findings: Sequence[Finding] | None) -> Save:
     """Sums a file up. `findings` are those of the file on disk, or None if it has not been checked yet."""
     health, reason = (Health.UNCHECKED, "") if findings is None else health_of(findings)
+    if health is Health.FAULTY and source.has_finding(Topic.NO_CHECKPOINT) and source.path.is_dir():
+        health = Health.INCOMPLETE  # The run was killed before it wrote this folder's weights.
     fingerprint = outcome_of(lambda: fingerprint_of(source))
     return Save(
         path=source.path,

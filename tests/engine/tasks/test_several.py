@@ -171,3 +171,13 @@ def test_classes_that_are_stored_in_the_checkpoints_must_agree_too(state):
     first = save({"model": state, "classes": ["ant", "bee"]}, "a.pt")
     second = save({"model": state, "class_to_idx": {"ant": 1, "bee": 0}}, "b.pt")
     assert averaged(first, second).codes("error") == {"labels-differ"}
+
+
+def test_a_fine_tune_is_compared_with_its_base_under_the_prefix_of_its_body():
+    table, weight = torch.ones(3, 2), torch.ones(2, 2)
+    base = {"embed.weight": table, "lm.weight": table, "embed.position_ids": torch.arange(3), "top.weight": weight}
+    base |= {f"low.{n}.weight": weight + n for n in range(2)}
+    tuned = {f"bert.{key}": value.clone() for key, value in base.items() if key[:2] != "lm" and "ids" not in key}
+    tuned |= {"bert.top.weight": 2 * weight, "classifier.weight": weight}
+    result = doctor("diff", save(base, "a.pt"), save(tuned, "b.safetensors"))
+    assert result["summary"].startswith("Only top and classifier changed.")
