@@ -11,7 +11,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
-from ....engine.export.forms import is_pickled_model
+from ....engine.formats.pickles.models import is_pickled_model
 from ....engine.tasks.fixing.fixes import Repair
 from ....widgets.common.controls import Action
 from ....widgets.dialogs.export_dialog import ExportChoice

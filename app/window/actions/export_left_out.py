@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from ....engine.base.wording import printable, short_list
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.tree import route_name, walk
-from ....engine.export.forms import is_pickled_model
+from ....engine.formats.pickles.models import is_pickled_model
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.overview.space import OTHER_TENSORS, WEIGHTS, tensor_uses
 from ....widgets.views.export.exported_view import LeftOutGroup

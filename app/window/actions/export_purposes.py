@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ....engine.base.findings import Topic
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.core.checkpoint import Checkpoint
-from ....engine.export.forms import Form, forms_for, is_pickled_model
+from ....engine.export.forms import Form, forms_for
 from ....engine.export.payload import BOOKKEEPING
+from ....engine.formats.pickles.models import is_pickled_model
 from ....engine.tasks.overview.space import OPTIMIZER, space_of
 from ....engine.tasks.revision import Revision
 from ....widgets.dialogs.export_preview import Purpose
