@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from ..base.progress import cancellable
+from .tensor import Tensor
 from .tree import BRANCHES, children, like
 
 Kind = Literal["secret", "home-path"]
@@ -70,6 +71,8 @@ def places_of(tree: Any, kind: Kind) -> Iterator[str]:
     while stack:
         home, branch = stack.pop()
         for key, value in cancellable(children(branch)):
+            if type(value) is Tensor and "/" not in str(key) and "\\" not in str(key):  # Most entries are weights.
+                continue
             is_branch = isinstance(value, BRANCHES) and id(value) not in seen
             is_found = _holds(key, value, kind) or (kind == "home-path" and _holds(None, key, kind))
             if not is_branch and not is_found:

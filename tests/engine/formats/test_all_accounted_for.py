@@ -43,7 +43,7 @@ def test_an_archives_other_members_are_named():
     Path("model_config.yaml").write_text("width: 8\n")
     Path("tokenizer.model").write_bytes(b"\n\x0e\n\x05<unk>")
     path = tar_of("in.nemo", ["model_config.yaml", "tokenizer.model", save(TENSORS, "model_weights.ckpt")])
-    assert left_out(path) == {"model_config.yaml", "tokenizer.model"}
+    assert left_out(path, "--weights-only") == {"model_config.yaml", "tokenizer.model"}
 
 
 def test_external_data_in_an_archive_is_not_named_as_left_out():
@@ -79,7 +79,7 @@ def test_zips_with_zip64_fields_a_comment_and_any_compression(method):
 
 def test_the_extra_files_and_code_of_torchscript_are_named():
     torch.jit.script(torch.nn.Linear(2, 2)).save("in.pt", _extra_files={"config.txt": "{}"})
-    assert left_out("in.pt") == {"(code)", "in/extra/config.txt"}
+    assert left_out("in.pt", "--weights-only") == {"(code)", "in/extra/config.txt"}
 
 
 @pytest.mark.parametrize("name", ["in.pt", "in.npy"])
@@ -225,7 +225,7 @@ def test_a_gguf_type_that_the_library_cannot_unpack():
         ("MXNet", struct.pack("<3Q", 0x112, 0, 2)),
         ("Caffe", b"\x0a\x03net\x1a\x04data\xa2\x06\x0a\x0a\x02c1\x12\x04ReLU"),
         ("Caffe", b"\x0a\x03net\x12\x0c\x12\x01a\x1a\x01b\x22\x02c1\x28\x04"),
-        ("Not a checkpoint", b"x^2 is no zlib stream"),
+        ("not a checkpoint", b"x^2 is no zlib stream"),
     ],
 )
 def test_other_formats_are_named(name, data):

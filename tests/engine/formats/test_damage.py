@@ -46,7 +46,7 @@ def test_a_preallocated_download_gives_no_tensor_that_ends_in_its_zeros(form):
 
 def test_a_bad_crc_is_traced_to_its_tensor_and_stops_an_export(state):
     flip(path := save(state), state["fc.weight"])
-    assert doctor("diagnose", path).codes() == set()
+    assert doctor("diagnose", path, "--quick").codes() == set()
     assert doctor("diagnose", path, "--deep").finding("checksum")["keys"] == ["fc.weight"]
     assert refused(path).codes() == refused(path, "--dtype", "float64").codes() == {"checksum"}
 

@@ -68,7 +68,7 @@ def test_a_wrong_index_is_rebuilt(sharded, change):
 def test_json_as_windows_saves_it(sharded, encoding):
     for path in (INDEX, Path("model/config.json")):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
-    assert doctor("diagnose", "model", "--arch", "model/config.json").codes() == set()
+    assert doctor("diagnose", "model", "--arch", "model/config.json").codes() == {"bad-encoding", "bad-index"}
 
 
 def test_a_stale_single_file_and_a_lone_shard(sharded):

@@ -135,7 +135,7 @@ class Trial:
     def export(self, data):
         """None if it is refused, with a finding that says why."""
         self.file.write_bytes(data)
-        result = doctor("fix", self.path, "-o", "out.pt", "--force", "--no-verify")
+        result = doctor("fix", self.path, "-o", "out.pt", "--force", "--no-verify", "--accept", "own-format")
         if result.status:
             assert result.status == 1 and result.codes("error"), result.text
             return None

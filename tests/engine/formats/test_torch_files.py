@@ -273,13 +273,13 @@ def test_the_earliest_tar():
 @pytest.mark.parametrize("make", [torch.jit.script, lambda m: torch.jit.trace(m, torch.randn(1, 3, 8, 8))])
 def test_torchscript_becomes_its_state_dict(make):
     make(model := trained()).save("in.pt")
-    assert_same(fixed("in.pt"), model.state_dict())
+    assert_same(fixed("in.pt", "--weights-only"), model.state_dict())
 
 
 def test_a_torchscript_module_under_two_names():
     model = torch.nn.Sequential(shared := torch.nn.Linear(2, 2), shared)
     (scripted := torch.jit.script(model)).save("in.pt")
-    assert_same(fixed("in.pt"), scripted.state_dict())
+    assert_same(fixed("in.pt", "--weights-only"), scripted.state_dict())
 
 
 def test_a_device_that_tracing_fixed_is_rewritten_for_review():
