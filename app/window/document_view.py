@@ -63,6 +63,8 @@ class DocumentView(QWidget):
             self.stack.addWidget(area)
             area.setWidget(page.view)
         self.available: list[Page] = []
+        self.listed: list[Page] = []  # The sidebar shows these.
+        self._is_in_folder = False  # Many files were opened together, and the user has not looked at one yet.
         self._wanted: Page | None = None  # It is shown whenever the document has it.
         self._next: Action | None = None
         self._other: Action | None = None
@@ -91,17 +93,21 @@ class DocumentView(QWidget):
     def show_first_page(self, documents: Sequence[Document]) -> None:
         """Shows the page on which these documents open."""
         self._wanted = next((page for page in self.pages if page.opens_first(documents)), None)
+        self._is_in_folder = bool(self._wanted and self._wanted.subject(documents[0]))
         self.refresh()
 
     def refresh(self) -> None:
         document = self.workspace.current
         if not document:
             self.available = []
+            self.listed = []
             self.forget()
             self.subject_changed.emit("")
             return
         self.available = [page for page in self.pages if page.is_available(document)]
         page = self._wanted if self._wanted and self._wanted in self.available else self._default_page(document)
+        self._is_in_folder &= not page.is_about_one_file
+        self.listed = [page for page in self.available if not (self._is_in_folder and page.is_about_one_file)]
         self.stack.setCurrentIndex(self.pages.index(page))
         self.stale.setVisible(document.is_stale)
         page.fill(document)
@@ -127,7 +133,7 @@ class DocumentView(QWidget):
             self._other.run()
 
     def _connect(self) -> None:
-        self.sidebar.pages.chosen.connect(lambda place: self.available[place].show())
+        self.sidebar.pages.chosen.connect(lambda place: self.listed[place].show())
         self.sidebar.parts.chosen.connect(
             lambda place: self.workspace.select(self.workspace.family(self.document)[place])
         )
@@ -158,8 +164,8 @@ class DocumentView(QWidget):
         parts = [Entry.of_state(member.path.name, member.standing.state) for member in family]
         sidebar.parts.show_entries(parts, family.index(document))
         sidebar.parts.setVisible(len(family) > 1)
-        entries = [Entry(page.title, page.icon) for page in self.available]
-        sidebar.pages.show_entries(entries, self.available.index(self.current))
+        entries = [Entry(page.title, page.icon) for page in self.listed]
+        sidebar.pages.show_entries(entries, self.listed.index(self.current))
         note = ""
         if document.changes:
             progress = "exported" if document.exported else "not exported yet"
@@ -167,7 +173,7 @@ class DocumentView(QWidget):
         sidebar.show_changes([ChangeRow(change.title, change.cost == "lossless") for change in document.changes], note)
         sidebar.undo.setEnabled(document.undo.canUndo())
         sidebar.redo.setEnabled(document.undo.canRedo())
-        sidebar.export.setEnabled(document.can_export)
+        sidebar.export.setEnabled(document.can_export and not self.current.subject(document))  # It exports one file.
 
     def _fill_header(self, document: Document) -> None:
         page = self.current

@@ -21,6 +21,7 @@ from .document_view import DocumentView
 from .main_window import MainWindow
 from .pages.page import Page
 from .pages.training_run import TrainingRunPage
+from .state.document import Document
 from .state.workspace import Workspace
 
 Key = QKeySequence.StandardKey
@@ -64,10 +65,10 @@ class Menus:
         for action in self.needs["export"]:
             action.setEnabled(document is not None and document.can_export)
         # Ctrl and a digit shows the page that stands at that place in the sidebar.
-        places = {page: place for place, page in enumerate(self.view.available, 1)}
+        places = {page: place for place, page in enumerate(self.view.listed, 1)}
         for page, action in self.page_entries.items():
             action.setText(page.title)
-            action.setEnabled(page in places)
+            action.setEnabled(page in self.view.available)
             action.setShortcut(f"Ctrl+{places[page]}" if places.get(page, 10) < 10 else "")
 
     def _add(self, menu: QMenu, text: str, run: Callable[[], object], keys: str | Key = "", need: str = "") -> QAction:
@@ -144,6 +145,13 @@ class Menus:
         self._add(menu, "&Stop", self.commands.stop, "Esc")
         self._add(menu, "&Python environment…", self.actions.targets.pick_interpreter)
 
+    def _go_to_file(self, document: Document) -> None:
+        """Stays on the same page for the other file, unless that page is about all the files."""
+        if self.view.current.subject(document):
+            self.workspace.visit(document)
+        else:
+            self.workspace.select(document)
+
     def _list_recent(self, menu: QMenu) -> None:
         menu.clear()
         for path in self.workspace.settings.recent:
@@ -154,7 +162,7 @@ class Menus:
         documents = [document for document in self.workspace.documents if not document.whole]
         for document in documents[:MOST_LISTED]:
             name = literal(printable(self.workspace.name_of(document)))
-            menu.addAction(icon(*STATES[document.standing.state]), name, partial(self.workspace.select, document))
+            menu.addAction(icon(*STATES[document.standing.state]), name, partial(self._go_to_file, document))
         if len(self.workspace.listed) > min(len(documents), MOST_LISTED):
             menu.addAction(f"All {len(self.workspace.listed):,} files", self.view.find_page(TrainingRunPage).show)
         menu.addSeparator()

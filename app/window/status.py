@@ -1,15 +1,17 @@
 """The status bar says what is running and how far it has come, and offers to cancel it."""
 
+from typing import get_args
+
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from ...engine.base.wording import printable
 from ...widgets.common.controls import ShortLabel, button, label, named
+from ...widgets.common.lanes import AwaitedLane, Lane, ScanLane
 from .state.jobs import Jobs
 
-SCANS = ("scan", "sweep")  # of the file in view, and of the others
-# Work that the user waits for, most pressing first. Other lanes only fill a view.
-LANES = ("export", "run", "outputs", "target", "engine", "dialog", *SCANS)
+SCANS: tuple[Lane, ...] = get_args(ScanLane)
+LANES: tuple[Lane, ...] = get_args(AwaitedLane)
 
 
 class Status(QStatusBar):
@@ -44,7 +46,7 @@ class Status(QStatusBar):
         elif lane:
             self.jobs.cancel(lane)
 
-    def _busy_lane(self) -> str | None:
+    def _busy_lane(self) -> Lane | None:
         return next((lane for lane in LANES if self.jobs.is_running(lane)), None)
 
     def _refresh(self) -> None:

@@ -27,6 +27,7 @@ from PySide6.QtWidgets import (
 )
 
 from .icons import icon
+from .lanes import Lane
 
 ButtonKind = Literal["plain", "primary", "link", "inline", "flat", "chip", "tile"]
 PathKind = Literal["open", "many", "folder", "save"]
@@ -45,7 +46,7 @@ class Action(NamedTuple):
 class Background(Protocol):
     """Runs `work` off the GUI thread, in place of whatever the same lane was doing."""
 
-    def __call__(self, lane: str, work: Callable[[], T], done: Callable[[T], object]) -> object: ...
+    def __call__(self, lane: Lane, work: Callable[[], T], done: Callable[[T], object]) -> object: ...
 
 
 def free_elsewhere(*values: object) -> None:

@@ -62,7 +62,8 @@ class CurveChart(QWidget):
         xs = [x for x, _ in curve.points] + [x for band in curve.bands for x in (band.start, band.end)]
         self._x_range = _span(xs, margin=0.03)
         self._y_range = _span([y for _, y in curve.points if _is_drawable(y)], margin=0.14)
-        self.setAccessibleDescription(". ".join(item.text for item in (*curve.markers, *curve.bands)))
+        texts = [marker.text for marker in curve.markers] + [band.text for band in curve.bands]
+        self.setAccessibleDescription(". ".join(texts))
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -172,7 +173,8 @@ class CurveChart(QWidget):
         text = printable(marker.text)
         box = QRectF(0, 0, painter.fontMetrics().horizontalAdvance(text) + 4, painter.fontMetrics().height())
         box.moveCenter(point + QPointF(0, -17 if is_above else 17))
-        box.moveLeft(max(area.left(), min(box.left(), area.right() - box.width())))
+        bands = [self._at(area, band.start, 0).x() - 6 for band in self.curve.bands if band.start > marker.x]
+        box.moveLeft(max(area.left(), min(box.left(), min([area.right(), *bands]) - box.width())))
         box.moveTop(max(0, min(box.top(), area.bottom() - box.height())))
         painter.setPen(tone(marker.colour))
         painter.drawText(box, _Align.AlignCenter, text)

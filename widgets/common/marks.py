@@ -12,7 +12,7 @@ from .theme import tint, tone
 
 State = Literal["error", "warning", "info", "unchecked", "sound", "pending", "salvaged", "unproved", "good"]
 # Each state has an icon and a colour. Green is kept for what was shown to be right.
-STATES = {
+STATES: dict[State, tuple[str, str]] = {
     "error": ("error", "error"),
     "warning": ("warning", "warning"),
     "info": ("info", "muted"),
@@ -43,18 +43,18 @@ class Glyph(QWidget):
 class Mark(Glyph):
     """The icon of a state, in that state's colour."""
 
-    def __init__(self, state: str, scale: float = 1) -> None:
+    def __init__(self, state: State, scale: float = 1) -> None:
         super().__init__(*STATES[state], scale)
         self.set_state(state)
 
-    def set_state(self, state: str) -> None:
+    def set_state(self, state: State) -> None:
         self.state = state
         self.name, self.colour = STATES[state]
         self.setAccessibleName(state)
         self.update()
 
 
-def marked(state: str, text: str, *after: QWidget) -> QBoxLayout:
+def marked(state: State, text: str, *after: QWidget) -> QBoxLayout:
     """Returns a line of a check list: a mark, a text, and any widgets after it."""
     mark = Mark(state, 1.1)
     line = row(mark, label(text, muted=state in ("info", "unchecked")), *after)

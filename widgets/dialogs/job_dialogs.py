@@ -1,4 +1,4 @@
-"""What the jobs on several files ask for, and the table of their results."""
+"""Asks what an average or a repair of several files needs."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -7,8 +7,10 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QApplication, QWidget
 
+from ....engine.base.findings import Finding
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.checks import report
+from ....engine.checks.values.damaged_values import VALUES_UNREAD
 from ....engine.edits.recipe import recipe_text
 from ....engine.export.staging import write_whole
 from ....engine.stats.table import as_csv
@@ -65,11 +67,11 @@ class FileActions:
 
     def copy_report(self) -> None:
         QGuiApplication.clipboard().setText(
-            report.as_markdown(self.document.path.name, self.document.facts, self.document.findings)
+            report.as_markdown(self.document.path.name, self.document.facts, self._findings())
         )
 
     def save_report(self) -> None:
-        page = report.as_html(self.document.path.name, self.document.facts, self.document.findings)
+        page = report.as_html(self.document.path.name, self.document.facts, self._findings())
         self._save("Save the report", "-report.html", lambda _: page.encode())
 
     def save_table(self) -> None:
@@ -86,6 +88,12 @@ class FileActions:
 
     def save_picture(self, png: bytes) -> None:
         self._save("Save the plot", "-plot.png", lambda _: png)
+
+    def _findings(self) -> list[Finding]:
+        """Returns the findings for a report, which must not pass for a whole check while values are still unread."""
+        document = self.document
+        is_unread = any(member.is_readable and member.value_findings is None for member in document.parts or [document])
+        return [*document.findings, VALUES_UNREAD] if is_unread else list(document.findings)
 
     def _save(self, title: str, ending: str, content: Callable[[Path], bytes]) -> None:
         protected = self.workspace.protected

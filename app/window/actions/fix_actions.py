@@ -138,6 +138,8 @@ class FixActions(QObject):
             return Action("Check the values", document.check)
         if document.whole and document.whole.can_export:
             return Action("Export the pipeline…", partial(self.exports.export, document.whole))
+        if doubts := [warning for warning in document.problems if warning.doubts_target and not document.changes]:
+            return self.actions_for(document, doubts[0])[0]
         if document.changes or document.target or snapshot.revision.declined:
             return Action("Export…", self.exports.export)
         if document.is_adapter:

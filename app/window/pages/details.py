@@ -8,6 +8,7 @@ from .page import Page, PageContext
 class DetailsPage(Page):
     title = "Details"
     icon = "info"
+    is_about_one_file = True
     view: DetailsView
 
     def __init__(self, context: PageContext) -> None:

@@ -14,6 +14,7 @@ from .page import Page, PageContext
 class DiagnosisPage(Page):
     title = "Diagnosis"
     icon = "diagnosis"
+    is_about_one_file = True
     view: DiagnosisView
 
     def __init__(self, context: PageContext) -> None:

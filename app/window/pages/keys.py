@@ -12,6 +12,7 @@ from .page import Page, PageContext
 class KeysPage(Page):
     title = "Keys"
     icon = "keys"
+    is_about_one_file = True
     view: KeysView
 
     def __init__(self, context: PageContext) -> None:

@@ -22,6 +22,7 @@ from .tensors import TensorsPage
 class OverviewPage(Page):
     title = "Overview"
     icon = "overview"
+    is_about_one_file = True
     view: OverviewView
 
     def __init__(self, context: PageContext) -> None:

@@ -50,6 +50,7 @@ class Page(QObject):
     title: str
     icon: str
     shows_model: ClassVar[bool] = True  # The header then has the button that chooses the model.
+    is_about_one_file: ClassVar[bool] = False  # Such a page is not listed for a folder until a file is visited.
     view: QWidget
 
     def __init__(self, context: PageContext) -> None:

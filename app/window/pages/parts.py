@@ -8,6 +8,7 @@ from .page import Page, PageContext
 class PartsPage(Page):
     title = "Parts"
     icon = "parts"
+    is_about_one_file = True
     view: PartsView
 
     def __init__(self, context: PageContext) -> None:

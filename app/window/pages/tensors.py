@@ -10,6 +10,7 @@ from .page import Page, PageContext
 class TensorsPage(Page):
     title = "Tensors"
     icon = "tensors"
+    is_about_one_file = True
     view: TensorsView
 
     def __init__(self, context: PageContext) -> None:

@@ -1,5 +1,7 @@
 """The Test run page feeds the model one input, and shows what each layer gives."""
 
+from ....engine.base.findings import obstacles
+from ....widgets.common.controls import Action
 from ....widgets.views.test_run.run_view import RunView
 from ..actions.run_actions import RunActions
 from ..state.document import Document
@@ -9,6 +11,7 @@ from .page import Page, PageContext
 class TrialRunPage(Page):
     title = "Test run"
     icon = "run"
+    is_about_one_file = True
     view: RunView
 
     def __init__(self, context: PageContext) -> None:
@@ -24,6 +27,12 @@ class TrialRunPage(Page):
 
     def fill(self, document: Document) -> None:
         """Does nothing, because `RunActions` keeps the view up to date."""
+
+    def next_step(self, document: Document) -> Action | None:
+        """Offers the run itself, unless it has been made or the file has an error that would stop it."""
+        if document.is_busy or self.runs.result_of(document) or obstacles(document.findings):
+            return None
+        return Action("Run the model", self.view.start.click)
 
     def start(self) -> None:
         self.show()

@@ -22,6 +22,7 @@ from ....engine.tasks.own_target import with_own_target
 from ....engine.tasks.pipeline import Pipeline, examine_pipeline, is_pipeline
 from ....engine.tasks.revision import Revision
 from ....widgets.common.controls import free_elsewhere
+from ....widgets.common.lanes import Lane, ScanLane
 from .document_state import DocumentState
 from .history import Change, DocumentRevision, RevisionCommand
 from .jobs import Job, Jobs
@@ -45,7 +46,7 @@ class Document(DocumentState):
 
     def start(
         self,
-        lane: str,
+        lane: Lane,
         work: Callable[[DocumentRevision], T],
         done: Callable[[T], object],
         failed: Callable[[Refusal | None], object] | None = None,
@@ -152,7 +153,7 @@ class Document(DocumentState):
             self.scan()
             self.changed.emit()
 
-    def scan(self, lane: str = "scan") -> None:
+    def scan(self, lane: ScanLane = "scan") -> None:
         if self.snapshot and self.is_diagnosed:
             self.values.start(self.snapshot, lane)
 

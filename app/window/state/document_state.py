@@ -112,7 +112,7 @@ class DocumentState(QObject):
 
     @property
     def has_unexported_changes(self) -> bool:
-        is_changed = any(member.changes for member in (self, *self.parts))
+        is_changed = bool(self.changes) or any(part.changes for part in self.parts)
         return is_changed and not self.exported
 
     @property
@@ -146,7 +146,7 @@ class DocumentState(QObject):
 
     @property
     def standing(self) -> DocumentStatus:
-        members = self.parts or [self]
+        members: Sequence[DocumentState] = [*self.parts] or [self]
         if self.is_busy or any(member.is_busy for member in members):
             return DocumentStatus("unchecked", "Checking…" if self.snapshot or self.pipeline else "Opening…")
         if self.failure or (self.pipeline and not self.parts):

@@ -12,13 +12,14 @@ from PySide6.QtCore import QObject, Qt, Signal
 from ....engine.base.findings import Refusal
 from ....engine.base.progress import Cancelled, Watcher, allow_cancel, right_of_way, watched_by
 from ....engine.tasks.revision import Revision
+from ....widgets.common.lanes import Lane
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
 class Job:
-    lane: str
+    lane: Lane
     revision: Revision | None = None  # The job's result is about this revision, and is of no use without it.
     watcher: Watcher = field(default_factory=Watcher)
 
@@ -40,12 +41,12 @@ class Jobs(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.active: list[Job] = []
-        self._lanes: dict[str, ThreadPoolExecutor] = {}
+        self._lanes: dict[Lane, ThreadPoolExecutor] = {}
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def start(
         self,
-        lane: str,
+        lane: Lane,
         work: Callable[[], T],
         done: Callable[[T], object],
         failed: Callable[[Refusal | None], object] | None = None,
@@ -62,12 +63,12 @@ class Jobs(QObject):
         self._lanes[lane].submit(self._run, job, work, done, failed)
         return job
 
-    def replace(self, lane: str, work: Callable[[], T], done: Callable[[T], object]) -> Job:
+    def replace(self, lane: Lane, work: Callable[[], T], done: Callable[[T], object]) -> Job:
         """Cancels whatever the lane was doing, and starts this work on it."""
         self.cancel(lane)
         return self.start(lane, work, done)
 
-    def cancel(self, *lanes: str) -> None:
+    def cancel(self, *lanes: Lane) -> None:
         for job in self.active:
             if not lanes or job.lane in lanes:
                 job.cancel()
@@ -78,7 +79,7 @@ class Jobs(QObject):
             if revision and job.revision is revision:
                 job.cancel()
 
-    def is_running(self, lane: str) -> bool:
+    def is_running(self, lane: Lane) -> bool:
         return any(job.lane == lane and not job.is_cancelled for job in self.active)
 
     def close(self) -> None:

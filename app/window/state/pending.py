@@ -1,26 +1,28 @@
 """Tracks the jobs that a document's revision waits for, and the actions that wait for those jobs."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from ....engine.base.findings import Refusal
 from ....engine.tasks.revision import Revision
+from ....widgets.common.lanes import Lane
 from .jobs import Job, Jobs
 
 T = TypeVar("T")
+Purpose = Literal["open", "target", "own target", "diagnosis"]
 
 
 class Pending:
     def __init__(self, jobs: Jobs, changed: Callable[[], object]) -> None:
         self.jobs = jobs
         self.changed = changed
-        self.running: dict[str, Job] = {}  # The keys are the jobs' purposes.
+        self.running: dict[Purpose, Job] = {}  # The keys are the jobs' purposes.
         self._waiting: list[Callable[[], object]] = []
 
     def start(
         self,
-        purpose: str,
-        lane: str,
+        purpose: Purpose,
+        lane: Lane,
         work: Callable[[], T],
         done: Callable[[T], None],
         refused: Callable[[Refusal], None],

@@ -117,7 +117,8 @@ def _numbers(value: Any) -> list[float]:
 def settings_of(checkpoint: Checkpoint) -> dict[str, str]:
     """Returns the stored settings as text, with the most telling first. Passwords and tokens are masked."""
     tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
-    records = [value for key, value in tree.items() if isinstance(value, dict) and _SETTINGS.fullmatch(str(key))]
+    records: list[Mapping[Any, Any]] = []
+    records += [value for key, value in tree.items() if isinstance(value, dict) and _SETTINGS.fullmatch(str(key))]
     records += [optimizer.param_groups[0] for optimizer in find_optimizers(tree) if optimizer.param_groups]
     records.append({key: value for key, value in tree.items() if _TELLING.fullmatch(str(key))})
     records += [checkpoint.adapter_config or {}, checkpoint.config or {}, checkpoint.metadata]

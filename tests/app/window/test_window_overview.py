@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import transformers
 from checkpoint_doctor.app.window.pages.registry import PAGES
+from checkpoint_doctor.app.window.state import value_scan
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.widgets.common.icons import icon
 from checkpoint_doctor.widgets.dialogs.outcome_dialogs import RefusalDialog
@@ -159,6 +160,24 @@ def test_a_stored_token_is_shown_on_no_page(app, state):
     assert token[:12] not in " ".join(texts(app.go_to("Overview")))
     shown = [leaf.value for leaf in app.go_to("Details").tree.rows.root.leaves()]
     assert "REMOVED" in shown and token not in shown
+
+
+def test_a_report_that_is_copied_before_the_values_are_read_says_so(app, hold, state):
+    scan = hold(value_scan, "measure")
+    app.window.give([save(state)])
+    app.until(scan.reached.is_set)
+    app.controller.actions.files.copy_report()
+    assert "values were not read" in QApplication.clipboard().text()
+
+
+def test_a_run_lists_a_files_own_pages_only_once_a_save_is_visited(app, state):
+    Path("run").mkdir()
+    for epoch in range(3):
+        save({"model": state, "epoch": epoch}, f"run/epoch{epoch}.pt")
+    app.drop("run")
+    assert app.pages[0] == "Training run" and "Tensors" not in app.pages and not app.view.sidebar.export.isEnabled()
+    app.menu("Overview")
+    assert "Tensors" in app.pages and app.view.sidebar.export.isEnabled()
 
 
 def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):

@@ -31,7 +31,7 @@ class Card(QFrame):
         title.setStretch(0, 1)
         if finding.withdrawn_by_run:
             title.addWidget(Pill("A guess", "warning"))
-        elif finding.fix and actions:
+        elif finding.fix and actions and not finding.doubts_target:  # Its first button then changes the model instead.
             title.addWidget(Pill(finding.fix.cost.capitalize(), COST_TONES[finding.fix.cost]))
         words = column(title)
         words.setSpacing(5)

@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QFrame
 
 from ....engine.base.wording import printable
 from ...common.controls import ShortLabel, button, column, heading, literal, named, panel, row, tooltip
-from ...common.marks import Mark
+from ...common.marks import Mark, State
 from ..diagnosis.findings_view import button_text
 
 WIDEST_MODEL = 30  # A model's name is cut to so many characters.
@@ -38,8 +38,9 @@ class Header(QFrame):
             line.setAlignment(step, Qt.AlignmentFlag.AlignBottom)
         line.setContentsMargins(22, 10, 20, 12)
         self.setLayout(line)
+        self.setMinimumHeight(line.sizeHint().height())  # The page does not jump when the model's button is hidden.
 
-    def show_standing(self, state: str, headline: str, detail: str) -> None:
+    def show_standing(self, state: State, headline: str, detail: str) -> None:
         self.mark.set_state(state)
         self.headline.setText(printable(headline))
         self.detail.setText(printable(detail))

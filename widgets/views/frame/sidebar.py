@@ -33,7 +33,7 @@ from ...common.controls import (
     scrolling,
 )
 from ...common.icons import icon
-from ...common.marks import STATES, Glyph
+from ...common.marks import STATES, Glyph, State
 from ..files.file_names import Stretch, paint_name, split_names
 
 WIDTH = 16  # The sidebar is so many lines of text wide.
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     colour: str = "muted"
 
     @classmethod
-    def of_state(cls, text: str, state: str) -> "Entry":
+    def of_state(cls, text: str, state: State) -> "Entry":
         return cls(text, *STATES[state])
 
 
@@ -170,7 +170,9 @@ class Sidebar(QFrame):
             remove = button("", partial(self.change_removed.emit, place), "Remove", kind="flat", icon_name="close")
             self.removers.append(named(remove, f"Remove: {change.title}"))
             mark = Glyph("check", "accent") if change.is_lossless else Glyph("warning", "warning")
-            lines.append(row(mark, ShortLabel(printable(change.title)), remove))
+            line = row(mark, ShortLabel(printable(change.title)), remove)
+            line.setSpacing(6)
+            lines.append(line)
         content = panel(*(lines or [label("None yet", muted=True)]), STRETCH)
         content.setContentsMargins(8, 0, 0, 0)
         layout = content.layout()

@@ -58,11 +58,13 @@ class TensorTable(Tree):
         digit = self.fontMetrics().horizontalAdvance("0" * 100) / 100
         room = self.viewport().width() - NARROWEST_NAME * digit
         sorted_by = self.header().sortIndicatorSection()
+        is_full = False
         for title in sorted(WIDTHS, key=lambda title: COLUMNS.index(title) != sorted_by):
             place = COLUMNS.index(title)
             width = int(WIDTHS[title] * digit)
-            self.setColumnHidden(place, width > room)
-            if width <= room:
+            is_full = is_full or width > room
+            self.setColumnHidden(place, is_full)
+            if not is_full:
                 self.setColumnWidth(place, width)
                 room -= width
         self.setColumnWidth(0, int(NARROWEST_NAME * digit + max(room, 0)))
