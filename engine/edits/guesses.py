@@ -64,7 +64,7 @@ class Guess(Edit):
             warning,
             severity="error",
             detail=f"{facts} A wrong guess loads without an error and computes something else. To confirm or correct "
-            "it, export with the model that the file was made with as the source model. Both are then run and compared.",
+            "it, export with the model that made the file as the source model. Both are then run and compared.",
             fix=Fix("Accept the guess", (replace(self, state="accepted"),), "review"),
             hint=f"Name that model with --source-arch, or take the risk with --accept {self.code}.",
             is_caveat=False,

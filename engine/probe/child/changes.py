@@ -116,7 +116,7 @@ class Changes:
                 yield Change("columns regrouped", (layer,), [step])
 
     def heads(self, group: Sequence[str], reordered: bool) -> Iterator[Change]:
-        """Yields other orders for the rows of attention's projections, which with `reordered` also change places."""
+        """Yields other orders for the rows of attention's projections. With `reordered`, these also change places."""
         if not all(len(self.shape(layer)) > 1 for layer in group):
             return
         for before, parts, after in self._as_parts(group):

@@ -7,6 +7,7 @@ import timm
 import torch
 import torchvision
 import transformers
+from hand_written import box
 from helpers import arch, assert_same, doctor, fixed, refused, save
 from models import Net, Tied, Transformer, trained
 from samples import write_flax
@@ -184,3 +185,43 @@ def test_a_lora_adapter_is_explained(state):
     path = save({f"base_model.model.fc.lora_{side}.weight": torch.randn(8, 8) for side in "AB"})
     result = doctor("diagnose", path, "--arch", save(state, "target.pt"))
     assert "adapter" in result.finding("wrong-architecture")["message"]
+
+
+@pytest.mark.parametrize("source", ["in.pt", "in.safetensors"])
+def test_the_last_layer_of_a_deeper_head_is_not_taken_for_a_trained_head(source):
+    deeper = box(body=nn.Linear(4, 8), fc=nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3)))
+    target = save(box(body=nn.Linear(4, 8), fc=nn.Linear(8, 3)).state_dict(), "target.pt")
+    result = doctor("diagnose", save(deeper.state_dict(), source), "--arch", target)
+    assert result.codes() == {"missing-keys", "unexpected-keys"}
+    assert "fc.weight" in result.finding("missing-keys")["keys"]
+
+
+def test_a_bare_matrix_becomes_the_linear_layer_that_replaced_it():
+    def layer(inputs, outputs):
+        return box(lin=nn.Linear(inputs, outputs, bias=False), bias=nn.Parameter(torch.randn(outputs)))
+
+    def graph():
+        return box(conv1=layer(5, 8), conv2=layer(8, 8), fc=nn.Linear(8, 2))
+
+    state = graph().state_dict()
+    old = {key.replace(".lin.", "."): value.T if ".lin." in key else value for key, value in state.items()}
+    assert_same(moved(old, graph()).state_dict(), state)
+
+
+def test_the_evidence_shows_indices_that_change():
+    blocks = {f"old.{number + 1}.weight": torch.randn(4, 4) for number in range(2)}
+    target = save({f"new.{number}.weight": torch.randn(4, 4) for number in range(2)}, "target.pt")
+    (line,) = doctor("diagnose", save(blocks), "--arch", target).finding("renamed-keys")["fix"]["evidence"]
+    assert "1 → 0, 2 → 1" in line
+
+
+@pytest.mark.parametrize("trailing", [0, 3])
+def test_a_table_of_relative_position_biases_is_resampled(trailing):
+    key, others = "attn.relative_position_bias_table", nn.Linear(4, 4).state_dict()
+    ramp = torch.arange(5.0).repeat(5)[:, None].expand(25, 2)
+    table = torch.cat([ramp, torch.full((trailing, 2), 9.0)])
+    target = save({key: torch.zeros(81 + trailing, 2), **others}, "target.pt")
+    out = fixed(save({key: table, **others}), "--arch", target, "--accept", "shape-mismatch")[key]
+    grid = out[:81, 0].reshape(9, 9)
+    assert torch.equal(out[81:], table[25:]) and (grid.diff() > 0).all()
+    close(grid[:, 4], torch.full((9,), 2.0))

@@ -1,7 +1,3 @@
-import contextlib
-import importlib
-import json
-import sys
 from pathlib import Path
 
 import checkpoint_doctor
@@ -20,27 +16,11 @@ from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.engine.tasks.convert.conversion import compare_outputs
 from checkpoint_doctor.engine.tasks.request import Request
+from conversions import assert_computes_the_same, convert, is_proved, trained
 from helpers import TESTS, assert_same, doctor, load, save
 
 RENAME = ["--accept", "renamed-keys", "--accept", "transposed"]
 IDS = torch.randint(twins.WORDS, (3, 7), generator=torch.Generator().manual_seed(1))
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    """Runs the child's jobs in this process, where the frameworks are imported already, and lists them."""
-    names = []
-
-    def run(self, job, request, *_):
-        names.append(job)
-        module = importlib.import_module(f"checkpoint_doctor.engine.probe.child.{job}")
-        return json.loads(json.dumps(module.run(json.loads(json.dumps(request, default=list)), lambda **_: None)))
-
-    monkeypatch.setattr(Probe, "run", run)
-    monkeypatch.setattr(Probe, "warmed_up", lambda self, *_: contextlib.nullcontext(self))
-    monkeypatch.setattr(sys, "argv", list(sys.argv))
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    return names
 
 
 def spec(name):
@@ -52,29 +32,6 @@ def models(name, source, target, target_name=None):
     for option, args in (("--source-arch-arg", source), ("--arch-arg", target)):
         words += [word for key, value in args.items() for word in (option, f"{key}={value}")]
     return words
-
-
-def trained(model, path="in.pt"):
-    torch.manual_seed(0)
-    for name, parameter in model.named_parameters():
-        is_gain = parameter.ndim == 1 and name.endswith("weight")
-        parameter.data.normal_(1 if is_gain else 0, 0.05 if parameter.ndim == 4 else 0.25)
-    save(model.state_dict(), path)
-    return model.eval().requires_grad_(False)
-
-
-def convert(*words):
-    return doctor("fix", "in.pt", "-o", "out.pt", "--force", *words)
-
-
-def is_proved(result):
-    assert result.status == 0, result.text
-    return "same-outputs" in result["proof"]["checks"]
-
-
-def assert_computes_the_same(target, source, x):
-    target.load_state_dict(load("out.pt"))
-    torch.testing.assert_close(target.eval()(x), source(x), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
