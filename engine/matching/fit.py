@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from ..base.wording import counted, in_percent
 from ..core.architecture import Architecture
 from .layers import Shapes
 
@@ -15,12 +14,6 @@ class Fit:
     mismatched: list[str]
     loaded: list[str]
     share: float  # The file holds this share of the model's parameters.
-
-    @property
-    def share_text(self) -> str:
-        """Returns the share together with the number of faults, since a strict load is all or nothing."""
-        faults = counted(len(self.missing) + len(self.mismatched) + len(self.unexpected), "key")
-        return f"The file holds {in_percent(self.share)} of the model's parameters, and a strict load fails on {faults}"
 
 
 def compare(shapes: Shapes, target: Architecture) -> Fit:

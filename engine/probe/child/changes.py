@@ -107,7 +107,7 @@ class Changes:
                 yield Change("blocks of rows reordered", layers, change, ("blocks", order, len(layers)))
 
     def columns(self, layer: str, channels: int) -> Iterator[Change]:
-        """Yields new orders of columns, for a grid that one model flattens channels first and the other channels last."""
+        """Yields new orders of columns, for a grid that only one of the models flattens with its channels last."""
         shape = self.shape(layer)
         if len(shape) == 2 and 1 < channels < shape[1] and shape[1] % channels == 0:
             places = shape[1] // channels

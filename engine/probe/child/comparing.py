@@ -9,7 +9,7 @@ from . import cells, steps
 from .forms import attach_bare_biases
 from .judging import TOLERANCE, Judgement, is_telling, judge, relative_error
 from .leftovers import Leftovers, Pairing
-from .runnable import CannotRun, Runnable, own_imports, read_arrays, runnable
+from .runnable import CannotRun, Runnable, read_arrays, runnable
 from .samples import NoInput, find_sample
 from .searching import BY_ORDER, JUMP, NOISE, Search, agreement, differences, distances
 from .tracing import Call, Trace, trace
@@ -25,8 +25,7 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
 
 
 def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
-    with own_imports(request["source"]):
-        source = runnable(request["source"])
+    source = runnable(request["source"])
     absent = source.load_as_published(read_arrays(request["source_weights"]))
     if 4 * len(absent) > len(source.slots):
         raise CannotRun(f"the file does not load into the source model, which lacks {absent[0]} and others")

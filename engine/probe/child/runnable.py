@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import os
-import sys
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Dict, Iterator
 
@@ -65,22 +63,6 @@ def read_arrays(stored: dict[str, Any]) -> Arrays:
 def runnable(target: dict[str, Any]) -> Runnable:
     model = build(target)
     return RunnableCell(model) if is_cell(model) else RunnableModule(model)
-
-
-@contextlib.contextmanager
-def own_imports(target: dict[str, Any]) -> Iterator[None]:
-    """Forgets a model file's own imports afterwards, since two such files may each have their own `layers.py`."""
-    path = list(sys.path)
-    known = set(sys.modules)
-    yield
-    if not target["library"].endswith(".py"):
-        return
-    folders = tuple(os.path.join(folder, "") for folder in sys.path if folder not in path and folder != os.getcwd())
-    folders += (os.path.join(os.path.dirname(target["library"]), ""),)
-    for name in set(sys.modules) - known:
-        file = vars(sys.modules[name]).get("__file__") if inspect.ismodule(sys.modules[name]) else None
-        if file and file.startswith(folders) and "site-packages" not in file:
-            del sys.modules[name]
 
 
 class Runnable(ABC):

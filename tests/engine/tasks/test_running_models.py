@@ -11,7 +11,7 @@ from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.probe import handover
 from checkpoint_doctor.engine.probe.child import layout, samples, searching
 from checkpoint_doctor.engine.probe.child.language import TEXT
-from checkpoint_doctor.engine.probe.child.runnable import own_imports, runnable
+from checkpoint_doctor.engine.probe.child.runnable import runnable
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.engine.tasks.convert.conversion import compare_outputs
@@ -200,8 +200,7 @@ def test_two_model_files_keep_their_own_neighbours(jobs):
     kinds = []
     for folder in ("one", "two"):
         target = {"library": str(Path(folder, "net.py").absolute()), "name": "net", "args": {}}
-        with own_imports(target):
-            kinds.append(type(runnable(target).model[0]).__name__)
+        kinds.append(type(runnable(target).model[0]).__name__)
     assert kinds == ["Tanh", "ReLU"]
 
 
