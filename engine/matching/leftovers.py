@@ -13,15 +13,17 @@ from .signatures import without_ones
 def is_rearranged(shapes: Shapes, target: Architecture, fit: Fit) -> bool:
     """Returns whether the leftover matrices of both sides hold equally many values, and no shape pairs them.
 
-    One side may keep a layer for each gate or head that the other side has fused. Biases are not counted, since
+    One side may keep a layer for each gate or head that the other side has fused. The biases need not add up, since
     two implementations of one layer often keep a different number of them.
     """
     if not (fit.missing and fit.unexpected):
         return False
-    in_file, in_model = (_sizes(_matrices(side)) for side in _leftovers(shapes, target, fit))
+    leftovers = _leftovers(shapes, target, fit)
+    in_file, in_model = (_sizes(_matrices(side)) for side in leftovers)
     if in_file == in_model:  # The heads of two tasks can have one shape by chance, but hardly several times.
         return max(in_file.values(), default=0) > 1
-    return sum(in_file.elements()) == sum(in_model.elements())
+    totals = {sum(_sizes(side).elements()) for side in leftovers}
+    return len(totals) == 1 or sum(in_file.elements()) == sum(in_model.elements())
 
 
 def could_fill_the_gaps(shapes: Shapes, target: Architecture, *, is_eager: bool) -> bool:

@@ -72,19 +72,21 @@ def _unfolding(context: CheckContext, target: Architecture, norms: list[str]) ->
 def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> Iterator[Finding]:
     shapes = context.checkpoint.weights.shapes
     wanted = {key: slot.shape for key, slot in target.slots.items()}
+    renamed_places = _biased_layers(wanted)
     folds = []
     names = {}
     for norm, layer in _layers_before(norms, shapes, context.checkpoint.ordered).items():
-        fused = _fused_name(layer, shapes, wanted)
-        if fused is None or child(fused, "bias") not in wanted:
-            continue
-        kind = target.slots[child(fused, "weight")].layer
         shape = shapes[child(layer, "weight")] or ()
+        fused = _fused_name(layer, shapes, wanted)
+        place = fused if fused is not None else renamed_places.get(shape)
+        if place is None or child(place, "bias") not in wanted:
+            continue
+        kind = target.slots[child(place, "weight")].layer
         is_transposed = "Transpose" in kind if kind else shape[:1] != shapes[child(norm, "running_mean")]
         fold = FoldNorm(layer, norm, USUAL_EPS, int(is_transposed))
         if _can_fold(context, target, fold, shape[fold.axis]):
             folds.append(fold)
-            names[layer] = fused
+            names[layer] = layer if fused is None else fused  # A later check finds any other new name.
     if not folds:
         return
 
@@ -109,6 +111,18 @@ def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> I
     yield replace(_finding(title, detail, norms, usual, (other,)), hint="Name that model with --source-arch.")
 
 
+def _biased_layers(wanted: Shapes) -> dict[Shape | None, str]:
+    """Returns a layer with a bias for each shape of weight, if the model has no norm that could be a renamed one."""
+    weights = {parent(key): shape for key, shape in wanted.items() if leaf(key) in ("weight", "gamma")}
+    if any(len(shape or ()) < 2 for shape in weights.values()):
+        return {}
+    return {
+        shape: layer
+        for layer, shape in weights.items()
+        if {child(layer, "weight"), child(layer, "bias")} <= wanted.keys()
+    }
+
+
 def _stated_eps(norm: str, source_eps: Mapping[str, float]) -> float | None:
     """Returns the eps of the source model's BatchNorm of this name, whichever prefix either name has."""
     if norm in source_eps:
@@ -121,7 +135,9 @@ def _stated_eps(norm: str, source_eps: Mapping[str, float]) -> float | None:
 def _can_fold(context: CheckContext, target: Architecture, fold: FoldNorm, channels: int) -> bool:
     shapes = context.checkpoint.weights.shapes
     own = shapes.keys() & {child(fold.norm, name) for name in NORM_TENSORS}
-    if child(fold.norm, "running_var") not in own or not own.isdisjoint(target.slots):
+    weight = target.slots.get(child(fold.norm, "weight"))
+    is_another_layer = weight is not None and len(weight.shape or ()) > 1  # The indices of a Sequential have moved.
+    if child(fold.norm, "running_var") not in own or not (is_another_layer or own.isdisjoint(target.slots)):
         return False
     vectors = own | (shapes.keys() & {child(fold.layer, "bias")})
     are_vectors = all(_is_float(context, key) and shapes[key] == (channels,) for key in vectors)

@@ -11,7 +11,6 @@ import math
 import re
 from typing import Iterator, NamedTuple, Sequence
 
-from . import steps
 from .forms import Layer, Moves, Stored
 from .tracing import Use, is_same_input
 
@@ -180,8 +179,7 @@ def _gate_biases(held: dict[str, str], wanted: list[str], matrix: str, size: int
     """Returns a key for each bias that the model's gate has. `held` are those that the file's gate has."""
     keys = list(held.values())
     if len(keys) == 2 and len(wanted) == 1:
-        moves.later.append(steps.sum_biases(keys, f"{keys[0]}:sum"))
-        return {wanted[0]: f"{keys[0]}:sum"}
+        return {wanted[0]: moves.add(keys)}
     if len(keys) == 1 and wanted:  # A GRU's reset gate scales the state's bias, so a single bias is the input's.
         held = {INPUT if INPUT in wanted else STATE: keys[0]}
     return {operand: held.get(operand) or moves.zeros(f"{matrix}:{operand}", size, matrix) for operand in wanted}

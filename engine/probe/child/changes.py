@@ -57,6 +57,22 @@ class Changes:
                 change = moved({layer: other, other: layer}, self.layers, self.arrays)
                 yield Change("swapped", (layer, other), change)
 
+    def cell_swaps(self, layer: str) -> Iterator[Change]:
+        """Yields swaps of a whole recurrent cell with another, such as the one that reads in the other direction."""
+        state = layer.replace("weight_ih", "weight_hh")
+        for other in self.layers if state != layer and state in self.layers else ():
+            other_state = other.replace("weight_ih", "weight_hh")
+            if other in (layer, other_state) or other_state not in self.layers or not self.are_alike(layer, other):
+                continue
+            places = {layer: other, other: layer, state: other_state, other_state: state}
+            yield Change("swapped", list(places), moved(places, self.layers, self.arrays))
+
+    def offsets(self, layer: str) -> Iterator[Change]:
+        """Yields the changes between a norm that multiplies by its weight and one that multiplies by one more."""
+        for amount in (1.0, -1.0) if len(self.shape(layer)) == 1 else ():
+            step = steps.offset(self.layers[layer]["weight"], amount)
+            yield Change(f"{amount:+g} added to the gain", (layer,), [step], ("offset", amount))
+
     def simple(self, group: Sequence[str]) -> Iterator[Change]:
         """Yields other orders and transposes for a group of layers that read one input."""
         for order, change in self._orders(group):
@@ -95,10 +111,10 @@ class Changes:
         if not all(len(self.shape(layer)) > 1 for layer in layers):
             return
         rows = self.shape(layers[0])[0]
-        for count in (2, 3, 4):
+        for count in (2, 3, 4, 6):
             if rows % count:
                 continue
-            for order in list(itertools.permutations(range(count)))[1:]:
+            for order in _block_orders(count):
                 change: Steps = []
                 for key in (key for layer in layers for key in self._row_keys(layer).values()):
                     parts = [f"{key}:{number}" for number in range(count)]
@@ -114,6 +130,15 @@ class Changes:
             for sizes in ((channels, places), (places, channels)):
                 step = steps.regroup(self.layers[layer]["weight"], sizes, (1, 0), axis=1)
                 yield Change("columns regrouped", (layer,), [step])
+
+    def column_halves(self, layer: str) -> Iterator[Change]:
+        """Yields the swap of a layer's two halves of columns, for two inputs that are joined in the other order."""
+        shape = self.shape(layer)
+        if len(shape) > 1 and shape[1] % 2 == 0:
+            key = self.layers[layer]["weight"]
+            halves = [f"{key}:0", f"{key}:1"]
+            change = [steps.split(key, halves, [shape[1] // 2] * 2, axis=1), steps.fuse(halves[::-1], key, axis=1)]
+            yield Change("halves of the columns swapped", (layer,), change, "column halves")
 
     def heads(self, group: Sequence[str], reordered: bool) -> Iterator[Change]:
         """Yields other orders for the rows of attention's projections. With `reordered`, these also change places."""
@@ -134,6 +159,7 @@ class Changes:
             return
         if len(group) > 1:
             yield [], [_Part(self._row_keys(layer), self.shape(layer)) for layer in group], []
+            yield from self._query_and_key_value(group)
             return
         keys = self._row_keys(group[0])
         rows, *rest = self.shape(group[0])
@@ -144,6 +170,19 @@ class Changes:
                 before = [steps.split(key, [part.keys[role] for part in parts], sizes) for role, key in keys.items()]
                 after = [steps.fuse([part.keys[role] for part in parts], key) for role, key in keys.items()]
                 yield before, parts, after
+
+    def _query_and_key_value(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
+        """Splits the second of two projections into its key and its value, and fuses them afterwards."""
+        for query, both in itertools.permutations(group) if len(group) == 2 else ():
+            rows, *rest = self.shape(both)
+            if rows % 2 or rows == self.shape(query)[0] or self.shape(query)[0] % (rows // 2):
+                continue
+            keys = self._row_keys(both)
+            halves = [_Part({role: f"{key}:{n}" for role, key in keys.items()}, (rows // 2, *rest)) for n in (0, 1)]
+            names = {key: [half.keys[role] for half in halves] for role, key in keys.items()}
+            before = [steps.split(key, parts, [rows // 2] * 2) for key, parts in names.items()]
+            after = [steps.fuse(parts, key) for key, parts in names.items()]
+            yield before, [_Part(self._row_keys(query), self.shape(query)), *halves], after
 
     def _families_as_parts(self, group: Sequence[str]) -> Iterator[tuple[Steps, list[_Part], Steps]]:
         """Fuses the layers of a list of heads into one query, one key and one value, and splits them afterwards."""
@@ -162,6 +201,13 @@ class Changes:
                 before.append(steps.fuse(members, key))
                 after.append(steps.split(key, members, [rows] * len(layers)))
         yield before, parts, after
+
+
+def _block_orders(count: int) -> list[tuple[int, ...]]:
+    """Returns the other orders of that many blocks. Six are a shift, a scale and a gate twice, in one order."""
+    if count < 6:
+        return list(itertools.permutations(range(count)))[1:]
+    return [(*order, *(place + 3 for place in order)) for order in _block_orders(3)]
 
 
 class _Part(NamedTuple):

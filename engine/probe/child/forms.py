@@ -103,8 +103,12 @@ def attach_bare_biases(model: Runnable, run: Trace) -> bool:
     count = len(model.layers)
     for name, fed in run.fed.items():
         keys = list(model.layers[name].values())
-        earlier = [layer for layer in run.layers_in(fed.upstream) if layer in model.layers]
-        if run.uses.get(name) is not Use.ADDED or len(keys) != 1 or not earlier:
+        if run.uses.get(name) is not Use.ADDED or len(keys) != 1:
+            continue
+        # An operation may have taken the weight and the bias together, and else the weight came just before.
+        together = [layer for layer, one in run.fed.items() if one is fed and run.uses.get(layer) is not Use.ADDED]
+        earlier = [layer for layer in (*run.layers_in(fed.upstream), *together) if layer in model.layers]
+        if not earlier:
             continue
         owner = model.layers[earlier[-1]]
         if list(owner) != ["weight"] or run.uses.get(earlier[-1]) is Use.ADDED:
@@ -170,6 +174,13 @@ class Moves:
     def zeros(self, name: str, size: int, like: str) -> str:
         key = f"{name}:zeros"
         self.later.append(steps.add_zero_bias(key, size, like))
+        return key
+
+    def add(self, biases: Sequence[str]) -> str:
+        if len(biases) == 1:
+            return biases[0]
+        key = f"{biases[0]}:sum"
+        self.later.append(steps.sum_biases(biases, key))
         return key
 
     def fuse(self, parts: Sequence[str], axis: int = 0) -> str:

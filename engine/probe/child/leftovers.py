@@ -169,6 +169,10 @@ class _Pairer:
                     yield parts, [place]
                 elif parts := _parts(place, lacking, layer):
                     yield [layer], parts
+                elif parts := _column_parts(layer, spare, place):
+                    yield parts, [place]
+                elif parts := _column_parts(place, lacking, layer):
+                    yield [layer], parts
                 elif _fits(layer, place, but_for_a_bias=True):
                     yield [layer], [place]
 
@@ -226,6 +230,14 @@ def _parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
     return _queries_first(parts) if rows == whole.shape[0] and len(parts) > 1 else []
 
 
+def _column_parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
+    """Returns `first` and the next layer, if the sum of their outputs can be what `whole` makes of both inputs."""
+    parts = layers[layers.index(first) :][:2]
+    if not all(len(layer.shape) == 2 and layer.shape[0] == whole.shape[0] for layer in (whole, *parts)):
+        return []
+    return parts if len(parts) == 2 and sum(map(_columns, parts)) == _columns(whole) else []
+
+
 def _queries_first(parts: list[Layer]) -> list[Layer]:
     """Puts the largest of three parts first, which is the queries' where heads share their keys and values."""
     by_size = sorted(parts, key=lambda part: -part.shape[0])
@@ -234,7 +246,8 @@ def _queries_first(parts: list[Layer]) -> list[Layer]:
 
 def _move_layers(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
     if len(taken) > 1 or len(filled) > 1:
-        _move_rows(taken, filled, moves)
+        move = _move_columns if taken[0].shape[0] == filled[0].shape[0] else _move_rows
+        move(taken, filled, moves)
         return
     old, new = taken[0], filled[0]
     if old.counter and new.counter:
@@ -259,6 +272,18 @@ def _move_rows(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
     for layer, key in zip(filled, moves.split(weight, rows)):
         shape: Shape = (layer.shape[0], *taken[0].shape[1:])
         moves.give(key, shape, layer.tensors["weight"])
+
+
+def _move_columns(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
+    """Fuses or splits along the inputs. The parts' outputs are added, so the first bias takes the sum of all."""
+    weight = moves.fuse([moves.take(layer.tensors["weight"]) for layer in taken], axis=1)
+    places = [layer.tensors["bias"] for layer in filled if "bias" in layer.tensors]
+    biases = [moves.take(layer.tensors["bias"]) for layer in taken if places and "bias" in layer.tensors]
+    for number, place in enumerate(places):
+        key = moves.add(biases) if biases and number == 0 else moves.zeros(place.key, place.plain[0], weight)
+        moves.give(key, place.plain, place)
+    for layer, key in zip(filled, moves.split(weight, [_columns(layer) for layer in filled], axis=1)):
+        moves.give(key, layer.shape, layer.tensors["weight"])
 
 
 def _bias_of(layer: Layer, weight: str, moves: Moves) -> str:

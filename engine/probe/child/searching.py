@@ -185,12 +185,17 @@ class Search:
             yield from changes.swaps(layer, self._holders(self.target_run.fed[layer]))
         for group in groups:
             yield from changes.simple(group)
+        for layer in suspects:
+            yield from changes.offsets(layer)
+            yield from changes.cell_swaps(layer)
         for group in groups[:1]:
             yield from changes.heads(group, reordered=False)
         for layer in suspects[:2]:
             yield from changes.blocks([layer])
             for earlier in suspects[1:4]:
                 yield from changes.columns(layer, (*changes.shape(earlier), 0)[0])
+        for layer in suspects[:3]:
+            yield from changes.column_halves(layer)
         for count in range(2, len(suspects) + 1, 2):  # These may be the matrices of a recurrent layer.
             if len({changes.shape(layer)[:1] for layer in suspects[:count]}) == 1:
                 yield from changes.blocks(suspects[:count])

@@ -40,6 +40,10 @@ def split(key: str, parts: Iterable[str], sizes: Iterable[int], axis: int = 0) -
     return {"op": "split", "key": key, "parts": list(parts), "sizes": list(sizes), "axis": axis}
 
 
+def offset(key: str, amount: float) -> Step:
+    return {"op": "offset", "key": key, "amount": amount}
+
+
 def add_zero_bias(key: str, size: int, like: str) -> Step:
     return {"op": "add-zero-bias", "key": key, "size": size, "like": like}
 
@@ -73,6 +77,8 @@ def _result(arrays: Arrays, step: Step) -> Any:
     array = arrays[step["key"]]
     if step["op"] == "transpose":
         return array.transpose(step["axes"])
+    if step["op"] == "offset":
+        return array + np.float32(step["amount"])
     if step["op"] == "reshape":
         return array.reshape(step["shape"])
     places = np.arange(array.shape[step["axis"]]).reshape(step["sizes"]).transpose(step["order"])

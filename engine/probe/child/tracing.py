@@ -17,6 +17,8 @@ QUANTILES = 256
 LARGEST_KEPT = 1 << 20
 RECENT = 8
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv")  # The last two operands of each are its factors.
+# These operations take a bias, at this place among their tensors.
+_BIAS_PLACES = {"addmm": 0, "baddbmm": 0, "convolution": 2, "native_layer_norm": 2, "native_group_norm": 2}
 
 
 class Use(Enum):
@@ -194,6 +196,9 @@ def _run_module(recorder: _Recorder, args: list[Any], kwargs: Arrays) -> list[tu
         # What was computed from weights alone counts as those weights, until it has met the input.
         own = weights & ~union_of(map(upstream_of, data)) if data else 0
         name = operation.overloadpacket.__name__
+        if _BIAS_PLACES.get(name, len(tensors)) < len(tensors):
+            bias = upstream_of(tensors[_BIAS_PLACES[name]]) & own
+            recorder.note_use(0 if bias == own else bias, Use.ADDED)
         if name in _PRODUCTS:
             note_orientations(tensors[-2:])
             recorder.note_use(own, Use.MULTIPLIED)

@@ -97,6 +97,7 @@ def test_the_search_tries_each_step_as_the_engine_applies_it():
         steps.transpose("left"),
         steps.reshape("right", (2, 10)),
         steps.sum_biases(["c", "d"], "sum"),
+        steps.offset("sum", -1.0),
         steps.add_zero_bias("zeros", 3, "sum"),
         *steps.rename({"left": "right", "right": "left"}),
     ]
