@@ -8,6 +8,7 @@ from checkpoint_doctor.app.window.controller import WindowController
 from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
+from conversions import jobs  # noqa: F401
 from driver import Barrier, Driver, run_events
 from models import trained
 from PySide6.QtWidgets import QApplication
