@@ -73,6 +73,13 @@ def run_confined(work: Callable[[], Any], folder: str) -> Any:
         os.chdir(before)
 
 
+def lock_for_good() -> None:
+    """Stops this thread from writing outside the scratch folder, on Linux. Devices and loaders stay the real ones."""
+    tempfile.tempdir = scratch()
+    if sys.platform == "linux":
+        _lock_thread()
+
+
 def outside(work: Callable[[], Any]) -> Any:
     """Runs the import of an installed library unconfined, since a library may set signals or make its cache."""
     errands = getattr(_state, "errands", None)
