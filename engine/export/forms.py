@@ -62,7 +62,7 @@ def wrappings_needed(checkpoint: Checkpoint, target: Architecture | None) -> Ite
 
 
 def _has_code(target: Architecture | None) -> bool:
-    return bool(target and target.build and target.build["library"].endswith((".py", ".ipynb")))
+    return bool(target and target.found)
 
 
 def _kept_model(checkpoint: Checkpoint, target: Architecture | None) -> Iterator[Form]:

@@ -51,9 +51,9 @@ def _key_of(node: ast.expr) -> str | None:
 
 
 def _model_files(target: Architecture) -> list[Path]:
-    if not target.build or not target.build["library"].endswith(".py"):
+    if not target.build or not target.found:
         return []
-    return [Path(target.build["library"]), *(target.found.files if target.found else ())]
+    return [Path(target.build["library"]), *target.found.files]
 
 
 def _nodes(files: list[Path], word: str) -> Iterator[ast.AST]:

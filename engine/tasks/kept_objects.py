@@ -8,17 +8,24 @@ from ..checks.check import Stage
 from ..checks.context import CheckContext
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..checks.file.private_text import uncleaned_findings
+from .pickled_classes import FoundClasses, find_pickled_classes
 from .plan import ObjectsPlan
 
 
 def diagnose_with_objects_kept(plan: ObjectsPlan) -> Diagnosis:
-    """Runs only the checks of the file itself, since the copy changes no key and no value."""
+    return diagnosis_and_classes(plan)[0]
+
+
+def diagnosis_and_classes(plan: ObjectsPlan) -> tuple[Diagnosis, FoundClasses]:
+    """Checks the file itself, since the copy changes no key and no value, and looks for the classes that it names."""
     source = plan.revision.source
     findings = [kept for finding in source.findings for kept in _as_it_affects_a_copy(finding)]
     options = replace(plan.options, keep_objects=False)
     diagnosis = diagnose(replace(source, findings=tuple(findings)), None, options, [Stage.FILE])
     private = uncleaned_findings(CheckContext(source, None, options, []))
-    return replace(diagnosis, options=plan.options).with_findings(private)
+    is_sound = source.is_readable and not diagnosis.blocking
+    classes = find_pickled_classes(source, plan.revision.target_request, plan.probe) if is_sound else FoundClasses()
+    return replace(diagnosis, options=plan.options).with_findings([*private, *classes.findings]), classes
 
 
 def _as_it_affects_a_copy(finding: Finding) -> Iterator[Finding]:

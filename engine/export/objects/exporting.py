@@ -47,6 +47,7 @@ def export_with_objects(
 ) -> Export:
     """Uses the first of `choices` whose files can be imported."""
     TensorStream(None, checkpoint.checksums)  # This verifies the checksums that cover the whole file.
+    reason = "two of its classes have one name, and their files run a script when they are imported"
     for homes in choices:
         try:
             return _export(checkpoint, where, homes, probe, model_input)
@@ -72,8 +73,6 @@ def _export(checkpoint: Checkpoint, where: Destination, homes: Homes, probe: Pro
     with staged(where.out, (*checkpoint.files, *where.protected), where.overwrite) as stage:
         with stage.open(where.out, ".pt") as file:
             write_patched(file, checkpoint.pickled, mends)
-        if homes.absent and not mends.count:  # The copy would fail just as the source does.
-            raise Refusal([missing_classes(homes.absent, is_error=True)])
         if homes.definitions:
             module = module_beside(where.out)
             (stage.folder / module.name).write_text(homes.definitions, encoding="utf-8")

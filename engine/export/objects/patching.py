@@ -39,7 +39,6 @@ class Mends:
     moved: Mapping[Name, Name] = field(default_factory=dict)
     renamed: dict[Name, Name] = field(default_factory=dict)
     attributes: dict[str, set[str]] = field(default_factory=dict)  # These were set, by the name of the class.
-    count: int = 0  # This counts every change, with the device tags.
 
 
 def write_patched(file: BinaryIO, source: Blob, mends: Mends) -> None:
@@ -63,6 +62,19 @@ def write_patched(file: BinaryIO, source: Blob, mends: Mends) -> None:
                 add_record(output, file, f"{root.rpartition('/')[2] or 'archive'}/{name}", blob.size, _reported(blob))
 
 
+def needs_mending(source: Blob | None) -> bool:
+    """Tells whether a copy would rename a class of torch or of pathlib, or give a layer an attribute."""
+    mends = Mends()
+    if source:
+        loaded = main_pickle(source, locate=True)
+        for code, _, _, made in loaded.places:
+            if code == pickle.BUILD[0]:
+                _with_attributes(made, _Memo(), mends)
+        for name in loaded.names:
+            _new_name(name, mends)
+    return bool(mends.renamed or mends.attributes)
+
+
 def _reported(blob: Blob) -> Iterator[bytes]:
     for number, chunk in enumerate(blob.chunks()):
         report("Writing", number * CHUNK, blob.size)
@@ -82,7 +94,6 @@ def _patched(blob: Blob, loaded: Pickle, mends: Mends) -> Blob:
         if patch is not None:
             parts += [blob.part(position, start - position), patch]
             position = end
-            mends.count += code != pickle.FRAME[0]
     return Joined([*parts, blob.part(position, blob.size - position)])
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
-from .building import build_hollow, hollow, is_cell
+from .building import build_hollow, hollow, is_cell, is_user_code
 from .loaders import careful_loading, load_files
 from .mapped import MappedFiles
 from .raw import mindspore_bytes, torch_bytes
+from .user_code.confinement import confined, lock_for_good
 
 try:  # several times faster, where the interpreter is our own
     from zlib_ng.zlib_ng import crc32
@@ -51,17 +53,19 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
 def _run_first_snippet(request: dict[str, Any]) -> dict[str, Any]:
     """Returns the index of the first snippet that runs, or else the error of the last."""
     outcome: dict[str, Any] = {}
+    if request["snippets"] and is_user_code(request["target"]):
+        lock_for_good()
     for index, snippet in enumerate(request["snippets"]):
         try:
             with careful_loading(request["framework"]):
-                _run_snippet(snippet, request["target"]["library"])
+                _run_snippet(snippet, request["target"])
             return {"snippet": index}
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             outcome = {"snippet_error": f"{type(error).__name__}: {error}"}
     return outcome
 
 
-def _run_snippet(snippet: dict[str, str], library: str) -> None:
+def _run_snippet(snippet: dict[str, str], target: dict[str, Any]) -> None:
     names: dict[str, Any] = {"__name__": "snippet"}
 
     def construct() -> Any:
@@ -69,7 +73,8 @@ def _run_snippet(snippet: dict[str, str], library: str) -> None:
         return names["model"]
 
     exec(snippet["imports"], names)
-    hollow(construct, library)
+    with confined() if is_user_code(target) else contextlib.nullcontext():
+        hollow(construct, target["library"])
     exec(snippet["loading"], names)
 
 

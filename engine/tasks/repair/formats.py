@@ -13,12 +13,15 @@ from ...core.checkpoint import Checkpoint
 from ...edits.base import apply_edits
 from ...export.destination import Destination
 from ...export.hub_cache import require_outside_cache
+from ...export.loader_needs import is_lightning_module
 from ...export.objects.recovering import recovered_construction
 from ...export.programs.construction import Construction, library_construction
 from ...export.wrapping import is_lightning_checkpoint
 from ...export.writers.registry import Writer, choose_writer, writer_for_folder
 from ...formats.pickles.models import LAYERS
 from ...probe.client import Probe
+from ...targets.code.excerpt import program_of
+from ...targets.guesses import guesses_of
 from ..fixing.fixes import Repair
 from ..own_target import with_own_target
 from ..pickled_model import with_pickled_target
@@ -108,6 +111,16 @@ def in_terms_of(writer: Writer, result: Repair, target: Architecture | None) -> 
     return replace(result, diagnosis=diagnosis, applied=[*result.applied, *found], fixed=fixed, left_out=left_out)
 
 
-def construction_of(target: Architecture | None) -> Construction | None:
-    """Returns the source that builds the target, or None if it is only a list of keys."""
-    return recovered_construction(target) or library_construction(target)
+def construction_of(target: Architecture | None, source: Checkpoint | None = None) -> Construction | None:
+    """Returns the source text that builds the target, or None if the target is only a list of keys."""
+    if not target:
+        return None
+    model = recovered_construction(target) or library_construction(target)
+    if not model and (program := program_of(target)):
+        is_lightning = is_lightning_module(target)
+        model = Construction(
+            program.call, program.definitions, program.imports, program.import_root, is_lightning=is_lightning
+        )
+    if not model or not source:
+        return model
+    return replace(model, guesses=tuple(guess.name for guess in guesses_of(target, source)))

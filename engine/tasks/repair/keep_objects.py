@@ -6,15 +6,15 @@ from ...base.findings import BadRequest, Finding, Refusal, Topic
 from ...checks.diagnosis import edits_of
 from ...export.destination import Destination
 from ...export.hub_cache import require_outside_cache
-from ...export.objects.exporting import export_with_objects
+from ...export.objects.exporting import export_with_objects, missing_classes
+from ...export.objects.patching import needs_mending
 from ...export.staging import require_writable
 from ...export.writers.registry import choose_writer
 from ...formats.pickles.models import LAYERS
 from ..fixing.fixes import Repair
 from ..fixing.values import require_sound_values
-from ..kept_objects import diagnose_with_objects_kept
+from ..kept_objects import diagnosis_and_classes
 from ..plan import ObjectsPlan
-from .pickled_classes import homes_for
 
 
 def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bool = False) -> Repair:
@@ -23,7 +23,7 @@ def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bo
     _require_one_pickled_file(plan, where)
     require_outside_cache(where.out)
     require_writable(where.out, where.protected, where.overwrite)
-    diagnosis = diagnose_with_objects_kept(plan)
+    diagnosis, classes = diagnosis_and_classes(plan)
     if diagnosis.blocking:
         raise Refusal(diagnosis.findings)
     fixed = diagnosis.fixed
@@ -33,10 +33,12 @@ def repair_keeping_objects(plan: ObjectsPlan, where: Destination, *, dry_run: bo
     left_out = tuple(entry for entry in fixed.left_out if entry != LAYERS) if source.has_finding(Topic.PACKING) else ()
     edits = tuple(edits_of(diagnosis.steps))
     result = require_sound_values(Repair(diagnosis, list(diagnosis.steps), fixed, edits=edits, left_out=left_out))
-    homes = homes_for(source, plan.revision.target_request, where.out, plan.probe)
+    if classes.absent and not diagnosis.steps and not needs_mending(source.pickled):
+        # The copy would fail just as the source does.
+        raise Refusal([missing_classes(classes.absent, is_error=True), *diagnosis.findings])
     if dry_run:
         return result
-    written = export_with_objects(source, where, homes, plan.probe, plan.revision.model_input)
+    written = export_with_objects(source, where, classes.homes(where.out), plan.probe, plan.revision.model_input)
     return replace(result, diagnosis=result.diagnosis.with_findings(written.findings), export=written)
 
 

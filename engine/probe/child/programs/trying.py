@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator
 
 from ..runnable import Arrays, CannotRun, RunnableModule
 from ..samples import find_sample
+from ..user_code.confinement import lock_for_good
 from .unpickling import RestrictedLoader
 
 # Torch declares these, and an old layer runs without them.
@@ -32,6 +33,8 @@ class WatchedModel(RunnableModule):
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
     import torch
 
+    if request["chosen"]:
+        lock_for_good()
     sys.path[:0] = request["roots"]
     loader = RestrictedLoader(request["chosen"], request["module_classes"])
     answer: dict[str, Any] = {"torch": torch.__version__, "gone": loader.gone, "lacking": [], "runs": []}
