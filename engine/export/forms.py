@@ -16,7 +16,7 @@ from .writers.writer import Writer
 
 CHOOSE_THE_MODEL = "Choose the model first."
 # A pickled model whose classes all come from these libraries needs no code of the user's.
-MODEL_LIBRARIES = ("torch", "torchvision", "timm")
+MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 
 
 @dataclass(frozen=True)

@@ -114,4 +114,9 @@ def _embedded_text(checkpoint: Checkpoint, classes: list[str]) -> str:
 
 def _no_code(why: str) -> Refusal:
     detail = f"{why[:1].upper()}{why[1:1000].rstrip('.')}."
-    return Refusal.of("no-code", "The pickled model cannot be written as code", detail)
+    return Refusal.of(
+        "no-code",
+        "The pickled model cannot be written as code",
+        f"{detail} Choose its class or its code.",
+        hint="Name it with --arch.",
+    )

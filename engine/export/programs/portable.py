@@ -98,10 +98,11 @@ def _run(request: dict[str, Any], exporter: Exporter, traced: dict[str, Any], pr
         answer = probe.run("programs.checking", request, timeout)
     except ProbeFailed as failure:
         raise disproved(str(failure)[:1500]) from failure
+    closeness = f"to {answer['error']:.0e} of the largest value" if answer["error"] else "exactly"
     sizes = ", ".join(map(str, answer["batches"]))
     detail = (
         f"Run by {exporter.runtime} on inputs that it was not traced on, in batches of {sizes}, it gives the model's "
-        f"outputs to {answer['error']:.0e} of the largest value."
+        f"outputs {closeness}."
     )
     proof = Proof("strict-load", "").with_claim(Claim("It computes what the model does", detail), "same-outputs")
     if traced["is_batch_free"]:

@@ -274,7 +274,9 @@ class ModelSource:
                     yield f"{place}.register_forward_{registering}(lost_hook)"
         for name, member in {**module._parameters, **module._modules}.items():
             if id(member) in places:
-                yield f"{_assignment(place, name, places[id(member)])}  # It is shared."
+                here, first = _member_of(place, module, name), places[id(member)]
+                statement = _assignment(place, name, first) if here.startswith("getattr(") else f"{here} = {first}"
+                yield f"{statement}  # It is shared."
             elif isinstance(member, nn.Module):
                 yield from self._afterwards_in(member, _member_of(place, module, name), places)
             elif member is not None:
