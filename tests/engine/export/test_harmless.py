@@ -75,9 +75,13 @@ def test_a_recipe_cannot_take_the_name_of_a_shard():
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP])
-def test_the_child_and_what_it_started_end_with_the_parent(how):
+def test_the_child_and_what_it_started_end_with_the_parent(how, monkeypatch):
+    # Only an installed library may start a program, so it is a library that hangs.
+    Path(".lib").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(Path(".lib").absolute()))
+    Path("model.py").write_text("from hanging import Net")
     code = "import os, subprocess, time\nother = subprocess.Popen(['sleep', '120'])\n"
-    Path("model.py").write_text(
+    Path(".lib/hanging.py").write_text(
         code + "print(os.getpid(), other.pid, file=open('pids', 'w'), flush=True)\ntime.sleep(120)"
     )
     process = subprocess.Popen(
