@@ -36,7 +36,7 @@ class WeightsPlan:
 class ObjectsPlan:
     """A pickled file stays the objects that it holds."""
 
-    honours: ClassVar = {"keep_objects", "quick", "deep", "accept"}
+    honours: ClassVar = {"keep_objects", "quick", "deep", "accept", "arch", "input"}
 
     revision: Revision
     options: Options

@@ -81,7 +81,7 @@ def _export(
         if where.verify and not writer.exporter:  # The framework is imported while the bytes are copied.
             framework = writer.framework or (target.framework if target else TORCH)
             probe = stack.enter_context(probe.warmed_up("proving", framework.name))
-        model = construction_of(target)
+        model = construction_of(target, revision.source)
         judge = library_judge(revision, result, writer, where)
         written = export(
             result.fixed, writer, where, target, probe, judge=judge, model=model, model_input=revision.model_input
