@@ -19,10 +19,15 @@ def row_length(tensor: Tensor) -> int:
     return length if length > 1 else 0
 
 
-def is_inside_a_row(tensor: Tensor, position: int) -> bool:
-    """Returns whether this flat index lies well away from both ends of its row."""
+def starts_inside_a_row(tensor: Tensor, start: int) -> bool:
+    """Returns whether zeros that begin at this flat index are more than whole rows and a few chance zeros before."""
     row = row_length(tensor)
-    return bool(row) and CHANCE_ZEROS < position % row < row - CHANCE_ZEROS
+    return bool(row) and -start % row > CHANCE_ZEROS
+
+
+def stops_inside_a_row(tensor: Tensor, stop: int) -> bool:
+    row = row_length(tensor)
+    return bool(row) and stop % row > CHANCE_ZEROS
 
 
 def is_unexplained_zero_matrix(key: str, tensor: Tensor) -> bool:

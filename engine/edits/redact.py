@@ -56,14 +56,16 @@ class Redact(CheckedEdit):
         )
 
     def _cleaned_files(self, package: Package) -> dict[str, Companion]:
-        """Returns the folder's text files that held a secret, without it.
+        """Leaves the paths in these files alone, since a run resumes by them."""
+        return files_without_secrets(package) if self.kind == "secret" else {}
 
-        Their paths stay, since a run resumes by them.
-        """
-        files = {}
-        for name, companion in package.companions.items():
-            if self.kind == "secret" and companion.is_plain_text:
-                text = companion.blob.peek(0, companion.blob.size).decode("latin-1")  # Every byte survives this.
-                if (clean := cleaned(None, text, self.kind)) != text:
-                    files[name] = replace(companion, blob=Memory(clean.encode("latin-1")))
-        return files
+
+def files_without_secrets(package: Package) -> dict[str, Companion]:
+    """Returns a cleaned copy of each of the folder's text files that holds a secret."""
+    files = {}
+    for name, companion in package.companions.items():
+        if companion.is_plain_text:
+            text = companion.blob.peek(0, companion.blob.size).decode("latin-1")  # Every byte survives this.
+            if (clean := cleaned(None, text, "secret")) != text:
+                files[name] = replace(companion, blob=Memory(clean.encode("latin-1")))
+    return files

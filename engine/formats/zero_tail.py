@@ -11,9 +11,10 @@ from ..base.progress import allow_cancel
 from ..base.wording import in_bytes, short_list
 from ..core.blobs import CHUNK, Absent, Blob, located
 from ..core.checkpoint import Checkpoint
+from ..core.names import leaf
 from ..core.tensor import Tensor
 from ..core.tree import map_tensors
-from ..core.zeros import is_inside_a_row, is_unexplained_zero_matrix, row_length
+from ..core.zeros import is_unexplained_zero_matrix, row_length, starts_inside_a_row
 from ..edits.whole import Resolve
 from .damage import FETCH_AGAIN, with_cut, with_finding
 
@@ -38,7 +39,7 @@ def with_zero_tail(checkpoint: Checkpoint, file: Blob) -> Checkpoint:
             if place < start:
                 partial[name] = start - place
     detail = f"Its last {in_bytes(end - start)} are all zeros, as a download that did not finish leaves them."
-    if any(_breaks_off(reached[name], size) for name, size in partial.items()):
+    if any(_breaks_off(reached[name], size) for name, size in partial.items() if "mask" not in leaf(name)):
         return _with_lost(checkpoint, set(reached.values()), detail)
     blank = [name for name, tensor in reached.items() if name not in partial and _should_be_trained(name, tensor)]
     # One layer of zeros may be a new head. It counts only if the zeros begin in the last rows of a matrix before it.
@@ -72,18 +73,18 @@ def _breaks_off(tensor: Tensor, kept: int) -> bool:
         is_inside = bool(row_bytes) and -(-kept // dtype.size) * dtype.size % row_bytes > 0
     else:
         row_bytes = row_length(tensor) * dtype.size
-        is_inside = is_inside_a_row(tensor, -(-kept // dtype.size))
+        is_inside = starts_inside_a_row(tensor, -(-kept // dtype.size))
     if not is_inside or _zero_bytes(tensor, kept) < len(SPARSE_RUN):
         return False
     length = min(kept, max(4 * row_bytes, 4096), CHUNK)
     before = tensor.data.read(kept - length, length)
-    # Masks, counts and ids have few distinct bytes, and may stop anywhere.
-    return SPARSE_RUN not in before and len(set(before)) > 16
+    # Integers with few distinct bytes are masks, counts or ids, which may stop anywhere.
+    return SPARSE_RUN not in before and (dtype.kind in ("float", "packed") or len(set(before)) > 16)
 
 
 def _should_be_trained(name: str, tensor: Tensor) -> bool:
     is_zero_convolution = len(tensor.shape) > 2 and set(tensor.shape[2:]) == {1}  # ControlNet starts these at zero.
-    return is_unexplained_zero_matrix(name, tensor) and not is_zero_convolution
+    return leaf(name) == "running_var" or (is_unexplained_zero_matrix(name, tensor) and not is_zero_convolution)
 
 
 def _with_lost(checkpoint: Checkpoint, lost: set[Tensor], detail: str) -> Checkpoint:

@@ -9,7 +9,7 @@ from ..base.progress import cancellable
 from ..base.wording import counted, figure, short_list
 from ..core.names import is_regenerated, leaf
 from ..core.tensor import Tensor
-from ..core.zeros import is_inside_a_row, is_unexplained_zero_matrix
+from ..core.zeros import is_unexplained_zero_matrix, starts_inside_a_row, stops_inside_a_row
 from .listing import Listing
 from .outliers import find_largest, outlier_bound
 from .screening import is_variance
@@ -146,7 +146,8 @@ def _has_long_zeros(one: Measured) -> bool:
 
 def _has_hole(one: Measured) -> bool:
     """Returns whether long zeros start or end inside a row. Padding and pruned channels are whole rows."""
-    return _has_long_zeros(one) and any(is_inside_a_row(one.tensor, edge) for edge in one.summary.zero_run)
+    start, stop = one.summary.zero_run
+    return _has_long_zeros(one) and (starts_inside_a_row(one.tensor, start) or stops_inside_a_row(one.tensor, stop))
 
 
 def _has_gap_in_a_vector(one: Measured) -> bool:
