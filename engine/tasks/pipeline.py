@@ -11,7 +11,7 @@ from typing import Any
 from ..base.findings import Finding, Refusal
 from ..checks.context import CheckContext, Options
 from ..checks.diagnosis import diagnose
-from ..checks.file import companions, neuron_plan
+from ..checks.file import companions, neuron_plan, private_text
 from ..core.checkpoint import Checkpoint
 from ..core.names import natural_order
 from ..formats.model_folder.weight_files import is_weights_file
@@ -128,7 +128,8 @@ def open_parts(parts: Iterable[Part], probe: Probe) -> dict[str, Revision]:
 
 def loose_findings(loose: Checkpoint, options: Options) -> list[Finding]:
     """Checks the files that belong to no part with weights."""
-    return list(companions.check(CheckContext(loose, None, options, [])))
+    context = CheckContext(loose, None, options, [])
+    return [*companions.check(context), *private_text.check(context)]
 
 
 def in_part(name: str, findings: Iterable[Finding]) -> list[Finding]:
