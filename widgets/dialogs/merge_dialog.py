@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QDoubleSpinBox, QFormLayout, QSlider, QWidget
 from ...engine.base.findings import Finding, Fix
 from ...engine.base.wording import printable
 from ..common.controls import STRETCH, Dialog, field, label, named, panel, refill, row, scrolling, size_within_screen
-from ..common.marks import marked
+from ..common.marks import State, marked
 
 STEPS = 20  # The slider takes this many steps to a strength of 1.
 MOST_LINES = 20
@@ -63,13 +63,13 @@ class MergeDialog(Dialog):
         if not offer.fix:
             self.show_obstacles(findings)
             return
-        evidence = [("info", line) for line in offer.fix.evidence]
+        evidence: list[tuple[State, str]] = [("info", line) for line in offer.fix.evidence]
         self._show([*(("warning", warning.summary) for warning in warnings), *evidence])
 
     def show_obstacles(self, findings: Sequence[Finding]) -> None:
         self._show([("error", finding.summary) for finding in findings])
 
-    def _show(self, lines: Sequence[tuple[str, str]]) -> None:
+    def _show(self, lines: Sequence[tuple[State, str]]) -> None:
         refill(self.area, panel(*(marked(state, printable(text[:600])) for state, text in lines[:MOST_LINES]), STRETCH))
         self.confirm.setEnabled(self.fix is not None)
 

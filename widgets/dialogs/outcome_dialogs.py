@@ -11,6 +11,7 @@ from ...engine.base.findings import Finding, obstacles
 from ...engine.base.wording import printable
 from ..common.controls import (
     STRETCH,
+    Action,
     Dialog,
     label,
     panel,
@@ -19,7 +20,7 @@ from ..common.controls import (
     size_within_screen,
     text_box,
 )
-from ..views.diagnosis.findings_view import Action, FindingsView
+from ..views.diagnosis.findings_view import FindingsView
 from ..views.export.program_box import ProgramBox
 
 

@@ -13,13 +13,14 @@ from ....engine.tasks.convert.conversion import compare_outputs
 from ....engine.tasks.convert.source_model import known_source
 from ....engine.tasks.fixing.run_results import OutputComparison
 from ....engine.tasks.revision import Revision
+from ....widgets.common.lanes import Lane
 from ....widgets.dialogs.review_dialog import ReviewDialog
 from ..state.document import Document
 from ..state.history import Change
 from ..state.workspace import Workspace
 from .target_actions import TargetActions, request_for
 
-LANE = "outputs"
+LANE: Lane = "outputs"
 
 
 class OutputActions:

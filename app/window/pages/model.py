@@ -14,6 +14,7 @@ from ....engine.targets.resolving import parse_args
 from ....engine.tasks.run.evaluate import Data
 from ....engine.tasks.settle import Settlement, settle_guess
 from ....widgets.common.controls import Action, choose_path
+from ....widgets.common.lanes import Lane
 from ....widgets.dialogs.evaluation_dialogs import EvaluateDialog
 from ....widgets.dialogs.outcome_dialogs import TextDialog
 from ....widgets.views.model.model_view import ModelView
@@ -25,7 +26,7 @@ from .diagnosis import DiagnosisPage
 from .model_sheet import Details, listed_models, name_of, selected_model, sheet_of
 from .page import Page, PageContext
 
-SETTLING = "run"  # This is the lane of the job that tests a guess.
+SETTLING: Lane = "run"  # This is the lane of the job that tests a guess.
 LONGEST_FILE = 1 << 20
 
 

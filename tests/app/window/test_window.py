@@ -285,8 +285,7 @@ def test_the_preview_is_what_is_written_and_left_out(app, state):
 
 
 def test_the_help_is_the_manuals_page_and_is_searched(app):
-    page = (TESTS.parent / "docs/window.md").read_text("utf-8")
-    assert runpy.run_path(TESTS.parent / "scripts/screenshot.py")["without_links"](page) == help_text()
+    assert runpy.run_path(TESTS.parent / "scripts/build_help.py")["help_text"]() == help_text()
     app.press(app.window, "F1")
     dialog = app.dialog(HelpDialog)
     app.type(dialog.search, "ctrl+pgup\r")
