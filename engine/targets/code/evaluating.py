@@ -10,15 +10,14 @@ from functools import cached_property
 from typing import Any
 
 from ...core.candidates import Source
-from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, Scope, names_in
+from ...probe.child.user_code.scopes import DEFINITIONS, names_in, root_name
 from ...probe.child.user_code.settings import CODE, FILE
-from .models import Model, called_name, given_in
-from .project import Project, SourceFile, Symbol
-from .ranking import Site, calls_in
+from .models import Model, given_in, model_of
+from .project import Project, Site, SourceFile, Symbol, called_name
 from .records import Record, literal_or_text
 
 DEEPEST = 14
-MOST_STEPS = 3000
+MOST_STEPS = 400
 MOST_PARSERS = 30
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -63,12 +62,16 @@ class Options:
 
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._found: dict[tuple[str, SourceFile], list[tuple[Site, ast.expr]]] = {}
         self._by_file: dict[str, dict[str, tuple[Site, ast.expr]]] = {}
 
     def find(self, name: str, file: SourceFile) -> list[tuple[Site, ast.expr]]:
         """Returns the file's own option of this name, or else those of the files that it imports, or else all."""
-        if name in self._of(file):
-            return [self._of(file)[name]]
+        if (name, file) not in self._found:
+            self._found[name, file] = [self._of(file)[name]] if name in self._of(file) else self._elsewhere(name, file)
+        return self._found[name, file]
+
+    def _elsewhere(self, name: str, file: SourceFile) -> list[tuple[Site, ast.expr]]:
         found = [self._of(other)[name] for other in self._files if name in self._of(other)]
         stems = {site: re.escape(site.file.path.replace("\\", "/").rpartition("/")[2][:-3]) for site, _ in found}
         imported = [pair for pair in found if re.search(rf"(import|from) .*\b{stems[pair[0]]}\b", file.text)]
@@ -82,7 +85,7 @@ class Options:
     def _of(self, file: SourceFile) -> dict[str, tuple[Site, ast.expr]]:
         if file.path not in self._by_file:
             options = self._by_file[file.path] = {}
-            for site, call in calls_in(file, "add_argument"):
+            for site, call in file.calls_of("add_argument"):
                 given = {keyword.arg: keyword.value for keyword in call.keywords}
                 flags = [str(arg.value) for arg in call.args if isinstance(arg, ast.Constant)]
                 name = getattr(given.get("dest"), "value", None) or max(flags, key=len, default="")
@@ -188,13 +191,13 @@ class Evaluator:
 
     def _variable(self, node: ast.Name, site: Site, depth: int) -> Any:
         function = site.function
-        if function and (bindings := Scope(ast.Module(function.body, [])).bindings.get(node.id)):
+        if function and (bindings := site.file.scope_of(function).bindings.get(node.id)):
             if earlier := [binding for binding in bindings if binding.node.lineno < site.line]:
                 return self._assigned(earlier, node.id, site, depth)
         if function and any(arg.arg == node.id for arg in ast.walk(function.args) if isinstance(arg, ast.arg)):
             return self._agreed(list(self._passed(node.id, site)), depth + 2)
         if not function or site.file.path.endswith(".ipynb") or site.is_scripted:
-            scope = Scope(site.file.tree, line=site.line) if site.is_scripted else site.file.scope
+            scope = site.file.script_scope if site.is_scripted else site.file.scope
             earlier = [binding for binding in scope.bindings.get(node.id, ()) if binding.node.lineno < site.line]
             if earlier and isinstance(earlier[-1].node, ast.Assign | ast.AnnAssign | ast.AugAssign):
                 return self._assigned(earlier, node.id, site, depth)
@@ -233,11 +236,11 @@ class Evaluator:
         """Yields what the callers of the function around `site` pass for one of its parameters."""
         assert site.function
         node = site.owner if site.owner and site.function.name == "__init__" else site.function
-        callee = Model(self._project, Symbol(site.file, node.name, node))
+        callee = model_of(self._project, Symbol(site.file, node.name, node))
         parameters = callee.parameters[bool(site.owner) and node is site.function :]
         default = next((one.default for one in parameters if one.name == name), None)
         files = map(self._project.file, list(self._project.mentioning(f"{node.name}("))[:8])
-        calls = [pair for file in files if file for pair in calls_in(file, node.name)]
+        calls = [pair for file in files if file for pair in file.calls_of(node.name)]
         for caller, call in calls:
             given = given_in(call, parameters)
             if name not in given and (not default or has_spread(call)):
@@ -252,12 +255,13 @@ class Evaluator:
         assert isinstance(node, ast.Attribute)
         if isinstance(node.value, ast.Name) and node.value.id == "self" and site.owner:
             return self._attribute(
-                Model(self._project, Symbol(site.file, site.owner.name, site.owner)), node.attr, depth
+                model_of(self._project, Symbol(site.file, site.owner.name, site.owner)), node.attr, depth
             )
         with suppress(Unknown):
             return self._global(node, site, depth)
-        if changes := list(_assignments_to(site.function or site.file.tree, ast.unparse(node))):
-            return self._agreed([(change.value, replace(site, line=change.lineno)) for change in changes], depth)
+        changes = [pair for pair in site.file.assignments_to(node.attr) if pair[0].function is site.function]
+        if changes := [pair for pair in changes if ast.unparse(pair[1].targets[0]) == ast.unparse(node)]:
+            return self._agreed([(change.value, place) for place, change in changes], depth)
         with suppress(Unknown):  # What a run recorded overrules the defaults of its settings class.
             found, origin = self.recorded(_route(node))
             if origin.source is Source.STORED:
@@ -265,7 +269,7 @@ class Evaluator:
                 return found
         meaning = self._project.meaning(site.file, node.value)
         if isinstance(meaning, Symbol) and isinstance(meaning.node, ast.ClassDef):
-            return self._attribute(Model(self._project, meaning), node.attr, depth)
+            return self._attribute(model_of(self._project, meaning), node.attr, depth)
         owner = self._value(node.value, site, depth)
         if not isinstance(owner, Instance):
             return owner[node.attr]
@@ -280,13 +284,11 @@ class Evaluator:
         for base in model.lineage:
             if not isinstance(base.node, ast.ClassDef):
                 continue
-            places = []
-            for method in (node for node in base.node.body if isinstance(node, FUNCTIONS)):
-                changes = _assignments_to(method, f"self.{name}")
-                places += [(change.value, Site(base.file, change.lineno, method, base.node)) for change in changes]
+            changes = (pair for pair in base.file.assignments_to(name) if pair[0].owner is base.node)
+            places = [(change.value, place) for place, change in changes if root_name(change.targets[0]) == "self"]
             if places:
                 return self._agreed(places, depth)
-            if bindings := Scope(ast.Module(base.node.body, [])).bindings.get(name):
+            if bindings := base.file.scope_of(base.node).bindings.get(name):
                 return self._assigned(bindings, name, Site(base.file, 0), depth)
         raise Unknown
 
@@ -296,7 +298,7 @@ class Evaluator:
             return self._value(node.func.value, site, depth)
         meaning = self._project.meaning(site.file, node.func)
         if isinstance(meaning, Symbol) and isinstance(meaning.node, DEFINITIONS):
-            model = Model(self._project, meaning)
+            model = model_of(self._project, meaning)
             if model.is_model or (isinstance(meaning.node, ast.ClassDef) and _SETTINGS_CLASS.search(name)):
                 return Instance(model, site, node)
         if isinstance(meaning, str) and _LAYER_CODE.search(meaning):
@@ -336,11 +338,3 @@ def _route(node: ast.expr) -> tuple[str, ...]:
         case ast.Call(func=ast.Name(id="getattr"), args=[owner, ast.Constant(str() as name), *_]):
             return (*_route(owner), name)
     return ()
-
-
-def _assignments_to(block: ast.AST, target: str) -> Iterator[ast.Assign]:
-    attribute = target.rpartition(".")[2]
-    for node in ast.walk(block):
-        if isinstance(node, ast.Assign) and getattr(node.targets[0], "attr", "") == attribute:
-            if ast.unparse(node.targets[0]) == target:
-                yield node

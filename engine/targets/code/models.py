@@ -10,7 +10,7 @@ from functools import cached_property
 from ...base.wording import short_list
 from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, Scope, names_in
 from ..request import bad_target
-from .project import Meaning, Project, SourceFile, Symbol
+from .project import Meaning, Project, SourceFile, Symbol, called_name
 
 _MODEL_LIBRARIES = re.compile(r"^(torch\.(nn|jit)|mindspore\.nn|torchvision\.models|timm|transformers|diffusers)\b")
 _PLAIN_BASES = re.compile(r"(^|\.)(Module|Cell|LightningModule|ScriptModule|ABC|object|\w*Mixin|PreTrainedModel)$")
@@ -18,6 +18,8 @@ _WHOLE_MODELS = re.compile(
     r"\.Sequential(Cell)?$|^torchvision\.models\.(?!.*Weights)|^timm\.(models\.)?create_model$|^segmentation_models_pytorch\."
 )
 _WEIGHTED_LAYER = re.compile(r"Linear|Dense|Conv|Norm|Embedding|LSTM|GRU|RNN|Parameter|Attention")
+_LOADERS = ("load", "load_checkpoint", "load_file", "from_pretrained", "load_from_checkpoint")
+_NOT_FIELDS = {"shape", "size", "lower", "upper", "get", "items", "append", "insert", "copy", "pop", "type", "split"}
 _REGISTERING = ("register_buffer", "register_parameter", "add_module", "setattr", "insert_child_to_cell")
 # A function that calls one of these trains, fetches or saves, so it is never run as a model's factory.
 _WORK = re.compile(r"^(backward|step|zero_grad|fit|save.*|.*download.*|urlretrieve|DataLoader|read_csv|input|system)$")
@@ -30,6 +32,17 @@ class Parameter:
     function: ast.AST  # This is the constructor, or the dataclass, that declares it.
     default: ast.expr | None = None
     annotation: ast.expr | None = None
+
+    @cached_property
+    def fields_read(self) -> set[str]:
+        """Returns the fields that the constructor reads, if this parameter takes a settings object."""
+        fields = set()
+        for node in ast.walk(self.function):
+            if getattr(getattr(node, "value", None), "id", "") == self.name:
+                key = getattr(node, "attr", None) or getattr(getattr(node, "slice", None), "value", None)
+                if isinstance(key, str) and key not in _NOT_FIELDS:
+                    fields.add(key)
+        return fields
 
 
 class Model:
@@ -68,6 +81,8 @@ class Model:
             return False
         if not any(isinstance(model.node, ast.ClassDef) for model in self.lineage):
             return any(map(_WHOLE_MODELS.search, self.library_parents))
+        if any(model.loads_files for model in self.lineage):
+            return False  # The class that it loads weights into is the candidate.
         has_forward = any(model.method("forward") or model.method("construct") for model in self.lineage)
         is_layer = any(_MODEL_LIBRARIES.search(name) or name.endswith("Module") for name in self.library_parents)
         return is_layer or (has_forward and bool(self.library_parents))
@@ -93,17 +108,25 @@ class Model:
         return found
 
     @cached_property
+    def handed_in(self) -> set[str]:
+        """Returns the attributes that only keep an argument, as `self.network = network` does in a wrapper."""
+        names = {parameter.name for parameter in self.parameters}
+        assignments = (node for node in ast.walk(self.node) if isinstance(node, ast.Assign))
+        kept = (node.targets[0] for node in assignments if getattr(node.value, "id", None) in names)
+        return {target.attr.lower() for target in kept if isinstance(target, ast.Attribute)}
+
+    @cached_property
     def has_hidden_names(self) -> bool:
         """Whether some layers get their names from a library, or only when the constructor runs."""
         calls = (node for model in self.lineage for node in ast.walk(model.node) if isinstance(node, ast.Call))
         computes_names = any(called_name(call) in ("setattr", "add_module", "__setattr__") for call in calls)
         return computes_names or not all(map(_PLAIN_BASES.search, self.library_parents))
 
-    @property
+    @cached_property
     def loads_files(self) -> bool:
         """A factory that reads weights works here, but a program that uses it would need those weights."""
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
-        return isinstance(self.node, FUNCTIONS) and any(called_name(call).startswith("load") for call in calls)
+        return isinstance(self.node, FUNCTIONS) and any(called_name(call) in _LOADERS for call in calls)
 
     def method(self, name: str) -> ast.FunctionDef | None:
         body = self.node.body if isinstance(self.node, ast.ClassDef) else []
@@ -169,6 +192,13 @@ class Model:
         return isinstance(self.node, FUNCTIONS) and does_work(self.project, self.file, self.node)
 
 
+def model_of(project: Project, symbol: Symbol) -> Model:
+    if symbol not in project.models:
+        project.models[symbol] = Model(project, symbol)
+    model: Model = project.models[symbol]
+    return model
+
+
 def does_work(project: Project, file: SourceFile, function: ast.AST, depth: int = 0) -> bool:
     for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
         if _WORK.search(called_name(call)):
@@ -186,13 +216,13 @@ def models_in(project: Project, file: SourceFile) -> list[Model]:
     for node in file.tree.body:
         if isinstance(node, FUNCTIONS) and node.body[-1].lineno > node.lineno:
             if any(isinstance(inner, ast.ClassDef | ast.Assign) for inner in node.body):
-                scopes.append(Scope(ast.Module(node.body, [])))
+                scopes.append(file.scope_of(node))
     models = []
     for scope in scopes:
         for name, bindings in scope.bindings.items():
             for binding in bindings:
                 if isinstance(binding.node, (*DEFINITIONS, ast.Assign)) and not binding.is_change:
-                    models.append(Model(project, Symbol(file, name, binding.node)))
+                    models.append(model_of(project, Symbol(file, name, binding.node)))
     # A variable counts only if a library makes it. `net = Net(3)` is a call of Net, and Net is the candidate.
     return [
         model for model in models if model.is_model and (isinstance(model.node, DEFINITIONS) or not model.lineage[1:])
@@ -228,10 +258,6 @@ def given_in(call: ast.Call, parameters: list[Parameter]) -> dict[str, ast.expr]
             break
         given[parameter.name] = argument
     return given | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-
-
-def called_name(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
 def constructor_globals(model: Model) -> list[str]:

@@ -3,16 +3,16 @@
 import ast
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ...base.progress import allow_cancel, report
 from ...probe.child.user_code.imports import MOST_FILES, ImportFinder, file_of, place_in, project_files
-from ...probe.child.user_code.scopes import IMPORTS, Scope, bound_name
+from ...probe.child.user_code.scopes import FUNCTIONS, IMPORTS, Scope, bound_name, is_main_guard
 from ...probe.child.user_code.sources import SUFFIXES, parse, read_code
 
 SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".sh", "README.md")
@@ -20,6 +20,7 @@ LARGEST_FILE = 2 << 20
 LARGEST_NOTEBOOK = 64 << 20  # A notebook also holds its pictures.
 MOST_HOPS = 12  # A name is followed through this many imports and aliases.
 _NAMED = re.compile(r"(?P<file>.+\.(?:py|ipynb)):(?P<name>\w+(?:@\d+)?)", re.DOTALL)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 
 
@@ -33,6 +34,63 @@ class SourceFile:
     def scope(self) -> Scope:
         return Scope(self.tree)
 
+    @cached_property
+    def script_scope(self) -> Scope:
+        """Returns the names as they are when the file is run as a script."""
+        guards = (node for node in self.tree.body if isinstance(node, ast.If) and is_main_guard(node))
+        return Scope(self.tree, line=next((guard.body[0].lineno for guard in guards), 0))
+
+    def calls_of(self, name: str) -> list[tuple["Site", ast.Call]]:
+        """Returns the calls of a class or a function with this name, also under the name that an import gives it."""
+        return self._index[0].get(name, [])
+
+    def assignments_to(self, attribute: str) -> list[tuple["Site", ast.Assign]]:
+        return self._index[1].get(attribute, [])
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
+        calls: dict[str, list[Any]] = {}
+        assignments: dict[str, list[Any]] = {}
+        aliases = {alias: name for name, alias in re.findall(r" (\w+) as (\w+)", self.text)}
+        stack: list[tuple[ast.AST, Site]] = [(self.tree, Site(self, 0))]
+        while stack:
+            node, site = stack.pop()
+            if isinstance(node, ast.Call):
+                name = called_name(node)
+                for known in {name, aliases.get(name, name)}:
+                    calls.setdefault(known, []).append((replace(site, line=node.lineno), node))
+            elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Attribute):
+                assignments.setdefault(node.targets[0].attr, []).append((replace(site, line=node.lineno), node))
+            elif isinstance(node, FUNCTIONS):
+                site = replace(site, function=node)
+            elif isinstance(node, ast.ClassDef):
+                site = replace(site, owner=node)
+            elif is_main_guard(node):
+                site = replace(site, is_scripted=True)
+            stack += [(child, site) for child in ast.iter_child_nodes(node) if not isinstance(child, _LEAVES)][::-1]
+        return calls, assignments
+
+    @cached_property
+    def _inner_scopes(self) -> dict[ast.AST, Scope]:
+        return {}
+
+    def scope_of(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Scope:
+        """Returns the names that a function or a class of this file assigns."""
+        if node not in self._inner_scopes:
+            self._inner_scopes[node] = Scope(ast.Module(node.body, []))
+        return self._inner_scopes[node]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in the code, with the function and the class around it."""
+
+    file: SourceFile
+    line: int
+    function: ast.FunctionDef | ast.AsyncFunctionDef | None = None
+    owner: ast.ClassDef | None = None
+    is_scripted: bool = False  # It lies under `if __name__ == "__main__"`.
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -45,6 +103,10 @@ class Symbol:
 
 # A name refers to something in the project, to a library's dotted name such as "torch.nn.ReLU", or to nothing known.
 Meaning = Symbol | str | None
+
+
+def called_name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
 def split_spec(spec: str) -> tuple[Path, str | None]:
@@ -72,7 +134,9 @@ class Project:
         self.root = str(root)
         self.finder = ImportFinder(self.root)
         self.unreadable: dict[str, str] = {}  # Each file that could not be parsed has the reason.
+        self.models: dict[Symbol, Any] = {}  # `models.model_of` keeps what it has read here.
         self._only = only
+        self._mentions: dict[str, list[str]] = {}
         self._files: dict[str, SourceFile | None] = {}
         self._bytes: dict[str, bytes] = {}
 
@@ -103,9 +167,11 @@ class Project:
                     self._bytes[path] = Path(path).read_bytes()
         return self._bytes[path]
 
-    def mentioning(self, word: str) -> Iterator[str]:
-        wanted = os.fsencode(word)
-        return (path for path in self.code_paths if wanted in self.data(path))
+    def mentioning(self, word: str) -> list[str]:
+        if word not in self._mentions:
+            wanted = os.fsencode(word)
+            self._mentions[word] = [path for path in self.code_paths if wanted in self.data(path)]
+        return self._mentions[word]
 
     def file(self, path: str) -> SourceFile | None:
         if path not in self._files:

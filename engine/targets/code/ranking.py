@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,15 +13,16 @@ from ...core.checkpoint import Checkpoint
 from ...core.names import is_regenerated
 from ...core.shape import Shape
 from ...probe.child.user_code.imports import shared_length
-from ...probe.child.user_code.scopes import FUNCTIONS, is_main_guard
+from ...probe.child.user_code.scopes import FUNCTIONS
 from ...probe.child.user_code.trials import comparable
-from .models import Model, called_name, models_in
-from .project import Project, SourceFile, Symbol
+from .models import Model, models_in
+from .project import Project, Site, Symbol
 
 MOST_PARSED = 40  # Only this many files, those whose text matches best, are parsed.
 MOST_CANDIDATES = 16
 MOST_CALLERS = 25
 MOST_SETS = 4
+LIKELY = 0.55  # A model is tried if its score is at least this part of the best one.
 HIDDEN_NAMES_SCORE = 0.6  # A name that the code does not spell out counts for this much.
 _ATTRIBUTE = re.compile(rb"self\.(\w+)")
 _GENERIC_NAMES = ("model", "net", "network", "module", "best", "checkpoint", "weights", "main")
@@ -36,17 +37,6 @@ class View:
     total: int
 
 
-@dataclass(frozen=True)
-class Site:
-    """A place in the code, with the function and the class around it."""
-
-    file: SourceFile
-    line: int
-    function: ast.FunctionDef | ast.AsyncFunctionDef | None = None
-    owner: ast.ClassDef | None = None
-    is_scripted: bool = False  # It lies under `if __name__ == "__main__"`.
-
-
 @dataclass(eq=False)
 class Match:
     model: Model
@@ -56,6 +46,7 @@ class Match:
     extra: int  # The model has this many layers with weights whose names no key starts with.
     views: list[int]
     calls: list[tuple[Site, ast.Call]] = field(default_factory=list)
+    is_likely: bool = True  # Other models are only listed, and never built.
     link: tuple[int, ...] = ()  # A greater value means that more ties this model to the checkpoint.
 
 
@@ -91,7 +82,9 @@ def rank(project: Project, checkpoint: Checkpoint, views: list[View], only: str 
 
     def best() -> list[Match]:
         ranked = sorted(matches.values(), key=lambda match: _order(match, checkpoint))
-        return ranked[:MOST_CANDIDATES]
+        # A file may hold dozens of factories. Their class must stay, since its calls cover all of them.
+        functions = [match for match in ranked if isinstance(match.model.node, FUNCTIONS)]
+        return [match for match in ranked if match not in functions[MOST_CANDIDATES // 2 :]][:MOST_CANDIDATES]
 
     for done, path in enumerate(paths):
         report("Reading the code", done, len(paths))
@@ -102,6 +95,7 @@ def rank(project: Project, checkpoint: Checkpoint, views: list[View], only: str 
             consider(path)
     chosen = best()
     for match in chosen:
+        match.is_likely = match.score >= LIKELY * chosen[0].score
         add_evidence(match, checkpoint)
     for match in chosen:  # Whatever ties a class to the checkpoint also ties its factories and its subclasses.
         links = [other.link for other in chosen if other.model.key in {one.key for one in match.model.lineage}]
@@ -120,6 +114,8 @@ def match_of(model: Model, views: list[View]) -> Match:
             matched += sum(count for name, count in tops.items() if name.isdecimal())
             hidden = len(view.shapes) - matched if view is views[0] else 0
         score = (matched + HIDDEN_NAMES_SCORE * hidden) / max(view.total, 1)
+        if len(tops) == 1 and tops.keys() <= model.handed_in:
+            score *= HIDDEN_NAMES_SCORE  # Such a wrapper would take any model, so the model itself comes first.
         extra = sum(is_layer and name not in tops for name, is_layer in model.attributes.items())
         matches.append(Match(model, round(score, 3), matched, view.total, extra, []))
     best = max(matches, key=lambda match: match.score)
@@ -130,9 +126,9 @@ def match_of(model: Model, views: list[View]) -> Match:
 def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
     """Finds the model's calls, and what ties it to this checkpoint: a pickled class, a name, or a folder."""
     model, project = match.model, match.model.project
-    for path in _nearest({model.file.path, *project.mentioning(model.name)}, checkpoint)[:MOST_CALLERS]:
+    for path in _nearest(_callers(match), checkpoint)[:MOST_CALLERS]:
         if file := project.file(path):
-            match.calls += [(site, call) for site, call in calls_in(file, model.name) if _builds(model, site, call)]
+            match.calls += [(site, call) for site, call in file.calls_of(model.name) if _builds(model, site, call)]
     paths = {model.file.path, *(site.file.path for site, _ in match.calls)}
     pickled = {module.kind.rpartition(".")[2] for module in checkpoint.modules if not module.path}
     spelled = _letters(model.name)
@@ -143,25 +139,6 @@ def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
         max(closeness(path, checkpoint) for path in paths),
         int(any(names_checkpoint(project, site.file.path, checkpoint) for site, _ in match.calls)),
     )
-
-
-def calls_in(file: SourceFile, name: str) -> Iterator[tuple[Site, ast.Call]]:
-    """Yields the calls of a class or a function with this name, also under the name that an import gives it."""
-    names = {name, *re.findall(rf"\b{re.escape(name)} +as +(\w+)", file.text)}
-    lines = [number for number, line in enumerate(file.text.split("\n"), 1) if any(one in line for one in names)]
-
-    def visit(node: ast.AST, site: Site) -> Iterator[tuple[Site, ast.Call]]:
-        if isinstance(node, ast.stmt) and not any(node.lineno <= line <= (node.end_lineno or 0) for line in lines):
-            return
-        if isinstance(node, ast.Call) and called_name(node) in names:
-            yield Site(file, node.lineno, site.function, site.owner, site.is_scripted), node
-        function = node if isinstance(node, FUNCTIONS) else site.function
-        owner = node if isinstance(node, ast.ClassDef) else site.owner
-        inner = Site(file, 0, function, owner, site.is_scripted or is_main_guard(node))
-        for child in ast.iter_child_nodes(node):
-            yield from visit(child, inner)
-
-    return visit(file.tree, Site(file, 0))
 
 
 def names_checkpoint(project: Project, path: str, checkpoint: Checkpoint) -> int:
@@ -178,6 +155,15 @@ def closeness(path: str, checkpoint: Checkpoint) -> int:
     """Returns the depth of the deepest folder that holds both the file and the checkpoint."""
     theirs = os.path.abspath(checkpoint.path).split(os.sep)[:-1]
     return shared_length(path.split(os.sep)[:-1], theirs)
+
+
+def _callers(match: Match) -> set[str]:
+    """Returns the files that may call the model: those that spell its name, and also that of its module or package."""
+    model, project = match.model, match.model.project
+    path = Path(model.file.path)
+    homes = [os.fsencode(name) for name in (path.stem, path.parent.name)]
+    mentions = project.mentioning(model.name) if match.is_likely else ()
+    return {model.file.path, *(one for one in mentions if any(home in project.data(one) for home in homes))}
 
 
 def _builds(model: Model, site: Site, call: ast.Call) -> bool:
@@ -205,7 +191,7 @@ def _likely_files(project: Project, checkpoint: Checkpoint, views: list[View]) -
     return sorted(scores, key=lambda path: scores[path], reverse=True)[:MOST_PARSED]
 
 
-def _nearest(paths: Iterator[str] | set[str], checkpoint: Checkpoint) -> list[str]:
+def _nearest(paths: Iterable[str], checkpoint: Checkpoint) -> list[str]:
     return sorted(paths, key=lambda path: (-closeness(path, checkpoint), len(Path(path).parts), path))
 
 

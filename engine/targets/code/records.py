@@ -50,6 +50,15 @@ class Record:
             sections += [((*route, key), inner) for key, inner in section.items() if isinstance(inner, dict)]
         return sections
 
+    @cached_property
+    def by_name(self) -> dict[str, list[tuple[tuple[str, ...], str, Any]]]:
+        """Maps each name in lower case to its sections, spellings and values."""
+        found: dict[str, list[tuple[tuple[str, ...], str, Any]]] = {}
+        for place, section in self.sections:
+            for key, value in section.items():
+                found.setdefault(key.lower(), []).append((place, key, value))
+        return found
+
     def best_section(self, names: Collection[str], mention: str = "") -> tuple[str, ...] | None:
         """Returns the route of the section that has most of the names. One that mentions the class comes first."""
         wanted = {name.lower() for name in names}
@@ -63,11 +72,9 @@ class Record:
     def find(self, route: tuple[str, ...], near: tuple[str, ...] = ()) -> tuple[str, Any] | None:
         """Returns the dotted name and the value whose route ends most like this one. A tie of two values gives None."""
         found: dict[tuple[int, bool, int], list[tuple[str, Any]]] = {}
-        for place, section in self.sections:
-            for key, value in section.items():
-                if key.lower() == route[-1].lower():
-                    shared = shared_length(place[::-1], route[-2::-1])
-                    found.setdefault((shared, place == near, -len(place)), []).append((".".join((*place, key)), value))
+        for place, key, value in self.by_name.get(route[-1].lower(), ()):
+            shared = shared_length(place[::-1], route[-2::-1])
+            found.setdefault((shared, place == near, -len(place)), []).append((".".join((*place, key)), value))
         best = found[max(found)] if found else []
         return best[0] if best and all(value == best[0][1] for _, value in best) else None
 

@@ -148,6 +148,8 @@ class _Search:
     def _job(self, probe: Probe) -> dict[str, Any]:
         candidates = []
         for match, proposer, starts in zip(self.matches, self.proposers, self.starts, strict=True):
+            if not match.is_likely:
+                break
             model = match.model
             common = {"line": model.node.lineno, "name": model.name, "framework": model.framework}
             common |= {"globals": proposer.global_sizes, "registered": proposer.registered(starts)}

@@ -14,19 +14,18 @@ from ...probe.child.user_code.first_values import is_head_count
 from ...probe.child.user_code.scopes import DEFINITIONS, Scope
 from ...probe.child.user_code.settings import CODE, FILE, MAKE, RECORD, has_mark, leaf
 from .evaluating import Evaluator, Instance, Options, Origin, Unknown, has_spread, origin_in
-from .models import Model, Parameter, constructor_globals, given_in
-from .project import Symbol
-from .ranking import Match, Site, names_checkpoint
+from .models import Model, Parameter, constructor_globals, given_in, model_of
+from .project import Site, Symbol
+from .ranking import Match, names_checkpoint
 from .records import DEFAULTS_ALONE, LINKED_CALL, OPTIONS_ALONE, ORDINARY, Record
 
 MOST_STARTS = 40
-MOST_CALLS = 12
+MOST_CALLS = 30
 DEEPEST = 4
 USER = Origin(Source.USER)
 DEFAULT = Origin(Source.DEFAULT)
 NEEDLESS = Origin(Source.UNKNOWN, "it does not change the outputs")
 _RECORD_NAME = re.compile(r"(^|_)(args|opts?|options|conf|configs?|cfg|h?params|hps|hp|h|settings)$", re.IGNORECASE)
-_NOT_FIELDS = {"shape", "size", "lower", "upper", "get", "items", "append", "insert", "copy", "pop", "type", "split"}
 _SIZE = re.compile(r"\b(len|int|max)\(|\.(shape|size|n|num_\w+|nunique)\b|^[\w\s+*/()-]+$")
 
 
@@ -67,6 +66,8 @@ class Proposer:
 
     def starts(self, stored: Record, records: list[Record], checkpoint: Checkpoint) -> list[Start]:
         """Returns the starts with the best evidence first. What the checkpoint stores is part of each."""
+        if not self._match.is_likely:
+            return [self.as_named()]
         starts: dict[str, Start] = {}
         for start in sorted(self._proposals(stored, records, checkpoint), key=lambda start: start.tier):
             for name, value in start.values.items():
@@ -103,7 +104,7 @@ class Proposer:
         yield _Filler(self, [stored], Start(DEFAULTS_ALONE)).fill(None)
 
     def _may_concern(self, record: Record) -> bool:
-        return any(key.lower() in self._words for _, section in record.sections for key in section)
+        return not self._words.isdisjoint(record.by_name)
 
     @cached_property
     def _words(self) -> set[str]:
@@ -332,12 +333,12 @@ class _Filler:
         start = self._start
         kind = self._project.meaning(parameter.file, parameter.annotation) if parameter.annotation else None
         if isinstance(kind, Symbol) and isinstance(kind.node, ast.ClassDef) and name.count(".") < DEEPEST:
-            model = Model(self._project, kind)
+            model = model_of(self._project, kind)
             if model.parameters:
                 start.put(name, {MAKE: model.name, FILE: model.file.path}, DEFAULT)
                 self._fill(f"{name}.", model, None)
                 return True
-        fields = _fields_read(parameter)
+        fields = parameter.fields_read
         if is_chosen or not (fields or _RECORD_NAME.search(parameter.name)):
             return False
         start.put(name, {RECORD: "both"}, DEFAULT)
@@ -356,13 +357,3 @@ class _Filler:
 
 def _is_section(value: Any) -> bool:
     return isinstance(value, dict) and bool(value) and all(str(key).isidentifier() for key in value)
-
-
-def _fields_read(parameter: Parameter) -> set[str]:
-    fields = set()
-    for node in ast.walk(parameter.function):
-        if getattr(getattr(node, "value", None), "id", "") == parameter.name:
-            key = getattr(node, "attr", None) or getattr(getattr(node, "slice", None), "value", None)
-            if isinstance(key, str) and key not in _NOT_FIELDS:
-                fields.add(key)
-    return fields

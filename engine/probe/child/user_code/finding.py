@@ -107,8 +107,6 @@ class _Search:
             # After a fit, only the candidates whose names match as well can be its rivals.
             if spent > job["seconds"] or (fitting_score is not None and candidate["score"] < fitting_score):
                 break
-            if not candidate["score"] and job["candidates"][0]["score"]:
-                break
             self._send(progress=[number, len(job["candidates"])])
             builder = Builder(job["root"], candidate, job["views"])
             # The first build pays for importing libraries, which is no part of the search's time.
