@@ -116,7 +116,9 @@ class _Search:
             raise self._no_models()
         job = self._job(probe)
         try:
-            reply = _ask(probe, job, f"Building {self.name}" if self.name else "Trying the models")
+            reply = _ask(
+                probe, job, self._timeout(probe), f"Building {self.name}" if self.name else "Trying the models"
+            )
         except ProbeFailed as failure:
             raise unbuilt(
                 self._title(self.matches[0]) if self.name else f"The code in {self.path}", failure
@@ -175,8 +177,13 @@ class _Search:
             "candidates": candidates,
             "as_named": self.as_named and self.proposers[0].request(self.as_named, -1, []),
             "pickled": {re.sub(r"^module(\.|$)", "", one.path): (one.kind, dict(one.settings)) for one in modules},
-            "seconds": probe.timeout / 3,
+            "seconds": probe.timeout / (10 if self.as_named else 3),
+            "clock_seconds": self._timeout(probe) / 2,
         }
+
+    def _timeout(self, probe: Probe) -> float:
+        """The user's limit is for building one model, and a search builds many."""
+        return probe.timeout if self.as_named else 3 * probe.timeout
 
     def _start(self, result: dict[str, Any]) -> Start:
         return (
@@ -214,7 +221,7 @@ class _Search:
         return BadRequest.of("bad-target", f"No model in {self.path} fits these weights", detail, hint=hint)
 
 
-def _ask(probe: Probe, job: dict[str, Any], label: str) -> Any:
+def _ask(probe: Probe, job: dict[str, Any], timeout: float, label: str) -> Any:
     """Runs the search in the child, unless it was just asked the same and no file that it used has changed."""
     literal = repr(job)
     question = json.dumps([probe.python, literal])
@@ -222,7 +229,7 @@ def _ask(probe: Probe, job: dict[str, Any], label: str) -> Any:
     if reply and stamps == _stamps(reply):
         return reply
     report(label)
-    reply = probe.run("user_code.finding", {"literal": literal}, probe.timeout, label)
+    reply = probe.run("user_code.finding", {"literal": literal}, timeout, label)
     _last_search.clear()
     if "layout" in reply:
         _last_search[question] = _stamps(reply), reply

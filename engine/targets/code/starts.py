@@ -185,6 +185,7 @@ class Proposer:
             "values": start.values,
             "defaults": start.defaults,
             "unknown": list(start.unknown),
+            "stated": start.named(Source.STORED, Source.FILE, Source.CALL, Source.OPTION),
             "given": start.named(Source.USER),
             "certain": [*start.named(Source.USER, Source.STORED), *(n for n in never_set if not is_head_count(n))],
             "vouched": vouched,

@@ -4,7 +4,7 @@ A candidate comes with several starts. A start is a set of values that belong to
 one settings file. It has these fields:
 
 - `values`, and the constructor's own `defaults`.
-- `unknown` names the settings that nothing states, and `given` those that the user stated.
+- `unknown` names the settings that nothing states, `given` those from the user, and `stated` those from the files.
 - `certain` names the settings that need no test. Those in `vouched` need none if the start fits without a correction.
 - `tier` is lower for a start with better evidence.
 """
@@ -14,8 +14,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import math
 import time
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from .. import layout
 from ..errors import explain
@@ -75,6 +76,8 @@ class _Search:
     def __init__(self, job: dict[str, Any], send: Callable[..., None]) -> None:
         self._job = job
         self._send = send
+        self._seconds_left = job["seconds"]
+        self._end = time.monotonic() + job["clock_seconds"]  # The parent stops us soon after this.
 
     def run(self) -> dict[str, Any]:
         job = self._job
@@ -84,8 +87,6 @@ class _Search:
             return {"built": report, "reports": [report], "rivals": []}
         best_of_each = self._try_candidates()
         ranked = sorted((outcomes[0] for outcomes in best_of_each), key=lambda outcome: outcome.preference)
-        if not ranked:
-            return {"built": None, "reports": [], "rivals": []}
         peers = next(outcomes for outcomes in best_of_each if outcomes[0] is ranked[0])
         reports = [self._examined(peers), *map(self._report, ranked[1:])]
         built = self._report(as_named) if as_named and not as_named.start["unknown"] else reports[0]
@@ -99,54 +100,63 @@ class _Search:
         return self._outcome(0, builder, start, trial)
 
     def _try_candidates(self) -> list[list[Outcome]]:
-        job = self._job
-        found: list[list[Outcome]] = []
-        spent = 0.0
-        fitting_score = None
-        for number, candidate in enumerate(job["candidates"]):
-            # After a fit, only the candidates whose names match as well can be its rivals.
-            if spent > job["seconds"] or (fitting_score is not None and candidate["score"] < fitting_score):
-                break
-            self._send(progress=[number, len(job["candidates"])])
-            builder = Builder(job["root"], candidate, job["views"])
-            # The first build pays for importing libraries, which is no part of the search's time.
-            builder.build(candidate["starts"][0]["values"], candidate["starts"][0]["defaults"])
-            began = time.process_time()
-            builder.deadline = began + job["seconds"] / (2 if fitting_score is None else 8)
-            outcomes = self._try_starts(number, builder)
-            spent += time.process_time() - began
-            if outcomes:
-                found.append(outcomes)
-                if outcomes[0].standing[0] < 1 and outcomes[0].trial.fits and fitting_score is None:
-                    fitting_score = candidate["score"]
-        return found
+        """Returns each candidate's best outcome, followed by its others with evidence that is just as good."""
+        candidates = self._job["candidates"]
+        tried: dict[int, list[Outcome]] = {}
+        steps = 2 * len(candidates)
+        # Building from the starts as they are is cheap, so every candidate has that turn before any is solved.
+        for number, candidate in enumerate(candidates):
+            self._send(progress=[number, steps])
+            if not tried or (self._seconds_left > 0 and _may_rival(candidate, tried)):
+                tried[number] = self._try_starts(number, Builder(self._job["root"], candidate, self._job["views"]))
+        for done, number in enumerate(sorted(tried, key=lambda n: min(one.standing for one in tried[n]))):
+            self._send(progress=[len(candidates) + done, steps])
+            if _may_rival(candidates[number], tried):
+                tried[number] += self._solve(tried[number], may_correct=not _stated_fits(tried))
+        return [_best_peers(outcomes) for outcomes in tried.values()]
+
+    @contextlib.contextmanager
+    def _time_for(self, builder: Builder, share: float) -> Iterator[None]:
+        """Gives a builder a share of the time that is left. Only the processor's time counts, not the clock's."""
+        began = time.process_time()
+        builder.limit(max(self._seconds_left, 0) * share, self._end)
+        with contextlib.suppress(OutOfTime):
+            yield
+        builder.limit(math.inf, math.inf)
+        self._seconds_left -= time.process_time() - began
 
     def _try_starts(self, number: int, builder: Builder) -> list[Outcome]:
-        """Returns the candidate's best outcome first, and then the others with evidence that is just as good."""
-        tried: list[tuple[dict[str, Any], Trial]] = []
-        with contextlib.suppress(OutOfTime):
-            for start in builder.candidate["starts"]:
-                if any(trial.fits and other["tier"] < start["tier"] for other, trial in tried):
-                    break
-                tried.append((start, first_trial(builder, start)))
-        # A start with unknown sizes deserves its turn even if a start with worse evidence fits as it is.
-        fitting_tier = min((start["tier"] for start, trial in tried if trial.fits), default=None)
-        unsolved = [(start, trial) for start, trial in tried if trial.error is None and not trial.fits]
-        if fitting_tier is not None:
-            unsolved = [
-                (start, trial) for start, trial in unsolved if start["unknown"] and start["tier"] <= fitting_tier
-            ]
-        nearest = sorted(unsolved, key=lambda pair: pair[1].distance)[:STARTS_SOLVED]
-        open_starts = [pair for pair in unsolved if pair[0]["unknown"]][: 2 * STARTS_SOLVED]
-        chosen = {id(start): (start, trial) for start, trial in (*unsolved[:1], *open_starts, *nearest)}
-        for start, trial in chosen.values():
-            shares_names = len(trial.unexpected) < len(trial.wanted)
-            if shares_names or start["unknown"]:
-                tried.append((start, Solver(builder, start, trial).solve()))
-        outcomes = [self._outcome(number, builder, start, trial) for start, trial in tried]
-        outcomes.sort(key=lambda outcome: (outcome.standing, outcome.start["tier"], len(outcome.start["unknown"])))
-        best = outcomes[:1]
-        return [o for o in outcomes if (o.standing, o.start["tier"]) == (best[0].standing, best[0].start["tier"])]
+        first, *others = builder.candidate["starts"]
+        # The first build pays for importing libraries, which is no part of the search's time.
+        tried = [self._outcome(number, builder, first, first_trial(builder, first))]
+        with self._time_for(builder, 0.25):
+            for start in others:
+                if not any(one.trial.fits and one.start["tier"] < start["tier"] for one in tried):
+                    tried.append(self._outcome(number, builder, start, first_trial(builder, start)))
+        return tried
+
+    def _solve(self, tried: list[Outcome], *, may_correct: bool) -> list[Outcome]:
+        """Starts with unknown sizes come first. Stated values are corrected only where no stated ones fit."""
+        best_tier = min((one.start["tier"] for one in tried if one.trial.fits), default=math.inf)
+        unfit = [one for one in tried if one.trial.error is None and not one.trial.fits]
+        unfit = [one for one in unfit if one.start["tier"] <= best_tier]
+        solved: list[Outcome] = []
+
+        def solve(outcomes: list[Outcome], *, corrects: bool) -> None:
+            for one in outcomes:
+                trial = Solver(one.builder, one.start, one.trial).solve(corrects=corrects)
+                solved.append(self._outcome(one.number, one.builder, one.start, trial))
+
+        with self._time_for(tried[0].builder, 0.6):
+            solve([one for one in unfit if one.start["unknown"]][: 2 * STARTS_SOLVED], corrects=False)
+            if may_correct and not any(one.trial.fits for one in solved):
+                # Where no name is shared, no argument will help.
+                related = [one for one in (*solved, *unfit) if len(one.trial.unexpected) < len(one.trial.wanted)]
+                related = [one for one in related if one in solved or not one.start["unknown"]]
+                nearest = sorted(related, key=lambda one: one.trial.distance)[:STARTS_SOLVED]
+                likeliest = sorted(related, key=lambda one: one.start["tier"])[:1]
+                solve([*likeliest, *(one for one in nearest if one not in likeliest)], corrects=True)
+        return solved
 
     def _outcome(self, number: int, builder: Builder, start: dict[str, Any], trial: Trial) -> Outcome:
         contradictions = differences(trial.model, self._job["pickled"]) if trial.fits else []
@@ -167,7 +177,7 @@ class _Search:
             for name, value in settings.items()
             if name not in trusted or any(differ(value, other) for other in (*seen[name], start["values"].get(name)))
         ]
-        best.builder.deadline = time.process_time() + self._job["seconds"] / 2
+        best.builder.limit(self._job["seconds"], self._end + self._job["clock_seconds"] / 2)
         doubts = Doubts(best.builder, start, best.trial, self._job["pickled"])
         doubts.examine([name for name in suspects if name not in start["given"]], seen)
         report = self._report(self._outcome(best.number, best.builder, start, doubts.trial))
@@ -202,7 +212,7 @@ class _Search:
     def _against_stored(self, outcome: Outcome) -> list[str]:
         """Lists the stored settings that fit the shapes too, and with which the model would compute something else."""
         trial = outcome.trial
-        outcome.builder.deadline = time.process_time() + self._job["seconds"]
+        outcome.builder.limit(math.inf, math.inf)
         found = []
         for name, stored in outcome.builder.candidate["stored"].items():
             built = trial.settings.get(name, stored)
@@ -211,6 +221,27 @@ class _Search:
                 if other.fits and behaviour(other.model) != behaviour(trial.model):
                     found.append(f"the file stores {name}={stored!r}, and the model was built with {name}={built!r}")
         return found
+
+
+def _stated_fits(tried: dict[int, list[Outcome]]) -> list[Outcome]:
+    """Returns the outcomes that take the whole checkpoint without a correction and without a contradiction."""
+    whole = (one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1)
+    return [one for one in whole if not one.is_corrected and not one.contradictions]
+
+
+def _may_rival(candidate: dict[str, Any], tried: dict[int, list[Outcome]]) -> bool:
+    """After a fit, only a candidate whose names match as well, and that is tied as closely to the file, matters."""
+    fits = [one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1]
+    if any(candidate["score"] < one.builder.candidate["score"] for one in fits):
+        return False
+    exact = (one.builder.candidate for one in _stated_fits(tried) if one.standing[0] == 0)
+    return not any(candidate["link"] < other["link"] for other in exact)
+
+
+def _best_peers(outcomes: list[Outcome]) -> list[Outcome]:
+    outcomes = sorted(outcomes, key=lambda one: (one.standing, one.start["tier"], len(one.start["unknown"])))
+    best = outcomes[0]
+    return [one for one in outcomes if (one.standing, one.start["tier"]) == (best.standing, best.start["tier"])]
 
 
 def _as_used(trial: Trial) -> Settings:

@@ -61,7 +61,7 @@ def first_trial(builder: Builder, start: dict[str, Any]) -> Trial:
             unknown.append(lacking)
             trial = builder.build({**trial.settings, lacking: first_value(lacking, options)}, start["defaults"])
             continue
-        attempts = (builder.build(other, start["defaults"]) for other in _other_kinds(trial, unknown, options))
+        attempts = (builder.build(other, start["defaults"]) for other in _other_kinds(builder, trial, unknown))
         better = next((other for other in attempts if _gets_further(other, trial)), None)
         if better is None:
             break
@@ -80,9 +80,11 @@ def _gets_further(new: Trial, old: Trial) -> bool:
     return new.error is None or new.progress > old.progress or bool(found_field)
 
 
-def _other_kinds(trial: Trial, unknown: list[str], options: dict[str, list[Any]]) -> Iterator[Settings]:
+def _other_kinds(builder: Builder, trial: Trial, unknown: list[str]) -> Iterator[Settings]:
     """The setting that was read last is the likeliest cause of the failure."""
-    for value in (None, *_OTHER_KINDS):
+    options = builder.candidate["options"]
+    # A width must often be a multiple of something, and the checkpoint's own sizes are.
+    for value in (None, *builder.sizes, *_OTHER_KINDS):
         for name in reversed(unknown[-8:]):
             for other in [value] if value is not None else options.get(leaf(name), ()):
                 yield {**trial.settings, name: other}

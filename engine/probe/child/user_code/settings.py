@@ -58,7 +58,7 @@ class Record(dict):  # type: ignore[type-arg]
     def __getattr__(self, name: str) -> Any:
         if name == "__dict__":  # This is how vars() sees a namespace.
             self._usage.styles.setdefault(self._name, set()).add("attributes")
-            self._usage.read.update(f"{self._name}.{key}" for key in super(Record, self).__iter__())
+            self._usage.read.update(f"{self._name}.{key}" for key in super().__iter__())
             return dict(super().items())
         if not name.startswith("_"):
             self._note(name, "attributes")

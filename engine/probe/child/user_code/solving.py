@@ -22,15 +22,16 @@ class Solver:
         self._start = start
         self.best = trial
 
-    def solve(self) -> Trial:
-        """Returns the nearest trial. Unknown settings move first, so that recorded ones change only if they must."""
+    def solve(self, *, corrects: bool) -> Trial:
+        """Returns the nearest trial. Only the unknown settings move, unless it `corrects` the stated ones too."""
         unknown = self._start["unknown"]
         with contextlib.suppress(OutOfTime):
             self._sweep(unknown)
-            # Defaults come before what a file or a call states.
-            others = sorted(self.best.settings, key=lambda name: name not in self._start["defaults"])
-            self._sweep([*unknown, *(name for name in others if name not in unknown)])
-            self._restore()
+            if corrects:
+                # A default is more likely to have changed than a value that a file or a call states.
+                others = sorted(self.best.settings, key=lambda name: name in self._start["stated"])
+                self._sweep([*unknown, *(name for name in others if name not in unknown)])
+                self._restore()
         return self.best
 
     def _sweep(self, names: list[str]) -> None:

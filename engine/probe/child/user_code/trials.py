@@ -69,17 +69,27 @@ class Builder:
 
     def __init__(self, root: str, candidate: dict[str, Any], views: list[dict[str, Any]]) -> None:
         self.candidate = candidate
-        self.deadline = math.inf
+        self._deadlines = math.inf, math.inf
         self.loader = Loader(root, candidate["file"], candidate["name"], candidate["line"])
         self._views = [(views[number], _comparable_layout(views[number]["shapes"])) for number in candidate["views"]]
         self._most_parameters = 5000 + 8 * max(len(wanted) for _, wanted in self._views)
         self._tried: dict[str, Trial] = {}
 
+    def limit(self, seconds: float, end: float) -> None:
+        """Makes `build` raise OutOfTime after this much of the processor's time, or at `end` by the clock."""
+        self._deadlines = time.process_time() + seconds, end
+
+    @property
+    def sizes(self) -> list[int]:
+        """Returns the commonest sizes among the checkpoint's shapes."""
+        counts = Counter(size for _, wanted in self._views for shape in wanted.values() for size in shape)
+        return [size for size, _ in counts.most_common(4)]
+
     def build(self, settings: Settings, defaults: Settings) -> Trial:
         """A setting that has its default is not passed, so the constructor's own default is what counts."""
         key = repr(sorted(settings.items()))
         if key not in self._tried:
-            if time.process_time() > self.deadline:
+            if time.process_time() > self._deadlines[0] or time.monotonic() > self._deadlines[1]:
                 raise OutOfTime
             self._tried[key] = self._attempt(settings, defaults)
         return self._tried[key]
