@@ -167,7 +167,7 @@ class RowTable(QTableView):
 
     def go_to(self, identity: Hashable) -> None:
         self._select({identity}, identity)
-        self.scrollTo(self.currentIndex(), QTableView.ScrollHint.PositionAtCenter)
+        self.scrollTo(self.currentIndex())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.current is not None:

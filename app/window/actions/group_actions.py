@@ -15,6 +15,7 @@ from ....engine.base.wording import counted, in_bytes
 from ....engine.checks.context import Options
 from ....engine.export.destination import Destination
 from ....engine.export.writers.registry import WRITERS
+from ....engine.tasks import meanings
 from ....engine.tasks.average.checkpoints import average
 from ....engine.tasks.checkpoint_paths import distinct_names, is_model_folder
 from ....engine.tasks.fixing.fixes import Repair
@@ -103,7 +104,9 @@ class GroupActions(QObject):
                 chosen = [Input(given.path, partial(_with_edits, given, edits)) for given in inputs]
             outcomes = repair_all(chosen, Options(), Destination(folder, to, protected=protected), probe)
             names = distinct_names(given.path for given in inputs)
-            return _repair_results([_repair_row(names[path], result) for path, result in outcomes], folder)
+            by_path = {given.path: given for given in chosen}
+            rows = [_repair_row(names[path], by_path[path], result) for path, result in outcomes]
+            return _repair_results(rows, folder)
 
         def start() -> None:
             job = partial(work, Path(dialog.folder.text()), dialog.recipe.text(), dialog.format.currentData())
@@ -122,14 +125,26 @@ class GroupActions(QObject):
         if all(is_model_folder(given.path) for given in inputs):  # The mean then keeps its config and its tokenizer.
             dialog.path.setText(f"{out.with_suffix('')}/")
 
-        def work(choice: ExportChoice, shares: list[float]) -> Repair:
-            return average(inputs, shares, Options(dtype=choice.dtype), destination_for(choice, protected), probe)
+        def write(choice: ExportChoice, shares: list[float], accept: Sequence[str]) -> None:
+            def work() -> Repair:
+                options = Options(dtype=choice.dtype, accept=accept)
+                return average(inputs, shares, options, destination_for(choice, protected), probe)
+
+            def failed(refusal: Refusal | None) -> None:
+                if not refusal:
+                    return
+                actions = [Action("Change the average…", partial(self.run_on, "average", list(names)))]
+                codes = [error.code for error in obstacles(refusal.findings)]
+                if codes and set(codes) <= set(meanings.CODES):
+                    actions.append(Action("Average anyway", partial(write, choice, shares, codes)))
+                self.ended.emit(_refused_average(refusal, actions))
+
+            self.jobs.start("export", work, self.workspace.exported.emit, failed)
 
         def start(choice: ExportChoice) -> None:
             shares = [share.value() for share in dialog.shares]
-            if set(shares) == {1}:  # The user has set no share, so a copy counts once.
-                shares = []
-            self.jobs.start("export", partial(work, choice, shares), self.workspace.exported.emit)
+            # Unless the user has set a share, a copy counts once.
+            write(choice, [] if set(shares) == {1} else shares, ())
 
         dialog.chosen.connect(start)
         dialog.open()
@@ -139,11 +154,17 @@ def _with_edits(given: Input, edits: tuple[Edit, ...]) -> Revision:
     return replace(given.open(), edits=edits)
 
 
-def _repair_row(name: str, result: Repair | Refusal) -> ResultRow:
+def _refused_average(refusal: Refusal, actions: Sequence[Action]) -> Results:
+    reasons = obstacles(refusal.findings) or refusal.findings
+    rows = [ResultRow([reason.heading], [("error", reason.heading, reason.detail)]) for reason in reasons]
+    return Results("Average", "error", "The average was stopped", "Nothing was written.", ("Reason",), rows, actions)
+
+
+def _repair_row(name: str, given: Input, result: Repair | Refusal) -> ResultRow:
     if isinstance(result, Refusal):
         reasons = obstacles(result.findings) or errors_in(result.findings) or result.findings
         return ResultRow([name, f"✖ {reasons[0].title}"], [("error", one.heading, one.detail) for one in reasons])
-    outcome = outcome_of(Exported.of(result))
+    outcome = outcome_of(Exported.of(result, [given.open()]))
     claims = (*outcome.unconfirmed, *outcome.confirmed)
     mark = "✔" if outcome.state == "good" else "▲"
     return ResultRow([name, f"{mark} {outcome.headline}"], [(one.state, one.title, one.detail) for one in claims])

@@ -182,5 +182,7 @@ def _detail(comparison: Comparison, weights: Sequence[TensorPair]) -> str:
         detail += f" The dtype differs in {retyped:,}."
     if beside := [pair for pair in comparison.pairs if not pair.is_weight]:
         differing = sum(pair.outcome is not Outcome.IDENTICAL for pair in beside)
-        detail += f" Beside the weights, the files differ in {differing:,} of {counted(len(beside), 'tensor')}."
+        total = counted(len(beside), "tensor")
+        share = total if differing == len(beside) else f"{differing or 'none'} of {total}"
+        detail += f" Beside the weights, the files differ in {share}."
     return detail

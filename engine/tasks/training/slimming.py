@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...base.findings import BadRequest, Refusal, errors_in, obstacles
+from ...base.findings import BadRequest, Refusal, Topic, errors_in, obstacles
 from ...base.outcomes import outcome_of
 from ...base.progress import report
 from ...base.wording import counted, in_bytes
@@ -24,7 +24,9 @@ from ..checkpoint_paths import is_model_folder, output_names
 from ..repair.single import repair
 from ..revision import Revision
 from .review import Review
-from .saves import Save
+from .saves import Health, Save
+
+_RUINED = (Health.NAN, Health.INCOMPLETE, Health.DAMAGED)
 
 
 class Treatment(Enum):
@@ -33,7 +35,7 @@ class Treatment(Enum):
     WHOLE = "Kept whole"
     SLIM = "Written without its optimizer"
     COPY = "Left out, as a copy"
-    BAD = "Left out, as it cannot be used"
+    BAD = "Left out, as its weights are ruined or missing"
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,21 @@ class Slimmed:
 
 
 def treatments_of(reviewed: Review) -> dict[Save, Treatment]:
-    """Decides for each save. Those with a role stay whole, and so does a file that is no step of a run."""
-    treatments = {}
-    for save in reviewed.saves:
-        run = reviewed.run_of.get(save)
-        if not save.health.is_good:
-            treatments[save] = Treatment.BAD
-        elif reviewed.original_of(save):
-            treatments[save] = Treatment.COPY
-        elif not run or reviewed.roles_of(save) or not save.training_state or (run.clock and save not in run.positions):
-            treatments[save] = Treatment.WHOLE
-        else:
-            treatments[save] = Treatment.SLIM
-    return treatments
+    return {save: _treatment_of(save, reviewed) for save in reviewed.saves}
+
+
+def _treatment_of(save: Save, reviewed: Review) -> Treatment:
+    if save.health in _RUINED:
+        return Treatment.BAD
+    if reviewed.original_of(save):
+        return Treatment.COPY
+    run = reviewed.run_of.get(save)
+    is_step_of_a_run = run is not None and (not run.clock or save in run.positions)
+    is_wanted = bool(reviewed.roles_of(save)) and save.health.is_good
+    # A save with errors may have sound weights, which a fix that needs a review would bring out.
+    if save.training_state and is_step_of_a_run and not is_wanted and save.health is not Health.FAULTY:
+        return Treatment.SLIM
+    return Treatment.WHOLE
 
 
 def slim(reviewed: Review, folder: Path, probe: Probe, *, verify: bool = True) -> Iterator[Slimmed]:
@@ -109,7 +113,9 @@ def summary_of(outcomes: list[Slimmed]) -> str:
 
 def _write(planned: Slimmed, where: Destination, probe: Probe) -> Slimmed:
     source = open_checkpoint(planned.save.path)
-    if planned.treatment is Treatment.WHOLE and source.pickled is not None:
+    if source.modules and planned.treatment is Treatment.SLIM:
+        planned = Slimmed(planned.save, Treatment.WHOLE, "It holds a pickled model, whose layers an export would lose.")
+    if planned.treatment is Treatment.WHOLE and source.pickled is not None and not source.has_finding(Topic.CODE):
         # A script that resumes may need the pickled objects, which an export would turn into plain data.
         out = where.out.with_name(where.out.stem + source.path.suffix)
         _copy(source.path, out)
@@ -118,7 +124,9 @@ def _write(planned: Slimmed, where: Destination, probe: Probe) -> Slimmed:
     result = repair(Revision(source, edits), Options(), where, probe)
     assert result.export
     fixes = [finding.fix.title for finding in result.applied if finding.fix]
-    note = f"These safe fixes were applied: {'; '.join(fixes)}." if fixes else ""
+    note = result.export.proof.text
+    if fixes:
+        note = f"These safe fixes were applied: {'; '.join(fixes)}. {note}"
     size = sum(file.stat().st_size for file in result.export.files if file.is_file())
     return replace(planned, note=note, written=where.out, size=size)
 

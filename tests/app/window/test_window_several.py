@@ -51,6 +51,16 @@ def test_average(app, pair):
     torch.testing.assert_close(load("mean.pt")["fc.bias"], (pair[0].fc.bias + 3 * pair[1].fc.bias) / 4)
 
 
+def test_an_average_of_other_classes_stops_until_the_user_insists(app):
+    app.drop(*(save({"model": trained().state_dict(), "classes": [*names]}, f"{names}.pt") for names in ("ab", "ba")))
+    app.menu("Average…")
+    app.click(app.dialog(AverageDialog).verify)
+    app.click(app.dialog(AverageDialog).confirm)
+    assert app.state == "error" and not Path("average.pt").exists()
+    app.click(app.view.header.other)
+    assert "fc.weight" in load("average.pt")
+
+
 def test_evaluate(app, pair):
     x, y = torch.randn(20, 3, 8, 8), torch.randint(5, (20,))
     np.savez("data.npz", x=x, y=y)

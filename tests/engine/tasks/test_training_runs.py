@@ -125,3 +125,13 @@ def test_only_the_weights_of_an_rllib_checkpoint_are_listed():
             (folder / name).write_bytes(pickle.dumps({}))
     (module / "module_state.pkl").write_bytes(pickle.dumps({"fc.weight": torch.ones(2, 2).numpy()}))
     assert Path(doctor("diagnose", "ray")["path"]) == module / "module_state.pkl"
+
+
+def test_slimming_keeps_sound_weights_beside_a_ruined_optimizer_and_a_pickled_model_whole():
+    Path("run").mkdir()
+    for epoch in range(3):
+        save(record_at(epoch) | {"model": torch.nn.Linear(4, 4)}, f"run/pickled{epoch}.pt")
+        save(record_at(epoch, moment=math.nan if epoch == 2 else 0), f"run/plain{epoch}.pt")
+    assert doctor("slim", "run", "-o", "slim", "--no-verify").status == 0
+    assert Path("slim/pickled0.pt").read_bytes() == Path("run/pickled0.pt").read_bytes()
+    assert_same(load("slim/plain2.pt"), {"model": state_at(2), "epoch": 2})

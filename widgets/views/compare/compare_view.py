@@ -1,6 +1,7 @@
 """Shows a comparison: the two files, a bar for each block, a table of the tensors, and a heatmap of one of them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from ..tensors.heatmap_panel import HeatmapPanel
 from .block_bars import BlockBars, in_share
 
 DIFFERENCE, BEFORE, AFTER = range(3)
+_BEFORE_THE_NUMBER = re.compile(r"^\D+\.(?=\d+\.)")
 ANOTHER_FILE = "Another file…"
 
 
@@ -73,7 +75,7 @@ class CompareView(QWidget):
         values = card(title, story, self.heatmap)
         values.layout().setStretch(2, 1)  # type: ignore[union-attr]
         blocks = Section("How much each block changed", self.bars, corner=[hint])
-        self.results = panel(stacked((blocks, 0), (side_by_side((tensors, 1), (values, 1)), 1)))
+        self.results = panel(stacked((blocks, 0), (side_by_side((tensors, 6), (values, 5)), 1)))
         self.setLayout(stacked((files, 0), (self.doubts, 0), (self.results, 1000), (QWidget(), 1)))
         self.layout().setSpacing(8)  # type: ignore[union-attr]
         # The plot would otherwise ask for more height than a small screen has, and the page would scroll.
@@ -105,7 +107,10 @@ class CompareView(QWidget):
         self.show_doubts(findings)
         self.bars.show_blocks(synopsis.blocks if synopsis else ())
         pairs = comparison.pairs if comparison else ()
-        self._highest = max((pair.relative or 0 for pair in pairs if pair.is_weight), default=0) or 1
+        highest = max((pair.relative or 0 for pair in pairs if pair.is_weight), default=0)
+        highest_block = max((block.change or 0 for block in self.bars.blocks), default=0)
+        # A bias that started near zero changes many times over, and would leave every other meter empty.
+        self._highest = min(highest, 3 * highest_block) or highest or 1
         self.table.show_rows([], self._columns())
         self.table.sort.setCurrentText("Sort by Change")
         self._follow_block()
@@ -120,7 +125,7 @@ class CompareView(QWidget):
 
     def _columns(self) -> list[Column]:
         return [
-            Column("Tensor", lambda pair: pair.name, lambda pair: natural_order(pair.name)),
+            Column("Tensor", lambda pair: pair.name, lambda pair: natural_order(pair.name), paint=_paint_name),
             Column("Shape", _shape, lambda pair: pair.tensor.count, 12, largest_first=True),
             Column("Change", _change, _rank, 14, largest_first=True, paint=self._paint_change, tip=_figures),
             Column("Largest", _largest, lambda pair: pair.largest, 8, is_number=True, largest_first=True),
@@ -190,6 +195,16 @@ class CompareView(QWidget):
         elif pair.outcome is Outcome.CHANGED and pair.relative is not None:
             paint_meter(painter, area.adjusted(0, 0, -area.width() * 3 // 5, 0), pair.relative / self._highest)
         painter.drawText(area, Qt.AlignmentFlag.AlignVCenter | Qt.AlignmentFlag.AlignRight, _change(pair))
+
+
+def _paint_name(painter: QPainter, area: QRect, pair: TensorPair) -> None:
+    """Shortens a name from the left, up to the number of its layer, and only then in the middle."""
+    metrics = painter.fontMetrics()
+    name = printable(pair.name[:300])
+    if metrics.horizontalAdvance(name) > area.width():
+        name = _BEFORE_THE_NUMBER.sub("…", name)
+    shown = metrics.elidedText(name, Qt.TextElideMode.ElideMiddle, area.width())
+    painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, shown)
 
 
 def _shape(pair: TensorPair) -> str:

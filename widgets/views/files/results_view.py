@@ -43,8 +43,10 @@ class ResultsView(QWidget):
     def show_results(self, results: Results) -> None:
         columns = [_column(results, place) for place in range(len(results.columns))]
         self.table.show_rows(results.rows, columns)
-        troubled = (row for row in reversed(results.rows) if any(state == "error" for state, _, _ in row.lines))
-        self.table.go_to(id(next(troubled, results.rows[-1]) if results.state == "error" else results.rows[-1]))
+        # The details open on a failure if that is the news, and otherwise on the first file that had none.
+        is_failure = results.state == "error"
+        telling = (row for row in results.rows if any(line[0] == "error" for line in row.lines) == is_failure)
+        self.table.go_to(id(next(telling, results.rows[0])))
 
     def _describe(self) -> None:
         lines = self.table.current.lines if self.table.current else ()

@@ -158,7 +158,7 @@ def _shares_of(review: Review) -> list[Share]:
     parts = [
         ("Worth keeping", kept, kept_note, "accent"),
         ("Old training state", state, f"The optimizer in {counted(len(slim), 'save')}", "neutral"),
-        ("Unusable saves", sum(save.size for save in bad), _names(review, bad), "error_soft"),
+        ("Ruined saves", sum(save.size for save in bad), _names(review, bad), "error_soft"),
         ("Copies of a good save", sum(save.size for save in copies), _names(review, copies), "faint"),
     ]
     shares = [Share(name, size, in_bytes(size), note, colour) for name, size, note, colour in parts]
