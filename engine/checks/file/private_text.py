@@ -1,5 +1,6 @@
 """Points out access tokens and home folders among the stored settings, without printing them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -26,7 +27,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
             "secret",
             "warning",
             "An access token or a password is stored with the weights",
-            f"It is in {short_list(places)}, where anyone who has the checkpoint can read it. If the checkpoint has "
+            f"It is in {_listed(places)}, where anyone who has the checkpoint can read it. If the checkpoint has "
             "been shared, revoke the token.",
             places,
             Fix("Remove it", (edit,), evidence=places),
@@ -40,13 +41,18 @@ def check(context: CheckContext) -> Iterator[Finding]:
             "home-path",
             "info",
             "A stored path gives away a user name",
-            f"The path of a home folder is in {short_list(places)}. Remove it before you publish the checkpoint, "
+            f"The path of a home folder is in {_listed(places)}. Remove it before you publish the checkpoint, "
             "unless a loader needs that path.",
             places,
             None if is_swept_along else fix,
             hint="--accept home-path removes it.",
             is_faithful=True,
         )
+
+
+def _listed(places: tuple[str, ...]) -> str:
+    """Lists the places without the settings that Lightning spells out in the name of each callback."""
+    return short_list([re.sub(r"\{[^{}]*\}", "", place) for place in places])
 
 
 def uncleaned_findings(context: CheckContext) -> Iterator[Finding]:
