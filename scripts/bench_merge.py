@@ -2,7 +2,8 @@
 
     python scripts/bench_merge.py FOLDER [--layers N] [--targets all-linear]
 
-FOLDER needs about 7 GiB. Each run is a fresh process, and the best of three is shown. Linux and macOS only.
+It times the default run, in which PEFT judges the result, and the run with --no-verify.
+FOLDER needs about 9 GiB. Each run is a fresh process, and the best of three is shown. Linux and macOS only.
 """
 
 import argparse
@@ -43,7 +44,7 @@ print(f"{differing:,} of {total:,} values differ")
 
 
 def measure(command: list[str], folder: Path, out: str) -> tuple[float, float, float]:
-    """Seconds, seconds of processor time, and the peak of memory in MiB."""
+    """Returns the seconds, the seconds of processor time, and the peak of memory in MiB."""
     shutil.rmtree(folder / out, ignore_errors=True)
     os.sync()
     start = time.perf_counter()
@@ -66,12 +67,15 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "adapter").exists():
         subprocess.run([sys.executable, "-c", MAKE, str(arguments.layers), arguments.targets], cwd=folder, check=True)
-    merge = ["fix", "adapter", "--arch", "base", "--accept", "lora-adapter", "-o", "ours/", "--no-verify"]
-    commands = {"ours": [sys.executable, str(MAIN), *merge], "theirs": [sys.executable, "-c", PEFT]}
+    merge = ["fix", "adapter", "--arch", "base", "--accept", "lora-adapter"]
+    runs = [
+        ("Checkpoint Doctor", "judged", [sys.executable, str(MAIN), *merge, "-o", "judged/"]),
+        ("with --no-verify", "ours", [sys.executable, str(MAIN), *merge, "-o", "ours/", "--no-verify"]),
+        ("PEFT", "theirs", [sys.executable, "-c", PEFT]),
+    ]
     print(f"base: {(folder / 'base/model.safetensors').stat().st_size / 2**30:.2f} GiB")
-    for out, command in commands.items():
+    for name, out, command in runs:
         seconds, processor, peak = min(measure(command, folder, out) for _ in range(arguments.runs))
-        name = "Checkpoint Doctor" if out == "ours" else "PEFT"
         print(f"{name:18}{seconds:6.1f} s{processor:6.1f} s of processor time{peak:7.0f} MiB")
     subprocess.run([sys.executable, "-c", COMPARE], cwd=folder, check=True)
 

@@ -120,7 +120,7 @@ def derive(spec: str, build: Build, base: Args, defaults: Args, depths: list[str
 
 
 def versions(layout: dict[str, Any]) -> dict[str, int]:
-    """Those that do not follow from a layer's type."""
+    """Returns the modules' versions that do not follow from a layer's type."""
     norms = {name.rpartition(".")[0] for name, _, _, layer, _ in layout["slots"] if is_versioned_norm(layer)}
     return {path: version for path, version in layout["versions"].items() if path not in norms}
 
@@ -230,7 +230,7 @@ def model_specs() -> list[tuple[str, str]]:
 
 
 def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    """What a folder's config and keys can be judged by without transformers."""
+    """Returns the rules by which a folder's config and keys can be judged without transformers."""
     import transformers
     from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 

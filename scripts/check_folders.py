@@ -40,7 +40,7 @@ def load(folder: Path) -> Any:
 
 
 def outputs(model: Any, folder: Path) -> Any:
-    """Text goes through the folder's own tokenizer."""
+    """Runs the model on a fixed input. Text goes through the folder's own tokenizer."""
     torch.manual_seed(0)
     if not isinstance(model, transformers.PreTrainedModel):
         return model(torch.randn(1, 3, 224, 224))

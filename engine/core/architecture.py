@@ -1,4 +1,4 @@
-"""What a model expects of a checkpoint, as plain data. Every kind of target becomes this."""
+"""Holds what a model expects of a checkpoint, as plain data. Every kind of target becomes this."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ class Architecture:
 
     @classmethod
     def from_layout(cls, name: str, layout: Mapping[str, Any], build: Mapping[str, Any] | None) -> "Architecture":
-        """From the probe's description of a model."""
+        """Makes an architecture from the probe's description of a model."""
         slots = {
             key: Slot(None if shape is None else tuple(shape), dtype, layer, buffer)
             for key, shape, dtype, layer, buffer in layout["slots"]

@@ -1,4 +1,4 @@
-"""Changing a model's config so that it says what the weights are."""
+"""Changes a model's config so that it says what the weights are."""
 
 import json
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ def config_text(config: Mapping[str, Any]) -> bytes:
 
 
 def config_size(config: Mapping[str, Any], name: str) -> int | None:
-    """transformers states its number of classes by their labels, and two by none."""
+    """Returns a size that the config states. transformers gives the number of classes by their labels, or else 2."""
     if name == "num_labels" and isinstance(config.get("id2label"), dict):
         return len(config["id2label"])
     value = config.get(name, 2 if name == "num_labels" else None)
@@ -21,7 +21,7 @@ def config_size(config: Mapping[str, Any], name: str) -> int | None:
 
 
 def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A value of None removes its key. Another number of classes takes the old labels with it."""
+    """Returns the changed config. None removes a key, and another number of classes removes the old labels."""
     changed = dict(config)
     for name, value in changes.items():
         if value is None:
@@ -36,7 +36,7 @@ def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 
 
 def with_dtype(config: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    """`from_pretrained` builds the model in the config's type, and would undo a cast. Sub-configs follow."""
+    """Sets the type in the config and those inside it. `from_pretrained` would otherwise undo a cast."""
     changed = {}
     for name, value in config.items():
         if name in DTYPE_KEYS and isinstance(value, str):

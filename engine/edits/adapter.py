@@ -16,7 +16,8 @@ from ..groups.adapters.adapter import Adapter, Layer, read_adapter
 from ..groups.adapters.config import METADATA_KEY
 from ..groups.adapters.converting import Conversion, convert
 from ..groups.adapters.describing import described
-from ..groups.adapters.merging import Merge, merge, own_base, use_of
+from ..groups.adapters.draft import Merge
+from ..groups.adapters.merging import merge, own_base, use_of
 from ..groups.discovery import groups_of
 from .adapter_files import with_adapters_files
 from .base import CheckedEdit
@@ -158,7 +159,7 @@ def _into_the_checkpoint(plan: MergePlan) -> Checkpoint:
 
 
 def _into_another(plan: MergePlan) -> Checkpoint:
-    """The result is the base, with its config and its folder, and with the history of the adapter."""
+    """Returns the merged base, with its config and its folder, and with the history of the adapter."""
     base, holder = plan.base, plan.holder
     state = like(at(base.tree, base.weights.route), plan.merge.state.items())
     moved = holder.edited(state, _step(plan))
@@ -167,7 +168,7 @@ def _into_another(plan: MergePlan) -> Checkpoint:
 
 
 def _into_itself(plan: MergePlan) -> Checkpoint:
-    """The optimizer's state was for the factors, so only the model is kept."""
+    """Returns the merged model alone, since the optimizer's state was for the factors."""
     state = StateDict(plan.merge.state)
     return replace(plan.holder.edited(state, _step(plan)), focus=None, left_behind=None)
 
@@ -204,7 +205,7 @@ def _with_files_of(merged: Checkpoint, other: Checkpoint, left_out: Iterable[Lef
 
 
 def _beside_the_weights(checkpoint: Checkpoint) -> list[LeftOut]:
-    """The tensors of an input that are not its weights, such as an optimizer's."""
+    """Returns the tensors of an input that are not its weights, such as an optimizer's."""
     weights = {tensor for _, tensor in walk(checkpoint.weights.entries)}
     others = (name for name, tensor in checkpoint.tensors.items() if tensor not in weights)
     return [LeftOut(f"{checkpoint.path}: {name}", _NO_WEIGHT) for name in others]
@@ -238,6 +239,6 @@ def _keys(layers: Iterable[Layer]) -> list[str]:
 
 
 def _name(checkpoint: Checkpoint) -> str:
-    """A folder's own name says more than that of the file in it."""
+    """Returns a name for messages. A folder's own name says more than that of the file in it."""
     path = checkpoint.path.absolute()
     return path.parent.name if path.name.startswith(("model.", "pytorch_model.")) else path.name

@@ -1,4 +1,4 @@
-"""From the pieces of a weight to the weight, and back."""
+"""Turns the pieces of a weight into the weight, and back."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -102,7 +102,7 @@ def _chosen(groups: list[WeightGroup], quantized: bool, keys: Sequence[str] | No
 def _with_weights(
     checkpoint: Checkpoint, weights: WeightSet, groups: list[WeightGroup], width: DType | None
 ) -> Checkpoint:
-    """With no `width`, each weight has that of its pieces."""
+    """Puts each group's weights in place of its pieces. With no `width`, each has the type of its pieces."""
     state = at(checkpoint.tree, weights.route)
     owners = {key: group for group in groups for key in group.pieces}
     made: dict[str, dict[str, Tensor]] = {}  # by the piece whose place they take
@@ -145,7 +145,7 @@ def _width_of_pieces(group: WeightGroup) -> DType:
 
 
 def _without_settings(checkpoint: Checkpoint) -> Checkpoint:
-    """A loader that found them would quantize the floats again, or look for scales."""
+    """Removes the quantization settings, with which a loader would quantize the floats again or look for scales."""
     if any(group.is_quantized for group in groups_of(checkpoint)):
         return checkpoint
     config = dict(checkpoint.config or {})

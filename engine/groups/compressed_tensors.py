@@ -1,4 +1,4 @@
-"""compressed-tensors' packed layouts: integers in 32-bit words, NVFP4 and MXFP4. Its fp8 and int8 are in `scaled`."""
+"""Reads compressed-tensors' packed integers, NVFP4 and MXFP4. The module `scaled` reads its fp8 and int8."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

@@ -48,7 +48,7 @@ _OF_TARGETS: WeakKeyDictionary[Architecture, list[WeightGroup]] = WeakKeyDiction
 
 
 def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = None) -> list[WeightGroup]:
-    """`config` is the model's config.json. It says how some schemes are decoded."""
+    """Returns the groups of a state dict. `config` is the model's config.json, which some schemes need."""
     settings = quantization_settings(config)
     if not settings and all(map(_is_ordinary, state.items())):
         return []
@@ -65,14 +65,14 @@ def find_groups(state: Mapping[Any, Any], config: Mapping[str, Any] | None = Non
 
 
 def _is_ordinary(entry: tuple[Any, Any]) -> bool:
-    """A weight or a bias in wide floats. No scheme is made of those alone."""
+    """Returns whether it is a weight or a bias in wide floats. No scheme is made of those alone."""
     key, value = entry
     is_wide = isinstance(value, Tensor) and value.dtype.kind == "float" and value.dtype.size > 1
     return is_wide and isinstance(key, str) and key.endswith((".weight", ".bias"))
 
 
 def groups_of(checkpoint: Checkpoint, weights: WeightSet | None = None) -> list[WeightGroup]:
-    """Those of one set of weights; by default, of the set in focus."""
+    """Returns the groups of one set of weights, by default of the set in focus."""
     weights = weights or checkpoint.weights
     found = _OF_CHECKPOINTS.setdefault(checkpoint, {})
     if weights.entries and weights.route not in found:
@@ -88,7 +88,7 @@ def groups_of_target(target: Architecture) -> list[WeightGroup]:
 
 
 def groups_in_slots(slots: Mapping[str, Slot]) -> list[WeightGroup]:
-    """Those that a model expects. They have names and shapes, and no values."""
+    """Returns the groups that a model expects. They have names and shapes, and no values."""
     state = {}
     for key, slot in slots.items():
         dtype, shape = DTYPES.get(slot.dtype or "", DTYPES["float32"]), slot.shape or ()
@@ -106,12 +106,12 @@ def quantization_settings(config: Mapping[str, Any] | None) -> Mapping[str, Any]
 
 
 def loads_quantized(target: Architecture) -> bool:
-    """Whether the model comes from a config that tells its loader to expect quantized weights."""
+    """Returns whether the model comes from a config that tells its loader to expect quantized weights."""
     return bool(target.pretrained and quantization_settings(target.pretrained.config))
 
 
 def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dict[Any, Any]:
-    """The state dict with each group's weights where its first piece was. A group that has a `problem` stays."""
+    """Returns the state dict with each group's weights in place of its pieces. A group with a `problem` stays."""
     owners = {key: group for group in groups if not group.problem for key in group.pieces}
     plain: dict[Any, Any] = {}
     for key, value in state.items():

@@ -1,4 +1,4 @@
-"""Running averages of the weights that were saved without the weights' names."""
+"""Finds the names for running averages of the weights that were saved without the weights' names."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def nameless_averages(checkpoint: Checkpoint) -> list[NamelessAverage]:
 
 
 def nameless_average(checkpoint: Checkpoint, name: str) -> NamelessAverage | None:
-    """The one that the user means by this name, which may start with that of the weights around it."""
+    """Returns the average that the user means by this name, which may start with that of the weights around it."""
     names = (name, name.removeprefix(f"{checkpoint.weights.name}/"))
     for average in nameless_averages(checkpoint):
         if average.name in names or average.name.replace("/", ".") in names:
@@ -39,7 +39,7 @@ def nameless_average(checkpoint: Checkpoint, name: str) -> NamelessAverage | Non
 
 
 def shadow_lists(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Route]]]:
-    """The lists of tensors in the order of model.parameters(), each with its name."""
+    """Yields the lists of tensors that are in the order of model.parameters(), each with its name."""
     level: list[tuple[Route, Any]] = [((), checkpoint.tree)]
     for _ in range(DEEPEST):
         inner = [
@@ -58,7 +58,7 @@ def shadow_lists(checkpoint: Checkpoint) -> Iterator[tuple[str, list[Route]]]:
 
 
 def aligned(parameters: Mapping[str, Shape | None], shapes: Sequence[Shape]) -> list[str] | None:
-    """The key of each shape in the list, which may pass over some. None unless there is just one way."""
+    """Returns the key of each shape in the list, which may pass over some, or None unless there is just one way."""
     forwards = _first_fit(list(parameters.items()), shapes)
     backwards = _first_fit(list(parameters.items())[::-1], shapes[::-1])
     return forwards if len(forwards) == len(shapes) and forwards == backwards[::-1] else None
@@ -89,7 +89,7 @@ def _from_list(checkpoint: Checkpoint, name: str, routes: list[Route]) -> Namele
 
 
 def _dotless(checkpoint: Checkpoint) -> Iterator[NamelessAverage]:
-    """A buffer's name cannot hold a dot, so LitEma and its like take them out."""
+    """Yields the averages of LitEma and its like, which take the dots out of each name to make it a buffer's."""
     for weights in checkpoint.weight_sets:
         holders: dict[str, dict[str, Route]] = {}
         for key in weights.tensors:
@@ -109,7 +109,7 @@ def _dotless(checkpoint: Checkpoint) -> Iterator[NamelessAverage]:
 
 
 def _restored(checkpoint: Checkpoint, weights: WeightSet, holder: str, shadows: dict[str, Route]) -> dict[str, Route]:
-    """The weights of the one module whose names, without their dots, are those of the shadows."""
+    """Returns the weights of the one module whose names, without their dots, are those of the shadows."""
     keys = [key for key in weights.entries if not (holder and key.startswith(f"{holder}."))]
     modules = {".".join([*key.split(".")[:depth], ""]) for key in keys for depth in range(DEEPEST)}
     for prefix in sorted(modules, key=len) if shadows else []:

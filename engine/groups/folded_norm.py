@@ -1,4 +1,4 @@
-"""A BatchNorm that is folded into the layer before it: the arithmetic, both ways."""
+"""Folds a BatchNorm into the layer before it, and makes a BatchNorm for a layer that is folded already."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ NEUTRAL_VARIANCE = 1024
 def folded(
     weight: Tensor, bias: Tensor | None, norm: dict[str, Tensor], eps: float, axis: int
 ) -> tuple[Tensor, Tensor]:
-    """The weight and the bias of one layer that does the work of both. `axis` is the weight's output axis."""
+    """Returns the weight and the bias of one layer that does the work of both. `axis` is its output axis."""
     shape = norm["running_mean"].shape
 
     def factors(start: int, stop: int) -> Array:
@@ -33,7 +33,7 @@ def folded(
 
 
 def passing_norm(bias: Tensor) -> dict[str, Tensor]:
-    """A BatchNorm that, in eval mode, only adds this bias."""
+    """Returns a BatchNorm that, in eval mode, only adds this bias."""
 
     def constant(value: float) -> Tensor:
         return bias.mapped(lambda values: np.full(len(values), value), bias.dtype)

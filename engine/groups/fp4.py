@@ -1,4 +1,4 @@
-"""Four-bit floats, two in a byte: MXFP4, and NVFP4 as ModelOpt saves it."""
+"""Reads four-bit floats, two in a byte: MXFP4, and NVFP4 as ModelOpt saves it."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
@@ -28,7 +28,7 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
 
 
 def scaled_pairs(packed: Tensor, scale: Tensor) -> Tensor:
-    """One scale serves 16 or 32 values of a row."""
+    """Unpacks and scales the numbers. One scale serves 16 or 32 values of a row."""
     require(packed.dtype.size == 1 and packed.count and packed.shape and scale.shape and scale.count)
     width = packed.shape[-1]
     block = 2 * width // scale.shape[-1]
@@ -44,7 +44,7 @@ def scaled_pairs(packed: Tensor, scale: Tensor) -> Tensor:
 
 @cache
 def _pairs() -> Array:
-    """The two E2M1 numbers in each of the 256 bytes. The low half of a byte comes first."""
+    """Returns the two E2M1 numbers in each of the 256 bytes. The low half of a byte comes first."""
     magnitudes = np.array(_MAGNITUDES, np.float32)
     numbers = np.concatenate([magnitudes, -magnitudes])
     return np.stack([np.tile(numbers, 16), np.repeat(numbers, 16)], -1)

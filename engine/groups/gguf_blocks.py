@@ -1,4 +1,4 @@
-"""GGUF's block types. Each block holds its own scales, so such a group has one piece."""
+"""Reads GGUF's block types. Each block holds its own scales, so such a group has one piece."""
 
 from collections.abc import Iterator
 from functools import partial

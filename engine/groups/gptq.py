@@ -59,5 +59,5 @@ def _plus_one(words: Tensor, bits: int, outputs: int, settings: Mapping[str, Any
 
 
 def _is_centred(zeros: Tensor, bits: int) -> bool:
-    """Symmetric weights have the middle value as every zero point, and only version 2 stores it so."""
+    """Returns whether every zero point is the middle value, as only version 2 stores symmetric weights."""
     return all((values == 1 << (bits - 1)).all() for values in zeros.runs())

@@ -1,4 +1,4 @@
-"""The weight group, and what a scheme is given to find its groups in."""
+"""Defines the weight group, and the index in which a scheme finds its groups."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -40,12 +40,12 @@ class WeightGroup:
 
     @property
     def weights(self) -> dict[str, Tensor]:
-        """What a plain model holds in place of the pieces: the weight, and a bias that was packed with it."""
+        """Returns what a plain model holds in place of the pieces: the weight, and a bias that was packed with it."""
         return self._decoded[0]
 
     @property
     def problem(self) -> str:
-        """Why there are no `weights`, or nothing."""
+        """Returns why there are no `weights`, or nothing."""
         return str(self._decoded[1] or "")
 
     @property
@@ -72,7 +72,7 @@ class WeightGroup:
 
 
 def undecodable(reason: str, kind: type[Undecodable] = Undecodable) -> Callable[[], dict[str, Tensor]]:
-    """The `decode` of a group that is known by its names alone."""
+    """Returns the `decode` of a group that is known by its names alone."""
 
     def decode() -> dict[str, Tensor]:
         raise kind(reason)
@@ -104,13 +104,13 @@ class StateIndex:
         return str(self.settings.get("quant_method") or "").lower()
 
     def ending(self, *suffixes: str) -> Iterator[str]:
-        """The tensors whose last segment ends in one of these."""
+        """Yields the tensors whose last segment ends in one of these."""
         for name, keys in self.by_leaf.items():
             if name.endswith(suffixes):
                 yield from (key for key in keys if key in self.tensors)
 
     def named(self, *leaves: str) -> Iterator[str]:
-        """The tensors whose last segment is one of these."""
+        """Yields the tensors whose last segment is one of these."""
         for name in leaves:
             yield from (key for key in self.by_leaf.get(name, ()) if key in self.tensors)
 
@@ -122,7 +122,7 @@ class StateIndex:
 
     @cached_property
     def layers(self) -> dict[str, list[str]]:
-        """The keys of the tensors directly under each path."""
+        """Returns the keys of the tensors directly under each path."""
         layers: dict[str, list[str]] = {}
         for key in self.tensors:
             layers.setdefault(parent(key), []).append(key)
@@ -130,7 +130,7 @@ class StateIndex:
 
     @cached_property
     def scales(self) -> dict[str, list[str]]:
-        """As `layers`, for the tensors whose names speak of a scale."""
+        """Returns, for each path, the tensors directly under it whose names speak of a scale."""
         scales: dict[str, list[str]] = {}
         for key in self.named(*(name for name in self.by_leaf if "scale" in name or "absmax" in name)):
             scales.setdefault(parent(key), []).append(key)
@@ -138,5 +138,5 @@ class StateIndex:
 
     @cached_property
     def narrow(self) -> dict[str, Tensor]:
-        """The tensors that cannot be an ordinary float weight."""
+        """Returns the tensors that cannot be an ordinary float weight."""
         return {key: t for key, t in self.tensors.items() if t.dtype.kind != "float" or t.dtype.size == 1}

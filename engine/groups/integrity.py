@@ -1,4 +1,4 @@
-"""No edit may part the pieces of a weight."""
+"""Stops any edit that would part the pieces of a weight."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -21,18 +21,18 @@ class Parted(Refusal):
 
 
 def with_pieces(state: Mapping[Any, Any], keys: Iterable[str]) -> list[str]:
-    """The keys, with the name of a weight replaced by the names of all its pieces."""
+    """Returns the keys, with the name of a weight replaced by the names of all its pieces."""
     groups = {group.key: group for group in find_groups(state)}
     return list(dict.fromkeys(name for key in keys for name in (groups[key].pieces if key in groups else [key])))
 
 
 def with_siblings(state: Mapping[Any, Any], keys: set[str]) -> set[str]:
-    """The keys, and all the pieces of each weight that has a piece among them."""
+    """Returns the keys, and all the pieces of each weight that has a piece among them."""
     return keys.union(*(group.pieces for group in find_groups(state) if not keys.isdisjoint(group.pieces)))
 
 
 def lost_with(checkpoint: Checkpoint, is_lost: Callable[[Tensor], bool]) -> set[Tensor]:
-    """All the pieces of each weight that has a lost one."""
+    """Returns all the pieces of each weight that has a lost one."""
     lost: set[Tensor] = set()
     for weights in checkpoint.weight_sets:
         for group in groups_of(checkpoint, weights):
@@ -43,7 +43,7 @@ def lost_with(checkpoint: Checkpoint, is_lost: Callable[[Tensor], bool]) -> set[
 
 
 def require_whole(before: Mapping[Any, Any], after: Mapping[Any, Any], steps: Sequence[Step]) -> None:
-    """Each group must have moved as one, or be gone as a whole. The steps are those from `before` to `after`."""
+    """Requires that the steps from `before` to `after` have moved each group as one, or removed it whole."""
     groups = [group for group in find_groups(before) if len(group.pieces) > 1]
     if not groups:
         return
@@ -79,7 +79,7 @@ def _follow(moves: Sequence[Move], places: dict[str, str], changed: set[str]) ->
 
 
 def _are_together(group: WeightGroup, names: list[list[str]], owners: Mapping[str, WeightGroup]) -> bool:
-    """`names` has, for each piece, the names that it now has: a tie gives it several."""
+    """Returns whether the pieces still form a group. `names` has each piece's names, of which a tie gives several."""
     homes = [{owners.get(name) for name in alike} for alike in names]
     is_alike = all(owner and owner.scheme == group.scheme for owner in homes[0])
     return is_alike and all(home == homes[0] for home in homes)

@@ -1,4 +1,4 @@
-"""What else a quantized layer may hold, and whether that leaves its weight in doubt."""
+"""Decides whether the other tensors of a quantized layer leave its weight in doubt."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,7 @@ def activation_scales(index: StateIndex, key: str) -> dict[str, Tensor]:
 
 
 def require_known(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> None:
-    """A piece that is not understood, such as a smoothing factor, would be missing from the weight."""
+    """Refuses a method or a piece that is not understood, since a smoothing factor would be missing from the weight."""
     require(index.method in KNOWN_METHODS, f'its config names the unknown method "{index.method}"')
     require(not index.settings.get("transform_config"), "its config says that it was rotated first")
     semantics = index.settings.get("weight_scale_semantics")  # GPTQModel's fp8 may divide by its scales

@@ -1,4 +1,4 @@
-"""Pruning: weight = original × mask, from torch.nn.utils.prune or torch.ao.pruning."""
+"""Reads the pruned weights of torch.nn.utils.prune and torch.ao.pruning, where weight = original × mask."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -34,7 +34,7 @@ def _decode(key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
-    """What is zero counts as pruned."""
+    """Returns the original and the mask for a weight. Each zero counts as pruned."""
     (original_key, _), (mask_key, mask) = like.pieces.items()
     mask_type = weight.dtype if mask.dtype.kind == "float" else mask.dtype
     return {original_key: weight, mask_key: weight.mapped(lambda values: values != 0, mask_type)}

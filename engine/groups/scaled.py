@@ -1,4 +1,4 @@
-"""fp8 or int8 beside a scale for the tensor, for each channel or for each block."""
+"""Reads fp8 or int8 beside a scale for the tensor, for each channel or for each block."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -33,7 +33,7 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
 
 
 def _names(stored: str) -> tuple[str, list[str]]:
-    """The weight's plain name, and those that its scale may have."""
+    """Returns the weight's plain name, and the names that its scale may have."""
     if leaf(stored) == "_data":  # optimum-quanto
         return parent(stored), [child(parent(stored), "_scale")]
     key = stored.removesuffix("_quantized")  # ONNX Runtime
@@ -62,7 +62,7 @@ def _decode(
 
 
 def _channel_axis(numbers: Tensor, scale: Tensor, is_onnx: bool) -> int:
-    """A layer's output channels come first, except in the matrices of ONNX's MatMul."""
+    """Returns the axis that the scales lie along. Outputs come first, except in the matrices of ONNX's MatMul."""
     if scale.count == 1:
         return 0
     axes = [axis for axis, size in enumerate(numbers.shape) if size == scale.count]

@@ -1,4 +1,4 @@
-"""Spectral norm: weight = original / (u · original v), which is what the layer computes in eval mode."""
+"""Reads spectral norm, where the layer computes weight = original / (u · original v) in eval mode."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ def _decode(key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
-    """With u · weight v = 1, so that the layer computes this weight until it is trained again."""
+    """Returns pieces with u · weight v = 1, so that the layer computes this weight until it is trained again."""
     (original_key, original), (u_key, u), (v_key, v) = like.pieces.items()
     axes = _axes(weight.shape, u, v)
     is_open = len(axes) > 1 and original.is_absent

@@ -1,4 +1,4 @@
-"""torch.ao's static and dynamic quantization: tensors that carry their scales, alone or packed with a bias."""
+"""Reads torch.ao's static and dynamic quantization, whose tensors carry their own scales."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -53,7 +53,7 @@ def _alone(key: str, tensor: Tensor) -> dict[str, Tensor]:
 
 
 def _unpack(layer: str, packed: Any) -> dict[str, Tensor]:
-    """A Linear packs (weight, bias), and an Embedding its weight alone."""
+    """Unpacks a layer's weights. A Linear packs (weight, bias), and an Embedding its weight alone."""
     parts = packed if isinstance(packed, tuple | list) else (packed, None)
     if len(parts) != 2 or not isinstance(parts[0], Tensor) or not isinstance(parts[1], Tensor | None):
         raise Undecodable("it is packed in an object that only torch can open")

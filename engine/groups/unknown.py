@@ -1,4 +1,4 @@
-"""Weights that are plainly quantized, by no scheme that is known. They are kept together, and never decoded."""
+"""Finds weights that are plainly quantized by no known scheme. They are kept together, and never decoded."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -68,12 +68,12 @@ def _is_quantized(index: StateIndex, key: str) -> bool:
 
 
 def _may_be_packed(key: str, tensor: Tensor) -> bool:
-    """An unknown method may give its numbers any name."""
+    """Returns whether a tensor may hold the numbers of an unknown method, which can give them any name."""
     return tensor.dtype.kind != "bool" and tensor.count > 1 and not is_regenerated(key, tensor.shape)
 
 
 def _possible_scales(index: StateIndex, key: str) -> list[str]:
-    """The tensors beside or under this one whose names speak of a scale for it."""
+    """Returns the tensors beside or under this one whose names speak of a scale for it."""
     near = [*index.scales.get(parent(key), ()), *index.scales.get(key, ())]
     near = [name for name in near if name != key and leaf(name) not in ACTIVATION_SCALES]
     return [name for name in near if (leaf(key) == "weight" or name.startswith((f"{key}_", f"{key}.")))]
@@ -85,7 +85,7 @@ def _plain_key(layer: str) -> str:
 
 
 def _beside_a_scale(key: str, weight: Tensor, scale: Tensor) -> dict[str, Tensor]:
-    """Either it was cast from fp8 and still needs the scale, or it was dequantized and the scale is stale."""
+    """Takes a float weight as it is, if its scale is 1. Nothing says whether any other scale has been applied."""
     is_neutral = scale.dtype.kind == "float" and all((values == 1).all() for values in scale.runs())
     require(is_neutral and weight.dtype.kind == "float", "nothing says whether the scale has been applied already")
     return {key: weight}

@@ -1,4 +1,4 @@
-"""Weight norm: weight = g × v / ‖v‖, as `weight_g` and `weight_v` or as a parametrization."""
+"""Reads weight norm, where weight = g × v / ‖v‖, as `weight_g` and `weight_v` or as a parametrization."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -50,7 +50,7 @@ def _decode(key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def pieces_for(weight: Tensor, like: WeightGroup) -> dict[str, Tensor]:
-    """The g and v that give this weight."""
+    """Returns the g and v that give this weight."""
     (g_key, g), (v_key, _) = like.pieces.items()
     coarse = _coarse(g.shape, weight.shape)
     norms = cache(lambda: _norms(weight, coarse))
@@ -83,7 +83,7 @@ def _owners(shape: Shape, coarse: Shape, start: int, stop: int) -> Array:
 
 
 def _norms(v: Tensor, coarse: Shape) -> Array:
-    """As the rows of a tensor of g's shape."""
+    """Returns the norms of v, as the rows of a tensor of g's shape."""
     sums = np.zeros((math.prod(coarse[:-1]), coarse[-1]))
     for start, stop in row_runs(v):
         squares = np.square(read_rows(v, start, stop), dtype=np.float64)

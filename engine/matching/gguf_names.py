@@ -1,4 +1,4 @@
-"""llama.cpp's names, from the table in its own library."""
+"""Pairs llama.cpp's names with a model's, by the table in its own library."""
 
 import re
 from collections import Counter
@@ -13,14 +13,14 @@ _FILED_AS = {"mistral": "llama", "mixtral": "llama", "gpt_neox": "gptneox", "phi
 
 
 def gguf_architecture(file: Mapping[str, Layer], metadata: Mapping[str, object], model_type: str) -> str:
-    """Empty unless the names are GGUF's. Weights that have left the format go by the model that they are for."""
+    """Returns the architecture, if the names are GGUF's. Weights that have left the format go by their model."""
     if "token_embd" not in file and not any(map(_BLOCK.match, file)):
         return ""
     return str(metadata.get("general.architecture") or _FILED_AS.get(model_type, model_type) or "unknown")
 
 
 def listed_paths(file: Mapping[str, Layer], model: Mapping[str, Layer], architecture: str) -> dict[str, str]:
-    """The model's path for each of the file's that the table knows."""
+    """Returns the model's path for each of the file's paths that the table knows."""
     import gguf
 
     codes = {name: code for code, name in gguf.MODEL_ARCH_NAMES.items() if code in gguf.MODEL_TENSORS}

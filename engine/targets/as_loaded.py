@@ -1,4 +1,4 @@
-"""A target in the spelling of one file, with all that `from_pretrained` forgives taken as right."""
+"""Respells a target as one file spells it, and takes all that `from_pretrained` forgives as right."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ _IN_A_BLOCK = re.compile(r"(^|\.)\d+\.")
 
 
 def as_loaded(target: Architecture, checkpoint: Checkpoint) -> Architecture:
-    """The target itself, unless it is a model that a library loads folders into."""
+    """Returns the target as its library would load this checkpoint. Any other kind of target stays as it is."""
     loaded = spelled_as(target, checkpoint.weights.shapes, checkpoint.config_changes)
     if loaded is target or not loads_quantized(target):
         return loaded
@@ -44,7 +44,7 @@ def as_loaded(target: Architecture, checkpoint: Checkpoint) -> Architecture:
 
 
 def bare_shapes(shapes: Shapes, target: Architecture) -> dict[str, Shape | None]:
-    """A wrapper's name is a fault of its own, and is judged apart."""
+    """Returns the shapes without wrappers' names, which are a fault of their own and are judged apart."""
     return {key if key in target.slots else without(key, WRAPPERS): shape for key, shape in shapes.items()}
 
 
@@ -108,7 +108,7 @@ def _converted(slots: dict[str, Slot], shapes: Shapes, rules: Pretrained) -> dic
 
 
 def _spelling(slots: Mapping[str, Slot], shapes: Shapes, rules: Pretrained) -> dict[str, str]:
-    """The file's name for each key of the model that it names otherwise."""
+    """Returns the file's name for each key of the model that it names otherwise."""
     spelling: dict[str, str] = {}
     for key in shapes:
         if key in slots:
@@ -134,7 +134,7 @@ def _forgiven_if_absent(
 
 
 def _extra_keys(slots: Mapping[str, Slot], shapes: Shapes, rules: Pretrained) -> tuple[list[str], list[str]]:
-    """Those that the library passes over in silence, and those that it warns of and that do no harm."""
+    """Returns the keys that the library passes over in silence, and those that it warns of and that do no harm."""
     if not rules.library.ignores_extra_keys:
         return [], []
     extra = [key for key in shapes if key not in slots]
@@ -152,7 +152,7 @@ def _is_in(key: str, layers: set[str]) -> bool:
 
 
 def _with_pieces(slots: dict[str, Slot], shapes: Shapes) -> dict[str, Slot]:
-    """A quantizer replaces layers with its own, so a layer that has further pieces is taken as it is stored."""
+    """Takes each layer that has further pieces as it is stored, since a quantizer replaces layers with its own."""
     layers = {parent(key) for key, slot in slots.items() if len(slot.shape or ()) > 1}
     owners: dict[str, str] = {}
     for key in shapes:
@@ -166,7 +166,7 @@ def _with_pieces(slots: dict[str, Slot], shapes: Shapes) -> dict[str, Slot]:
 
 
 def _resized(slots: dict[str, Slot], shapes: Shapes, rules: Pretrained, changes: Mapping[str, Any]) -> dict[str, Slot]:
-    """The folder's own config follows the edits, and so does the model that it describes."""
+    """Resizes the slots as the edits have changed the folder's own config."""
     growths = set()
     for name, value in changes.items():
         old = config_size(rules.config, name)
@@ -179,7 +179,7 @@ def _resized(slots: dict[str, Slot], shapes: Shapes, rules: Pretrained, changes:
 
 
 def growth(old: Shape | None, new: Shape | None) -> int | None:
-    """By how much one axis has grown, if the shapes differ in nothing else."""
+    """Returns by how much one axis has grown, if the shapes differ in nothing else."""
     if old is None or new is None or len(old) != len(new):
         return None
     changes = [after - before for before, after in zip(old, new, strict=True) if before != after]

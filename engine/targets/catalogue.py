@@ -63,7 +63,7 @@ def specs() -> list[str]:
 
 
 def find(spec: str, as_stored: bool = False) -> Template | None:
-    """`as_stored` asks for the names that save_pretrained writes; only some models have others than their own."""
+    """Returns a model's template. `as_stored` asks for the names that save_pretrained writes, where they differ."""
     for family, members in enumerate(_index()["models"]):
         for member, (name, stored, _) in enumerate(members):
             if name == spec and stored == as_stored:

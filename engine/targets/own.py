@@ -1,4 +1,4 @@
-"""The model that a folder's own config names, which is its target when the user gives none."""
+"""Finds the model that a folder's own config names, which is its target when the user gives none."""
 
 import re
 from collections.abc import Sequence
@@ -36,12 +36,12 @@ _SIZES = {
 
 
 def own_target(checkpoint: Checkpoint, probe: Probe) -> Architecture | Finding | None:
-    """A finding says why there is none; None, that the source is no folder whose config names a model."""
+    """Returns the folder's model, a finding that says why it cannot be had, or None if no config names one."""
     return own_targets([checkpoint], probe)[0]
 
 
 def own_targets(checkpoints: Sequence[Checkpoint], probe: Probe) -> list[Architecture | Finding | None]:
-    """One child process serves all that need it."""
+    """Returns the result of `own_target` for each checkpoint. One child process serves all that need it."""
     results: list[Architecture | Finding | None] = [None] * len(checkpoints)
     open_questions: dict[int, Configured] = {}
     for place, checkpoint in enumerate(checkpoints):
@@ -88,7 +88,7 @@ def _model_of(checkpoint: Checkpoint) -> Configured | None:
 
 
 def _class_by_keys(checkpoint: Checkpoint, model_type: object) -> str | None:
-    """A config that was saved by itself names no class, and the Auto classes go by its model type."""
+    """Finds the class for a config that names none, among those of its model type, by the weights' keys."""
     if not model_type:
         return None
     for candidate in identify(checkpoint.weights.shapes, model_type):
@@ -105,7 +105,7 @@ def _as_own(target: Architecture, model: Configured) -> Architecture:
 
 
 def fit_of(target: Architecture, checkpoint: Checkpoint) -> Fit:
-    """As the library would load it, but for wrappers' names and lost shards, which are faults of their own."""
+    """Compares the keys as the library would load them. Wrappers' names and lost shards are faults of their own."""
     loaded = as_loaded(target, checkpoint)
     tensors = checkpoint.weights.tensors
     shapes = {}
@@ -122,7 +122,7 @@ def fits(target: Architecture, checkpoint: Checkpoint) -> bool:
 
 
 def corrected_sizes(target: Architecture, checkpoint: Checkpoint) -> dict[str, int]:
-    """The changes of the config after which every shape would agree; empty if there are none such."""
+    """Returns the changes of the config after which every shape would agree, or none."""
     assert target.pretrained
     config, shapes = target.pretrained.config, checkpoint.weights.shapes
     slots = as_loaded(target, checkpoint).slots
@@ -146,7 +146,7 @@ def corrected_sizes(target: Architecture, checkpoint: Checkpoint) -> dict[str, i
 
 
 def _without_library(model: Configured, checkpoint: Checkpoint, why: str) -> Architecture | Finding:
-    """The catalogue knows no old names, so where a model has some, it cannot judge keys that differ."""
+    """Falls back on the catalogue, which cannot judge differing keys of a model that has old names."""
     known, unknown_settings = from_catalogue(model)
     if known and not unknown_settings:
         fit = fit_of(known, checkpoint)

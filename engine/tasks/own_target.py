@@ -11,7 +11,7 @@ from .revision import Revision
 
 
 def with_own_target(revision: Revision, probe: Probe) -> Revision:
-    """Where the user chose no target, the model that the folder's config names. May start a child process.
+    """Gives a revision with no target the model that its folder's config names. It may start a child process.
 
     If it cannot be had, the source gains a finding that says why.
     """

@@ -1,4 +1,4 @@
-"""An adapter taken for a model, in other names than the target's, or lying beside its base."""
+"""Finds an adapter that is taken for a model, has other names than the target, or lies beside its base."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -51,7 +51,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _is_the_targets_own(checkpoint: Checkpoint, target: Architecture) -> bool:
-    """A target that has such layers itself is compared key by key, unless an adapter has to be converted for it."""
+    """Returns whether the target has such layers itself, so that the keys can be compared without any conversion."""
     keys = checkpoint.weights.entries
     if spelling.other_method(target.slots):
         return True
@@ -102,7 +102,7 @@ def _as_asked(options: Options) -> MergeAdapter:
 
 
 def _whole_model(checkpoint: Checkpoint, base: Checkpoint | None, edit: MergeAdapter) -> Finding:
-    """It needs no base. One that it matches lends its config and its folder; any other target is only compared."""
+    """Offers the merge of a file that holds its own base. A target that it matches lends its config and its folder."""
     if base and base.files and base.path != checkpoint.path:
         try:
             with_base = replace(edit, base=base)

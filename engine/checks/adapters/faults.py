@@ -19,7 +19,7 @@ _SKIPS = "PeftModel.from_pretrained skips them with a warning at most, and runs 
 
 
 def never_trained(adapter: Adapter) -> Iterator[Finding]:
-    """A trained adapter is told by its first few values."""
+    """Warns if every layer has a factor of zeros. The first few values of a trained adapter settle the question."""
     if all(is_zero(layer.tensors["up"]) or is_zero(layer.tensors["down"]) for layer in adapter.layers):
         detail = (
             f"Each of its {counted(len(adapter.layers), 'layer')} has a factor of zeros, as at the start of training, "
@@ -30,7 +30,7 @@ def never_trained(adapter: Adapter) -> Iterator[Finding]:
 
 
 def ignored_by_peft(adapter: Adapter, renames: bool) -> Iterator[Finding]:
-    """For an adapter_model with its config. Names matter only if it is to stay PEFT's, which `renames` says."""
+    """Finds the layers that PEFT would skip. `renames` says that the file is to stay PEFT's, so that names matter."""
     foreign = [layer for layer in adapter.layers if not _has_pefts_factors(layer)]
     if foreign:
         if renames:
@@ -50,7 +50,7 @@ def _has_pefts_factors(layer: Layer) -> bool:
 
 def _is_unlisted(layer: Layer) -> bool:
     is_part_of_another = ".base_layer." in layer.keys["down"]  # the output projection of an adapted MultiheadAttention
-    return not is_part_of_another and layer.config.targets(layer.name_in_config) is False
+    return not is_part_of_another and layer.is_unlisted
 
 
 def _has_unused_magnitude(layer: Layer) -> bool:
@@ -98,7 +98,7 @@ def _is_default_spelling(key: str, proper: str) -> bool:
 
 
 def _saved_key(key: str, part: Part) -> str:
-    """As save_pretrained writes it: under one prefix, and without the adapter's name."""
+    """Returns the key as save_pretrained writes it: under one prefix, and without the adapter's name."""
     stem, _, rest = _inside(key).rpartition(".lora_")
     factor = rest.partition(".")[0]
     is_bare = part == "magnitude" or factor.startswith("embedding")

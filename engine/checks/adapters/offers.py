@@ -1,4 +1,4 @@
-"""The merge or the conversion of an adapter as a fix, with what it will do."""
+"""Offers the merge or the conversion of an adapter as a fix, and says what it will do."""
 
 import os
 import re
@@ -29,6 +29,9 @@ def merge_offer(checkpoint: Checkpoint, edit: MergeAdapter) -> Finding:
         f"to the base, with a scale of {_span(merge.scales.values())} and a strength of {edit.strength:g}."
     )
     notes = [summary, *_about_alpha(layers, edit.alpha), *merge.notes, *_about_the_rest(merge.elsewhere)]
+    has_tokenizer = plan.holder.package and "tokenizer_config.json" in plan.holder.package.companions
+    if "vocab_size" in merge.sizes and not has_tokenizer:
+        notes.append("No tokenizer comes with the adapter, and the base's lacks any tokens that training added.")
     if kind == "DoRA" and edit.strength != 1:
         notes.append("As in PEFT, the strength scales the product and leaves DoRA's magnitudes as they are.")
     edit = replace(edit, leave_out=sorted({layer.component for layer in merge.elsewhere}))
@@ -46,7 +49,7 @@ def merge_offer(checkpoint: Checkpoint, edit: MergeAdapter) -> Finding:
 
 
 def conversion_offer(checkpoint: Checkpoint, like: Checkpoint, strength: float, alpha: float | None) -> list[Finding]:
-    """Nothing, if the adapter already is what `like`'s loader expects."""
+    """Offers the conversion, or nothing if the adapter already is what `like`'s loader expects."""
     edit = ConvertAdapter(like, strength, alpha)
     plan = edit.plan(checkpoint)
     entries = checkpoint.weights.entries

@@ -1,4 +1,4 @@
-"""A folder against its config, as its library would load it."""
+"""Compares a folder with its config, as its library would load it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ CODES = {
 
 
 def with_target_as_loaded(context: CheckContext, target: Architecture | None) -> CheckContext:
-    """What the library converts as it loads is no fault. That depends on the keys, so it follows each fix."""
+    """Respells the target as the library would load this file. That depends on the keys, so it follows each fix."""
     if not context.target or not target or not target.pretrained:
         return context
     # Only from_pretrained builds the layers that a quantized config names.
@@ -56,7 +56,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _stale_config(context: CheckContext) -> Iterator[Finding]:
-    """The weights were resized, and saved beside the old config. They are right, so it is the config that changes."""
+    """Offers to correct a config beside which resized weights were saved. The weights are right."""
     target = context.target
     assert target and target.pretrained
     changes = corrected_sizes(target, context.checkpoint)

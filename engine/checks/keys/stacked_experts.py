@@ -1,4 +1,4 @@
-"""A mixture's experts, which a file holds one by one and transformers' models as one tensor for all of them."""
+"""Stacks a mixture's experts, which a file holds one by one and transformers' models hold as one tensor."""
 
 import math
 import re
@@ -57,7 +57,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _parts(shapes: Mapping[str, Shape | None], mixture: str, stack: str, wanted: Shape) -> list[str]:
-    """The file's keys that make up a tensor of shape (experts, rows, columns); none unless they do so exactly."""
+    """Returns the file's keys that make up a tensor of shape (experts, rows, columns), if they do so exactly."""
     for matrices in STACKS[stack]:
         keys = [f"{mixture}.experts.{expert}.{matrix}.weight" for expert in range(wanted[0]) for matrix in matrices]
         sizes = {shapes.get(key) for key in keys}

@@ -1,4 +1,4 @@
-"""The model ties two parameters that the file holds with different values."""
+"""Finds two parameters that the model ties, and that the file holds with different values."""
 
 from collections.abc import Iterator
 

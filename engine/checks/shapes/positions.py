@@ -1,4 +1,4 @@
-"""Position tables, and growing them without a target."""
+"""Finds position tables, and makes them longer where there is no target."""
 
 import re
 from collections.abc import Iterator, Mapping

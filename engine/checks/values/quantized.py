@@ -1,4 +1,4 @@
-"""Quantized weights, where floats are wanted."""
+"""Finds quantized weights, and offers to dequantize them where floats are wanted."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,7 @@ def _against_slots(
 
 
 def _against_config(context: CheckContext, target: Architecture, groups: list[WeightGroup]) -> Iterator[Finding]:
-    """The target's loader builds the quantized layers that its config names."""
+    """Compares the file with a target whose loader builds the quantized layers that its config names."""
     assert target.pretrained
     checkpoint = context.checkpoint
     wanted = quantization_settings({**target.pretrained.config, **checkpoint.config_changes}).get("quant_method")
@@ -96,13 +96,13 @@ def _against_config(context: CheckContext, target: Architecture, groups: list[We
 
 
 def _has_other_shape(target: Architecture, group: WeightGroup) -> bool:
-    """The model has the pieces of each weight that fits, and the plain slot of one that does not."""
+    """Returns whether a weight misfits. The target has the pieces of one that fits, and else its plain slot."""
     slot, weight = target.slots.get(group.key), group.weights.get(group.key)
     return bool(slot and weight and slot.shape != weight.shape and not group.pieces.keys() <= target.slots.keys())
 
 
 def evidence_of(groups: Sequence[WeightGroup]) -> tuple[str, ...]:
-    """One line for each pattern of names: what becomes what."""
+    """Returns one line for each pattern of names, which says what becomes what."""
     lines = Counter(
         f"{', '.join(map(pattern, group.pieces))} → {', '.join(map(pattern, group.weights)) or 'nothing'}"
         for group in groups
@@ -115,14 +115,14 @@ def schemes_of(groups: Sequence[WeightGroup]) -> str:
 
 
 def is_surplus(context: CheckContext, target: Architecture, group: WeightGroup) -> bool:
-    """The model lacks nothing and has no place for it, so it can only be dropped as a whole."""
+    """Returns whether the model lacks nothing and has no place for the group, so that it can only be dropped."""
     return not context.fit.missing and target.slots.keys().isdisjoint((group.key, *group.pieces))
 
 
 def _foreign(
     context: CheckContext, target: Architecture, groups: list[WeightGroup], expected: list[WeightGroup]
 ) -> list[WeightGroup]:
-    """The groups that the model does not take as they are."""
+    """Returns the groups that the model does not take as they are."""
     keys, schemes = {group.key for group in expected}, {group.scheme for group in expected}
     foreign = []
     for group in groups:
@@ -142,7 +142,7 @@ def _has_slots(target: Architecture, group: WeightGroup) -> bool:
 def _unmet(
     context: CheckContext, expected: list[WeightGroup], groups: list[WeightGroup], dequantizes: bool
 ) -> list[WeightGroup]:
-    """The model's quantized layers for which the file has, or would have, floats or another scheme."""
+    """Returns the model's quantized layers for which the file has, or would have, floats or another scheme."""
     stored = {group.key: group for group in groups}
     unmet = []
     for wanted in expected:
@@ -195,7 +195,7 @@ def _all_sets(context: CheckContext) -> Iterator[Finding]:
 
 
 def _notice(groups: list[WeightGroup]) -> Finding:
-    """With no target, the file is sound as it is."""
+    """Describes the quantized weights of a file that has no target, and so is sound as it is."""
     finding = _dequantizing(groups, (Dequantize(),))
     if finding.fix:
         return replace(finding, fix=None, choices=(finding.fix,), hint="To dequantize them, give --dtype.")

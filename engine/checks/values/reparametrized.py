@@ -1,4 +1,4 @@
-"""Weight norm, spectral norm or a pruning mask that only the file has, or only the model."""
+"""Finds weight norm, spectral norm or a pruning mask that only the file has, or only the model."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -63,7 +63,7 @@ def _against(context: CheckContext, target: Architecture, groups: list[WeightGro
 
 
 def _refolding(groups: list[WeightGroup], are_all: bool, expected: Mapping[str, WeightGroup]) -> Finding:
-    """Where the model has pieces of another kind, one fix makes those too."""
+    """Offers to fold the groups. Where the model has pieces of another kind, the same fix makes those too."""
     finding = _folding(groups, Fold(None if are_all else [group.key for group in groups]))
     finding = replace(finding, detail=f"The model does not store them so. {finding.detail}")
     wanted = [expected[group.key] for group in groups if group.key in expected]
@@ -77,7 +77,7 @@ def _refolding(groups: list[WeightGroup], are_all: bool, expected: Mapping[str, 
 
 
 def _has_other_axis(group: WeightGroup, wanted: WeightGroup) -> bool:
-    """Weight norm of one weight, along another axis."""
+    """Returns whether both are weight norms of one weight, along different axes."""
     if group.scheme != weight_norm.SCHEME or wanted.scheme != weight_norm.SCHEME:
         return False
     (g, v), (wanted_g, wanted_v) = group.pieces.values(), wanted.pieces.values()

@@ -1,4 +1,4 @@
-"""GGUF. The library's reader maps the whole file and fails on a cut one; its tables and dequantizers are used."""
+"""Reads GGUF with the gguf library's tables. Its own reader maps the whole file, and fails on a cut one."""
 
 import struct
 from typing import Any

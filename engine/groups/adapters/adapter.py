@@ -1,4 +1,4 @@
-"""An adapter as layers with their factors and scales, read from a checkpoint."""
+"""Reads an adapter from a checkpoint, as layers with their factors and scales."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -33,6 +33,18 @@ class Layer:
     keys: Mapping[Part, str]
     tensors: Mapping[Part, Tensor]
     config: AdapterConfig
+    nesting: int = 0  # PEFT has wrapped the module this many more times, for others of its bare parameters.
+    experts: int = 1  # The factors hold the factors of this many experts.
+
+    @property
+    def adapts_parameter(self) -> bool:
+        """Returns whether it comes from target_parameters, and so adapts a bare parameter of its module."""
+        return self.config.wraps_parameters_of(self.name_in_config)
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Returns whether its config leaves it out, so that PEFT would not adapt it."""
+        return self.config.targets(self.name_in_config) is False and not self.adapts_parameter
 
     @property
     def name(self) -> str:
@@ -40,7 +52,7 @@ class Layer:
 
     @property
     def rank(self) -> int:
-        return self.tensors["down"].shape[0]
+        return self.tensors["down"].shape[0] // self.experts
 
     @property
     def inputs(self) -> int:
@@ -56,7 +68,7 @@ class Layer:
 
     @property
     def is_pefts(self) -> bool:
-        """Whether PEFT itself named it. Diffusers has the same names for the factors, under a component's."""
+        """Returns whether PEFT itself named it. Diffusers has the same names for the factors, under a component's."""
         key = self.keys["down"]
         is_ours = ".lora_A." in key or self.is_embedding
         return is_ours and (not self.component or spelling.PEFT_PREFIX in key)
@@ -68,7 +80,7 @@ class Layer:
         return self.config.alpha(self.name_in_config)
 
     def scale(self, alpha: float | None = None) -> float | None:
-        """`alpha` counts only if no file states one."""
+        """Returns the factor of the product, or None if it is unknown. `alpha` counts only if no file states one."""
         stated = self.stated_alpha
         alpha = alpha if stated is None else stated
         return None if alpha is None else self.config.scale(alpha, self.rank)
@@ -146,15 +158,17 @@ def _pieces(tensors: Mapping[str, Tensor]) -> dict[str, Piece]:
 
 
 def _layers(checkpoint: Checkpoint, pieces: Mapping[str, Piece]) -> list[Layer]:
-    by_layer: dict[tuple[str, str], dict[Part, str]] = {}
+    by_layer: dict[tuple[str, str, int], dict[Part, str]] = {}
+    has_wrappers = bool(config_of(checkpoint).parameter_names)
     for key, piece in pieces.items():
-        keys = by_layer.setdefault((piece.component, piece.module), {})
+        nesting = key.count(".base_layer") if has_wrappers else 0
+        keys = by_layer.setdefault((piece.component, piece.module, nesting), {})
         if piece.part in keys:
             raise _broken(f"{key} and {keys[piece.part]} are the same part of one layer", [key])
         keys[piece.part] = key
-    configs = {component: config_of(checkpoint, component) for component in {name for name, _ in by_layer}}
+    configs = {component: config_of(checkpoint, component) for component in {name for name, _, _ in by_layer}}
     layers = []
-    for (component, module), keys in cancellable(by_layer.items()):
+    for (component, module, nesting), keys in cancellable(by_layer.items()):
         tensors = {part: checkpoint.weights.tensors[key] for part, key in keys.items()}
         first = next(iter(keys.values()))
         name = spelling.name_in_config(first, pieces[first])
@@ -162,9 +176,9 @@ def _layers(checkpoint: Checkpoint, pieces: Mapping[str, Piece]) -> list[Layer]:
             name = child(component, name)  # GPT-2's "transformer" is a layer, and the config knows it
         # An alpha in the file itself is kohya's, whose scale owes nothing to a config that happens to lie beside it.
         config = AdapterConfig({}) if "alpha" in keys else configs[component]
-        layers.append(Layer(component, module, name, keys, tensors, config))
+        layers.append(Layer(component, module, name, keys, tensors, config, nesting))
     # A config that lists none of a file's layers is that of another adapter in the same folder.
-    if not is_pefts_file(checkpoint) and all(layer.config.targets(layer.name_in_config) is False for layer in layers):
+    if not is_pefts_file(checkpoint) and all(layer.is_unlisted for layer in layers):
         layers = [replace(layer, config=AdapterConfig({})) for layer in layers]
     for layer in layers:
         if option := layer.config.unsupported_option:
@@ -187,7 +201,7 @@ def _require_sound(layer: Layer) -> None:
         raise unsupported("a convolution in groups", keys)
     if len(down) < 2 or len(up) < 2 or up[1] != down[0] or math.prod(up[2:]) != 1:
         raise _broken(f"The factors of {layer.name} are {shape_text(up)} and {shape_text(down)}, with no product", keys)
-    if layer.config.rank(layer.name_in_config) not in (None, layer.rank):
+    if layer.config.rank(layer.name_in_config) not in (None, layer.rank) and not layer.adapts_parameter:
         stated = layer.config.rank(layer.name_in_config)
         raise _broken(f"{layer.name} has rank {layer.rank}, and its config says {stated:g}: it is another's", keys)
     if "alpha" in layer.tensors and layer.tensors["alpha"].count != 1:

@@ -1,4 +1,4 @@
-"""A weight with a layer's product added to it, computed a few rows at a time as it is read."""
+"""Adds a layer's product to a weight, a few rows at a time as the result is read."""
 
 import math
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ _LIMITS = {"float16": 65520.0, "bfloat16": 3.3961e38}
 _BLOCK = 1 << 16  # values: so few that the sums stay in the cache, and their memory is not asked of the system anew
 
 
-def merged_weight(key: str, weight: Tensor, layer: Layer, scale: float, transposed: bool) -> Tensor:
-    """`transposed` says that the weight has a row for each input, as an embedding and GPT-2's Conv1D have."""
+def merged_weight(key: str, weight: Tensor, layer: Layer, scale: float, *, transposed: bool) -> Tensor:
+    """Returns the weight plus the scaled product. A `transposed` weight has a row for each input."""
     dtype = weight.dtype if weight.dtype.size > 1 else _WIDER_THAN_FLOAT8
     merge = _Merge(key, weight, layer, scale, transposed, dtype)
     data = Computed(weight.count * dtype.size, merge.width * dtype.size, merge.make)
@@ -36,7 +36,7 @@ def merged_bias(key: str, bias: Tensor, layer: Layer, scale: float) -> Tensor:
     own = layer.tensors["bias"]
 
     def rows(start: int, stop: int) -> Array:
-        total: Array = bias.values() + scale * _matrix(own, layer.keys["bias"]).ravel()
+        total: Array = bias.values() + scale * factor_matrix(own, layer.keys["bias"]).ravel()
         _require_in_range(key, total, bias.dtype)
         return total
 
@@ -62,7 +62,7 @@ def is_zero(tensor: Tensor) -> bool:
 
 @lru_cache(maxsize=8)
 def have_same_values(first: Tensor, second: Tensor, tolerance: float = 0) -> bool:
-    """`tolerance` is a share of the largest value nearby."""
+    """Returns whether two tensors agree. `tolerance` is a share of the largest value nearby."""
     if first.shape != second.shape or first.data == second.data:
         return first.shape == second.shape
     for start in range(0, first.count, RUN):
@@ -89,7 +89,7 @@ class _Merge:
         return self.weight.count // self.weight.shape[0]
 
     def make(self, start: int, stop: int) -> bytes:
-        """Those rows as they are stored."""
+        """Returns the bytes of those merged rows."""
         blocks = []
         with np.errstate(all="ignore"):
             for first, rows in self._sums(start, stop):
@@ -100,7 +100,7 @@ class _Merge:
         return b"".join(blocks)
 
     def _sums(self, start: int, stop: int) -> Iterator[tuple[int, Array]]:
-        """The weight plus the product, in blocks of rows, each with the number of its first."""
+        """Yields the weight plus the product in blocks of rows, each with the number of its first row."""
         down, up = self._factor("down"), self._factor("up")
         left, right = (down.T, up.T) if self.transposed else (up, down)
         left = left[start:stop] * self.scale
@@ -116,14 +116,14 @@ class _Merge:
             yield start + first, rows
 
     def _to_learned_length(self, first: int, rows: Array) -> Array:
-        """DoRA gives the weights of each output the length that it has learned."""
+        """Returns the factors by which DoRA gives the weights of each output the length that it has learned."""
         magnitude = self._factor("magnitude").ravel()
         if self.transposed:
             return np.asarray(magnitude / self._column_norms)
         return np.asarray(magnitude[first : first + len(rows)] / np.linalg.norm(rows, axis=1))[:, None]
 
     def _factor(self, part: Part) -> Array:
-        return _matrix(self.layer.tensors[part], self.layer.keys[part])
+        return factor_matrix(self.layer.tensors[part], self.layer.keys[part])
 
     @cached_property
     def _column_norms(self) -> Array:
@@ -137,7 +137,7 @@ class _Merge:
 
 
 @lru_cache(maxsize=6)  # the factors of the layer being written, and never those of the whole adapter
-def _matrix(factor: Tensor, key: str) -> Array:
+def factor_matrix(factor: Tensor, key: str) -> Array:
     values = factor.values()
     if not np.isfinite(values).all():
         raise Refusal.of("non-finite", f"{key} holds NaN or infinity", "The merged weight would too.", [key])

@@ -1,4 +1,4 @@
-"""The mean of adapters is the mean of their products: mean(B) @ mean(A) is something else.
+"""Averages adapters by their products, since mean(B) @ mean(A) is something else.
 
 Factors set side by side have the sum of the products as their product, so the mean is exact at the sum of the ranks.
 """
@@ -30,7 +30,7 @@ _FLOAT32 = DTYPES["float32"]
 def ready_to_average(
     checkpoints: Sequence[Checkpoint], weights: Sequence[float], alpha: float | None = None
 ) -> tuple[list[Checkpoint], list[Finding]]:
-    """Bare state dicts whose plain weighted mean is the mean of the adapters, and what the user should know of it.
+    """Returns state dicts whose plain weighted mean is the mean of the adapters, with notices for the user.
 
     The weights add up to one. Checkpoints that hold no adapter come back as they are.
     """
@@ -93,7 +93,7 @@ def _averageable(checkpoint: Checkpoint) -> Adapter:
 
 
 def _parts(layers: list[Layer], ratios: list[float], weights: Sequence[float]) -> list[dict[Part, Tensor]]:
-    """Each file's tensors for one layer. `ratios` bring their scales to the first one's."""
+    """Returns each file's tensors for one layer. `ratios` bring their scales to the first one's."""
 
     def part(number: int, name: Part, factor: float) -> Tensor:
         layer = layers[number]

@@ -7,8 +7,10 @@ from typing import Any
 
 from ...core.model_facts import ModelFacts
 from ...core.names import WRAPPERS, without
+from ...core.shape import Shape
 from ...core.strides import concatenated, sliced
 from ...core.tensor import Tensor
+from ..rows import reshaped
 from .arithmetic import scaled
 
 
@@ -32,7 +34,8 @@ class BaseView:
                 self.state[name], self.homes[name] = value, key
         for name, runs in self.rows.items():
             parts = [sliced(stored[self.spellings[run.key]], 0, run.start, run.length) for run in runs]
-            self.state[name] = _joined(name, parts)
+            assert facts
+            self.state[name] = reshaped(_joined(name, parts), facts.slots[name].shape or ())
         self.left_to_ties: list[str] = []
         for tie in facts.ties if facts else ():
             if held := next((name for name in tie if name in self.state), None):
@@ -58,13 +61,20 @@ class BaseView:
         for name, value in state.items():
             if name not in self.rows:
                 stored[self.homes.get(name, name)] = value
+                continue
+            # The rows of stacked experts are counted through all of them.
+            rows = reshaped(value, (sum(run.length for run in self.rows[name]), *self._row_shape(name)))
             offset = 0
-            for run in self.rows.get(name, ()):
-                pieces[self.spellings[run.key]][run.start] = sliced(value, 0, offset, run.length)
+            for run in self.rows[name]:
+                pieces[self.spellings[run.key]][run.start] = sliced(rows, 0, offset, run.length)
                 offset += run.length
         for key, parts in pieces.items():
             stored[key] = _joined(key, [parts[start] for start in sorted(parts)])
         return stored
+
+    def _row_shape(self, name: str) -> Shape:
+        first: Tensor = self.stored[self.spellings[self.rows[name][0].key]]
+        return first.shape[1:]
 
 
 def _joined(key: str, parts: list[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""What an adapter's config says: PEFT's adapter_config.json, or the copy that diffusers keeps in the file."""
+"""Reads an adapter's config: PEFT's adapter_config.json, or the copy that diffusers keeps in the file."""
 
 import json
 import math
@@ -17,7 +17,6 @@ _NOT_MERGED = {
     "alora_invocation_tokens",
     "enable_lora",
     "layer_replication",
-    "target_parameters",
     "trainable_token_indices",
 }
 # PEFT names each variant use_… or …_config, so one that is not known here is refused.
@@ -61,7 +60,7 @@ class AdapterConfig:
 
     @property
     def base_changing_init(self) -> str:
-        """PiSSA and its like take the factors' first values out of the base."""
+        """Returns the name of a start, such as PiSSA, that takes the factors' first values out of the base."""
         init = self.values.get("init_lora_weights")
         return init if isinstance(init, str) and init.lower() not in _INITS_THAT_KEEP_THE_BASE else ""
 
@@ -75,12 +74,12 @@ class AdapterConfig:
         return alpha / (math.sqrt(rank) if self.values.get("use_rslora") else rank)
 
     def keeps_a_copy_of(self, key: str) -> bool:
-        """Whether PEFT trains a copy of this tensor's module, which unties it."""
+        """Returns whether PEFT trains a copy of this tensor's module, which unties it."""
         path = f".{key}"
         return not self.values or any(f"{name}." in path for name in self._names("modules_to_save"))
 
     def targets(self, module: str) -> bool | None:
-        """Whether PEFT adapts this layer; None if the config does not tell."""
+        """Returns whether PEFT adapts this layer, or None if the config does not tell."""
         wanted = self.values.get("target_modules")
         if not wanted or wanted == "all-linear":
             return None
@@ -91,6 +90,19 @@ class AdapterConfig:
         if isinstance(wanted, str) or module in self._names("target_modules"):
             return True
         return self._is_in_chosen_block(module)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """Returns the last segment of each name in target_parameters."""
+        return list(dict.fromkeys(name.rpartition(".")[2] for name in self._names("target_parameters")))
+
+    def targets_parameter(self, key: str) -> bool:
+        return self._lists("target_parameters", key)
+
+    def wraps_parameters_of(self, module: str) -> bool:
+        """Returns whether PEFT adapts this module's bare parameters. A module cannot be adapted in both ways."""
+        wraps = any(self.targets_parameter(f"{module}.{name}") for name in self.parameter_names)
+        return wraps and not self.targets(module)
 
     def _is_in_chosen_block(self, module: str) -> bool:
         chosen = self.values.get("layers_to_transform")
@@ -124,7 +136,7 @@ class AdapterConfig:
 
 
 def config_of(checkpoint: Checkpoint, component: str = "") -> AdapterConfig:
-    """PEFT reads the file beside an adapter_model; diffusers reads the copy inside."""
+    """Returns the config that a loader would use. PEFT reads the file beside it, and diffusers the copy inside."""
     beside = checkpoint.adapter_config
     if beside and (is_pefts_file(checkpoint) or METADATA_KEY not in checkpoint.metadata):
         return AdapterConfig(beside)
@@ -140,7 +152,7 @@ def config_of(checkpoint: Checkpoint, component: str = "") -> AdapterConfig:
 
 
 def is_pefts_file(checkpoint: Checkpoint) -> bool:
-    """Whether the weights were read from the file that PeftModel.from_pretrained reads."""
+    """Returns whether the weights were read from the file that PeftModel.from_pretrained reads."""
     names = [file.name for file in checkpoint.files if file.suffix in (".safetensors", ".bin")]
     return bool(checkpoint.adapter_config and names and all(name.startswith("adapter_model.") for name in names))
 

@@ -1,4 +1,4 @@
-"""An adapter under the names of another, and at a scale that the other's loader reads rightly."""
+"""Gives an adapter the names of another, and a scale that the other's loader reads rightly."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,9 @@ class Conversion:
 
 
 def pair_layers(adapter: Adapter, like: Adapter, like_name: str) -> tuple[dict[Layer, Layer], Placement]:
+    if any(layer.adapts_parameter for layer in (*adapter.layers, *like.layers)):
+        title = "An adapter with target_parameters can only be merged into its base"
+        raise cannot_merge("unsupported-adapter", title, "Its file does not say which parameter each factor adapts.")
     # A kohya name has no dots, and its component must not add one.
     partners = {layer.name if "." in layer.module else layer.name.replace(".", "_"): layer for layer in like.layers}
 
@@ -89,7 +92,7 @@ def _require_same_base(layer: Layer, other: Layer, strength: float, like_name: s
 
 
 def saved_names(adapter: Adapter, like: Adapter, like_name: str) -> dict[str, str]:
-    """Where the other keeps each tensor that is held whole. A trained copy of a module wins over its original."""
+    """Returns where the other keeps each tensor that is held whole. A trained copy wins over its original."""
     places, held = _by_plain_name(like), _by_plain_name(adapter)
     if not adapter.holds_its_base and (lost := [key for name, key in held.items() if name not in places]):
         raise wrong_base(like_name, f"There is no place for {lost[0]}.", lost)
@@ -108,7 +111,7 @@ def alpha_tensor(alpha: float, stored: Tensor | None = None) -> Tensor:
 
 
 def shaped_like(layer: Layer, other: Layer, part: Part) -> Tensor:
-    """The same values: the libraries differ in their axes of size one."""
+    """Returns the same values in the other's shape, since the libraries differ in their axes of size one."""
     tensor, shape = layer.tensors[part], other.tensors[part].shape
     if part == "down":
         shape = (layer.rank, *shape[1:])
@@ -135,5 +138,5 @@ def _scale_ratio(adapter: Adapter, layer: Layer, other: Layer, alpha: float | No
 
 
 def _multiplied(key: str, tensor: Tensor, factor: float) -> Tensor:
-    """In float32 at least, so that the product is rounded no further than the merge will round it."""
+    """Multiplies in float32 at least, so that the product is rounded no further than the merge will round it."""
     return scaled(key, tensor, factor, tensor.dtype if tensor.dtype.size >= 4 else DTYPES["float32"])

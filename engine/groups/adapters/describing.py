@@ -15,7 +15,7 @@ Sizes = Mapping[Layer, tuple[int, float]]  # the rank and the scale that each la
 
 
 def described(checkpoint: Checkpoint, like: Checkpoint, sizes: Sizes) -> Checkpoint:
-    """The layers are those of `like`, whose way of stating them is followed."""
+    """Records the layers' ranks and scales in the way that `like`, whose layers they are, records them."""
     # What a trainer noted of the old ranks and names is no longer true.
     metadata = {key: value for key, value in checkpoint.metadata.items() if key != METADATA_KEY}
     for stale in ("ss_network_dim", "ss_network_alpha"):

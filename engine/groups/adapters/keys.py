@@ -1,4 +1,4 @@
-"""What the keys of an adapter mean, as PEFT, diffusers and kohya spell them."""
+"""Parses the keys of an adapter, as PEFT, diffusers and kohya spell them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -65,12 +65,12 @@ def is_factor(key: str) -> bool:
 
 
 def is_adapter(keys: Collection[str]) -> bool:
-    """Whether these are the keys of a LoRA alone, with no base in them."""
+    """Returns whether these are the keys of a LoRA alone, with no base in them."""
     return has_factors(keys) and not holds_its_base(keys)
 
 
 def holds_its_base(keys: Collection[str]) -> bool:
-    """Whether each adapted layer has its own weight beside it, as in a PeftModel's state dict."""
+    """Returns whether each adapted layer has its own weight beside it, as in a PeftModel's state dict."""
     ups = {key: piece for key in keys if "lora" in key and (piece := parse(key)) and piece.part == "up"}
     weights = {saved(key).name.rpartition(".")[0] for key in keys if key.endswith(("weight", "weight_packed"))}
     if not ups or any(child(piece.component, piece.module) not in weights for piece in ups.values()):
@@ -80,7 +80,7 @@ def holds_its_base(keys: Collection[str]) -> bool:
 
 
 def other_method(keys: Iterable[str]) -> str:
-    """The name of the method, other than LoRA, that made these keys."""
+    """Returns the name of the method, other than LoRA, that made these keys."""
     for key in keys:
         if match := _OTHER_METHOD.search(key):
             return next(name for name, pattern in _OTHER_METHODS.items() if re.fullmatch(pattern, match[1]))
@@ -88,7 +88,7 @@ def other_method(keys: Iterable[str]) -> str:
 
 
 def parse(key: str) -> Piece | None:
-    """Any key that ends in `alpha` parses; it is a piece only if its layer has factors."""
+    """Returns the piece that a key names. Any key that ends in `alpha` parses, even if its layer has no factors."""
     if "ora" not in key and not key.endswith(".alpha"):
         return None
     key = key.replace(".lora_linear_layer.", ".lora.")
@@ -112,13 +112,13 @@ def saved(key: str, adapter: str = "default") -> Saved:
 
 
 def plain_name(key: str) -> str:
-    """Without what PEFT and training wrappers put into it."""
+    """Returns the key without what PEFT and training wrappers put into it."""
     name = without(key, PRIVATE_WRAPPERS | {"base_layer"})
     return _PEFT_WRAPPER.sub("", name.removeprefix("module.") if PEFT_PREFIX in name else name)
 
 
 def name_in_config(key: str, piece: Piece) -> str:
-    """The layer as the patterns of an adapter's config see it: from inside the model that PEFT wrapped."""
+    """Returns the layer's name as an adapter's config sees it, from inside the model that PEFT wrapped."""
     inner = parse(PEFT_PREFIX + key.rpartition(PEFT_PREFIX)[2])
     return inner.module if inner and PEFT_PREFIX in key else piece.module
 

@@ -1,4 +1,4 @@
-"""Whether a layer fits a weight, and which way round."""
+"""Decides whether a layer fits a weight, and which way round."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from .adapter import Layer
 
 
 def weight_key(module: str, tensors: Mapping[str, Tensor]) -> str:
-    """torch's MultiheadAttention has its own name for the weight that PEFT adapts."""
+    """Returns the key of the weight that PEFT adapts. torch's MultiheadAttention has its own name for it."""
     attention = child(module, "in_proj_weight")
     return attention if attention in tensors else child(module, "weight")
 

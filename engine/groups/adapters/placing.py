@@ -49,6 +49,8 @@ def place(
     layers: Sequence[Layer], modules: Collection[str], misfit: Misfit, base_name: str, rename: Spelling = str
 ) -> Placement:
     """Finds each layer's module, or raises a Refusal. `rename` gives the name that a library has for it today."""
+    if not layers:
+        return Placement({}, Finder({module: module for module in modules}, rename), [])
     components: dict[str, list[Layer]] = {}
     for layer in layers:
         is_text = layer.component.startswith("text_encoder")
@@ -114,7 +116,7 @@ def _search(
     spell: Spelling,
     separator: str,
 ) -> Finder:
-    """The change of prefix that places most layers."""
+    """Finds the change of prefix that places most layers."""
     names = [layer.module for layer in layers]
     index: dict[str, str | None] = {}
     for module in cancellable(modules):
@@ -139,7 +141,7 @@ def _search(
 
 
 def _prefixes(name: str, module: str, separator: str) -> tuple[str, str] | None:
-    """What is left of each before their common end, if the two can be one layer seen from different holders."""
+    """Returns what each name has before their common end, if they can be one layer seen from two holders."""
     ours, theirs = name.split(separator), module.split(separator)
     common = 0
     while common < min(len(ours), len(theirs)) and ours[-1 - common] == theirs[-1 - common]:

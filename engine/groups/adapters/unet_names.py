@@ -1,4 +1,4 @@
-"""Stable Diffusion's UNet has two sets of names. A LoRA with either goes into a base with the other."""
+"""Translates between the two sets of names of Stable Diffusion's UNet, so that a LoRA with either fits both."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ def has_original_names(names: Iterable[str]) -> bool:
 
 
 def depth_of(base_modules: Iterable[str]) -> int:
-    """From the place of the first downsampler."""
+    """Returns the number of residual layers in a block, from the place of the first downsampler."""
     names = [name.replace(".", "_") for name in base_modules]
     residuals = [int(match[1]) + 1 for name in names if (match := re.search(r"down_blocks_0_resnets_(\d+)_", name))]
     samplers = [int(match[1]) - 1 for name in names if (match := re.search(r"input_blocks_(\d+)_0_op$", name))]
@@ -30,7 +30,7 @@ def depth_of(base_modules: Iterable[str]) -> int:
 
 
 def as_diffusers(name: str, depth: int) -> str:
-    """From the original name of a layer. Both are spelled with underscores for dots."""
+    """Returns diffusers' name for a layer's original name. Both are spelled with underscores for dots."""
     for old, new in _OUTSIDE.items():
         if name == old or name.endswith(f"diffusion_model_{old}"):
             return name.removesuffix(old) + new

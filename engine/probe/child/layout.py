@@ -27,7 +27,7 @@ def describe(model: Any) -> dict[str, Any]:
 
 
 def _layer_type(layer: Any) -> str:
-    """The stock layer that it derives from, else its own class."""
+    """Returns the name of the stock layer that it derives from, or else of its own class."""
     for cls in type(layer).__mro__:
         stock = cls.__module__.startswith(("torch.nn.modules", "mindspore"))
         if stock and cls.__name__ not in ("Module", "Cell", "Cell_"):
@@ -36,7 +36,7 @@ def _layer_type(layer: Any) -> str:
 
 
 def _named_modules(module: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """A shared module under each of its names, which `named_modules` gives only from torch 1.9 on."""
+    """Yields a shared module under each of its names, which `named_modules` does only from torch 1.9 on."""
     yield path, module
     for name, child in module._modules.items():
         if child is not None:

@@ -6,7 +6,7 @@ import gc
 import importlib
 from typing import Any, Callable, Dict
 
-from .library_loading import load, merge_in_place, stand_in, with_adapter
+from .library_loading import add_adapter, load, stand_in
 from .runnable import CannotRun, RunnableModule
 from .samples import find_sample
 
@@ -51,7 +51,8 @@ class _Export:
         self.call: Any = None
         self.outputs: Tensors = {}
         try:
-            accepted = find_sample({"input": request["input"]}, [RunnableModule(model)], [[]])
+            # A classifier with no padding token takes only one text at a time.
+            accepted = find_sample({"input": request["input"]}, [RunnableModule(model)], [[]], batch=1)
         except CannotRun as reason:
             self.input = str(reason)
         else:
@@ -62,14 +63,16 @@ class _Export:
 def _beside_the_source(request: dict[str, Any], export: _Export) -> dict[str, Any]:
     first_block_only = request["first_block_only"]
     model, missing = load(request["source"], first_block_only=first_block_only, sizes=request["sizes"])
-    wrapper = None
+    merge = None
     for adapter in request["adapters"]:
-        if wrapper:
-            merge_in_place(wrapper)
-        wrapper = with_adapter(model, adapter, first_block_only=first_block_only)
+        if merge:
+            merge()
+        merge = add_adapter(model, adapter, first_block_only=first_block_only)
     expected = _outputs(model, export.call)  # The last adapter still runs as it did in training.
-    if wrapper:
-        merge_in_place(wrapper)
+    if request["up_to_head"]:
+        expected = {name: value for name, value in expected.items() if name.startswith(f"{INNER}last_hidden_state")}
+    if merge:
+        merge()
     state = model.state_dict()
     for key in set(missing).intersection(state).difference(export.missing):
         if state[key].equal(stand_in(key, state[key].shape)):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, cast
 
 from .building import build, model_class, trusted
 from .facts import inner_configs
@@ -113,39 +114,66 @@ def lora_config(settings: dict[str, Any]) -> Any:
     return peft.LoraConfig(**{name: copy.deepcopy(value) for name, value in settings.items() if name in known})
 
 
-def with_adapter(model: Any, adapter: dict[str, Any], *, first_block_only: bool) -> Any:
-    """Has PEFT put an adapter into the model, in place, and returns PEFT's wrapper."""
+def add_adapter(model: Any, adapter: dict[str, Any], *, first_block_only: bool) -> Callable[[], None]:
+    """Has the library put an adapter into the model, in place. Returns the function that has it merge the adapter."""
+    from peft.tuners.lora import LoraLayer
+
+    merge = _by_peft(model, adapter, first_block_only) if adapter["config"] else _by_diffusers(model, adapter)
+    for module in model.eval().modules():
+        if isinstance(module, LoraLayer):
+            module.scaling = {name: scale * adapter["strength"] for name, scale in module.scaling.items()}
+
+    def untie_and_merge() -> None:
+        _untie(model)
+        merge()
+
+    return untie_and_merge
+
+
+def _by_peft(model: Any, adapter: dict[str, Any], first_block_only: bool) -> Callable[[], Any]:
     import peft
 
     state = read_state(adapter)
     config = lora_config(adapter["config"])
     # An adapter that was trained on the bare model has no prefix for it in its keys.
-    inner = getattr(model, "base_model", model)
     tops = {key.split(".")[2] for key in state if key.startswith("base_model.model.")}
-    adapted = model if tops.intersection(model._modules) else inner
-    if adapted is not model:
-        config.task_type = None
-    wrapper = peft.get_peft_model(adapted, config)
+    if not tops.intersection(model._modules):
+        model, config.task_type = getattr(model, "base_model", model), None
+    wrapper = peft.get_peft_model(model, config)
     result = peft.set_peft_model_state_dict(wrapper, state)
-    unfilled = [key for key in result.missing_keys if ".lora_" in key]
-    ignored = [] if first_block_only else result.unexpected_keys
-    if unfilled or ignored:
-        raise CannotRun(f"PEFT does not load the adapter whole on this base, as with {[*ignored, *unfilled][0]}")
-    for module in wrapper.modules():
-        if isinstance(module, peft.tuners.lora.LoraLayer):
-            module.scaling = {name: scale * adapter["strength"] for name, scale in module.scaling.items()}
-    return wrapper.eval()
+    misfits = result.missing_keys if first_block_only else [*result.unexpected_keys, *result.missing_keys]
+    factors = [key for key in misfits if ".lora_" in key]
+    if factors:
+        raise CannotRun(f"PEFT does not load the adapter whole on this base, as with {factors[0]}")
+    return cast("Callable[[], Any]", wrapper.merge_and_unload)
 
 
-def merge_in_place(wrapper: Any) -> None:
-    """Has PEFT merge its adapter. Tied tensors are parted first, since an adapter acts under one name alone."""
+def _by_diffusers(model: Any, adapter: dict[str, Any]) -> Callable[[], Any]:
+    from diffusers.loaders import StableDiffusionLoraLoaderMixin
+    from peft.tuners.lora import LoraLayer
+
+    folder, name = os.path.split(adapter["files"][0])
+    prefix = adapter["component"] or None
+    if prefix == "unet":  # The pipeline's loader converts kohya's names, and those of diffusers' older releases.
+        state, alphas, metadata = StableDiffusionLoraLoaderMixin.lora_state_dict(
+            folder, weight_name=name, unet_config=model.config, return_lora_metadata=True
+        )
+        model.load_lora_adapter(state, prefix=prefix, network_alphas=alphas, metadata=metadata)
+    else:
+        model.load_lora_adapter(folder, prefix=prefix, weight_name=name, use_safetensors=True)
+    if sum(isinstance(module, LoraLayer) for module in model.modules()) != adapter["layers"]:
+        raise CannotRun("diffusers does not load the adapter whole on this base")
+    return lambda: (model.fuse_lora(), model.unload_lora())
+
+
+def _untie(model: Any) -> None:
+    """Gives each tied name a tensor of its own, since an adapter acts under one name alone."""
     import torch
 
     seen = set()
-    for module in wrapper.modules():
+    for module in model.modules():
         for name, parameter in module._parameters.items():
             if parameter is not None and parameter.data_ptr() in seen:
                 module._parameters[name] = torch.nn.Parameter(parameter.detach().clone())
             elif parameter is not None:
                 seen.add(parameter.data_ptr())
-    wrapper.merge_and_unload()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Iterable, NamedTuple
 
 
@@ -60,39 +61,47 @@ def stored_rows(
     """
     import torch
 
-    if len({tuple(shape[1:]) for shape in (*shapes.values(), *stored.values())}) != 1:
+    row_shapes = {tuple(shape[1:]) for shape in stored.values()}
+    axes = len(min(row_shapes))
+    if len(row_shapes) != 1 or any(tuple(shape[len(shape) - axes :]) not in row_shapes for shape in shapes.values()):
         return None
-    numbered = {}
-    total = 0
+    numbered, firsts, total = {}, {}, 0
     for key, shape in shapes.items():
-        numbers = torch.arange(total, total + shape[0], dtype=torch.float64)
-        numbered[key] = numbers.reshape(-1, *[1] * (len(shape) - 1))
-        total += shape[0]
+        leading = shape[: len(shape) - axes]  # Stacked experts have two axes that count rows.
+        numbers = torch.arange(total, total + math.prod(leading), dtype=torch.float64)
+        numbered[key], firsts[key] = numbers.reshape(*leading, *[1] * axes), total
+        total += len(numbers)
     try:
-        saved = saved_form(model, dict(numbered))
+        saved = saved_form(model, numbered)
     except Exception:  # The conversion needs the columns too.
         return None
-    places = {}
+    spellings = {name: key for key in stored for name in _spellings(key, model.base_model_prefix)}
+    runs = []
     for name, numbers in saved.items():
-        key = _stored_spelling(name, stored, model.base_model_prefix)
-        if key is None or not len(numbers) == numbers.numel() == stored[key][0]:
+        if name not in spellings or not len(numbers) == numbers.numel() == stored[spellings[name]][0]:
             return None
-        places.update({number: (key, row) for row, number in enumerate(numbers.flatten().tolist())})
-    if sorted(places) != list(range(total)):
-        return None
-    return {key: _runs(places[number] for number in numbers.flatten().tolist()) for key, numbers in numbered.items()}
+        runs += _runs(spellings[name], numbers.flatten(), list(firsts.values()))
+    rows: dict[str, list[list[Any]]] = {key: [] for key in shapes}
+    reached = 0
+    for number, *run in sorted(runs):
+        if number != reached:
+            return None
+        rows[[key for key, first in firsts.items() if first <= number][-1]].append(run)
+        reached += run[2]
+    return rows if reached == total else None
 
 
-def _stored_spelling(name: str, stored: Iterable[str], prefix: str) -> str | None:
-    """Finds a key in a file, which may have or lack the base model's prefix."""
-    return next((key for key in stored if name in (key, f"{prefix}.{key}") or key == f"{prefix}.{name}"), None)
+def _spellings(key: str, prefix: str) -> list[str]:
+    """Returns the names that a stored key may stand for, since a file may have or lack the base model's prefix."""
+    return [key, f"{prefix}.{key}", key[len(prefix) + 1 :] if key.startswith(f"{prefix}.") else key]
 
 
-def _runs(places: Iterable[tuple[str, int]]) -> list[list[Any]]:
-    runs: list[list[Any]] = []
-    for key, row in places:
-        if runs and runs[-1][0] == key and runs[-1][1] + runs[-1][2] == row:
-            runs[-1][2] += 1
-        else:
-            runs.append([key, row, 1])
-    return runs
+def _runs(key: str, numbers: Any, firsts: list[int]) -> list[list[Any]]:
+    """Cuts a stored tensor's row numbers where they jump, or where another of the model's tensors starts."""
+    import torch
+
+    is_start = torch.isin(numbers, torch.tensor(firsts, dtype=numbers.dtype))
+    is_start[1:] |= numbers[1:] != numbers[:-1] + 1
+    is_start[0] = True
+    starts = is_start.nonzero().flatten().tolist()
+    return [[int(numbers[start]), key, start, stop - start] for start, stop in zip(starts, [*starts[1:], len(numbers)])]

@@ -1,4 +1,4 @@
-"""The step that an average takes first if its inputs are adapters."""
+"""Prepares the inputs of an average that are adapters."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""An adapter brought to a checkpoint that is already open."""
+"""Offers to merge an adapter into a checkpoint that is already open."""
 
 from ...base.findings import Finding, Refusal
 from ...checks.adapters.faults import ignored_by_peft, never_trained
@@ -11,7 +11,7 @@ from ...groups.adapters.config import is_pefts_file
 
 
 def is_adapter(checkpoint: Checkpoint) -> bool:
-    """Whether it is an adapter alone, of any method, and so wants a base."""
+    """Returns whether it is an adapter alone, of any method, and so needs a base."""
     keys = checkpoint.weights.entries
     if spelling.has_factors(keys):
         return spelling.is_adapter(keys)
@@ -19,14 +19,14 @@ def is_adapter(checkpoint: Checkpoint) -> bool:
 
 
 def alpha_to_suggest(adapter: Checkpoint) -> int | None:
-    """None if its files state alpha. Otherwise the user must be asked, and this is its rank."""
+    """Returns the rank, to suggest as alpha when the user must be asked, or None if the files state alpha."""
     return next((layer.rank for layer in read_adapter(adapter).layers if layer.stated_alpha is None), None)
 
 
 def offer_merge(
     base: Checkpoint, adapter: Checkpoint, strength: float = 1.0, alpha: float | None = None
 ) -> list[Finding]:
-    """The finding whose fix merges it into `base`, and then any warnings. Raises a Refusal if there is no merge."""
+    """Returns the finding whose fix merges it into `base`, and then any warnings. Raises a Refusal if none can."""
     parsed = read_adapter(adapter)
     if is_pefts_file(adapter) and (faults := list(ignored_by_peft(parsed, renames=False))):
         raise Refusal(faults)

@@ -1,6 +1,6 @@
 """Decides whether a repair's export needs the library's judgement, and which judge gives it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ...base.edit import Edit, Effect
@@ -8,9 +8,10 @@ from ...base.frameworks import TORCH
 from ...checks.diagnosis import edits_of
 from ...core.blobs import Computed
 from ...core.configs import DTYPE_KEYS
-from ...core.names import is_regenerated
-from ...core.package import PEFT, class_named
+from ...core.names import is_regenerated, pattern
+from ...core.package import PEFT, SPARE_KEY, class_named
 from ...edits.adapter import MergeAdapter
+from ...edits.fill import Initialise, Resize
 from ...edits.groups import Fold
 from ...edits.keys import Drop
 from ...export.destination import Destination
@@ -25,7 +26,10 @@ from .verdicts import not_compared
 
 _KEEPING_THE_MODEL = (Effect.KEEPS, Effect.CHOOSES, Effect.CHANGES_PREFIX, Effect.COMPUTES, Effect.ROUNDS)
 # These settings say how a config was saved, and change nothing that its model computes.
-_BOOKKEEPING = (*DTYPE_KEYS, "transformers_version", "_diffusers_version", "_name_or_path", "architectures")
+_BOOKKEEPING = (
+    *(*DTYPE_KEYS, "transformers_version", "_diffusers_version", "_name_or_path", "architectures"),
+    *("id2label", "label2id", "use_cache"),
+)
 
 
 def library_judge(revision: Revision, result: Repair, writer: Writer, where: Destination) -> Judge | None:
@@ -43,10 +47,13 @@ def library_judge(revision: Revision, result: Repair, writer: Writer, where: Des
         reference = "the source under its own config"
     else:
         return FoldJudge(revision, result) if any(isinstance(edit, Fold) for edit in edits) else None
-    if why := _obstacle(revision, result, writer, where):
+    changing = _changing_edits(revision, result)
+    has_new_head = changes_config and bool(changing) and all(_is_in_head(edit, revision) for edit in changing)
+    why = f'the step "{changing[0].op}" makes it another model' if changing and not has_new_head else ""
+    if why := why or _why_not_loadable(writer, where):
         claim = not_compared(reference, why)
         return lambda proof, files, folder, probe: proof.with_claim(claim)
-    return ModelJudge(revision, result, writer, reference, changes_config)
+    return ModelJudge(revision, result, writer, reference, changes_config=changes_config, has_new_head=has_new_head)
 
 
 def _is_dequantized(revision: Revision, result: Repair) -> bool:
@@ -66,22 +73,30 @@ def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in config.items() if name not in _BOOKKEEPING}
 
 
-def _obstacle(revision: Revision, result: Repair, writer: Writer, where: Destination) -> str:
-    """Returns why the library cannot judge this export, or nothing."""
-    reviewed = edits_of(finding for finding in result.applied if not finding.is_safe_to_fix)
-    if changing := _changing([*revision.edits, *reviewed], revision):
-        return f'the step "{changing.op}" makes it another model'
+def _why_not_loadable(writer: Writer, where: Destination) -> str:
     is_wrapped = writer.needs_model or writer.is_for_lightning or where.nest is not None
     if is_wrapped or writer.framework not in (None, TORCH) or not writer.for_pretrained:
         return f"the library does not load it as {writer.title}"
     return ""
 
 
-def _changing(edits: Sequence[Edit], revision: Revision) -> Edit | None:
-    """Returns the first edit that is meant to change what the model computes. Dropping stale buffers is not."""
+def _changing_edits(revision: Revision, result: Repair) -> list[Edit]:
+    """Returns the edits that are meant to change what the model computes. Dropping stale buffers is not."""
+    reviewed = edits_of(finding for finding in result.applied if not finding.is_safe_to_fix)
     shapes = revision.source.weights.shapes
-    for edit in edits:
+    changing = []
+    for edit in (*revision.edits, *reviewed):
         is_stale = isinstance(edit, Drop) and all(is_regenerated(key, shapes.get(key)) for key in edit.keys)
         if edit.effect not in _KEEPING_THE_MODEL and not is_stale:
-            return edit
-    return None
+            changing.append(edit)
+    return changing
+
+
+def _is_in_head(edit: Edit, revision: Revision) -> bool:
+    """Returns whether an edit leaves the bare model as it is, so that the two can still be compared up to the head."""
+    rules = revision.target.pretrained if revision.target else None
+    if not rules or not rules.prefix or not isinstance(edit, Drop | Initialise | Resize):
+        return False
+    keys = edit.keys if isinstance(edit, Drop) else [edit.key]
+    is_outside = (not key.startswith(f"{rules.prefix}.") and pattern(key) == key for key in keys)
+    return all(outside or SPARE_KEY.search(key) for key, outside in zip(keys, is_outside, strict=True))

@@ -1,7 +1,7 @@
 """Has the library load both the source and the staged export of a merge, a dequantizing or a change of config."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,9 @@ class ModelJudge:
     result: Repair
     writer: Writer
     reference: str  # This names what the export is compared with, such as "the base with its adapter in PEFT".
+    _: KW_ONLY
     changes_config: bool
+    has_new_head: bool  # The outputs can then be compared only where they enter the head.
 
     def __call__(self, proof: Proof, files: Sequence[Path], folder: Path | None, probe: Probe) -> Proof:
         try:
@@ -88,6 +90,7 @@ class ModelJudge:
             "export": export_side(fixed, config, name, files, folder, self.writer),
             "first_block_only": _needs_cutting(fixed, config),
             "compares_weights": not self.changes_config,
+            "up_to_head": self.has_new_head,
             "rounding": _rounding(source, fixed),
             "input": parse_input(self.revision.model_input),
         }
@@ -114,8 +117,9 @@ class ModelJudge:
             detail = f"It was compared with {self.reference}. {weights} The models were not run.{part}"
             return proof.with_claim(Claim("It has the weights that its library computes", detail), SAME_WEIGHTS)
         precision = f"to {share_in_words(answer['error'])}" if answer["error"] else "exactly"
+        extent = ", up to the head" if self.has_new_head else ""
         rounding = ", which rounding explains" if answer["is_rounded"] else ""
-        detail = f"On {answer['input']} it gives the outputs of {self.reference}, {precision}{rounding}.{part}"
+        detail = f"On {answer['input']} it gives the outputs of {self.reference}{extent}, {precision}{rounding}.{part}"
         if is_partial:
             return proof.with_claim(Claim("Its first block computes what the source's did", detail), "same-first-block")
         return proof.with_claim(Claim("It computes what the source did", detail), SAME_OUTPUTS)
@@ -141,7 +145,9 @@ def _read_source(source: Checkpoint, edits: Sequence[Edit]) -> _Source:
         if plan.adapter.holds_its_base:
             raise NoReading("the file holds its own base, which PEFT does not load")
         found.base = edit.base or found.base
-        found.adapters.append(adapter_side(edit.adapter or source, edit.strength))
+        if not found.base.config:
+            raise NoReading("no config names the base's model")
+        found.adapters.append(adapter_side(edit.adapter or source, plan, edit.strength))
         found.model_class = plan.merge.model_class
         found.sizes |= plan.merge.sizes
     return found

@@ -7,9 +7,10 @@ from typing import Any
 
 from ...base.frameworks import TORCH
 from ...core.checkpoint import Checkpoint
-from ...core.package import PEFT, Package, library_of
+from ...core.package import DIFFUSERS, PEFT, Package, library_of
+from ...edits.adapter import MergePlan
 from ...export.writers.registry import WRITERS, Writer
-from ...groups.adapters.config import is_pefts_file
+from ...groups.adapters.config import METADATA_KEY, is_pefts_file
 
 Side = dict[str, Any]
 
@@ -31,11 +32,20 @@ def source_side(source: Checkpoint, model_class: str = "") -> Side:
     return _side(config, name, folder, _weight_files(source), _stock_writer(source), source.weights.route)
 
 
-def adapter_side(adapter: Checkpoint, strength: float) -> Side:
-    if not is_pefts_file(adapter):
+def adapter_side(adapter: Checkpoint, plan: MergePlan, strength: float) -> Side:
+    """Returns how to load an adapter: by PEFT if it has PEFT's config, and otherwise by diffusers."""
+    files, writer = _weight_files(adapter), _stock_writer(adapter)
+    if is_pefts_file(adapter):
+        return _side(adapter.adapter_config or {}, "", None, files, writer, ()) | {"strength": strength}
+    if library_of(plan.base.config or {}) is not DIFFUSERS or writer.name != "safetensors":
         raise NoReading(f"the adapter is not saved as PEFT saves one, with its {PEFT.config_file}")
-    side = _side(adapter.adapter_config or {}, "", None, _weight_files(adapter), _stock_writer(adapter), ())
-    return side | {"strength": strength}
+    scales = plan.merge.scales
+    # diffusers reads alpha from the file alone, and takes the rank if it finds none.
+    if any(scale != 1 and "alpha" not in layer.keys for layer, scale in scales.items()):
+        if METADATA_KEY not in adapter.metadata:
+            raise NoReading("diffusers would take another alpha than the merge did")
+    details = {"strength": strength, "component": next(iter(scales)).component, "layers": len(scales)}
+    return _side({}, "", None, files, writer, ()) | details
 
 
 def export_side(

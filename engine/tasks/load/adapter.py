@@ -25,7 +25,7 @@ from ..fixing.fixes import Repair, apply_fixes
 def adapter_changes(
     model: Any, checkpoint: Checkpoint, target: Architecture, options: Options
 ) -> tuple[Repair, dict[str, Tensor]]:
-    """With the model's tensors that change, all of them computed already."""
+    """Returns the repair, and the model's tensors that change, all of them computed already."""
     own = live_values.plain_tensors(model)
     if spelling.has_factors(target.slots):
         target = _adapter_in(model, own, checkpoint, target)
@@ -50,7 +50,7 @@ def adapter_changes(
 
 
 def _adapter_in(model: Any, own: Mapping[str, Tensor], checkpoint: Checkpoint, target: Architecture) -> Architecture:
-    """The part of a PeftModel that a saved adapter fills: the active adapter, and whatever else the file holds."""
+    """Returns the part of a PeftModel that a saved adapter fills: the active adapter, and what else the file holds."""
     configs = live_values.active_adapters(model)
     if len(configs) > 1:
         detail = "Choose the one to load into with set_adapter."
@@ -80,7 +80,7 @@ def _adapter_in(model: Any, own: Mapping[str, Tensor], checkpoint: Checkpoint, t
 
 
 def _computed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """On disk. A merge reads the model's own values, so it must be over before the first of them changes."""
+    """Computes the tensors onto the disk. A merge reads the model's values, so it must end before one changes."""
     done: dict[Blob, Blob] = {}
     for tensor in tensors.values():
         if tensor.data not in done:

@@ -73,7 +73,7 @@ def _with_adapters_folder(revision: Revision) -> Revision:
 
 
 def require_other_folder(out: Path, source: Path) -> None:
-    """New files in the source's folder could shadow its own, even where no name is taken twice."""
+    """Refuses the source's own folder, where new files could shadow its own even if no name is taken twice."""
     if is_same_path(out, source):
         raise BadRequest.of(
             "cannot-write", f"{out} is one of the inputs", "They are never changed; choose another name."
@@ -145,7 +145,7 @@ def _config(
 
 
 def _still_true(config: dict[str, Any], fixed: Checkpoint, probe: Probe) -> dict[str, Any]:
-    """After a repair for a target without a config, the source's config may need new sizes, or be another model's."""
+    """Returns the source's config with any new sizes, or nothing if the repaired weights are another model's."""
     library = library_of(config)
     package = Package(library, config, (f"{library.safetensors_stem}.safetensors",))
     described = replace(fixed, package=package, config_changes={})
