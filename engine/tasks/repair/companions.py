@@ -20,6 +20,7 @@ from ...core.configs import config_size, config_text, with_changes, with_dtype
 from ...core.lineage import LeftOut
 from ...core.package import PEFT, Companion, Library, Package, Role, class_named, library_of
 from ...edits.keys import Drop
+from ...edits.redact import files_without_secrets
 from ...export.hub_cache import require_outside_cache
 from ...formats.model_folder.companions import QUANTIZER_FILES, main_dtype
 from ...formats.opening import open_or_explain
@@ -176,7 +177,8 @@ def _from_target(target: Architecture | None, library: Library) -> dict[str, Com
     package = target.pretrained.package if target and target.pretrained else None
     if not package or package.library is not library:
         return {}
-    names = [name for name in package.named(Role.SUPPORT) if name != PEFT.config_file]
+    private = files_without_secrets(package)  # The target's own training script may hold a token.
+    names = [name for name in package.named(Role.SUPPORT) if name != PEFT.config_file and name not in private]
     return {name: package.companions[name] for name in names if not package.companions[name].fault}
 
 
