@@ -31,6 +31,7 @@ from ..engine.tasks.repair.destinations import destination_for
 from ..engine.tasks.request import Request
 from ..engine.tasks.run import evaluate as evaluating
 from ..engine.tasks.run.run_model import run_model
+from ..engine.tasks.settle import settle_all
 from ..engine.tasks.training.checking import check_save
 from ..engine.tasks.training.review import review
 from ..engine.tasks.validation import as_path, as_text, require_count
@@ -360,6 +361,35 @@ def run(
         result = run_model(request.open(_path(path)), request.options, request.probe)
     layers = tuple(asdict(layer) for layer in result.layers)
     return Run(_public(result.findings), layers, result.input, result.loss, result.not_checked, result.weights)
+
+
+def settle(
+    path: PathLike,
+    arch: PathLike,
+    *,
+    data: PathLike | None = None,
+    arch_args: Mapping[str, Any] | None = None,
+    arch_config: PathLike | None = None,
+    accept: Iterable[str] = (),
+    weights: str | None = None,
+    normalize: str | Sequence[Any] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    python: PathLike | None = None,
+) -> list[dict[str, Any]]:
+    """Tests each value of each guessed setting, and returns its `name`, `best` value, `summary` and `trials`.
+
+    `data` is as for `evaluate`. Without it, a language model's loss or BatchNorm's stored statistics decide.
+    `best` is None where no value clearly wins.
+    """
+    with _as_errors():
+        numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
+        size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
+        request = Request.of(
+            _probe(python), arch=arch, arch_args=arch_args, arch_config=arch_config, accept=accept, weights=weights
+        )
+        given = None if data is None else evaluating.Data(as_path(data), numbers, image_size=size)
+        settlements = settle_all(request.open(_path(path)), given, request.probe, request.options)
+    return [settlement.to_json() for settlement in settlements]
 
 
 def training_runs(path: PathLike, *, metric: str | None = None, python: PathLike | None = None) -> list[TrainingRun]:

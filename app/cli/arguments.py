@@ -19,6 +19,7 @@ COMMANDS = {
     "slim": "Write what is worth keeping of a training run into a new folder. Nothing is deleted.",
     "evaluate": "Accuracy and loss on a folder of images, or on the arrays x and y of an .npz.",
     "run": "Load the weights into the model, run it, and measure each layer's output.",
+    "settle": "Test each value of a guessed setting, on your data or by a language model's loss on plain text.",
     "interpreters": "List the Python interpreters found, with their frameworks.",
     "desktop": "Install or remove the Linux desktop entry and file associations.",
 }
@@ -114,8 +115,8 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     def repeated(commands: str, flag: str, name: str, text: str, **settings: Any) -> None:
         option(commands, flag, action="append", default=[], metavar=name, help=f"{text} (repeatable)", **settings)
 
-    judge, write = "diagnose fix average evaluate run", "fix average"
-    option("inspect stats values run", "paths", nargs=1, type=Path, metavar="PATH")
+    judge, write = "diagnose fix average evaluate run settle", "fix average"
+    option("inspect stats values run settle", "paths", nargs=1, type=Path, metavar="PATH")
     option("values", "key", metavar="KEY", help="the tensor's name")
     option("values", "--slice", default="", help="as in Python, such as 1,0:2,-2: (default: all of it)")
     option("diff", "paths", nargs=2, type=Path, metavar="PATH")
@@ -136,9 +137,9 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     switch("diagnose fix", "--quick", "read the index alone, and check no values")
     switch("diagnose fix", "--deep", "also search the values for outliers")
     option("stats", "--csv", type=Path, metavar="FILE", help="also write the table as CSV")
-    repeated(judge, "--arch", "SPEC", "the target: library:name, model.py:Name, config.json, a checkpoint or an error")
+    repeated(judge, "--arch", "SPEC", "your code (folder, file, file:Name), library:name, config, checkpoint or error")
     repeated(judge, "--arch-arg", "NAME=VALUE", "an argument for the target")
-    option(judge, "--arch-config", type=Path, metavar="FILE", help="the config.json for a transformers target")
+    option(judge, "--arch-config", type=Path, metavar="FILE", help="a library model's config, or your settings file")
     option(f"{judge} slim", "--python", metavar="PATH", help="the interpreter that builds models and proves exports")
     option(judge, "--timeout", type=positive, default=60, metavar="SECONDS", help="for building a model (default 60)")
     repeated(f"{judge} diff", "--accept", "CODE", "also apply this finding's review fix, or all")
@@ -169,8 +170,11 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     switch(f"{write} slim", "--no-verify", "skip the proof")
     repeated("average", "--share", "N", "a file's weight in the mean; one for each file", type=float)
     option("evaluate", "--data", type=Path, required=True, metavar="PATH", help="a folder of classes, or an .npz")
-    option("evaluate", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD; or 3 of each, or imagenet")
-    option("evaluate", "--image-size", metavar="SIZE", help="224 or 32x128 (default: as the model states it)")
+    option("settle", "--data", type=Path, metavar="PATH", help="a folder of classes, or an .npz")
+    option(
+        "evaluate settle", "--normalize", metavar="MEAN,STD", help="feed (x - MEAN) / STD; or 3 of each, or imagenet"
+    )
+    option("evaluate settle", "--image-size", metavar="SIZE", help="224 or 32x128 (default: as the model states it)")
     option("evaluate", "--batch-size", type=positive, default=128, metavar="N", help="samples at a time (default 128)")
     modes = ("unet", "transformer", "all", "none")
     option(

@@ -52,8 +52,11 @@ def findings(found: Sequence[Finding]) -> Iterator[str]:
 def diagnosis(path: Path, facts: str, found: Sequence[Finding], candidates: Sequence[Candidate]) -> Iterator[str]:
     yield printable(f"{MARKS[worst(found)]} {path}: {headline(found)}")
     yield f"  {facts}"
-    if best := [candidate.label for candidate in candidates if candidate.rank == 1]:
+    if best := [candidate.label for candidate in candidates if candidate.rank == 1 and candidate.fits]:
         yield from wrapped(f"Looks like: {short_list(best)}")
+    # Only a model of the user's code has a verdict, and only its arguments come from many places.
+    if candidates and candidates[0].verdict:
+        yield from (printable(f"    {one.name} = {one.value!r}  ({one.origin})") for one in candidates[0].arguments)
     yield from findings(found)
     yield ""
 

@@ -21,6 +21,7 @@ __all__ = [
     "overview",
     "repair",
     "run",
+    "settle",
     "training_runs",
     "values",
 ]
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         overview,
         repair,
         run,
+        settle,
         training_runs,
         values,
     )
