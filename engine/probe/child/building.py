@@ -67,7 +67,8 @@ def _user_model(target: dict[str, Any], make: Callable[[Callable[[], Any]], Any]
         define_registered(loader, target["registered"])
         return make_model(loader, target["name"], ast.literal_eval(target["settings"]), target["globals"], Usage())
 
-    importlib.import_module(target["framework"])
+    with contextlib.suppress(ImportError):  # The code will say so, if it needs it.
+        importlib.import_module(target["framework"])
     return run_confined(lambda: make(construct), target["root"])
 
 

@@ -1,4 +1,4 @@
-"""What a model tells beyond names and shapes, and a conversion needs: its heads, and the order of its layers."""
+"""Reads what a conversion needs beyond names and shapes: a model's heads, and the order of its layers."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ MOST_TRACED = 2000  # modules
 
 
 def attention_settings(model: Any) -> dict[str, int]:
-    """Under the names that a transformers config uses. A setting in which the layers differ is left out."""
-    modules = list(model.modules())
+    """Returns the head size and count as a transformers config names them, if all the layers agree on them."""
+    modules = [module for _, module in model.named_modules()]  # A model may have its own attribute `modules`.
     owners = [*modules, *(vars(module).get("config") for module in modules)]
     settings = {}
     for setting, names in (("head_dim", _HEAD_SIZES), ("num_attention_heads", _HEAD_COUNTS)):
@@ -24,11 +24,11 @@ def attention_settings(model: Any) -> dict[str, int]:
 
 
 def order_of_use(model: Any) -> list[str]:
-    """The layers in the order in which forward calls them; nothing where it cannot be followed without an input.
+    """Returns the layers in the order in which forward calls them, or nothing if that depends on the input.
 
     Tracing may leave stand-ins in the model's attributes, so the model is of no use afterwards.
     """
-    if sum(1 for _ in model.modules()) > MOST_TRACED:
+    if sum(1 for _ in model.named_modules()) > MOST_TRACED:
         return []
     # The model's own code runs here, and raises whatever it likes at a stand-in for a tensor.
     with contextlib.suppress(Exception):

@@ -89,7 +89,8 @@ class Model:
 
     @property
     def framework(self) -> str:
-        return "mindspore" if any(name.startswith("mindspore") for name in self.library_parents) else "torch"
+        clues = self.library_parents or [ast.unparse(self.node)]
+        return "mindspore" if any("mindspore" in clue for clue in clues) else "torch"
 
     @cached_property
     def attributes(self) -> dict[str, bool]:
@@ -149,11 +150,27 @@ class Model:
         defaults = [*[None] * len(positional), *spec.defaults][len(spec.defaults) :]
         pairs = (*zip(positional, defaults, strict=True), *zip(spec.kwonlyargs, spec.kw_defaults, strict=True))
         own = [Parameter(arg.arg, self.file, function, default, arg.annotation) for arg, default in pairs]
+        own += self._keywords_read(function, {one.name for one in own})
         for call in ast.walk(function) if spec.kwarg else ():
             if isinstance(call, ast.Call) and any(keyword.arg is None for keyword in call.keywords):
                 taken = {*(one.name for one in own), *given_in(call, inherited)}
                 return [*own, *(one for one in inherited if one.name not in taken)]
         return own
+
+    def _keywords_read(self, function: ast.FunctionDef | ast.AsyncFunctionDef, taken: set[str]) -> list[Parameter]:
+        """Returns the parameters that a constructor takes out of `**kwargs`, as in `kwargs.get("scale", 2)`."""
+        found = {}
+        for node in ast.walk(function) if function.args.kwarg else ():
+            match node:
+                case ast.Subscript(value=ast.Name(id=owner), slice=ast.Constant(value=str() as name), ctx=ast.Load()):
+                    default = None
+                case ast.Call(ast.Attribute(ast.Name(owner), "get" | "pop"), [ast.Constant(str() as name), *rest]):
+                    default = rest[0] if rest else ast.Constant(None)
+                case _:
+                    continue
+            if function.args.kwarg and owner == function.args.kwarg.arg and name not in taken:
+                found[name] = Parameter(name, self.file, function, default)
+        return list(found.values())
 
     def _fields(self) -> list[Parameter]:
         assert isinstance(self.node, ast.ClassDef)

@@ -131,6 +131,9 @@ def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
             match.calls += [(site, call) for site, call in file.calls_of(model.name) if _builds(model, site, call)]
     paths = {model.file.path, *(site.file.path for site, _ in match.calls)}
     pickled = {module.kind.rpartition(".")[2] for module in checkpoint.modules if not module.path}
+    # A checkpoint may also name its model in text, as in {"arch": "resnet20"}.
+    tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
+    pickled |= {value.partition("(")[0] for value in tree.values() if isinstance(value, str)}
     spelled = _letters(model.name)
     titles = _letters(f"{checkpoint.path.stem} {checkpoint.weights.name}")
     match.link = (
@@ -175,7 +178,7 @@ def _builds(model: Model, site: Site, call: ast.Call) -> bool:
     meaning = model.project.meaning(site.file, call.func)
     if isinstance(meaning, Symbol):
         return meaning.node is model.node
-    return meaning is None and isinstance(call.func, ast.Name)
+    return meaning is None  # The module may be chosen while the script runs, as in `module.Net(...)`.
 
 
 def _likely_files(project: Project, checkpoint: Checkpoint, views: list[View]) -> list[str]:

@@ -19,7 +19,7 @@ from ...base.findings import BadRequest
 from ...core.candidates import Source
 from ...core.checkpoint import Checkpoint
 from ...probe.child.user_code.imports import shared_length
-from .project import SETTINGS_SUFFIXES, Project
+from .project import SETTINGS_SUFFIXES, Project, SourceFile, called_name
 from .ranking import closeness, names_checkpoint
 
 MOST_FILES = 60
@@ -123,6 +123,32 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
             if isinstance(values := plain(_parsed(path, project.data(path))), dict):
                 records.append(Record(values, Source.FILE, project.relative(path), path, tiers[path]))
     return records
+
+
+def settings_in_code(project: Project, file: SourceFile, checkpoint: Checkpoint) -> list[Record]:
+    """Returns the dicts of settings at the top of a file. A table of variants gives one record for each variant."""
+
+    def literal(node: ast.expr) -> Any:
+        if isinstance(node, ast.Dict):
+            pairs = zip((getattr(key, "value", None) for key in node.keys), node.values, strict=True)
+            return {key: literal(inner) for key, inner in pairs}
+        if isinstance(node, ast.Call) and called_name(node) == "dict":
+            return {keyword.arg: literal(keyword.value) for keyword in node.keywords}
+        with suppress(ValueError, TypeError):
+            return ast.literal_eval(node)
+        return ast.unparse(node).encode()  # Bytes can name the checkpoint, and are never taken for a setting.
+
+    records = []
+    for node in file.tree.body:
+        table = literal(node.value) if isinstance(node, ast.Assign) else None
+        if isinstance(table, dict) and table:
+            has_variants = all(isinstance(inner, dict) for inner in table.values())
+            for key, variant in table.items() if has_variants else [("", table)]:
+                is_linked = key == checkpoint.path.stem or checkpoint.path.name in repr(variant)
+                label = f"{project.relative(file.path)} line {node.lineno}"
+                tier = LINKED_FILE if is_linked else ORDINARY
+                records.append(Record(plain(variant) or {}, Source.FILE, label, file.path, tier))
+    return records[:MOST_FILES]
 
 
 def plain(value: Any) -> Any:

@@ -78,6 +78,7 @@ class _Search:
         solve: bool = True,
     ) -> None:
         self.path = path
+        self.label = os.path.basename(os.path.abspath(path))
         self.name = name
         self.checkpoint = checkpoint
         self.views = views_of(checkpoint)
@@ -114,6 +115,8 @@ class _Search:
     def run(self, probe: Probe) -> Architecture:
         if not self.matches:
             raise self._no_models()
+        if not self.name and not self.views[0].shapes:
+            raise bad_target(f"{self.checkpoint.path.name} holds no weights, so no model can be found for it")
         job = self._job(probe)
         try:
             reply = _ask(
@@ -121,7 +124,7 @@ class _Search:
             )
         except ProbeFailed as failure:
             raise unbuilt(
-                self._title(self.matches[0]) if self.name else f"The code in {self.path}", failure
+                self._title(self.matches[0]) if self.name else f"The code in {self.label}", failure
             ) from failure
         answer = ast.literal_eval(reply["literal"])
         built = answer["built"]
@@ -208,7 +211,7 @@ class _Search:
         if unreadable := self.project.unreadable:
             path, reason = next(iter(unreadable.items()))
             detail += f" {counted(len(unreadable), 'file')} could not be read, such as {Path(path).name}: {reason}."
-        return bad_target(f"{self.path} defines no model", detail)
+        return bad_target(f"{self.label} defines no model", detail)
 
     def _nothing_fits(self, reports: list[dict[str, Any]]) -> Refusal:
         """A model whose names match and that could not be built is more to the point than one that was built."""
@@ -218,7 +221,7 @@ class _Search:
             return unbuilt(self._title(match), ProbeFailed(nearest["error"], nearest["absent"]))
         detail = f"The nearest is {self._title(match)}. {self._candidate(nearest, 1).verdict}."
         hint = "To compare the weights with one model all the same, name it: --arch FILE.py:Name."
-        return BadRequest.of("bad-target", f"No model in {self.path} fits these weights", detail, hint=hint)
+        return BadRequest.of("bad-target", f"No model in {self.label} fits these weights", detail, hint=hint)
 
 
 def _ask(probe: Probe, job: dict[str, Any], timeout: float, label: str) -> Any:

@@ -17,7 +17,7 @@ from .evaluating import Evaluator, Instance, Options, Origin, Unknown, has_sprea
 from .models import Model, Parameter, constructor_globals, given_in, model_of
 from .project import Site, Symbol
 from .ranking import Match, names_checkpoint
-from .records import DEFAULTS_ALONE, LINKED_CALL, OPTIONS_ALONE, ORDINARY, Record
+from .records import CHOSEN_FILE, DEFAULTS_ALONE, LINKED_CALL, OPTIONS_ALONE, ORDINARY, Record, settings_in_code
 
 MOST_STARTS = 40
 MOST_CALLS = 30
@@ -81,6 +81,9 @@ class Proposer:
         return [*ordered[:-1][: MOST_STARTS - 1], ordered[-1]]
 
     def _proposals(self, stored: Record, records: list[Record], checkpoint: Checkpoint) -> Iterator[Start]:
+        if all(record.tier > CHOSEN_FILE for record in records):
+            files = dict.fromkeys([self.model.file, *(site.file for site, _ in self._match.calls[:MOST_CALLS])])
+            records = [*records, *(one for file in files for one in settings_in_code(self._project, file, checkpoint))]
         records = [record for record in records if self._may_concern(record)]
         for site, call in self._match.calls[:MOST_CALLS]:
             tier = LINKED_CALL if names_checkpoint(self._project, site.file.path, checkpoint) else ORDINARY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import types
 from typing import Any, Iterator
@@ -139,8 +140,6 @@ def _words(code: types.CodeType) -> set[str]:
 
 def _instructions(code: types.CodeType) -> Any:
     """Local names, comments and docstrings leave no trace in this."""
-    import dis
-
     steps = []
     for step in dis.get_instructions(code):
         value = step.arg if "FAST" in step.opname or step.opcode in dis.hasjrel else step.argval
@@ -165,10 +164,12 @@ def _described(value: Any, read: set[str], depth: int = 0) -> Any:
         return None
     if isinstance(value, (list, tuple)):
         return _numbers([_described(inner, read, depth + 1) for inner in value])
-    if isinstance(value, types.FunctionType) and value.__module__.startswith(PREFIX):
+    if isinstance(value, types.FunctionType) and str(value.__module__).startswith(PREFIX):
         return _instructions(value.__code__)
     if isinstance(value, functools.partial):
         return _described([value.func, value.args, sorted(value.keywords.items())], read, depth + 1)
+    if hasattr(type(value), "asnumpy"):  # It is a tensor of MindSpore.
+        return list(value.shape)
     if hasattr(type(value), "numel"):
         has_values = value.numel() < LARGEST_TABLE and not getattr(value, "is_meta", True)
         is_table = has_values and not value.requires_grad and not value.is_sparse and not value.is_complex()
@@ -176,5 +177,7 @@ def _described(value: Any, read: set[str], depth: int = 0) -> Any:
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     fields = dict.items(value) if isinstance(value, dict) else getattr(value, "__dict__", {}).items()
-    used = [(name, inner) for name, inner in fields if name in read and not HARMLESS.search(name)]
+    used = [
+        (name, inner) for name, inner in fields if isinstance(name, str) and name in read and not HARMLESS.search(name)
+    ]
     return [(name, _described(inner, read, depth + 1)) for name, inner in used]

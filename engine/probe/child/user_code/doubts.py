@@ -76,26 +76,32 @@ class Doubts:
         return trial.error is None and trial.layout == self.trial.layout
 
     def _note_shown(self, name: str, trial: Trial) -> None:
-        changed = [key for key, shape in self.trial.layout.items() if trial.layout.get(key) != shape]
         if trial.error is None:
-            self.shown.setdefault(name, changed[0] if changed else "")
+            self.shown.setdefault(name, next(iter(self._changed(trial)), ""))
+
+    def _changed(self, trial: Trial) -> list[str]:
+        return [key for key, shape in self.trial.layout.items() if trial.layout.get(key) != shape]
 
     def _compensated(self, name: str, other: int, suspects: list[str]) -> Iterator[Trial]:
-        """Heads show only in a product with the head size, or in a ratio with the key-value heads."""
+        """Yields trials in which a second setting makes up for the first.
+
+        Heads may show only in a product with the head size, or in a ratio with the key-value heads.
+        """
         settings = self.trial.settings
         value = settings[name]
         if type(value) is not int or type(other) is not int or not value * other:
             return
         if not is_head_count(name) and other != 2 * value:
             return
+        changed = self._changed(self._build({name: other}))
         for partner in suspects:
             size = settings[partner]
             is_related = "head" in f"{name} {partner}".lower() or leaf(partner) in ("d_k", "d_v", "d_kv")
             if partner == name or type(size) is not int:
                 continue
-            if not is_related and self.shown.get(partner, None) != self.shown.get(name, ""):
+            if not is_related and self._changed(self._build({partner: size * 2})) != changed:
                 continue
-            for scaled in (size * value / other, size * other / value):
+            for scaled in (size * value / other, size * other / value, size * (value / other) ** 2):
                 if scaled == int(scaled):
                     yield self._build({name: other, partner: int(scaled)})
 

@@ -44,7 +44,10 @@ def first_value(name: str, options: dict[str, list[Any]]) -> Any:
         return 1  # One head divides every width.
     by_name = (value for pattern, value in _BY_NAME if re.search(pattern, leaf(name), re.IGNORECASE))
     words = [value for value in options.get(leaf(name), ()) if not isinstance(value, (int, float))]
-    return words[0] if words and "device" not in name else next(by_name, 16)
+    if words and "device" not in name:
+        return words[0]
+    sizes = (value for value in reversed(options.get(leaf(name), ())) if type(value) is int and value > 1)
+    return next(by_name, next(sizes, 16))
 
 
 def first_trial(builder: Builder, start: dict[str, Any]) -> Trial:

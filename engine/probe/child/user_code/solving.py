@@ -9,9 +9,9 @@ from typing import Any, Callable, Iterator
 
 from .first_values import HARMLESS, is_head_count
 from .settings import MAKE, RECORD, has_mark, leaf
-from .trials import Builder, OutOfTime, Trial
+from .trials import WRONG_AXIS, Builder, OutOfTime, Trial
 
-MOST_SWEEPS = 6
+MOST_SWEEPS = 10
 LARGEST_SIZE = 1 << 22
 MOST_LISTS = 40
 
@@ -36,15 +36,19 @@ class Solver:
 
     def _sweep(self, names: list[str]) -> None:
         free = [name for name in names if name not in self._start["given"] and not HARMLESS.search(leaf(name))]
+        # A size that only comes nearer may hide the one change that would have been exact, so that is tried last.
+        least_gain = WRONG_AXIS / 2
         for _ in range(MOST_SWEEPS):
             before = self.best
             for name in free:
-                if self.best.fits:
-                    return
-                if is_read(self.best, name):
+                earlier = self.best
+                if not earlier.fits and is_read(earlier, name):
                     self._improve(name)
-            if self.best is before:
+                if earlier.distance - self.best.distance < least_gain:
+                    self.best = earlier
+            if self.best.fits or (self.best is before and not least_gain):
                 return
+            least_gain = 0 if self.best is before else WRONG_AXIS / 2
 
     def _restore(self) -> None:
         """Takes back each change that the fit turns out not to need."""
@@ -63,6 +67,7 @@ class Solver:
         elif isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
             self._solve_list(name)
         elif value is None:
+            self._try(name, True)
             for size in self._wanted_sizes()[:3]:
                 self._try(name, size)
         if not has_mark(value, MAKE, RECORD):

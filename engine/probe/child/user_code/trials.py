@@ -17,6 +17,7 @@ from .settings import Settings, Usage, define_registered, make_model
 from .stand_ins import replaced
 
 Layout = Dict[str, Tuple[int, ...]]
+WRONG_AXIS = 0.2  # This is the distance of one wrong size. A missing key has a distance of one.
 LARGE_PARAMETER = 1 << 18  # A parameter with more values than this goes to the meta device.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SPELLINGS = (("parametrizations.weight.original0", "weight_g"), ("parametrizations.weight.original1", "weight_v"))
@@ -168,7 +169,7 @@ def _shape_distance(built: tuple[int, ...], wanted: tuple[int, ...]) -> float:
     if len(built) != len(wanted):
         return 0.9
     errors = [abs(math.log((ours + 0.5) / (theirs + 0.5))) for ours, theirs in zip(built, wanted) if ours != theirs]
-    return sum(0.2 + 0.02 * error / (1 + error) for error in errors)
+    return sum(WRONG_AXIS + 0.02 * error / (1 + error) for error in errors)
 
 
 @contextlib.contextmanager
