@@ -127,10 +127,8 @@ def _why_no_arguments(search: ModelSearch, selected: Candidate | None) -> str:
 
 def _arguments(search: ModelSearch, selected: Candidate | None) -> list[ArgumentRow]:
     known = {argument.name: argument for argument in (selected.arguments if selected else ())}
-    if (
-        search.is_built or not search.code
-    ):  # Only these are still guesses. The others were settled by the user or by a config.
-        known = {name: argument for name, argument in known.items() if search.code or not argument.is_guess}
+    if selected and not search.code:  # The catalogue's guesses may have been settled by the user or by a config.
+        known = {name: argument for name, argument in known.items() if not argument.is_guess}
         known |= {guess.name: guess for guess in search.guesses}
     for name, value in (search.draft.args if search.draft else {}).items():
         is_as_found = not search.code and name in known and known[name].value == value
