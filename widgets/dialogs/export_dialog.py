@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLabel, QWidget
 
 from ...engine.export.writers.registry import WRITERS, writers_of_suffix
 from ..common.controls import Dialog, button, choose_path, field, label, named, row
@@ -29,6 +29,14 @@ class ExportChoice:
     weights: str | None = None  # This names one of several sets of weights.
     nest: str | None = None
     model_input: str | None = None
+
+
+def form_label(text: str, control: QWidget) -> QLabel:
+    """Returns a label as high as its control. The form's own labels stand above the middle of a padded one."""
+    made = QLabel(text)
+    made.setBuddy(control)
+    made.setMinimumHeight(made.fontMetrics().height() + 14)
+    return made
 
 
 class ExportDialog(Dialog):
@@ -55,10 +63,10 @@ class ExportDialog(Dialog):
         self.place = row(self.path, button("&Browse…", self._browse))
         self.form = QFormLayout()
         self.form.setSpacing(10)
-        self.form.addRow("&Format", self.format)
-        self.form.addRow("&Keep", self.contents)
-        self.form.addRow("Fl&oats", self.dtype)
-        self.form.addRow("&Shards", self.shards)
+        self.form.addRow(form_label("&Format", self.format), self.format)
+        self.form.addRow(form_label("&Keep", self.contents), self.contents)
+        self.form.addRow(form_label("Fl&oats", self.dtype), self.dtype)
+        self.form.addRow(form_label("&Shards", self.shards), self.shards)
         self.form.addRow(self.verify)
         self.form.addRow(self.overwrite)
         self.arrange(note)

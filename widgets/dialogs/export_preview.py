@@ -29,7 +29,7 @@ from ..common.controls import (
     size_within_screen,
 )
 from ..views.export.preview_panel import Preview, PreviewPanel
-from .export_dialog import EVERYTHING, WEIGHTS, ExportChoice, ExportDialog
+from .export_dialog import EVERYTHING, WEIGHTS, ExportChoice, ExportDialog, form_label
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,8 @@ class PurposeExportDialog(ExportDialog):
         for name in self.weight_sets:
             self.weights.addItem(printable(name or "the top level"), name)
         self.model_input = field("Input", "Automatic, or 1x3x224x224")
-        self.form.insertRow(2, "&Weights", self.weights)
-        self.form.insertRow(5, "&Input", self.model_input)
+        self.form.insertRow(2, form_label("&Weights", self.weights), self.weights)
+        self.form.insertRow(5, form_label("&Input", self.model_input), self.model_input)
         self.title = label(scale=1.25, bold=True, wrap=False)
         self.promise = label(muted=True)
         self.panel = PreviewPanel()

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from ....engine.base.wording import printable, short_list
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.core.tree import route_name, walk
-from ....engine.formats.pickles.models import is_pickled_model
+from ....engine.formats.pickles.models import LAYERS
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.overview.space import OTHER_TENSORS, WEIGHTS, tensor_uses
 from ....widgets.views.export.exported_view import LeftOutGroup
 
 MOST_GROUPS = 8
 MOST_LISTED = 5000
-LAYERS = LeftOutGroup("The model's layers and their settings", None, "The export holds only the model's weights.")
+_LAYERS = LeftOutGroup("The model's layers and their settings", None, "The export holds only the model's weights.")
 
 
 def left_out_groups(result: Repair) -> list[LeftOutGroup]:
@@ -22,6 +22,8 @@ def left_out_groups(result: Repair) -> list[LeftOutGroup]:
     by_use: Counter[str] = Counter()
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in result.left_out:
+        if name == LAYERS.name:
+            continue
         use = uses.get(name, OTHER_TENSORS)
         if use in (WEIGHTS, OTHER_TENSORS):
             by_reason[reason].append(name)
@@ -48,12 +50,9 @@ def listing_of(result: Repair) -> str:
 
 
 def _without_tensors(result: Repair, source: Checkpoint) -> list[LeftOutGroup]:
-    """Returns what holds no tensor, and so has no entry in the repair's own list."""
-    options = result.diagnosis.options
-    groups = []
-    if is_pickled_model(source) and not (options.keep_objects or options.writes_model):
-        groups.append(LAYERS)
-    if options.weights_only and source.weights.route and isinstance(source.tree, dict):
+    """Returns the groups that hold no tensor. The repair's own list has no entry for an epoch or a setting."""
+    groups = [_LAYERS] if LAYERS in result.left_out else []
+    if result.diagnosis.options.weights_only and source.weights.route and isinstance(source.tree, dict):
         named = {entry.name for entry in result.left_out}
         records = [str(key) for key, value in source.tree.items() if key not in named and not any(walk(value))]
         if records:

@@ -238,7 +238,7 @@ def _place(exported: Exported) -> str:
     path = exported.path
     files = exported.export.files
     facts = [path.name, counted(len(files), "file")] if len(files) > 1 else [path.name]
-    return " · ".join([*facts, in_bytes(exported.size), f"in {path.parent}"])
+    return " · ".join([*facts, in_bytes(exported.size), f"in {path.parent.name or path.parent}"])
 
 
 def _left_out_note(exported: Exported) -> str:

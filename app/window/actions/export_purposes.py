@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....engine.base.findings import Topic
 from ....engine.base.frameworks import MINDSPORE
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.export.forms import Form, forms_for
@@ -74,6 +73,7 @@ RETAGGED = Purpose(
 )
 KEEPS_METADATA = "It keeps the source's metadata, which you can edit on the Details page."
 NEEDS_THE_MODEL = "Needs the model first"
+NEEDS_THE_TORCH_MODEL = "The names follow the chosen model, which is MindSpore's. Choose the PyTorch model, or none."
 NEEDS_A_CONFIG = "A library loads a folder by its config, and this file has none. Choose the library's model first."
 _FORM_SUBTITLES = {
     "model": "For torch.load",
@@ -101,7 +101,7 @@ def offer_for(revision: Revision, fixed: Checkpoint) -> Offer:
     presets = _presets(revision, fixed)
     kept = [purpose for purpose in others if purpose.keep_objects]  # It lacks the code, but is what the user came for.
     others = [purpose for purpose in others if purpose not in kept]
-    if kept and revision.source.has_finding(Topic.DEVICE):
+    if kept and any(tensor.device != "cpu" for tensor in revision.source.tensors.values()):
         others.append(RETAGGED)
     purposes = [*kept, *recommended, *presets.purposes[:-2], *others, *presets.purposes[-2:]]
     return Offer(purposes, recommended[0] if recommended else presets.first)
@@ -138,8 +138,10 @@ def _presets(revision: Revision, fixed: Checkpoint) -> Offer:
     if is_mindspore:
         whole = replace(whole, format=MINDSPORE.format, suffix=MINDSPORE.suffix)
     has_config = bool(fixed.config or fixed.package or fixed.adapter_config or (target and target.pretrained))
-    folder = FOLDER if has_config else replace(FOLDER, subtitle=NEEDS_THE_MODEL, needs=NEEDS_A_CONFIG)
+    folder = FOLDER if has_config else replace(FOLDER, subtitle="Needs a library's model", needs=NEEDS_A_CONFIG)
     converted = TO_TORCH if is_mindspore else TO_MINDSPORE
+    if is_mindspore and target and is_for_mindspore:
+        converted = replace(converted, subtitle="Needs the PyTorch model", needs=NEEDS_THE_TORCH_MODEL)
     is_safetensors = source.format.startswith("safetensors")
     purposes = [INFERENCE]
     if any(tensor.dtype.name in ("float32", "float64") for tensor in fixed.weights.tensors.values()):

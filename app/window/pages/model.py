@@ -156,7 +156,12 @@ class ModelPage(Page):
         environment = Action("Choose the environment…", self.targets.pick_interpreter)
         actions = [Action("Try again", search.build if search.is_agreed else partial(search.read, again=True))]
         actions.append(Action("Choose another model…", self.targets.pick))
-        return [environment, *actions] if finding.topic is Topic.ENVIRONMENT else actions
+        if finding.topic is Topic.ENVIRONMENT:
+            return [environment, *actions]
+        nearest = search.selected
+        if nearest and not nearest.fits and search.draft and search.draft.spec == str(search.code):
+            return [Action(f"Use {name_of(nearest)} all the same", partial(search.insist_on, nearest)), *actions]
+        return actions
 
     def _find_details(self, document: Document, selected: Candidate | None) -> None:
         """Reads what the selected class needs. Its environment is asked only once the user has built with it."""

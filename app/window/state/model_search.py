@@ -139,6 +139,11 @@ class ModelSearch(QObject):
             self._forget_values()
         self.document.changed.emit()
 
+    def insist_on(self, candidate: Candidate) -> None:
+        """Builds a class that the search has refused because too few names match."""
+        self.draft = TargetRequest(candidate.arch, self.draft.args if self.draft else {}, search=True)
+        self.build()
+
     def set_value(self, name: str, value: Any) -> None:
         """Takes the value as the user's word, so that it is no longer a guess."""
         if not self.draft:
@@ -224,6 +229,9 @@ class ModelSearch(QObject):
         self.project_python = str(python) if python else None
         if is_first and not self.is_agreed and not self.is_remembered:
             self.python = self.project_python
+        if len(found.candidates) == 1 and not found.candidates[0].fits and not self.is_agreed and self.draft:
+            # A search would refuse a class with other names. Named outright, it can have its keys paired.
+            self.draft = replace(self.draft, spec=found.candidates[0].arch)
         self._watch.add(split_spec(candidate.arch)[0] for candidate in found.candidates[:5])
 
     def _follow_document(self) -> None:

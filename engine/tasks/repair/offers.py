@@ -8,12 +8,9 @@ from typing import NamedTuple
 from ...base.findings import Finding, Refusal, Topic
 from ...base.frameworks import MINDSPORE
 from ...base.outcomes import outcome_of
-from ...checks.context import Options
 from ...edits.guesses import GUESS_CODES
-from ...edits.whole import Resolve
 from ...export.destination import Destination
-from ...export.writers.registry import WRITERS
-from ..fixing.fixes import Repair, apply_fixes
+from ..fixing.fixes import Repair
 from ..plan import Plan, WeightsPlan
 from .carrying_out import carry_out
 
@@ -59,42 +56,28 @@ class OfferedExport:
         return carry_out(plan, replace(self.where, verify=False), dry_run=True)
 
     def _accepting(self, codes: list[str]) -> Plan:
-        options = replace(self.plan.options, accept=[*self.plan.options.accept, *codes])
-        plan = replace(self.plan, options=options)
-        return _without_target(plan) if isinstance(plan, WeightsPlan) and self._leaves_the_target else plan
-
-    @property
-    def _leaves_the_target(self) -> bool:
-        """Says whether the export's format belongs to another framework than the chosen model does."""
-        if not isinstance(self.plan, WeightsPlan) or not self.plan.revision.target or not self.where.to:
-            return False
-        framework = WRITERS[self.where.to].framework
-        return framework not in (None, self.plan.revision.target.framework, self.plan.revision.source.framework)
+        options = self.plan.options
+        return replace(self.plan, options=replace(options, accept=[*options.accept, *codes]))
 
     @property
     def _changes_framework(self) -> bool:
-        """Says whether the export is for another framework, with no model chosen that would give the names."""
-        if not isinstance(self.plan, WeightsPlan) or (self.plan.revision.target and not self._leaves_the_target):
+        """Says whether the format is another framework's than that of the chosen model, or else of the source."""
+        if not isinstance(self.plan, WeightsPlan):
             return False
-        return (self.where.to == MINDSPORE.format) != (self.plan.revision.source.framework is MINDSPORE)
+        revision = self.plan.revision
+        is_for_mindspore = self.where.to == MINDSPORE.format
+        if revision.target:
+            return is_for_mindspore and revision.target.framework is not MINDSPORE
+        return is_for_mindspore != (revision.source.framework is MINDSPORE)
 
     def _is_conversion(self, finding: Finding) -> bool:
-        """Says whether the fix converts the names.
-
-        Only that one is ticked unasked, since the format was chosen for it.
-        """
-        return self._changes_framework and finding.topic is Topic.KEYS
+        """Says whether the fix converts names by convention. It is ticked unasked, as the format was chosen for it."""
+        needs_review = not finding.fix or bool(finding.fix.pairs)
+        return self._changes_framework and finding.topic is Topic.KEYS and finding.is_faithful and not needs_review
 
     def _is_optional(self, finding: Finding) -> bool:
         if not finding.fix or finding.is_safe_to_fix or finding.is_requested:
             return False
-        only_asks_consent = all(isinstance(edit, Resolve) for edit in finding.fix.edits) and not finding.loses_tensors
-        return finding.severity == "warning" or finding.code in self.declined or only_asks_consent
-
-
-def _without_target(plan: WeightsPlan) -> WeightsPlan:
-    """Fits the weights to the target and then drops it, so that their names are converted to the other framework's."""
-    revision = plan.revision
-    fitted = apply_fixes(revision.replay(), revision.target, Options(accept=plan.options.accept))
-    edits = (*revision.edits, *fitted.edits)
-    return replace(plan, revision=replace(revision, edits=edits, target=None, target_request=None, source_model=None))
+        if finding.severity == "warning" or finding.code in self.declined or self._is_conversion(finding):
+            return True
+        return not finding.fix.edits  # It only asks for consent.

@@ -104,6 +104,8 @@ def test_a_renaming_is_reviewed_saved_and_replayed(app):
     app.next("Fix 1 problem")
     app.next("Review")
     app.next("Apply")
+    app.go_to("Diagnosis")
+    app.review("unconfirmed-layout")
     app.menu("Save the recipe…")
     app.choose_file("recipe.json")
     app.drop(shutil.copy("in.pt", "other.pt"))

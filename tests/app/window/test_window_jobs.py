@@ -201,7 +201,7 @@ def test_job_8_a_cut_off_download_is_salvaged_and_says_what_is_lost(app):
     path = save(state, "model.safetensors")
     os.truncate(path, path.stat().st_size - 1500)
     app.drop(path)
-    app.next("Keep the whole tensors")
+    app.next("Recover 4 of 6 tensors")
     review = app.dialog(ReviewDialog)
     assert review.evidence.toPlainText().split() == ["layers.4.weight", "layers.5.weight"]
     app.click(review.confirm)
