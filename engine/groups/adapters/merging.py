@@ -17,7 +17,7 @@ from .draft import ASK_THE_LIBRARY, Draft, Merge
 from .keys import Saved
 from .new_sizes import describe_new_shapes, follow_sizes, follow_sizes_by_shape
 from .parameters import merged_parameter, place_parameters
-from .placing import Finder, place, wrong_base
+from .placing import Finder, Placement, place, wrong_base
 from .ties import require_no_hidden_tie, settle_ties, ties_in_use
 
 
@@ -74,8 +74,7 @@ class _Merger(Draft):
 
     def run(self, strength: float, alpha: float | None) -> Merge:
         self._require_stored_weights()
-        layers = [layer for layer in self.adapter.layers if not layer.adapts_parameter]
-        placement = place(layers, self.modules, self._misfit, self.base_name, self._module_in_model)
+        placement = self._place()
         self._require_every_block(placement.modules)
         scales = self.adapter.scales(alpha)
         adapted = {layer: layout.weight_key(module, self.base) for layer, module in placement.modules.items()}
@@ -100,6 +99,21 @@ class _Merger(Draft):
             for key in self.view.stored_keys(name) if name in self.state else ():
                 self.result.sources.setdefault(key, []).extend(sources)
         return self.result
+
+    def _place(self) -> Placement:
+        """Finds each layer's module. A base that no library knows is not called the wrong one for its names alone."""
+        layers = [layer for layer in self.adapter.layers if not layer.adapts_parameter]
+        try:
+            return place(layers, self.modules, self._misfit, self.base_name, self._module_in_model)
+        except Refusal as refusal:
+            if self.facts or "model_type" not in self.config or all(layer.name in self.modules for layer in layers):
+                raise
+            title = f"The adapter's layers cannot be found in {self.base_name}"
+            detail = (
+                f"{refusal.findings[0].detail} Either it was made for another model, or transformers renames this "
+                "model's layers as it loads them. No installed library knows the model, so nothing here can tell."
+            )
+            raise cannot_merge("unsupported-adapter", title, detail, hint=ASK_THE_LIBRARY) from refusal
 
     def _module_in_model(self, module: str) -> str:
         """Returns today's name for a layer, which an adapter spells as the release that trained it did."""

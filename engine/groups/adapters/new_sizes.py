@@ -23,9 +23,8 @@ def follow_sizes(draft: Draft, facts: ModelFacts) -> None:
         _resize(draft, facts, size, value)
         explained.update(size.axes)
     for name in supplied - explained:
-        slot = facts.slots.get(name)
-        expected = slot.shape if slot else draft.base[name].shape if name in draft.base else None
-        if expected != draft.state[name].shape and draft.config and not draft.result.outgrows_config:
+        places = (place.shape for place in (draft.base.get(name), facts.slots.get(name)) if place)
+        if draft.state[name].shape not in places and draft.config and not draft.result.outgrows_config:
             draft.result.outgrows_config = True
             draft.result.notes.append(f"{facts.name} has no place for {name}, so the result has no config.")
     has_new_head = any(draft.base.get(name) is None or name in explained for name in supplied)

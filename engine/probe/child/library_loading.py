@@ -7,7 +7,7 @@ import os
 import zlib
 from typing import Any, Callable, NamedTuple, cast
 
-from .building import build, model_class, trusted
+from .building import build, build_hollow, model_class, trusted
 from .facts import inner_configs
 from .loaders import load_files
 from .runnable import CannotRun
@@ -56,7 +56,8 @@ def read_state(side: dict[str, Any]) -> dict[str, Any]:
 def _by_transformers(side: dict[str, Any], first_block_only: bool, sizes: dict[str, int]) -> Loaded:
     import torch
 
-    cls = model_class("transformers", side["name"])
+    is_automatic = side["name"].startswith("AutoModel")
+    cls = type(build_hollow({**side, "args": {}})) if is_automatic else model_class("transformers", side["name"])
     if side["folder"]:
         config = cls.config_class.from_pretrained(side["folder"])
         options: dict[str, Any] = {"trust_remote_code": False}

@@ -9,7 +9,7 @@ from ...checks.diagnosis import edits_of
 from ...core.blobs import Computed
 from ...core.configs import DTYPE_KEYS
 from ...core.names import is_regenerated, pattern
-from ...core.package import PEFT, SPARE_KEY, class_named
+from ...core.package import PEFT, SPARE_KEY
 from ...edits.adapter import MergeAdapter
 from ...edits.fill import Initialise, Resize
 from ...edits.groups import Fold
@@ -64,7 +64,7 @@ def _is_dequantized(revision: Revision, result: Repair) -> bool:
 def _has_another_config(revision: Revision) -> bool:
     """Returns whether the user chose a config that says something else than the source's own."""
     config, rules = revision.source.config, revision.target and revision.target.pretrained
-    if not config or not class_named(config) or not rules or rules.is_own or rules.library is PEFT:
+    if not config or not rules or rules.is_own or rules.library is PEFT:
         return False
     return _settings(config) != _settings(rules.config)
 

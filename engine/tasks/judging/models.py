@@ -11,7 +11,7 @@ from ...base.wording import counted, short_list
 from ...core.checkpoint import Checkpoint
 from ...core.configs import with_changes
 from ...core.names import summarise
-from ...core.package import TRANSFORMERS, Package, library_of
+from ...core.package import TRANSFORMERS, library_of
 from ...edits.adapter import MergeAdapter
 from ...edits.base import apply_edits
 from ...export.folder_proof import CHECK as FROM_PRETRAINED
@@ -23,7 +23,7 @@ from ...probe.handover import memory_shortfall, parse_input
 from ...probe.runner import ProbeFailed
 from ..fixing.fixes import Repair
 from ..revision import Revision
-from .sides import NoReading, Side, adapter_side, export_side, source_side
+from .sides import NoReading, Side, adapter_side, class_to_load, export_side, source_side
 from .verdicts import SAME_OUTPUTS, SAME_WEIGHTS, difference, not_compared, share_in_words
 
 # These are the relative steps between neighbouring values. A quantizer's own floats may be as coarse as bfloat16.
@@ -76,15 +76,13 @@ class ModelJudge:
         fixed = self.result.fixed
         source = _read_source(self.revision.source, [*self.revision.edits, *self.result.edits])
         config = self._exported_config()
-        name = replace(fixed.package or Package(), config=config).loading_class(fixed.weights.entries)
-        name = source.model_class or name
-        theirs = source_side(source.base, source.model_class)
-        if not config or not name:
+        if not config:
             raise NoReading("no config describes the export")
+        name = source.model_class or class_to_load(fixed, config)
         if "auto_map" in config and not source.model_class:
             raise NoReading("the model's code comes with the folder, and is never run here")
         return {
-            "source": theirs,
+            "source": source_side(source.base, source.model_class),
             "adapters": source.adapters,
             "sizes": source.sizes,
             "export": export_side(fixed, config, name, files, folder, self.writer),

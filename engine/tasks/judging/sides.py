@@ -19,13 +19,19 @@ class NoReading(Exception):
     """The library cannot read the source. The message is a clause that says why."""
 
 
+def class_to_load(checkpoint: Checkpoint, config: Mapping[str, Any]) -> str:
+    """Returns the class that a config names, or else the bare model of its type."""
+    name = replace(checkpoint.package or Package(), config=config).loading_class(checkpoint.weights.entries)
+    if not name and "model_type" not in config:
+        raise NoReading("no config names the model")
+    return name or "AutoModel"
+
+
 def source_side(source: Checkpoint, model_class: str = "") -> Side:
     """Returns how to load a checkpoint as it lies on the disk, with its own config."""
     config = source.config or {}
-    package = replace(source.package or Package(), config=config)
-    name = model_class or package.loading_class(source.weights.entries)
-    if not config or not name:
-        raise NoReading("no config names its model")
+    package = source.package or Package()
+    name = model_class or class_to_load(source, config)
     # from_pretrained would also apply an adapter that lies in the folder, and would pass over a variant's files.
     is_plain_folder = source.path.is_dir() and not package.variant and not source.adapter_config
     folder = source.path if is_plain_folder and source.package else None

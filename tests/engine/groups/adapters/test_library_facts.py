@@ -82,12 +82,12 @@ def test_the_catalogue_knows_which_biases_grow_with_new_tokens(without_library, 
 
 def test_the_catalogue_knows_a_vision_transformers_old_names_and_its_head(without_library):
     kind = transformers.ViTForImageClassification
-    reloaded(kind(transformers.ViTConfig(**SIZES, image_size=8, patch_size=4, num_labels=5)))
+    reloaded(kind(transformers.ViTConfig(**SIZES, image_size=32, num_labels=5)))
     model = adapted(
         kind.from_pretrained("base", num_labels=3, ignore_mismatched_sizes=True), modules_to_save=["classifier"]
     )
     model.save_pretrained("adapter")
-    pictures = torch.randn(1, 3, 8, 8)
+    pictures = torch.randn(1, 3, 32, 32)
     assert torch.allclose(merged(kind)(pictures).logits, model(pictures).logits, atol=CLOSE)
 
 
