@@ -18,7 +18,7 @@ from .revision import Revision
 from .run.evaluate import Data, evaluate
 from .run.run_model import run_model
 
-MOST_VALUES = 12
+MOST_VALUES = 20
 # A value wins only if the runner-up's loss is higher by this share. Smaller gaps are within a test's noise.
 CLEAR_LEAD = 0.1
 # BatchNorm's statistics were gathered on real data and are compared on a made-up input, so they need a wider gap.
@@ -38,6 +38,10 @@ class Settlement:
     best: Any  # It is None if no value is clearly the best.
     summary: str
 
+    def to_json(self) -> dict[str, Any]:
+        trials = [trial._asdict() for trial in self.trials if math.isfinite(trial.loss)]
+        return {"name": self.name, "best": self.best, "summary": self.summary, "trials": trials}
+
 
 class _Measure(NamedTuple):
     trial: Trial
@@ -45,7 +49,26 @@ class _Measure(NamedTuple):
     clear_lead: float = CLEAR_LEAD
 
 
-def settle_guess(revision: Revision, name: str, data: Data | None, probe: Probe) -> Settlement:
+def settle_all(revision: Revision, data: Data | None, probe: Probe, options: Options) -> list[Settlement]:
+    """Tests each guess in turn. A value that wins is used while the later guesses are tested."""
+    if not revision.source.is_readable:
+        raise Refusal(revision.source.findings)
+    if not revision.target:
+        raise BadRequest.of("bad-target", "No model is chosen, so nothing is guessed", hint="Name it with --arch.")
+    settlements: dict[str, Settlement] = {}
+    while revision.target and revision.target_request:
+        names = [guess.name for guess in guesses_of(revision.target, revision.source) if guess.name not in settlements]
+        if not names:
+            break
+        settlement = settlements[names[0]] = settle_guess(revision, names[0], data, probe, options)
+        if settlement.best is not None and names[1:]:
+            revision = _with_value(revision, names[0], settlement.best, probe)
+    return list(settlements.values())
+
+
+def settle_guess(
+    revision: Revision, name: str, data: Data | None, probe: Probe, options: Options | None = None
+) -> Settlement:
     """Tries each value on the data. Without data, it uses a language model's loss or BatchNorm's stored statistics."""
     guesses = guesses_of(revision.target, revision.source) if revision.target and revision.target_request else []
     guess = next((guess for guess in guesses if guess.name == name), None)
@@ -56,7 +79,7 @@ def settle_guess(revision: Revision, name: str, data: Data | None, probe: Probe)
     untried = [repr(value) for value in guess.choices[MOST_VALUES:]]
     for done, value in enumerate(values):
         report(f"Testing {name}={value}", done, len(values))
-        outcome = outcome_of(partial(_measure, revision, name, value, data, probe))
+        outcome = outcome_of(partial(_measure, revision, name, value, data, probe, options or Options()))
         if not isinstance(outcome, Refusal):
             measures.append(outcome)
         elif isinstance(outcome, BadRequest) or value == guess.value:  # The other values would fail alike.
@@ -66,25 +89,29 @@ def settle_guess(revision: Revision, name: str, data: Data | None, probe: Probe)
     return _judge(name, measures, untried)
 
 
-def _measure(revision: Revision, name: str, value: Any, data: Data | None, probe: Probe) -> _Measure:
+def _with_value(revision: Revision, name: str, value: Any, probe: Probe) -> Revision:
     request = revision.target_request
     assert request and revision.target
     args = {**request.args, **arguments_for(revision.target, name, value)}
     spec = revision.target.found.built.arch if revision.target.found else request.spec
     search = request.search or spec != request.spec
     request = replace(request, spec=spec, args=args, search=search, assumed=request.assumed - {name})
-    revision = replace(revision, target=resolve(request, probe, revision.source), target_request=request)
+    return replace(revision, target=resolve(request, probe, revision.source), target_request=request)
+
+
+def _measure(revision: Revision, name: str, value: Any, data: Data | None, probe: Probe, options: Options) -> _Measure:
+    revision = _with_value(revision, name, value, probe)
     if data:
-        score = evaluate(revision, data, Options(), probe)
+        score = evaluate(revision, data, options, probe)
         loss = 1 - score.accuracy if score.loss is None else score.loss
         return _Measure(Trial(value, loss, score.accuracy), "loss on your data")
-    run = run_model(revision, Options(), probe)
+    run = run_model(revision, options, probe)
     if run.loss is not None:
         return _Measure(Trial(value, run.loss), "loss on plain text")
     shifts = [layer.statistics_shift for layer in run.layers if layer.statistics_shift is not None]
     if not shifts:
         detail = "It is no language model and has no BatchNorm, so only your own data can tell the values apart."
-        raise BadRequest.of("bad-request", "This model cannot be tested without data", detail)
+        raise BadRequest.of("bad-request", "This model cannot be tested without data", detail, hint="Pass --data.")
     return _Measure(Trial(value, statistics.mean(shifts)), "distance from BatchNorm's statistics", CLEAR_LEAD_OF_NORMS)
 
 
