@@ -67,6 +67,19 @@ def report(label: str, done: int = 0, total: int = 0) -> None:
             watcher.listen(label, done, total)
 
 
+@contextmanager
+def as_one_step(label: str, done: int, total: int) -> Iterator[None]:
+    """Reports one step of a longer work. The reports inside it are hidden, so that the bar shows the whole."""
+    outer = _watcher.get()
+    if not outer:
+        yield
+        return
+    outer.reported_at = 0
+    report(label, done, total)
+    with watched_by(Watcher(stop=outer.stop)):
+        yield
+
+
 def cancellable(items: Iterable[T]) -> Iterator[T]:
     """Yields the same items, and now and then allows a cancel. No Python runs in between, so a loop stays fast."""
     return compress(items, chain.from_iterable(_checks()))
