@@ -85,6 +85,8 @@ class FixActions(QObject):
             actions.insert(0 if is_first else len(actions), self.targets.better_model(document))
         if finding.withdrawn_by_run and snapshot and self.outputs.can_run(document):
             actions.insert(0, self._confirmation(document))
+        if finding.topic is Topic.OBJECTS and (offer := self.exports.step_for_pickled_model(document)):
+            actions.insert(0, offer)
         if finding.topic is Topic.ENVIRONMENT:
             actions.insert(0, Action("Choose the Python environment…", self.targets.pick_interpreter))
         if whole := finding.open_instead:

@@ -63,7 +63,7 @@ def identity_of(
         return Identity(f"{family} for both images and text")
     if words:
         vocabulary = words.layer.weight[0]
-        tokens = Port("Tokens", f"{vocabulary:,} known")
+        tokens = Port("Tokens", f"vocabulary of {vocabulary:,}")
         if "decoder" in words.key and any("encoder" in block.key for block in layers):
             # Only the decoder is known to have tokens. The encoder may take sound, as Whisper's does.
             return Identity(f"{family} with an encoder, and a decoder that writes tokens")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ...base.progress import allow_cancel
@@ -41,17 +42,21 @@ class Curve(NamedTuple):
 def curves_of(checkpoint: Checkpoint, training: Training) -> list[Curve]:
     """Returns each metric of which the file, or the Trainer's state beside it, holds at least two values."""
     logs = log_history(checkpoint.path)
-    curves = [*_curves_in(checkpoint.tree, (), training), *_logged_curves(logs, (), training)]
-    return [curve for curve in curves if len(curve.points) > 1][:MOST_CURVES]
+    curves = chain(_curves_in(checkpoint.tree, (), training, set()), _logged_curves(logs, (), training))
+    return list(islice((curve for curve in curves if len(curve.points) > 1), MOST_CURVES))
 
 
-def _curves_in(value: Any, names: tuple[str, ...], training: Training) -> Iterator[Curve]:
+def _curves_in(value: Any, names: tuple[str, ...], training: Training, seen: set[int]) -> Iterator[Curve]:
+    """Searches a value for curves. A pickle may refer to one container many times, and it is searched only once."""
     allow_cancel()
+    if id(value) in seen:
+        return
+    seen.add(id(value))
     if isinstance(value, dict) and len(names) < DEEPEST and len(value) <= LARGEST_RECORD:
         for key, inner in value.items():
             is_weight = isinstance(inner, Tensor) and "." in str(key)
             if isinstance(key, str) and not is_weight and not _SETTINGS.fullmatch(key):
-                yield from _curves_in(inner, (*names, key), training)
+                yield from _curves_in(inner, (*names, key), training, seen)
     elif isinstance(value, list | tuple) and value and all(isinstance(entry, dict) for entry in value):
         yield from _logged_curves(value, names, training)
     elif _names_a_metric(names) and (numbers := _numbers(value)):
@@ -124,19 +129,22 @@ def settings_of(checkpoint: Checkpoint) -> dict[str, str]:
     records += [checkpoint.adapter_config or {}, checkpoint.config or {}, checkpoint.metadata]
     settings: dict[str, str] = {}
     for record in records:
-        for name, text in _texts(record):
+        for name, text in _texts(record, set()):
             if len(settings) < MOST_SETTINGS:
                 settings.setdefault(name, masked(name, text))
     return {name: settings[name] for name in sorted(settings, key=_rank)}
 
 
-def _texts(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _texts(record: Mapping[Any, Any], seen: set[int], prefix: str = "") -> Iterator[tuple[str, str]]:
     allow_cancel()
+    if id(record) in seen:
+        return
+    seen.add(id(record))
     for key, value in record.items():
         if not isinstance(key, str) or key.startswith("_") or (key == "params" and isinstance(value, list)):
             continue
         if isinstance(value, dict) and prefix.count(".") < 2 and len(value) <= LARGEST_RECORD and "label" not in key:
-            yield from _texts(value, f"{prefix}{key}.")
+            yield from _texts(value, seen, f"{prefix}{key}.")
         elif _is_plain(value):
             yield prefix + key, _text(value)
         elif isinstance(value, list | tuple) and 0 < len(value) <= 8 and all(map(_is_plain, value)):

@@ -156,7 +156,8 @@ def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app, twins):
 
 def test_an_export_of_wrong_pairs_is_stopped_by_its_run_and_offers_the_repair(app, twins):
     app.next("Apply")
-    app.next("Export")
+    assert app.view.header.next.text() == "Check by running both"
+    app.menu("Export…")
     app.click(app.dialog(ExportDialog).confirm)
     assert not Path("in-fixed.pt").exists()
     app.click(app.view.page.refusal.cards[0].buttons[0])

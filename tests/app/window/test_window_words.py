@@ -8,7 +8,7 @@ from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.state.standing import standing_of
 from checkpoint_doctor.engine.base.findings import Finding, Fix
 from checkpoint_doctor.engine.edits.cast import Cast
-from checkpoint_doctor.widgets.dialogs.evaluation_dialogs import EvaluateDialog, ScoresDialog
+from checkpoint_doctor.widgets.dialogs.evaluation_dialogs import EvaluateDialog
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.merge_dialog import MergeDialog
 from checkpoint_doctor.widgets.views.frame.welcome import INVITATION
@@ -82,11 +82,9 @@ def test_a_file_that_will_not_load_has_no_score_as_it_is(app, state):
     app.menu("Evaluate…")
     app.type(app.dialog(EvaluateDialog).data, "images")
     app.click(app.dialog(EvaluateDialog).confirm)
-    scores = app.dialog(ScoresDialog)
-    rows = [scores.table.topLevelItem(place) for place in range(2)]
-    expected = [("in.pt, as it is", "not run"), ("in.pt, with the safe fixes", "20.00 %")]
-    assert [(row.text(0), row.text(1)) for row in rows] == expected
-    app.click(scores.dismiss)
+    scores = app.view.page.table
+    assert scores.texts("File") == ["in.pt, as it is", "in.pt, with the safe fixes"]
+    assert scores.texts("Accuracy") == ["not run", "20.00 %"]
     app.menu("Fix all safe")
     app.document.apply([("Cast", [Cast("float16")])])
     app.wait()

@@ -67,7 +67,7 @@ def test_outputs_are_called_classes_where_the_file_says_so():
 
 def test_the_vocabulary_is_that_of_the_words_and_a_speech_model_is_not_said_to_read_them():
     tables = {"token_type_embeddings.weight": torch.ones(2, 4), "word_embeddings.weight": torch.ones(30, 4)}
-    assert overview(tables)["takes"] == {"what": "Tokens", "size": "30 known"}
+    assert overview(tables)["takes"] == {"what": "Tokens", "size": "vocabulary of 30"}
     speech = {"encoder.conv1.weight": torch.ones(4, 8, 3), "decoder.embed_tokens.weight": torch.ones(30, 4)}
     assert overview(speech)["takes"] is None
 
@@ -118,3 +118,12 @@ def test_curves_are_by_epoch_only_where_the_file_shows_it_and_the_reply_is_stric
     assert curves["val_loss"]["points"] == [[1, 0.9], [2, 0.5], [3, None]]
     assert "0123456789abcdef" not in json.dumps(described, allow_nan=False)
     assert doctor("inspect", "in.pt")["overview"] == described
+
+
+def test_odd_names_and_records_that_refer_to_one_dict_many_times_are_described():
+    shared = {f"loss{number}": 1.0 for number in range(900)}
+    shared = dict.fromkeys((f"entry{number}" for number in range(300)), shared)
+    names = ["", ".", "a..b", "a", "a.b", "a/b", ".".join("x" * 3000), "\n.weight"]
+    state = {name: torch.ones(2) for name in names} | {"empty.weight": torch.ones(0, 0)}
+    described = overview({"state_dict": state, "args": shared, "log": shared})
+    assert described["parameters"] == 2 * len(names)

@@ -31,7 +31,8 @@ class Card(QFrame):
         title.setStretch(0, 1)
         if finding.withdrawn_by_run:
             title.addWidget(Pill("A guess", "warning"))
-        elif finding.fix and actions and not finding.doubts_target:  # Its first button then changes the model instead.
+        elif finding.fix and actions and actions[0].text.startswith((finding.fix.title, "Review")):
+            # The badge stands beside the first button, so it is shown only if that button is the fix.
             title.addWidget(Pill(finding.fix.cost.capitalize(), COST_TONES[finding.fix.cost]))
         words = column(title)
         words.setSpacing(5)

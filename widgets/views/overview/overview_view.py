@@ -55,7 +55,7 @@ class OverviewView(QWidget):
         self.curve_choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.curve_choice.activated.connect(self._show_curve)
         self._figures = Slot(spacing=8)
-        self.training = Section("Training, as stored", self.chart, self._figures, corner=[self.curve_choice])
+        self.training = Section("Training", self.chart, self._figures, corner=[self.curve_choice])
         self._settings = Slot(spacing=8)
         self.all_settings = button("Show all", self.settings_wanted.emit, kind="link")
         self.settings = Section("Stored settings", self._settings, STRETCH, corner=[self.all_settings])
@@ -68,12 +68,13 @@ class OverviewView(QWidget):
         left = stacked((structure, 1), (self._records, 0))
         right = stacked((space, 1), (self.checks, 0))
         self.setLayout(stacked((identity, 0), (side_by_side((left, 1), (right, 0)), 1)))
-        self.show_waiting()
+        self.show_message("")
 
-    def show_waiting(self) -> None:
+    def show_message(self, text: str, detail: str = "") -> None:
+        """Empties the page, and says why."""
         self.overview = None
-        self.sentence.setText("Reading the file…")
-        self.facts.setText(" ")
+        self.sentence.setText(text)
+        self.facts.setText(printable(detail))
         self.tree.show_blocks(())
         self._ports.fill()
         self._shares.fill()
@@ -89,7 +90,7 @@ class OverviewView(QWidget):
         self._show_ports(overview.identity.takes, overview.identity.gives)
         self._show_space(overview)
         self._show_training(overview)
-        self._settings.fill(*(figure_row(*entry) for entry in islice(overview.settings.items(), MOST_FIGURES)))
+        self._show_settings(overview)
         self.settings.setVisible(bool(overview.settings))
         self._records.setVisible(not self.training.isHidden() or not self.settings.isHidden())
 
@@ -129,6 +130,17 @@ class OverviewView(QWidget):
         self.training.setVisible(bool(overview.curves or scores))
         if overview.curves:
             self._show_curve(0)
+
+    def _show_settings(self, overview: Overview) -> None:
+        """Lists the first settings, in two columns where the card has the whole row."""
+        count = 2 if self.training.isHidden() else 1
+        entries = list(islice(overview.settings.items(), count * MOST_FIGURES))
+        columns = [column(*(figure_row(*entry) for entry in entries[start::count]), STRETCH) for start in range(count)]
+        for lines in columns:
+            lines.setSpacing(8)
+        layout = side_by_side(*((lines, 1) for lines in columns))
+        layout.setSpacing(40)
+        self._settings.fill(layout)
 
     def _show_curve(self, place: int) -> None:
         assert self.overview

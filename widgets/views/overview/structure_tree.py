@@ -15,7 +15,8 @@ from ...common.cards import paint_meter
 from ...common.marks import paint_pill
 from ...common.tree import ROOT, Index, Node, Tree, TreeModel, folded
 
-COLUMNS = {"Block": 0.27, "Kind": 0.19, "Shape": 0.18, "Parameters": 0.16, "Share of the model": 0.2}  # Their widths.
+COLUMNS = {"Block": 0.27, "Kind": 0.19, "Shape": 0.18, "Parameters": 0.16, "Share": 0.2}  # Their widths.
+NARROW = 38  # A tree that is narrower than so many lines of text leaves out the kinds and the shapes.
 MOST_OPEN = 14  # The tree opens its largest blocks for as long as it then has no more rows than this.
 MOST_UNFOLDED = 400  # Unfolding stops at about so many rows, because Qt would stall over more.
 
@@ -79,8 +80,12 @@ class StructureTree(Tree):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        for place, share in enumerate(COLUMNS.values()):
-            self.setColumnWidth(place, int(self.viewport().width() * share))
+        width = self.viewport().width()
+        is_narrow = width < NARROW * self.fontMetrics().height()
+        shares = {title: share for title, share in COLUMNS.items() if not (is_narrow and title in ("Kind", "Shape"))}
+        for place, title in enumerate(COLUMNS):
+            self.setColumnHidden(place, title not in shares)
+            self.setColumnWidth(place, int(width * COLUMNS[title] / sum(shares.values())))
 
 
 def _holds_layers(node: Node) -> bool:
