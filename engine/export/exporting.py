@@ -15,12 +15,12 @@ from .folders import export_folder
 from .hub_cache import require_outside_cache
 from .payload import BOOKKEEPING, Payload, payload_of
 from .programs.code_folder import export_code
-from .programs.construction import Construction
 from .programs.offering import Places, has_lost_weights, prove_with_snippet
 from .programs.portable import export_program
-from .programs.snippet import module_beside
 from .proof import Judge
 from .sharding import index_and_shards, index_name, index_of, shards
+from .snippets.construction import Construction
+from .snippets.snippet import module_beside
 from .staging import Stage, staged
 from .wrapping import wrapped
 from .writers.registry import Writer
@@ -47,7 +47,7 @@ def export(
     if writer.exporter:
         written = export_program(checkpoint, payload, where, target, probe, judge, model_input)
     elif writer.is_code:
-        written = export_code(checkpoint, payload, where, target, probe, judge, model)
+        written = export_code(checkpoint, payload, where, target, probe, judge, model, model_input)
     elif where.is_folder:
         written = export_folder(checkpoint, payload, where, target, probe, judge, model)
     else:

@@ -19,11 +19,11 @@ from .folder_staging import FolderStage, remove_stale, staged_folder
 from .leftovers import require_no_leftovers
 from .payload import Payload
 from .programs.code_folder import MODULE, WEIGHTS
-from .programs.construction import Construction
 from .programs.offering import Places, has_lost_weights, prove_with_snippet
-from .programs.snippet import module_beside
 from .proof import Judge
 from .sharding import index_and_shards, index_name, index_of, shards
+from .snippets.construction import Construction
+from .snippets.snippet import module_beside
 from .staging import require_writable
 from .writers.registry import Writer
 

@@ -18,7 +18,7 @@ from ..core.tree import Route
 from ..formats.opening import open_checkpoint
 from ..probe.client import Probe
 from ..probe.runner import ProbeFailed
-from .programs.snippet import Snippet
+from .snippets.snippet import Snippet
 from .writers.registry import WRITERS
 from .writers.tensor_stream import TensorStream
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.checkpoint import Checkpoint
 from ..core.tree import at
-from .programs.construction import Construction
+from .snippets.construction import Construction
 from .writers.writer import Writer
 
 VERSION_KEY = "pytorch-lightning_version"

@@ -14,9 +14,10 @@ from ..core.checkpoint import Checkpoint
 from ..export.objects.exporting import Homes, missing_classes
 from ..export.objects.graph import embedded_sources, main_pickle
 from ..export.objects.old_layers import name_today
-from ..export.programs.snippet import module_beside
+from ..export.snippets.snippet import module_beside
 from ..formats.pickles.machine import Name
 from ..probe.client import Probe
+from ..probe.runner import ProbeFailed
 from ..targets.code.excerpt import ClassPlace, excerpt_of_places, find_classes, is_harmless_to_import
 from ..targets.code.project import root_of, split_spec
 from ..targets.kinds.user_code import holds_code
@@ -99,7 +100,9 @@ def _names_not_installed(source: Checkpoint, root: Path | None, probe: Probe) ->
     names = [name for name in names if _package(name_today(name)) not in _ALWAYS_THERE]
     if not names:
         return []
-    installed = probe.run("programs.packages", {"packages": sorted(set(map(_package, names)))}, probe.timeout)
+    installed = {}
+    with suppress(ProbeFailed):  # The standalone app may have no interpreter to ask.
+        installed = probe.run("programs.packages", {"packages": sorted(set(map(_package, names)))}, probe.timeout)
 
     def is_elsewhere(place: Path) -> bool:
         return not root or not place.is_relative_to(root) or "site-packages" in place.parts

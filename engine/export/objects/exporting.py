@@ -14,8 +14,8 @@ from ...probe.client import Probe
 from ...probe.handover import memory_shortfall, parse_input
 from ...probe.runner import ProbeFailed
 from ..destination import Destination, Export
-from ..programs.snippet import module_beside, path_lines
 from ..proof import UNPROVED, Claim, Proof, disproved, prove_same_values, time_to_load
+from ..snippets.snippet import module_beside, path_lines
 from ..staging import Stage, staged
 from ..writers.tensor_stream import TensorStream
 from .graph import entries_of, main_pickle

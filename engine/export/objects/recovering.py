@@ -14,8 +14,8 @@ from ...core.tree import Route
 from ...probe.client import Probe
 from ...probe.handover import memory_shortfall
 from ...probe.runner import ProbeFailed
-from ..programs.construction import Construction
 from ..proof import time_to_load
+from ..snippets.construction import Construction
 from .exporting import loading_request
 from .graph import embedded_sources, main_pickle
 from .patching import Mends, write_patched

@@ -1,1 +1,1 @@
-"""Hands back a model that runs: the snippet, generated code, and portable programs."""
+"""Exports a model that runs: weights with their snippet, a folder of code, or a portable program."""

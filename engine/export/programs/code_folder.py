@@ -1,16 +1,20 @@
 """Writes a folder that is enough by itself: model.py with a function build(), and the weights."""
 
 from dataclasses import replace
+from typing import Any
 
+from ...base.progress import report
 from ...core.architecture import Architecture
 from ...core.blobs import Memory
 from ...core.checkpoint import Checkpoint
 from ...probe.client import Probe
+from ...probe.handover import memory_shortfall, parse_input
+from ...probe.runner import ProbeFailed
 from ..destination import Destination, Export
 from ..folder_staging import staged_folder
 from ..payload import Payload
-from ..proof import Claim, Judge, disproved
-from .construction import Construction
+from ..proof import Claim, Judge, Proof, disproved, time_to_load
+from ..snippets.construction import Construction
 from .offering import Places, prove_with_snippet
 
 MODULE = "model.py"
@@ -26,6 +30,7 @@ def export_code(
     probe: Probe,
     judge: Judge | None,
     model: Construction | None,
+    model_input: str | None,
 ) -> Export:
     assert model
     notes = []
@@ -44,9 +49,33 @@ def export_code(
         proof, snippet, _ = prove_with_snippet(payload, target, built, staged, final, probe if where.verify else None)
         if proof.level == "strict-load" and proof.snippet_run is None:
             raise disproved(proof.claims[-1].detail.replace("The program below", MODULE).rstrip("."))
-        if model.compared_on and where.verify:
-            detail = f"On {model.compared_on}, the code gives the outputs of the pickled model."
-            proof = proof.with_claim(Claim("It computes what the pickled model does", detail), "same-outputs")
+        if where.verify and model.compared_on:
+            proof = _with_same_outputs(proof, model.compared_on, "the pickled model")
+        elif target and target.found and proof.snippet_run is not None:
+            request = {"target": target.build, "source": text, "weights": str(staged.weights[0])}
+            proof = _compared(proof, request | {"input": parse_input(model_input)}, checkpoint, probe)
         if judge and where.verify:
             proof = judge(proof, staged.weights, None, probe)
     return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, tuple(notes), model.findings)
+
+
+def _compared(proof: Proof, request: dict[str, Any], checkpoint: Checkpoint, probe: Probe) -> Proof:
+    """Runs model.py beside the user's own code. A strict load would not show a name that only a forward needs."""
+    answer = {"why_not": memory_shortfall(2 * checkpoint.parameter_count)}
+    if not answer["why_not"]:
+        report("Comparing the code with the original")
+        try:
+            answer = probe.run("programs.twins", request, time_to_load(checkpoint.size, probe))
+        except ProbeFailed as failure:
+            answer = {"why_not": str(failure)}
+    if "mismatch" in answer:
+        raise disproved(f"{MODULE} is not the original model: {answer['mismatch']}")
+    if "input" in answer:
+        return _with_same_outputs(proof, str(answer["input"]), "the original code")
+    detail = f"{MODULE} was not run beside the original code: {str(answer['why_not'])[:300].rstrip('.')}."
+    return proof.with_claim(Claim("Whether it computes what the original code does", detail, confirmed=False))
+
+
+def _with_same_outputs(proof: Proof, sample: str, original: str) -> Proof:
+    detail = f"On {sample}, {MODULE} gives the outputs of {original}."
+    return proof.with_claim(Claim(f"It computes what {original} does", detail), "same-outputs")

@@ -10,8 +10,8 @@ from ...core.checkpoint import Checkpoint
 from ...probe.client import Probe
 from ..payload import Payload
 from ..proof import UNPROVED, Proof, prove
-from .construction import Construction
-from .snippet import Snippet, Weights, snippet_with_imports, snippet_with_module, snippet_without_model
+from ..snippets.construction import Construction
+from ..snippets.snippet import Snippet, Weights, snippet_with_imports, snippet_with_module, snippet_without_model
 
 
 class Places(NamedTuple):

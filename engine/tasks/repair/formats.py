@@ -15,7 +15,7 @@ from ...export.destination import Destination
 from ...export.hub_cache import require_outside_cache
 from ...export.loader_needs import is_lightning_module
 from ...export.objects.recovering import recovered_construction
-from ...export.programs.construction import Construction, library_construction
+from ...export.snippets.construction import Construction, library_construction
 from ...export.wrapping import is_lightning_checkpoint
 from ...export.writers.registry import Writer, choose_writer, writer_for_folder
 from ...formats.pickles.models import LAYERS

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torchvision
 import transformers
-from checkpoint_doctor.engine.export.programs.construction import Construction
+from checkpoint_doctor.engine.export.snippets.construction import Construction
 from helpers import assert_same, doctor, fixed, refused, save
 from torch import nn
 
@@ -81,6 +81,7 @@ def test_the_snippet_builds_the_users_class_and_imports_no_script(ending, words,
     target = ["--arch", "my_net.py:Net", "--arch-arg", "width=3", "--arch-arg", "gain=2.0"]
     result = doctor("fix", save(model.state_dict()), *words, *target)
     assert [Path(file).name for file in result["files"]] == files
+    assert ("same-outputs" in result["proof"]["checks"]) == ("code" in words)
     assert torch.equal(model_of(result)(x), model(x)) and not list(Path().rglob("ran"))
 
 

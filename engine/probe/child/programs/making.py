@@ -115,7 +115,9 @@ def _require_repeatable(module: Any, inputs: Inputs, keywords: list[str]) -> Non
         ) from None
 
 
-def _attempt(request: dict[str, Any], module: Any, inputs: Inputs, keywords: list[str], freedom: Freedom) -> Any:
+def _attempt(
+    request: dict[str, Any], module: Any, inputs: Inputs, keywords: list[str], freedom: Freedom
+) -> dict[str, Any]:
     form = importlib.import_module(f".{request['module']}", __package__)
     given_batch = batch_of(inputs)
     free_axes = {name: _free_axes(array, given_batch, freedom) for name, array in inputs.items()}

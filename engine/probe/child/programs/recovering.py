@@ -7,9 +7,9 @@ from typing import Any, Callable
 
 from ..layout import describe
 from ..runnable import CannotRun, RunnableModule
-from ..samples import find_sample
-from .cases import Case, Mismatch, compare
+from .cases import Mismatch
 from .trying import WatchedModel, unwrapped
+from .twins import input_with_same_outputs
 from .unpickling import RestrictedLoader
 
 
@@ -45,21 +45,12 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
 
 def _compare(request: dict[str, Any], pickled: Any, built: Any) -> str:
     """Returns the input on which the two give the same outputs, or nothing if no input could be found."""
-    original, copy = WatchedModel(pickled), RunnableModule(built)
+    original = WatchedModel(pickled)
     try:
-        sample, (call,), _ = find_sample(request, [original], [[]])
+        return input_with_same_outputs(request, original, RunnableModule(built))
+    except Mismatch as mismatch:
+        raise CannotRun(f"the code would not be the pickled model: {mismatch}") from None
     except CannotRun:
         if original.lacking:
             raise CannotRun(f"the pickled model lacks {original.lacking}, which its library needs today") from None
         return ""
-
-    def outputs(model: RunnableModule) -> list[Any]:
-        args = [model.tensor(array.copy()) for array in call.args]
-        kwargs = {name: model.tensor(array.copy()) for name, array in call.kwargs.items()}
-        return [model.array(tensor) for tensor in model.floats_in(model.call(args, kwargs))]
-
-    try:
-        compare(lambda _: outputs(copy), [Case(sample.batch, {}, outputs(original))])
-    except Mismatch as mismatch:
-        raise CannotRun(f"the code would not be the pickled model: {mismatch}") from None
-    return sample.describe()

@@ -17,7 +17,7 @@ import re
 import types
 import warnings
 import zipfile
-from typing import Any, Collection
+from typing import Any, ClassVar, Collection
 
 from ..loaders import by_plain_name
 
@@ -35,6 +35,7 @@ _MODEL_LIBRARY = re.compile(
     r"|timm\.(models|layers)(\.[a-z_]\w*)*|transformers\.(models(\.\w+)+|activations|pytorch_utils)"
 )
 _FUNCTIONS_OF_TENSORS = ("torch.nn.functional", "torch._C._nn", "timm.layers.activations", "transformers.activations")
+_STOCK_STEPS: dict[int, Any] = pickle._Unpickler.dispatch
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _TORCH_FUNCTIONS = "torch._C._VariableFunctionsClass"  # torch.relu and the like are pickled as its attributes.
 _ACTIVATIONS = ("relu", "sigmoid", "tanh", "selu", "celu", "softmax", "log_softmax", "sin", "cos", "exp", "abs")
@@ -63,7 +64,7 @@ class StandIn:
 
 class RestrictedLoader:
     def __init__(self, chosen: Collection[str], module_classes: Collection[str]) -> None:
-        """`chosen` are the names of the user's code, and `module_classes` those that the file uses as nn.Modules."""
+        """Takes the names of the user's code as `chosen`, and the names that the file uses as nn.Modules."""
         self.chosen, self.module_classes = chosen, module_classes
         self.callables: list[Any] = []
         self.stand_ins: dict[str, Any] = {}
@@ -209,6 +210,6 @@ class _Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         if isinstance(self.stack[-2], (type, types.FunctionType, types.MethodType)):
             raise pickle.UnpicklingError("the pickle would change a class or a function")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _STOCK_STEPS[pickle.BUILD[0]](self)
 
-    dispatch = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce, pickle.BUILD[0]: _build}  # noqa: RUF012
+    dispatch: ClassVar[dict[int, Any]] = {**_STOCK_STEPS, pickle.REDUCE[0]: _reduce, pickle.BUILD[0]: _build}

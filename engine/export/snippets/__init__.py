@@ -1,0 +1,1 @@
+"""Writes the Python source that builds a model and loads an export."""
