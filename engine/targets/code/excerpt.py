@@ -108,6 +108,7 @@ def program_of(target: Architecture) -> ModelProgram | None:
     model = named_model(project, build["library"], f"{build['name']}@{build['line']}")
     flattener = Flattener(project, {model.file.path: Scope(model.file.tree, model.name, model.node.lineno)})
     call = flattener.reserve(Symbol(model.file, model.name, model.node))
+    flattener.settings_text = build["settings"]
     settings = ast.literal_eval(build["settings"])
     presets = {name: settings.pop(name) for name in build["globals"] if name in settings}
     for name, value in presets.items():

@@ -4,10 +4,11 @@ import ast
 import builtins
 import copy
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, IMPORTS, Scope, bound_name
+from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, IMPORTS, Scope, bound_name, names_in
 from .project import Project, SourceFile, Symbol
 
 # The frameworks call these methods, so the user's code need not mention them.
@@ -29,6 +30,7 @@ class Flattener:
         self._pending: list[Symbol] = []
         self.symbols: dict[str, Symbol] = {}  # These are the project's definitions, by their names in the text.
         self.packages: set[str] = set()
+        self.settings_text = ""  # The code may look up a name that its arguments give as text.
 
     @property
     def imports(self) -> list[str]:
@@ -90,12 +92,21 @@ class Flattener:
             if isinstance(node, DEFINITIONS):
                 node.name = self._final((file.path, symbol.name), symbol.name)
             node, needed_now = self._rewritten(node, file)
+            self._reserve_looked_up(statement, file)
             for other in needed_now:
                 self._define(other)
             if not isinstance(node, DEFINITIONS):  # An assignment may call a function, whose globals must exist.
                 self._define_pending_functions(needed_now)
             is_verbatim = statement in file.tree.body and ast.dump(node) == unchanged and not spare
             self._texts.append(_source(statement, file) if is_verbatim else ast.unparse(node))
+
+    def _reserve_looked_up(self, statement: ast.stmt, file: SourceFile) -> None:
+        """Code that uses `eval` or `globals()` names what it needs in text, so the words of its texts count too."""
+        if names_in(statement) & {"eval", "globals"}:
+            texts = [node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+            for word in re.findall(r"\w+", repr([*texts, self.settings_text])):
+                if word in file.scope.bindings and isinstance(meaning := self._meaning(file, word), Symbol):
+                    self.reserve(meaning)
 
     def _define_pending_functions(self, called: list[Symbol]) -> None:
         if any(isinstance(symbol.node, DEFINITIONS) for symbol in called):

@@ -40,6 +40,12 @@ class SourceFile:
         guards = (node for node in self.tree.body if isinstance(node, ast.If) and is_main_guard(node))
         return Scope(self.tree, line=next((guard.body[0].lineno for guard in guards), 0))
 
+    def site_of(self, statement: ast.stmt) -> "Site":
+        """Returns the place of a statement at the top level of the file or of one of its functions."""
+        top = next(node for node in self.tree.body if statement.lineno <= (node.end_lineno or 0))
+        function = top if isinstance(top, FUNCTIONS) else None
+        return Site(self, statement.lineno, function, is_scripted=is_main_guard(top))
+
     def calls_of(self, name: str) -> list[tuple["Site", ast.Call]]:
         """Returns the calls of a class or a function with this name, also under the name that an import gives it."""
         return self._index[0].get(name, [])

@@ -128,7 +128,7 @@ class Proposer:
             node = scope.chain(name)[0].node
             if isinstance(node, ast.Assign) and _SIZE.search(ast.unparse(node.value)):
                 try:
-                    evaluator.evaluate(ast.Name(name), Site(self.model.file, node.lineno + 1))
+                    evaluator.evaluate(node.value, self.model.file.site_of(node))
                 except Unknown:
                     names.append(name)
         return [name for name in names if all(name != one.name for one in self.model.parameters)]

@@ -23,6 +23,7 @@ from ..errors import explain
 from .behaviour import behaviour, differences, unregistered_layers
 from .confinement import run_confined
 from .doubts import Doubts
+from .equivalence import give_same_outputs
 from .first_values import HARMLESS, first_trial
 from .settings import RECORD, Settings, has_mark, leaf
 from .solving import Solver, is_read
@@ -261,8 +262,14 @@ def _rivals(best: Outcome, best_of_each: list[list[Outcome]]) -> list[int]:
     if not best.trial.fits:
         return []
     own = [behaviour(peer.trial.model) for peers in best_of_each if peers[0] is best for peer in peers]
-    return [
-        peers[0].number
-        for peers in best_of_each
-        if peers[0].standing == best.standing and any(behaviour(peer.trial.model) not in own for peer in peers)
-    ]
+
+    def differs(other: Outcome) -> bool:
+        if behaviour(other.trial.model) in own:
+            return False
+        if not give_same_outputs(best.trial.model, other.trial.model):
+            return True
+        own.append(behaviour(other.trial.model))
+        return False
+
+    equals = (peers for peers in best_of_each if peers[0].standing == best.standing)
+    return [peers[0].number for peers in equals if any(map(differs, peers))]

@@ -64,7 +64,7 @@ def first_trial(builder: Builder, start: dict[str, Any]) -> Trial:
             unknown.append(lacking)
             trial = builder.build({**trial.settings, lacking: first_value(lacking, options)}, start["defaults"])
             continue
-        attempts = (builder.build(other, start["defaults"]) for other in _other_kinds(builder, trial, unknown))
+        attempts = (builder.build(other, start["defaults"]) for other in _other_kinds(builder, trial, start))
         better = next((other for other in attempts if _gets_further(other, trial)), None)
         if better is None:
             break
@@ -83,9 +83,9 @@ def _gets_further(new: Trial, old: Trial) -> bool:
     return new.error is None or new.progress > old.progress or bool(found_field)
 
 
-def _other_kinds(builder: Builder, trial: Trial, unknown: list[str]) -> Iterator[Settings]:
+def _other_kinds(builder: Builder, trial: Trial, start: dict[str, Any]) -> Iterator[Settings]:
     """The setting that was read last is the likeliest cause of the failure."""
-    options = builder.candidate["options"]
+    options, unknown = builder.candidate["options"], start["unknown"]
     # A width must often be a multiple of something, and the checkpoint's own sizes are.
     for value in (None, *builder.sizes, *_OTHER_KINDS):
         for name in reversed(unknown[-8:]):
@@ -93,3 +93,8 @@ def _other_kinds(builder: Builder, trial: Trial, unknown: list[str]) -> Iterator
                 yield {**trial.settings, name: other}
     for name in unknown:
         yield {**trial.settings, name: None}
+    # A head count that was given or stored may not divide the default width.
+    stated = (*start["given"], *start["stated"])
+    if any(map(is_head_count, stated)):
+        sizes = [name for name, value in trial.settings.items() if type(value) is int and name not in stated]
+        yield from ({**trial.settings, name: size} for size in builder.sizes for name in sizes[:8])

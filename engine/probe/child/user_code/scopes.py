@@ -162,10 +162,25 @@ def _pruned(block: list[Any], wanted: set[ast.stmt], name: str) -> list[Any]:
         copied = copy.copy(node)
         if isinstance(node, IMPORTS):
             copied.names = [alias for alias in node.names if bound_name(alias) == name]
-        elif node not in wanted:
+        elif node in wanted:
+            copied = _alone(node, name) if isinstance(node, ast.Assign) else node
+        else:
             _prune_blocks(copied, wanted, name)
-        kept.append(node if node in wanted and not isinstance(node, IMPORTS) else copied)
+        kept.append(copied)
     return kept
+
+
+def _alone(node: ast.Assign, name: str) -> ast.stmt:
+    """Returns `a = 1` for `a, b = 1, 2`, since `b` may have another value by the time that `a` is needed."""
+    names = [getattr(target, "id", None) for target in getattr(node.targets[0], "elts", ())]
+    if name not in names or None in names:
+        return node
+    single = ast.parse(f"{name} = tuple(values)[{names.index(name)}]").body[0]
+    if len(getattr(node.value, "elts", ())) == len(names):
+        single.value = node.value.elts[names.index(name)]  # type: ignore[attr-defined]
+    else:
+        single.value.value.args = [node.value]  # type: ignore[attr-defined]
+    return single
 
 
 def _prune_blocks(node: Any, wanted: set[ast.stmt], name: str) -> None:
