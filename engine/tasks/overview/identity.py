@@ -21,6 +21,7 @@ _RECURRENT = (Kind.LSTM, Kind.GRU, Kind.RECURRENT)
 _STEM = re.compile(r"conv1|stem|patch|embedder|conv_in|conv_proj|features\.0", re.I)
 _WORDS = re.compile(r"word|tok(?!en_type)|wte|vocab|^shared$|embed_in", re.I)
 _HEAD = re.compile(r"(^|[./])(fc\d*|heads?|lm_head|classifier|linear|score|logits|output)(\.\w+)?\.(weight|bias)$")
+_ENCODER = re.compile(r"(^|[./])encoder[./]")
 _CLASS_COUNT = re.compile(r"(num|n|nb)_?(classes|labels)", re.I)
 _IMAGES = {1: "A grey image", 3: "A colour image"}
 
@@ -64,11 +65,12 @@ def identity_of(
     if words:
         vocabulary = words.layer.weight[0]
         tokens = Port("Tokens", f"vocabulary of {vocabulary:,}")
-        if "decoder" in words.key and any("encoder" in block.key for block in layers):
+        if "decoder" in words.key and any(_ENCODER.search(block.key) for block in layers):
             # Only the decoder is known to have tokens. The encoder may take sound, as Whisper's does.
-            return Identity(f"{family} with an encoder, and a decoder that writes tokens")
+            return Identity(f"{family} with an encoder and a decoder")
         if _predicts_tokens(checkpoint, layers, words):
-            return Identity(f"{family} language model", tokens, Port("A score for each token", f"{vocabulary:,}"))
+            sentence = "A language model" if family == "A network" else f"{family} language model"
+            return Identity(sentence, tokens, Port("A score for each token", f"{vocabulary:,}"))
         if head and _are_classes(head, candidates, settings):
             return Identity(f"{family} that sorts text into {outputs:,} classes", tokens, _scores(outputs))
         return Identity(f"{family} that reads tokens", tokens)
@@ -100,7 +102,7 @@ def _family(root: Block, *, takes_image: bool) -> str:
         return "A vision transformer" if takes_image else "A transformer"
     if _count(root, _RECURRENT):
         return "A recurrent network"
-    if convolutions:
+    if convolutions and (takes_image or _parameters_in(root, [Kind.CONVOLUTION]) > root.total / 4):
         return "A convolutional network"
     return FULLY_CONNECTED if _parameters_in(root, (Kind.LINEAR, Kind.MATRIX)) > 0.9 * root.total else "A network"
 
@@ -143,7 +145,10 @@ def _is_chain(layers: Sequence[Block]) -> bool:
 def _are_classes(head: Block, candidates: Sequence[Candidate], settings: Mapping[str, str]) -> bool:
     """Says whether anything shows that the outputs are classes. They might be coordinates or features."""
     outputs = head.layer.weight[0]
-    stated = [*settings.items(), *(item for candidate in candidates[:1] for item in candidate.args.items())]
+    stated: list[tuple[str, object]] = list(settings.items())
+    # timm also calls the width of CLIP's embeddings num_classes. Such widths are multiples of 128.
+    if candidates and outputs % 128:
+        stated += candidates[0].args.items()
     is_stated = any(_CLASS_COUNT.search(name) and str(value) == str(outputs) for name, value in stated)
     return outputs > 1 and (is_stated or "classifier" in head.key.lower())
 

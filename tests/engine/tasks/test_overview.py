@@ -127,3 +127,10 @@ def test_odd_names_and_records_that_refer_to_one_dict_many_times_are_described()
     state = {name: torch.ones(2) for name in names} | {"empty.weight": torch.ones(0, 0)}
     described = overview({"state_dict": state, "args": shared, "log": shared})
     assert described["parameters"] == 2 * len(names)
+
+
+def test_an_embedding_of_a_known_layout_is_not_called_classes():
+    with torch.device("meta"):
+        shapes = torchvision.models.resnet18(num_classes=512).state_dict()
+    described = overview({key: torch.zeros(()).expand(value.shape) for key, value in shapes.items()})
+    assert described["summary"] == "A convolutional network that turns an image into 512 numbers"
