@@ -51,6 +51,9 @@ class RefusalDialog(Dialog):
     ) -> None:
         super().__init__(parent, "That could not be done")
         self.findings = FindingsView(obstacles(findings) or findings, actions)
+        if self.findings.cards and self.findings.cards[0].buttons:  # The filled button is the way on.
+            self.findings.cards[0].buttons[0].setProperty("kind", "primary")
+            self.confirm.setProperty("kind", "plain")
         area = scrolling("Reasons")
         refill(area, panel(self.findings, STRETCH))
         for card in self.findings.cards:
