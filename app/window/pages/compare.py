@@ -15,6 +15,7 @@ from ....engine.tasks.inspect.diff import Comparison, Outcome, compare
 from ....engine.tasks.revision import Revision
 from ....engine.tasks.run.evaluate import is_classifier
 from ....widgets.common.controls import Action, choose_path
+from ....widgets.common.lanes import Lane
 from ....widgets.common.plot import load_plotting, png_of
 from ....widgets.views.compare.compare_view import CompareView
 from ..state.document import Document
@@ -22,7 +23,7 @@ from ..state.jobs import Job
 from ..state.standing import DocumentStatus
 from .page import Page, PageContext
 
-LANE = "compare"
+LANE: Lane = "compare"
 
 
 class Question(NamedTuple):

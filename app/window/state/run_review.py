@@ -17,11 +17,12 @@ from ....engine.tasks.request import Request
 from ....engine.tasks.training.checking import check_save
 from ....engine.tasks.training.review import Review, digest_on_disk, review
 from ....engine.tasks.training.saves import Health, Save, health_of, save_of
+from ....widgets.common.lanes import Lane
 from .document import Document
 from .jobs import Job
 from .workspace import Workspace
 
-LANE = "review"
+LANE: Lane = "review"
 PAUSE = 0.4  # At least so many seconds pass between two reviews while the files are being checked.
 Known = tuple[Checkpoint | None, Sequence[Finding] | None]  # Each is None until the file's document has it.
 

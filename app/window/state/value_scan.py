@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ....engine.base.findings import Finding, Refusal, errors_in
+from ....widgets.common.lanes import Lane
 from .jobs import Job, Jobs
 from .measuring import Measured, measure
 from .snapshot import Snapshot
@@ -28,7 +29,7 @@ class ValueScan:
         self.findings = None
         self.job = None
 
-    def start(self, snapshot: Snapshot, lane: str) -> None:
+    def start(self, snapshot: Snapshot, lane: Lane) -> None:
         """Starts the scan on this lane, or moves it here from another."""
         is_under_way = self.job is not None and (self.job.lane == lane or self.job.is_cancelled)
         if self.findings is not None or is_under_way:

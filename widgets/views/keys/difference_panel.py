@@ -10,13 +10,13 @@ from PySide6.QtWidgets import QFrame, QToolTip, QWidget
 from ....engine.base.wording import figure, printable
 from ....engine.tasks.fixing.run_results import LayerDifference, OutputComparison
 from ...common.controls import button, column, field, label, literal, named, row, tooltip
-from ...common.marks import Mark
+from ...common.marks import Mark, State
 from ...common.theme import tone
 
 DECADES = 8  # the axis runs from 1e-8 to 1
 UNPROVED = "Names and shapes cannot show that both models compute the same. A run can."
 _TONES = {"same": "accent", "different": "error", "new": "warning", "unknown": "faint"}
-VERDICT_STATES = {"same": "good", "different": "error", "not-proved": "unproved"}
+VERDICT_STATES: dict[str, State] = {"same": "good", "different": "error", "not-proved": "unproved"}
 
 
 class DifferenceBars(QWidget):

@@ -23,7 +23,7 @@ from ...common.controls import (
     row,
     scrolling,
 )
-from ...common.marks import Mark, marked
+from ...common.marks import Mark, State, marked
 from ...common.tree import Node, Tree, TreeModel, folded
 from ..tensors.profile_panel import ProfilePanel
 from ..tensors.tensor_rows import rows_to
@@ -153,7 +153,7 @@ class RunView(QWidget):
         return "warning" if node.value in self.flagged else ""
 
 
-def _entry(state: str, title: str, detail: str) -> QLayout:
+def _entry(state: State, title: str, detail: str) -> QLayout:
     mark = Mark(state, 1.2)
     text = column(label(printable(title), bold=True), label(printable(detail), muted=True))
     text.setSpacing(2)
