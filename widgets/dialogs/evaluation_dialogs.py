@@ -58,7 +58,8 @@ class EvaluateDialog(Dialog):
         form.addRow("&Normalize", self.normalize)
         form.addRow("&Batch size", self.batch)
         note = "The result says how the images were prepared. A file with changes is scored before and after them."
-        self.lay_out(form, self.problem, label(note, muted=True))
+        self.note = label(note, muted=True)
+        self.lay_out(form, self.problem, self.note)
         for changed in (self.data.textChanged, self.image_size.textChanged, self.normalize.currentTextChanged):
             changed.connect(self._check)
         self._check()
