@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .architecture import Slot
-from .names import WRAPPERS, without
+from .names import WRAPPERS, child, parent, without
 
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint
@@ -60,6 +60,10 @@ class ModelFacts:
             if key in self.renamed or key in self.slots:
                 return self.renamed.get(key, key)
         return stored
+
+    def module_in_model(self, module: str) -> str:
+        """Returns today's name for a layer, which an adapter spells as the release that trained it did."""
+        return parent(self.key_in_model(child(module, "weight")))
 
     def layer_type(self, stored: str) -> str:
         slot = self.slots.get(self.key_in_model(stored))

@@ -122,7 +122,10 @@ class ConvertAdapter(CheckedEdit):
 
     def plan(self, checkpoint: Checkpoint) -> Conversion:
         _require_numbers(self.strength, self.alpha)
-        return convert(read_adapter(checkpoint), read_adapter(self.like), _name(self.like), self.strength, self.alpha)
+        adapter = read_adapter(checkpoint)
+        facts = checkpoint.ask_library(self.like, use_of(adapter)) if checkpoint.ask_library else None
+        rename = facts.module_in_model if facts else str
+        return convert(adapter, read_adapter(self.like), _name(self.like), self.strength, self.alpha, rename)
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:
         plan = self.plan(checkpoint)

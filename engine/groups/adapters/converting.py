@@ -11,7 +11,7 @@ from ...core.tensor import Tensor
 from .adapter import Adapter, Layer, cannot_merge
 from .arithmetic import scaled
 from .keys import Part
-from .placing import Placement, place, wrong_base
+from .placing import Placement, Spelling, place, wrong_base
 
 
 @dataclass
@@ -24,7 +24,9 @@ class Conversion:
     elsewhere: list[Layer] = field(default_factory=list)  # for other components of a pipeline
 
 
-def pair_layers(adapter: Adapter, like: Adapter, like_name: str) -> tuple[dict[Layer, Layer], Placement]:
+def pair_layers(
+    adapter: Adapter, like: Adapter, like_name: str, rename: Spelling = str
+) -> tuple[dict[Layer, Layer], Placement]:
     if any(layer.adapts_parameter for layer in (*adapter.layers, *like.layers)):
         title = "An adapter with target_parameters can only be merged into its base"
         raise cannot_merge("unsupported-adapter", title, "Its file does not say which parameter each factor adapts.")
@@ -39,14 +41,15 @@ def pair_layers(adapter: Adapter, like: Adapter, like_name: str) -> tuple[dict[L
             return f"{layer.name} has a {min(differing)} in only one of the two"
         return ""
 
-    placement = place(adapter.layers, partners, misfit, like_name)
+    placement = place(adapter.layers, partners, misfit, like_name, rename)
     return {layer: partners[name] for layer, name in placement.modules.items()}, placement
 
 
 def convert(
-    adapter: Adapter, like: Adapter, like_name: str, strength: float = 1, alpha: float | None = None
+    adapter: Adapter, like: Adapter, like_name: str, strength: float, alpha: float | None, rename: Spelling
 ) -> Conversion:
-    pairs, placement = pair_layers(adapter, like, like_name)
+    """Plans the conversion. `rename` gives the name that the target's library has for a layer today."""
+    pairs, placement = pair_layers(adapter, like, like_name, rename)
     result = Conversion(pairs=pairs, elsewhere=placement.elsewhere)
     for layer, other in pairs.items():
         if other.config.rank(other.name_in_config) not in (None, layer.rank):
@@ -81,8 +84,9 @@ def _require_same_base(layer: Layer, other: Layer, strength: float, like_name: s
     """
     ours, theirs = layer.config.base_changing_init, other.config.base_changing_init
     is_alike = ours == theirs and layer.scale() == other.scale() and strength == 1
-    # Factors with no config are taken to be on their way back to the model that they came from.
-    if (ours or theirs) and layer.config.values and not is_alike:
+    # PEFT's factors with no config are taken to be on their way back to the model that they came from.
+    is_returning = layer.is_pefts and not layer.config.values
+    if (ours or theirs) and not is_returning and not is_alike:
         title = f'init_lora_weights="{ours or theirs}" changes the base, and {like_name} does not change it alike'
         detail = (
             "The factors are right only on the base that their own method, rank and alpha leave. Load the adapter "

@@ -103,8 +103,9 @@ class _Merger(Draft):
     def _place(self) -> Placement:
         """Finds each layer's module. A base that no library knows is not called the wrong one for its names alone."""
         layers = [layer for layer in self.adapter.layers if not layer.adapts_parameter]
+        rename = self.facts.module_in_model if self.facts else str
         try:
-            return place(layers, self.modules, self._misfit, self.base_name, self._module_in_model)
+            return place(layers, self.modules, self._misfit, self.base_name, rename)
         except Refusal as refusal:
             if self.facts or "model_type" not in self.config or all(layer.name in self.modules for layer in layers):
                 raise
@@ -114,10 +115,6 @@ class _Merger(Draft):
                 "model's layers as it loads them. No installed library knows the model, so nothing here can tell."
             )
             raise cannot_merge("unsupported-adapter", title, detail, hint=ASK_THE_LIBRARY) from refusal
-
-    def _module_in_model(self, module: str) -> str:
-        """Returns today's name for a layer, which an adapter spells as the release that trained it did."""
-        return parent(self.facts.key_in_model(child(module, "weight"))) if self.facts else module
 
     def _require_stored_weights(self) -> None:
         """Refuses a layer that the model has, and whose weight cannot be found in the base's file."""

@@ -11,22 +11,22 @@ class Reading(NamedTuple):
     converted: dict[tuple[str, ...], list[str]]  # Each group of the model's keys is made from these stored ones.
 
 
-def read_keys(model: Any, library: str, keys: Iterable[str]) -> Reading:
+def read_keys(model: Any, library: str, keys: Iterable[str], own_keys: Iterable[str] | None = None) -> Reading:
+    """Returns what the loader makes of these keys. `own_keys` are the model's, if PEFT has wrapped its layers."""
     if library == "transformers":
-        return _transformers_reading(model, keys)
+        return _transformers_reading(model, keys, dict.fromkeys(own_keys or model.state_dict(), True))
     old_names = {key: key for key in keys}
     if hasattr(model, "_fix_state_dict_keys_on_load"):
         model._fix_state_dict_keys_on_load(old_names)  # diffusers moves each value to its key of today.
     return Reading({old: new for new, old in old_names.items() if old != new}, {})
 
 
-def _transformers_reading(model: Any, keys: Iterable[str]) -> Reading:
+def _transformers_reading(model: Any, keys: Iterable[str], state: dict[str, bool]) -> Reading:
     try:
         from transformers import core_model_loading as loading
         from transformers.conversion_mapping import get_model_conversion_mapping
     except ImportError:  # Before version 5, the loader converted nothing but LayerNorm's old names.
         return Reading({}, {})
-    state = model.state_dict()
     transforms = get_model_conversion_mapping(model)
     renamings = [entry for entry in transforms if isinstance(entry, loading.WeightRenaming)]
     converters = [entry for entry in transforms if isinstance(entry, loading.WeightConverter)]

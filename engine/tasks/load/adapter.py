@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from ...checks.values.damaged_values import broken_checksums
 from ...core.architecture import Architecture
 from ...core.blobs import Blob
 from ...core.checkpoint import Checkpoint
-from ...core.model_facts import ModelFacts
+from ...core.model_facts import AdapterUse, ModelFacts
 from ...core.scratch import spill
 from ...core.tensor import Tensor
 from ...edits.base import apply_edits
 from ...edits.cast import casts_for
 from ...groups.adapters import keys as spelling
 from ...probe import live_values
+from ...probe.child.renaming import read_keys
 from ..fixing.fixes import Repair, apply_fixes
 
 
@@ -27,6 +29,7 @@ def adapter_changes(
 ) -> tuple[Repair, dict[str, Tensor]]:
     """Returns the repair, and the model's tensors that change, all of them computed already."""
     own = live_values.plain_tensors(model)
+    checkpoint = replace(checkpoint, ask_library=partial(_live_facts, model, target))
     if spelling.has_factors(target.slots):
         target = _adapter_in(model, own, checkpoint, target)
     elif others := [key for key in target.slots if key not in own]:
@@ -37,8 +40,6 @@ def adapter_changes(
         )
         raise Refusal.of("lora-adapter", title, detail, others)
     else:
-        facts = ModelFacts(target.name, target.slots, target.ties)
-        checkpoint = replace(checkpoint, ask_library=lambda base, use: facts)  # The live model answers for itself.
         target = replace(target, source=Checkpoint("live", own, path=Path(target.name)))
     result = apply_fixes(checkpoint, target, replace(options, weights_only=True))
     weights = apply_edits(result.fixed, casts_for(result.fixed, target))
@@ -47,6 +48,16 @@ def adapter_changes(
     tensors = weights.weights.tensors
     changed = {key: tensor for key, tensor in tensors.items() if tensor.data != own[key].data and not tensor.is_made_up}
     return result, _computed(changed)
+
+
+def _live_facts(model: Any, target: Architecture, base: Checkpoint, use: AdapterUse | None) -> ModelFacts:
+    """Lets the live model answer for itself. An adapter may have the names of an older release of transformers."""
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    renamed = {}
+    if use and any(cls.__name__ == "PreTrainedModel" for cls in type(inner).__mro__):
+        names = {spelling.plain_name(key) for key in inner.state_dict()}
+        renamed = read_keys(inner, "transformers", [key for key in use.keys if key not in names], names).renamed
+    return ModelFacts(target.name, target.slots, target.ties, renamed)
 
 
 def _adapter_in(model: Any, own: Mapping[str, Tensor], checkpoint: Checkpoint, target: Architecture) -> Architecture:

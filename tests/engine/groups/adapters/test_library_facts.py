@@ -3,11 +3,12 @@
 import shutil
 from pathlib import Path
 
+import checkpoint_doctor
 import pytest
 import tokenizers
 import torch
 import transformers
-from adapters import adapted, gap, llama, randomised, reconfigure, saved_pair
+from adapters import adapted, gap, llama, randomised, reconfigure, rewrite, saved_pair
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.probe.runner import ProbeFailed
 from helpers import doctor, load, refused
@@ -89,6 +90,23 @@ def test_the_catalogue_knows_a_vision_transformers_old_names_and_its_head(withou
     model.save_pretrained("adapter")
     pictures = torch.randn(1, 3, 32, 32)
     assert torch.allclose(merged(kind)(pictures).logits, model(pictures).logits, atol=CLOSE)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_an_adapter_with_the_names_of_an_older_release_goes_into_a_live_model(is_wrapped):
+    def vit():
+        torch.manual_seed(0)
+        return transformers.ViTModel(transformers.ViTConfig(**SIZES, image_size=32)).eval()
+
+    trained = adapted(vit(), target_modules=["q_proj"])
+    trained.save_pretrained("adapter")
+    old = "encoder.layer.0.attention.attention.query"
+    rewrite(lambda state: {key.replace("layers.0.attention.q_proj", old): value for key, value in state.items()})
+    reconfigure(target_modules=["query"])
+    model = adapted(vit(), seed=2, target_modules=["q_proj"]) if is_wrapped else vit()
+    checkpoint_doctor.load_into(model, "adapter", accept=["lora-adapter"])
+    pictures = torch.randn(1, 3, 32, 32)
+    assert torch.allclose(model(pictures)[0], trained(pictures)[0], atol=CLOSE)
 
 
 def test_a_new_head_with_as_many_classes_changes_the_class_in_the_config(without_library):
