@@ -7,8 +7,8 @@ from typing import Any
 from ...base.wording import counted, shape_text, short_list
 from ...core.candidates import Argument, Candidate, Source
 from ...core.shape import Shape
+from ...probe.child.model_search.trials import differ, without_defaults
 from ...probe.child.user_code.settings import CODE, MAKE, RECORD, Settings, fields_of, has_mark
-from ...probe.child.user_code.trials import differ, without_defaults
 from .evaluating import Origin
 from .ranking import Match
 from .starts import NEEDLESS, Start

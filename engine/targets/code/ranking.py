@@ -12,9 +12,9 @@ from ...base.progress import report
 from ...core.checkpoint import Checkpoint
 from ...core.names import is_regenerated
 from ...core.shape import Shape
+from ...probe.child.model_search.trials import comparable
 from ...probe.child.user_code.imports import shared_length
 from ...probe.child.user_code.scopes import FUNCTIONS
-from ...probe.child.user_code.trials import comparable
 from .models import Model, models_in
 from .project import Project, Site, Symbol
 

@@ -107,7 +107,7 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
     homes = [folder, folder.parent] if re.search(r"checkpoint|ckpt|weights|models?$", folder.name) else [folder]
     homes = [home for home in homes if str(home) != project.root]
     beside = [str(path) for home in homes for path in (*islice(home.iterdir(), 500), home / ".hydra/config.yaml")]
-    tiers = {}
+    tiers: dict[str, float] = {}
     for path in dict.fromkeys([*beside, *project.paths]):
         is_settings = path.endswith(SETTINGS_SUFFIXES) and os.path.isfile(path)
         if is_settings and os.path.getsize(path) < LARGEST_SETTINGS and len(tiers) < 50 * MOST_FILES:

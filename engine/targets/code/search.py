@@ -232,7 +232,7 @@ def _ask(probe: Probe, job: dict[str, Any], timeout: float, label: str) -> Any:
     if reply and stamps == _stamps(reply):
         return reply
     report(label)
-    reply = probe.run("user_code.finding", {"literal": literal}, timeout, label)
+    reply = probe.run("model_search.finding", {"literal": literal}, timeout, label)
     _last_search.clear()
     if "layout" in reply:
         _last_search[question] = _stamps(reply), reply

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.candidates import Source
 from ...core.checkpoint import Checkpoint
-from ...probe.child.user_code.first_values import is_head_count
+from ...probe.child.model_search.first_values import is_head_count
 from ...probe.child.user_code.scopes import DEFINITIONS, Scope
 from ...probe.child.user_code.settings import CODE, FILE, MAKE, RECORD, has_mark, leaf
 from .evaluating import Evaluator, Instance, Options, Origin, Unknown, has_spread, origin_in
@@ -31,7 +31,7 @@ _SIZE = re.compile(r"\b(len|int|max)\(|\.(shape|size|n|num_\w+|nunique)\b|^[\w\s
 
 @dataclass
 class Start:
-    """Values by their dotted names. `probe/child/user_code/finding.py` explains the fields."""
+    """Values by their dotted names. `probe/child/model_search/finding.py` explains the fields."""
 
     tier: float
     values: dict[str, Any] = field(default_factory=dict)

@@ -20,7 +20,9 @@ def project_files(root: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     for folder in folders:
         if len(folders) > MOST_FILES:
             return
-        files, inner, others = [], [], 0
+        files: list[str] = []
+        inner: list[str] = []
+        others = 0
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name in ("pyvenv.cfg", "conda-meta") and folder != root:

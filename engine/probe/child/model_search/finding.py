@@ -20,12 +20,12 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from .. import layout
 from ..errors import explain
+from ..user_code.confinement import run_confined
+from ..user_code.settings import RECORD, Settings, has_mark, leaf
 from .behaviour import behaviour, differences, unregistered_layers
-from .confinement import run_confined
 from .doubts import Doubts
 from .equivalence import give_same_outputs
 from .first_values import HARMLESS, first_trial
-from .settings import RECORD, Settings, has_mark, leaf
 from .solving import Solver, is_read
 from .trials import Builder, OutOfTime, Trial, differ, without_defaults
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Iterator
 
+from ..user_code.settings import CODE, FILE, MAKE, RECORD, Settings, has_mark, leaf
 from .behaviour import behaviour, differences
 from .first_values import HARMLESS, is_head_count
-from .settings import CODE, FILE, MAKE, RECORD, Settings, has_mark, leaf
 from .solving import is_read
 from .trials import Builder, OutOfTime, Trial, differ
 

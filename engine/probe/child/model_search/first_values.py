@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
-from .settings import CODE, FILE, RECORD, Settings, leaf
+from ..user_code.settings import CODE, FILE, RECORD, Settings, leaf
 from .trials import Builder, Trial
 
 MOST_REPAIRS = 80

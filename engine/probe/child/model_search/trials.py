@@ -12,9 +12,9 @@ from collections import Counter
 from typing import Any, Dict, Iterator, Tuple
 
 from ..building import checked
-from .loading import Loader
-from .settings import Settings, Usage, define_registered, make_model
-from .stand_ins import replaced
+from ..user_code.loading import Loader
+from ..user_code.settings import Settings, Usage, define_registered, make_model
+from ..user_code.stand_ins import replaced
 
 Layout = Dict[str, Tuple[int, ...]]
 WRONG_AXIS = 0.2  # This is the distance of one wrong size. A missing key has a distance of one.

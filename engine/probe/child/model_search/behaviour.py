@@ -8,8 +8,8 @@ import functools
 import types
 from typing import Any, Iterator
 
+from ..user_code.loading import PREFIX
 from .first_values import HARMLESS
-from .loading import PREFIX
 
 _ENTRY_POINTS = ("forward", "construct", "__call__")
 _SIMPLE = (bool, int, float, str, type(None))
@@ -26,7 +26,8 @@ def behaviour(model: Any) -> list[Any]:
     Of the user's classes, only the code that `forward` reaches counts, and only the attributes that this code reads.
     """
     layers = [(path, layer) for path, layer in named_layers(model) if not _is_idle(layer)]
-    code = {kind: _reached_code(kind) for kind in {type(layer) for _, layer in layers}}
+    kinds: set[Any] = {type(layer) for _, layer in layers}
+    code = {kind: _reached_code(kind) for kind in kinds}
     read = {word for _, words in code.values() for word in words}
     described = []
     for path, layer in layers:
@@ -53,7 +54,8 @@ def differences(model: Any, pickled: dict[str, Any]) -> list[str]:
             if not type(layer).__name__.endswith(kind.rpartition(".")[2]) and "Linear" not in kind:
                 found.append(f"{where} is {kind.rpartition('.')[2]} in the file and {type(layer).__name__} in the code")
             continue
-        read = None if kind.startswith("torch.") else _reached_code(type(layer))[1]
+        own_class: Any = type(layer)
+        read = None if kind.startswith("torch.") else _reached_code(own_class)[1]
         for name, stored in settings.items():
             built = vars(layer).get(name, stored)
             matters = not _is_idle(layer) and not HARMLESS.search(name) and (read is None or name in read)

@@ -7,8 +7,8 @@ import math
 from collections import Counter
 from typing import Any, Callable, Iterator
 
+from ..user_code.settings import MAKE, RECORD, has_mark, leaf
 from .first_values import HARMLESS, is_head_count
-from .settings import MAKE, RECORD, has_mark, leaf
 from .trials import WRONG_AXIS, Builder, OutOfTime, Trial
 
 MOST_SWEEPS = 10
