@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from ..base.findings import BadRequest, Refusal
 from ..base.outcomes import outcome_of
-from ..base.progress import report
+from ..base.progress import as_one_step
 from ..base.wording import figure, short_list
 from ..checks.context import Options
+from ..edits.whole import Extract
 from ..probe.client import Probe
 from ..targets.guesses import arguments_for, guesses_of
 from ..targets.resolving import resolve
@@ -74,12 +75,15 @@ def settle_guess(
     guess = next((guess for guess in guesses if guess.name == name), None)
     if not guess:
         raise BadRequest.of("bad-request", f"{name} is not a guess, so there is nothing to test")
+    checkpoint = revision.replay()
+    if len(checkpoint.weight_sets) > 1:  # A raw set and its average were trained with the same value.
+        revision = replace(revision, edits=(*revision.edits, Extract(checkpoint.weights.name)))
     values = guess.choices[:MOST_VALUES]
     measures = []
     untried = [repr(value) for value in guess.choices[MOST_VALUES:]]
     for done, value in enumerate(values):
-        report(f"Testing {name}={value}", done, len(values))
-        outcome = outcome_of(partial(_measure, revision, name, value, data, probe, options or Options()))
+        with as_one_step(f"Testing {name}={value} ({done + 1} of {len(values)})", done, len(values)):
+            outcome = outcome_of(partial(_measure, revision, name, value, data, probe, options or Options()))
         if not isinstance(outcome, Refusal):
             measures.append(outcome)
         elif isinstance(outcome, BadRequest) or value == guess.value:  # The other values would fail alike.
