@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,14 @@ class TargetRequest:
     config: Path | None = None  # This is a library model's config, or a settings file for the user's code.
     search: bool = False  # A named class takes the values that make the weights fit, instead of its defaults.
     assumed: frozenset[str] = frozenset()  # These names in `args` are still guesses, and not the user's word.
+    root: Path | None = None  # A named class is searched within this folder, and not the one guessed from its file.
+
+    def for_class(self, arch: str) -> "TargetRequest":
+        """Returns the request for one class that this search has listed, with the same folder around it."""
+        if arch == self.spec:
+            return self
+        folder = self.path if self.path and self.path.is_dir() else None
+        return replace(self, spec=arch, search=True, root=self.root or folder)
 
     @property
     def files(self) -> list[Path]:

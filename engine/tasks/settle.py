@@ -97,9 +97,9 @@ def _with_value(revision: Revision, name: str, value: Any, probe: Probe) -> Revi
     request = revision.target_request
     assert request and revision.target
     args = {**request.args, **arguments_for(revision.target, name, value)}
-    spec = revision.target.found.built.arch if revision.target.found else request.spec
-    search = request.search or spec != request.spec
-    request = replace(request, spec=spec, args=args, search=search, assumed=request.assumed - {name})
+    if revision.target.found:
+        request = request.for_class(revision.target.found.built.arch)
+    request = replace(request, args=args, assumed=request.assumed - {name})
     return replace(revision, target=resolve(request, probe, revision.source), target_request=request)
 
 

@@ -61,10 +61,10 @@ class ClassPlace:
     import_root: Path
 
 
-def excerpt_of(arch: str) -> Excerpt:
+def excerpt_of(arch: str, root: Path | None = None) -> Excerpt:
     """Returns the code that building `file.py:Name` may run."""
     path, name = split_spec(arch)
-    project = Project(root_of(path))
+    project = Project(root_of(root or path))
     model = named_model(project, os.path.abspath(path), name or "")
     flattener = Flattener(project, {model.file.path: Scope(model.file.tree, model.name, model.node.lineno)})
     flattener.reserve(Symbol(model.file, model.name, model.node))

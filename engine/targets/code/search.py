@@ -56,13 +56,20 @@ def survey(
 
 
 def find_model(
-    spec: str, args: Mapping[str, Any], settings_file: Path | None, checkpoint: Checkpoint, probe: Probe, *, solve: bool
+    spec: str,
+    args: Mapping[str, Any],
+    settings_file: Path | None,
+    checkpoint: Checkpoint,
+    probe: Probe,
+    *,
+    solve: bool,
+    root: Path | None = None,
 ) -> Architecture:
     """Builds the model that fits best. A named class keeps its own defaults, unless `solve` is set."""
     path, name = split_spec(spec)
     if not path.exists():
         raise bad_target(f"There is no file {path}")
-    search = _Search(path, name, checkpoint, args, settings_file, solve=solve or settings_file is not None)
+    search = _Search(path, name, checkpoint, args, settings_file, solve=solve or settings_file is not None, root=root)
     return search.run(probe)
 
 
@@ -76,13 +83,14 @@ class _Search:
         settings_file: Path | None,
         *,
         solve: bool = True,
+        root: Path | None = None,
     ) -> None:
         self.path = path
         self.label = os.path.basename(os.path.abspath(path))
         self.name = name
         self.checkpoint = checkpoint
         self.views = views_of(checkpoint)
-        self.project = Project(root_of(path))
+        self.project = Project(root_of(root or path))
         self.as_named: Start | None = None
         file = None if path.is_dir() else os.path.abspath(path)
         if name and file and not solve:

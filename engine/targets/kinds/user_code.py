@@ -40,7 +40,7 @@ def _resolve(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> Ar
     from ..code.search import find_model  # Other targets need not wait for these imports.
 
     args = {name: value for name, value in request.args.items() if name not in request.assumed}
-    return find_model(request.spec, args, request.config, checkpoint, probe, solve=request.search)
+    return find_model(request.spec, args, request.config, checkpoint, probe, solve=request.search, root=request.root)
 
 
 KIND = TargetKind("your own code", "model.py:Net", _matches, _resolve, takes_arguments=True)
