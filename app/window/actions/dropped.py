@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ....engine.targets.code.project import Project
 from ....engine.targets.kinds.user_code import holds_code
 from ....engine.tasks.checkpoint_paths import checkpoints_in
 
@@ -30,9 +31,16 @@ def sort_dropped(paths: Sequence[Path], *, has_checkpoint: bool) -> Dropped:
     if others or not folder.is_dir():
         return Dropped(others, folder)
     saves = [save for save in checkpoints_in(folder) if save != folder]
+    if (saves or not has_checkpoint) and not _mentions_a_model(folder):
+        return Dropped(code)  # Its code is only a helper, such as the script that DeepSpeed saves with a checkpoint.
     if saves and (not has_checkpoint or _is_training_run(folder, saves)):
         return Dropped(code, folder)
     return Dropped([], folder)
+
+
+def _mentions_a_model(folder: Path) -> bool:
+    project = Project(folder)
+    return any(project.mentioning(sign) for sign in ("def forward(", "def construct(", "Sequential(", "nn.Module)"))
 
 
 def _is_training_run(folder: Path, saves: Sequence[Path]) -> bool:

@@ -232,6 +232,7 @@ def _accuracy(exported: Exported, checks: NextChecks) -> Iterator[Claim]:
         stated = [f"{name} {figure(value)}" for name, value in exported.recorded.items()]
         detail = f"The source records {short_list(stated, 2)}, which was not measured here." if stated else ""
         yield Claim("unchecked", "How accurate it is", detail, checks.measure)
+        yield Claim("unchecked", "How to prepare its input", "Resize and normalize it as in training.")
 
 
 def _place(exported: Exported) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,8 @@ class TargetActions(QObject):
         if not document or not document.is_readable:
             return
         detected = document.snapshot.diagnosis.candidates if document.snapshot else []
-        in_code = self.search_of(document).candidates
+        # The search finds these classes' arguments again, so the picker must not pass them off as the user's.
+        in_code = [replace(candidate, changed={}) for candidate in self.search_of(document).candidates]
         candidates = [*in_code, *(one for one in detected if one.arch not in {other.arch for other in in_code})]
         self.ask("Choose the model", candidates, document.request, partial(self._use_picked, document))
 
@@ -140,6 +142,12 @@ class TargetActions(QObject):
     def _use_picked(self, document: Document, request: TargetRequest | None) -> None:
         if not request or request.args or "\n" in request.spec:
             self.choose(document, request)
+            return
+
+        search = self.search_of(document)
+        if listed := next((one for one in search.candidates if one.arch == request.spec), None):
+            search.select(listed)
+            search.build()
             return
 
         def use(is_code: bool) -> None:

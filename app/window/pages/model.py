@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ....engine.base.findings import Finding, Refusal, Topic, errors_in
+from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
 from ....engine.base.wording import counted, short_list
 from ....engine.core.candidates import Argument, Candidate
 from ....engine.probe.runner import ProbeFailed
@@ -85,7 +85,7 @@ class ModelPage(Page):
         if document.is_busy:
             return DocumentStatus("unchecked", "Building and checking the model…", "Esc stops it")
         if search.problems:
-            return DocumentStatus("error", "The model could not be built", search.problems[0].heading)
+            return DocumentStatus("error", search.problems[0].heading, "The reason is below. Your file is as it was")
         if search.is_built and selected:
             return self._built_status(document, selected)
         if not search.code:
@@ -167,14 +167,14 @@ class ModelPage(Page):
         """Reads what the selected class needs. Its environment is asked only once the user has built with it."""
         search = self.search
         target = document.target if search.is_built else None
-        is_code = search.code is not None
+        code = search.code
         probe = document.probe()
         self._details = Details()
 
         def work() -> Details:
-            excerpt = excerpt_of(selected.arch) if selected and is_code else None
+            excerpt = excerpt_of(selected.arch, code) if selected and code else None
             try:
-                return Details(excerpt, probe.run("frameworks", {}, 20) if target and is_code else None)
+                return Details(excerpt, probe.run("frameworks", {}, 20) if target and code else None)
             except ProbeFailed:
                 return Details(excerpt)
 
@@ -214,6 +214,7 @@ class ModelPage(Page):
         dialog = EvaluateDialog(self.window, 1, document.target.name, evaluation.form)
         dialog.setWindowTitle(f"Test each value of {name} on your data")
         dialog.confirm.setText("Test")
+        dialog.note.setText("The model is built and scored once for each value. A few hundred samples are enough.")
 
         def start() -> None:
             evaluation.form = dialog.form
@@ -228,7 +229,8 @@ class ModelPage(Page):
         def end(result: Settlement | Refusal | None) -> None:
             self._settling = ""
             if isinstance(result, Refusal):
-                self.jobs.refused.emit(result)
+                reason = (obstacles(result.findings) or result.findings)[0]
+                search.settlements[name] = Settlement(name, (), None, reason.summary)
             elif result:
                 search.settlements[name] = result
                 if result.best is not None:

@@ -129,8 +129,8 @@ class ModelSearch(QObject):
     def select(self, candidate: Candidate) -> None:
         """Puts another class of the code on the page. It needs the user's consent anew, unless it is built already."""
         is_shown = self.selected is not None and _identity(self.selected.arch) == _identity(candidate.arch)
-        args = self.draft.args if self.draft and is_shown else {}
-        self.draft = TargetRequest(candidate.arch, args, search=True)
+        assert self.draft
+        self.draft = replace(self.draft.for_class(candidate.arch), args=self.draft.args if is_shown else {})
         self.failure = ()
         if is_shown and self.is_agreed:
             self.build()  # The user has confirmed this class against its rivals.
@@ -141,7 +141,8 @@ class ModelSearch(QObject):
 
     def insist_on(self, candidate: Candidate) -> None:
         """Builds a class that the search has refused because too few names match."""
-        self.draft = TargetRequest(candidate.arch, self.draft.args if self.draft else {}, search=True)
+        assert self.draft
+        self.draft = self.draft.for_class(candidate.arch)
         self.build()
 
     def set_value(self, name: str, value: Any) -> None:
@@ -171,6 +172,8 @@ class ModelSearch(QObject):
     def choose(self, request: TargetRequest | None) -> None:
         """Builds a model that the user has named outright, such as a library's or model.py:Net."""
         self._adopt(request)
+        if request and self.code and self.code.is_dir() and not request.path:
+            self.draft = replace(request, root=self.code)
         self.build()
 
     def build(self) -> None:
@@ -231,7 +234,7 @@ class ModelSearch(QObject):
             self.python = self.project_python
         if len(found.candidates) == 1 and not found.candidates[0].fits and not self.is_agreed and self.draft:
             # A search would refuse a class with other names. Named outright, it can have its keys paired.
-            self.draft = replace(self.draft, spec=found.candidates[0].arch)
+            self.draft = self.draft.for_class(found.candidates[0].arch)
         self._watch.add(split_spec(candidate.arch)[0] for candidate in found.candidates[:5])
 
     def _follow_document(self) -> None:
@@ -266,7 +269,7 @@ class ModelSearch(QObject):
         choice = self.settings.code_choice(self.document.path)
         if choice and Path(choice.code).exists() and not self.document.request:
             self.code = Path(choice.code)
-            self.draft = TargetRequest(choice.spec, parse_args(choice.args), search=True)
+            self.draft = TargetRequest(choice.code, parse_args(choice.args), search=True).for_class(choice.spec)
             self.python = choice.python or None
             self.is_remembered = True
 

@@ -1,5 +1,6 @@
 """Holds what the window remembers. Version 2 adds the choices of code to version 1, and changes no other key."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -47,8 +48,8 @@ class Settings:
         self._put_first("models", spec)
 
     def code_choice(self, checkpoint: Path) -> CodeChoice | None:
-        """Returns the choice for this checkpoint, or else the latest one for another checkpoint in its folder."""
-        choices = [choice for choice in self._code_choices() if Path(choice.checkpoint).parent == checkpoint.parent]
+        """Returns the choice for this checkpoint, or else the latest for a save that differs only in its numbers."""
+        choices = [choice for choice in self._code_choices() if _series(Path(choice.checkpoint)) == _series(checkpoint)]
         return min(choices, key=lambda choice: choice.checkpoint != str(checkpoint), default=None)
 
     def remember_code(self, choice: CodeChoice) -> None:
@@ -118,3 +119,7 @@ class Settings:
 
     def _put_first(self, key: str, item: str) -> None:
         self.store.setValue(key, list(dict.fromkeys([item, *self._list(key)]))[:MOST_RECENT])
+
+
+def _series(checkpoint: Path) -> tuple[Path, str]:
+    return checkpoint.parent, re.sub(r"\d+", "", checkpoint.name)

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchvision
 import transformers
 from checkpoint_doctor.app.window.state.settings import Settings
+from checkpoint_doctor.widgets.dialogs.architecture_picker import ArchitecturePicker
 from checkpoint_doctor.widgets.dialogs.evaluation_dialogs import EvaluateDialog
 from checkpoint_doctor.widgets.dialogs.export_dialog import ExportDialog
 from checkpoint_doctor.widgets.dialogs.interpreter_dialog import InterpreterDialog
@@ -39,7 +41,7 @@ class Attender(nn.Module):
 """
 TRAINING = """
 import sys
-from nets import Attender
+from models.nets import Attender
 open("trained", "w").close()
 model = Attender(int(sys.argv[1]), int(sys.argv[2]), classes=5)
 """
@@ -68,7 +70,7 @@ def write(name, text):
 def attender():
     """A model with three heads, which only its training script's command line ever knew."""
     write("repo/train.py", TRAINING)
-    model = runpy.run_path(write("repo/nets.py", ATTENTION))["Attender"](12, 3, 5).eval()
+    model = runpy.run_path(write("repo/models/nets.py", ATTENTION))["Attender"](12, 3, 5).eval()
     with torch.no_grad():
         model.attention.in_proj_weight *= 8
         model.head.weight *= 20
@@ -101,7 +103,7 @@ def test_job_1_the_model_is_found_in_a_repository_its_guess_is_tested_and_the_pr
     np.savez("data.npz", x=x.numpy(), y=attender(x).argmax(1).numpy())
     app.drop("in.pt", "repo")
     assert app.view.current.title == "Model" and headline(app) == "Attender looks like the right model"
-    assert app.view.page.sheet.models[0][:2] == ("Attender", "nets.py") and app.document.target is None
+    assert app.view.page.sheet.models[0][:2] == ("Attender", "models/nets.py") and app.document.target is None
     app.next("Build and check")
     assert app.state == "unproved" and app.view.page.table.arguments[0].name == "heads"
     assert (row(app, "width").value, row(app, "width").source) == ("12", "The weights' shapes")
@@ -156,11 +158,15 @@ def test_no_code_runs_before_the_user_agrees(app, plain):
 
 
 def test_job_2_the_diagnosis_follows_an_edit_to_the_code(app, plain):
-    app.drop("in.pt", "project/model.py")
+    write("project/other.py", ATTENTION)
+    app.drop("in.pt", "project")
     app.next("Build and check")
-    assert app.codes == set()
+    app.export("out.pt", verify=True)
+    assert app.codes == set() and app.state == "good"
     write("project/model.py", PLAIN.replace("self.head =", "self.gate = nn.Linear(9, 9)\n        self.head ="))
     app.until(lambda: "missing-keys" in app.codes)
+    app.wait()
+    assert app.state == "error"
     write("project/model.py", PLAIN + "def broken(")
     app.until(lambda: headline(app) == "The model no longer builds")
     assert not any(dialog.isVisible() for dialog in app.window.findChildren(QDialog))
@@ -249,6 +255,30 @@ def test_a_run_with_a_copy_of_its_script_is_opened_and_not_taken_for_code(app, p
     assert len(app.controller.workspace.documents) == 4
 
 
+def test_a_checkpoint_folder_with_a_helper_script_is_not_taken_for_code(app, plain):
+    write("saved/zero_to_fp32.py", "def convert(folder):\n    pass\n")
+    save(plain.state_dict(), "saved/last.pt")
+    app.drop("in.pt")
+    app.drop("saved")
+    assert app.document.path.name == "last.pt" and app.view.current.title != "Model"
+
+
+def test_another_class_is_chosen_from_the_picker_with_its_values_still_to_be_found(app, attender):
+    app.drop("in.pt", "repo")
+    app.click(app.view.page.buttons["Choose another class or a library's model…"])
+    app.click(app.dialog(ArchitecturePicker).confirm)
+    assert app.document.request.args == {} and row(app, "heads").is_guess
+
+
+def test_compare_outputs_takes_the_model_that_the_diagnosis_named(app):
+    app.drop(save(torchvision.models.resnet18(num_classes=3).half().state_dict()))
+    named = app.document.snapshot.diagnosis.candidates[0].arch
+    app.choose_architecture("timm:resnet18")
+    app.go_to("Keys").difference.run_wanted.emit(False)
+    app.wait()
+    assert app.document.comparison.verdict == "same" and app.document.comparison.source == named
+
+
 def test_a_library_models_head_count_stays_a_guess_until_it_is_chosen(app):
     config = transformers.BertConfig(
         vocab_size=60, hidden_size=48, num_hidden_layers=1, num_attention_heads=6, intermediate_size=64
@@ -265,5 +295,7 @@ def test_settings_of_version_2_open_whole():
     settings = Settings(Path(shutil.copy(TESTS / "stored/settings-2.ini", "old.ini")))
     choice = settings.code_choice(Path("/data/best, final.pt"))
     assert choice[1:] == ("/code", "/code/net.py:Net", ["heads=6", "pool=(2, 1)"], "/code/.venv/bin/python")
-    assert settings.code_choice(Path("/data/other.pt")) == choice and not settings.code_choice(Path("/else/best.pt"))
+    assert settings.code_choice(Path("/data/best, final2.pt")) == choice and not settings.code_choice(
+        Path("/data/b.pt")
+    )
     assert (settings.theme, settings.models) == ("dark", ["torchvision:resnet18"])
