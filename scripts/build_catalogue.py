@@ -260,7 +260,8 @@ def loading_rules(entries: list[dict[str, Any]]) -> dict[str, Any]:
 
 def answers_of_a_built_model(name: str, sizes: Args, depths: list[str]) -> dict[str, Any]:
     """Returns what the probe would learn of this class, in a form that holds for any number of blocks."""
-    target = {"library": "transformers", "name": name, "args": {}, "config": {arg: sizes[arg] for arg in depths}}
+    config = {arg: sizes[arg] for arg in depths}
+    target = {"library": "transformers", "name": name, "args": {}, "config": config}
     model = build_hollow(target)
     known = facts.loading_facts(model, target, list(saved_form(model, dict(model.state_dict()))))
     renamed = {}
@@ -268,7 +269,7 @@ def answers_of_a_built_model(name: str, sizes: Args, depths: list[str]) -> dict[
         # A name can be kept as a pattern if its indices stay in their order.
         if re.findall(INDEX, stored) == re.findall(INDEX, own):
             renamed[pattern(stored)] = pattern(own)
-    tied = {**target, "config": {**target["config"], facts.TIE_SETTING: True}}
+    tied = {**target, "config": {**config, facts.TIE_SETTING: True}}
     untying = facts.untying(build_hollow(tied), tied) if model._tied_weights_keys or describe(model)["ties"] else []
     return {"renamed_patterns": renamed, "float32": known["float32"], "untying": untying}
 

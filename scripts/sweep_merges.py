@@ -36,7 +36,7 @@ FAMILIES = {
     "AutoModel": "clip siglip",
 }
 # A config gets each of these sizes that it has. Several are equal, since square weights hide a transposition.
-SIZES = {
+SIZES: dict[str, Any] = {
     **dict.fromkeys(("hidden_size", "d_model", "embedding_size", "projection_dim", "word_embed_proj_dim"), 32),
     **dict.fromkeys(("intermediate_size", "ffn_dim", "encoder_ffn_dim", "decoder_ffn_dim", "d_ff", "dff"), 32),
     **dict.fromkeys(("hidden_dim", "ffn_hidden_size", "moe_intermediate_size", "shared_expert_intermediate_size"), 32),

@@ -2,24 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..base.frameworks import FRAMEWORKS, TORCH, Framework
 from .candidates import FoundModel
 from .package import Pretrained
-from .shape import Shape
+from .slot import Slot as Slot
 
 if TYPE_CHECKING:
     from .checkpoint import Checkpoint
-
-
-class Slot(NamedTuple):
-    """One key of the model. A shape or dtype of None accepts anything."""
-
-    shape: Shape | None
-    dtype: str | None = None
-    layer: str = ""
-    buffer: bool = False
 
 
 @dataclass(frozen=True, eq=False)

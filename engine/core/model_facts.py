@@ -3,13 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from .architecture import Slot
 from .names import WRAPPERS, child, parent, without
-
-if TYPE_CHECKING:
-    from .checkpoint import Checkpoint
+from .slot import Slot
 
 SettingPath = Sequence[str]  # A setting's place in a config, such as ["text_config", "vocab_size"].
 
@@ -75,8 +72,9 @@ class ModelFacts:
         return any(re.search(pattern, key) for pattern in self.float32.get(dtype, ()))
 
 
-# It returns None where neither the library nor the catalogue knows the model. It may start a child process.
-AskLibrary = Callable[["Checkpoint", AdapterUse | None], ModelFacts | None]
+# It takes a Checkpoint, which cannot be named here since it holds one of these. It may start a child process, and
+# it returns None where neither the library nor the catalogue knows the model.
+AskLibrary = Callable[[Any, AdapterUse | None], ModelFacts | None]
 
 
 def with_setting(config: Mapping[str, Any], path: SettingPath, value: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ...core.tensor import Tensor
 from ..rows import by_rows, reshaped
 from .adapter import Layer, unsupported
 from .arithmetic import factor_matrix, merged_weight
+from .keys import Part
 from .placing import wrong_base
 
 
@@ -81,7 +82,7 @@ def _of_expert(layer: Layer, expert: int) -> Layer:
     def rows(start: int, stop: int) -> Array:
         return factor_matrix(up, layer.keys["up"])[start:stop, expert :: layer.experts]
 
-    tensors = {
+    tensors: dict[Part, Tensor] = {
         "down": sliced(layer.tensors["down"], 0, expert * layer.rank, layer.rank),
         "up": replace(by_rows((layer.outputs, layer.rank), rows), checksums=up.checksums),
     }

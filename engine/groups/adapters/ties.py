@@ -18,7 +18,7 @@ def ties_in_use(base: Mapping[str, Tensor], facts: ModelFacts | None, changed: s
 
     A loader does not tie two names whose stored values differ, whatever the config says.
     """
-    groups = []
+    groups: list[list[str]] = []
     for tie in facts.ties if facts else _shared_storage(base):
         names = [name for name in tie if name in base]
         if changed.intersection(names):

@@ -20,8 +20,7 @@ def difference(reference: str, detail: str, keys: Sequence[str], accept: Collect
     if "outputs-differ" in accept:
         return Claim(_QUESTION, f"{title}. {detail}", confirmed=False)
     fix = Fix("Export anyway", (), "review", "needs training")
-    hint = "To export it all the same, give --accept outputs-differ."
-    raise Refusal([Finding("outputs-differ", "error", title, detail, tuple(keys), fix, hint=hint, topic=Topic.VALUES)])
+    raise Refusal([Finding("outputs-differ", "error", title, detail, tuple(keys), fix, topic=Topic.VALUES)])
 
 
 def share_in_words(error: float) -> str:

@@ -1,5 +1,6 @@
 """The library that reads a source judges each export whose values or config were changed."""
 
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,25 @@ from torch import nn
 
 pytestmark = pytest.mark.framework
 MERGE = ("fix", "adapter", "--arch", "base", "--accept", "all")
+OWN_FORMULA = """
+import torch
+from torch import nn
+
+class Gain(nn.Module):
+    def forward(self, gain, weight):
+        return gain * weight
+
+    def right_inverse(self, weight):
+        return torch.rand(len(weight), 1) + 1, weight
+
+def Plain():
+    return nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3))
+
+def Scaled():
+    model = Plain()
+    nn.utils.parametrize.register_parametrization(model[0], "weight", Gain())
+    return model
+"""
 
 
 def assert_discarded(result, out="out"):
@@ -77,6 +97,13 @@ def test_a_mean_of_adapters_is_judged_with_the_config_that_is_written_for_it(mon
     assert "same-weights" in doctor("average", "first", "second", "-o", "mean/")["proof"]["checks"]
     monkeypatch.setattr(averaging, "adapter_scale", lambda *arguments: 2.0)
     assert_discarded(doctor("average", "first", "second", "-o", "out/"))
+
+
+def test_a_source_model_shows_that_a_parametrization_of_its_own_is_not_weight_norm():
+    Path("nets.py").write_text(OWN_FORMULA)
+    save(runpy.run_path("nets.py")["Scaled"]().state_dict())
+    both = ("--arch", "nets.py:Plain", "--source-arch", "nets.py:Scaled")
+    assert_discarded(doctor("fix", "in.pt", *both, "--accept", "all", "-o", "out.pt"), "out.pt")
 
 
 def test_folds_are_judged_by_torchs_own_reparametrizations(monkeypatch):
