@@ -8,12 +8,13 @@ from weakref import WeakKeyDictionary
 
 from PySide6.QtWidgets import QWidget
 
+from ....engine.base.edit import Effect
 from ....engine.base.findings import BadRequest, Refusal, obstacles
 from ....engine.base.outcomes import outcome_of
 from ....engine.base.wording import counted, figure, short_list
 from ....engine.checks.context import Options
 from ....engine.core.architecture import Architecture
-from ....engine.edits.whole import Decline
+from ....engine.edits.whole import Decline, Extract
 from ....engine.probe.client import Probe
 from ....engine.tasks.checkpoint_paths import distinct_names
 from ....engine.tasks.revision import Input, Revision
@@ -90,8 +91,9 @@ class EvaluateActions:
     ) -> None:
         self.form = form
 
-        def done(outcomes: list[Score | Refusal]) -> None:
-            for trial, outcome in zip(trials, outcomes, strict=True):
+        def done(scored: list[tuple[_Trial, Score | Refusal]]) -> None:
+            outcomes = [outcome for _, outcome in scored]
+            for trial, outcome in scored:
                 if trial.document and trial.revision and isinstance(outcome, Score):
                     self._scores[trial.document] = trial.revision, outcome
             paths = [given.path for given in inputs]
@@ -99,7 +101,7 @@ class EvaluateActions:
             refused = [found for outcome in outcomes if isinstance(outcome, Refusal) for found in outcome.findings]
             if codes := [found.code for found in refused if found.code in ACCEPTABLE]:
                 actions.append(Action("Score anyway", partial(self._start, inputs, trials, form, [*accept, *codes])))
-            self.ended(_results([trial.name for trial in trials], outcomes, actions))
+            self.ended(_results([trial.name for trial, _ in scored], outcomes, actions))
 
         work = partial(_score_all, trials, form.data(), Options(accept=accept))
         self.workspace.jobs.start("run", work, done)
@@ -125,11 +127,30 @@ def _stages(name: str, document: Document, revision: Revision) -> list[tuple[str
     return [*rows, (f"{name}, after the changes", revision)]
 
 
-def _score_all(trials: Sequence[_Trial], data: Data, options: Options) -> list[Score | Refusal]:
-    def score(trial: _Trial) -> Score:
-        return evaluate(replace(trial.open(), target=trial.target), data, options, trial.probe)
+def _score_all(trials: Sequence[_Trial], data: Data, options: Options) -> list[tuple[_Trial, Score | Refusal]]:
+    scored: list[tuple[_Trial, Score | Refusal]] = []
+    for trial in trials:
+        opened = outcome_of(trial.open)
+        if isinstance(opened, Refusal):
+            scored.append((trial, opened))
+            continue
+        for row, revision in _for_each_set(trial, replace(opened, target=trial.target)):
+            scored.append((row, outcome_of(partial(evaluate, revision, data, options, trial.probe))))
+    return scored
 
-    return [outcome_of(partial(score, trial)) for trial in trials]
+
+def _for_each_set(trial: _Trial, revision: Revision) -> list[tuple[_Trial, Revision]]:
+    """Gives a row each to a model and its moving average, unless the user has chosen one of them."""
+    sets = revision.source.same_layout_sets
+    if len(sets) < 2 or any(edit.effect is Effect.CHOOSES for edit in revision.edits):
+        return [(trial, revision)]
+    return [
+        (
+            trial._replace(name=f"{trial.name}: {weights.name}", document=None),
+            replace(revision, edits=(*revision.edits, Extract(weights.name))),
+        )
+        for weights in sets
+    ]
 
 
 def _results(names: Sequence[str], outcomes: Sequence[Score | Refusal], actions: Sequence[Action]) -> Results:

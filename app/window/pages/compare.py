@@ -10,14 +10,13 @@ from ....engine.base.verdict import worst
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.formats.opening import open_or_explain
 from ....engine.tasks.checkpoint_paths import distinct_names
-from ....engine.tasks.inspect.blocks import Synopsis, sum_up
-from ....engine.tasks.inspect.diff import Comparison, Outcome, compare
+from ....engine.tasks.inspect.diff import Outcome, compare
 from ....engine.tasks.revision import Revision
 from ....engine.tasks.run.evaluate import is_classifier
 from ....widgets.common.controls import Action, choose_path
 from ....widgets.common.lanes import Lane
 from ....widgets.common.plot import load_plotting, png_of
-from ....widgets.views.compare.compare_view import CompareView
+from ....widgets.views.compare.compare_view import Compared, CompareView
 from ..state.document import Document
 from ..state.jobs import Job
 from ..state.standing import DocumentStatus
@@ -41,7 +40,7 @@ class ComparePage(Page):
         super().__init__(context)
         self.view = CompareView(self.workspace.jobs.replace)
         self.question: Question | None = None
-        self.answer: tuple[Comparison, Synopsis] | Refusal | None = None
+        self.answer: Compared | Refusal | None = None
         self._sources: list[Checkpoint | None] = []  # The answer is about these openings of the two files.
         self._asked: Question | None = None
         self._job: Job | None = None
@@ -63,13 +62,13 @@ class ComparePage(Page):
             self._ask(self.question)
         self._sources = sources
         if self.is_new("answer", self.answer):
-            self.view.show_comparison(*(self.answer if isinstance(self.answer, tuple) else (None, None)))
+            self.view.show_comparison(self.answer if isinstance(self.answer, Compared) else None)
             if isinstance(self.answer, Refusal):
                 self.view.show_doubts(errors_in(self.answer.findings))
 
     def status(self, document: Document) -> DocumentStatus | None:
-        if isinstance(self.answer, tuple):
-            comparison, synopsis = self.answer
+        if isinstance(self.answer, Compared):
+            comparison, synopsis = self.answer.comparison, self.answer.synopsis
             has_nan = any(block.has_non_finite for block in synopsis.blocks)
             state = "error" if has_nan else worst(comparison.findings) or "info"
             return DocumentStatus(state, synopsis.headline, synopsis.detail)
@@ -85,7 +84,7 @@ class ComparePage(Page):
             return Action("Compare again", partial(self._put, question))
         if isinstance(self.answer, Refusal):
             return Action("Choose another file…", partial(self._choose, question.before, None))
-        outcomes = {pair.outcome for pair in self.answer[0].pairs if pair.is_weight}
+        outcomes = {pair.outcome for pair in self.answer.lists["Different"]}
         if {Outcome.ADDED, Outcome.REMOVED} <= outcomes and not question.match_names:
             return Action("Pair renamed layers", partial(self._put, question._replace(match_names=True)))
         if document.target and is_classifier(document.target):
@@ -128,7 +127,7 @@ class ComparePage(Page):
         self.changed.emit()
 
     def _ask(self, question: Question) -> None:
-        def ended(answer: tuple[Comparison, Synopsis] | Refusal | None) -> None:
+        def ended(answer: Compared | Refusal | None) -> None:
             if self._job is job:
                 self._job = None
                 self.answer = answer
@@ -140,8 +139,7 @@ class ComparePage(Page):
         job = self._job = self.workspace.jobs.start(LANE, partial(_answer, question), ended, ended)
 
 
-def _answer(question: Question) -> tuple[Comparison, Synopsis]:
+def _answer(question: Question) -> Compared:
     load_plotting()
     before, after = (Revision(open_or_explain(path)) for path in question[:2])
-    comparison = compare(before, after, match_names=question.match_names)
-    return comparison, sum_up(comparison)
+    return Compared.of(compare(before, after, match_names=question.match_names))

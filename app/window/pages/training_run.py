@@ -123,7 +123,7 @@ class TrainingRunPage(Page):
             action = Action("Show the first NaN", partial(self._show_nan, run.first_broken))
             advice.append(Advice(f"See what broke at {run.moment(run.first_broken)}", text, action))
         elif save := run.resume_from:
-            text = "It has the optimizer's state." if save.training_state else "It has no optimizer's state."
+            text = "It holds the optimizer's state too." if save.training_state else "It holds no optimizer state."
             action = Action("Show the lines for your script", partial(self._resume, save))
             advice.append(Advice(f"Resume from {run.moment(save)}", text, action))
         best = run.ranking(run.metrics[0])[:AVERAGED] if run.metrics else []

@@ -7,6 +7,7 @@ from ...base.findings import Finding
 from ...base.wording import counted, short_list
 from ...core.checkpoint import Checkpoint
 from ...edits.whole import Decline, Extract, Focus
+from ..checkpoint_paths import distinct_names
 from ..revision import Revision
 
 CODES = {
@@ -19,7 +20,9 @@ def describe_weights(revision: Revision, applied: Sequence[Finding], edits: Sequ
     source = revision.source
     chosen = [edit.name for edit in (*revision.edits, *edits) if isinstance(edit, Extract | Focus) and edit.name]
     entry = chosen[0] if chosen else source.weights.name
-    sentence = f"These are the weights {f'under {entry} in' if entry else 'of'} {source.path.name}"
+    sentence = (
+        f"These are the weights {f'under {entry} in' if entry else 'of'} {distinct_names([source.path])[source.path]}"
+    )
     if changes := sum(not isinstance(edit, Extract | Focus | Decline) for edit in revision.edits):
         sentence += f", after {counted(changes, 'edit')}"
     if fixes := [finding.fix.title for finding in applied if finding.fix]:

@@ -72,6 +72,20 @@ def test_evaluate(app, pair):
     assert app.view.page.table.texts("Accuracy") == ["not run", *expected]  # the first file, as it is
 
 
+def test_a_model_and_its_moving_average_get_a_score_each(app):
+    models, x = {"model": trained(), "ema": trained()}, torch.randn(20, 3, 8, 8)
+    np.savez("data.npz", x=x, y=np.zeros(20))
+    app.drop(save({name: model.state_dict() for name, model in models.items()}))
+    app.choose_architecture(f"{TESTS / 'models.py'}:Net")
+    app.menu("Evaluate…")
+    app.type(app.dialog(EvaluateDialog).data, "data.npz")
+    app.click(app.dialog(EvaluateDialog).confirm)
+    table = app.view.page.table
+    losses = [torch.nn.functional.cross_entropy(model(x), torch.zeros(20).long()).item() for model in models.values()]
+    assert table.texts("File") == ["in.pt: model", "in.pt: ema"]
+    assert [*map(float, table.texts("Loss"))] == pytest.approx(losses, rel=1e-3)
+
+
 def test_a_lone_shard_offers_its_folder(app):
     app.drop(next(sample("shards").glob("*-of-*")))
     app.click(app.card("lone-shard").buttons[0])

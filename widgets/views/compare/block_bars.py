@@ -62,7 +62,8 @@ class BlockBars(QWidget):
         line = self.fontMetrics().height()
         floor = self.height() - 2 * line - 6
         width = self.width() / len(self.blocks)
-        highest = max(block.change or 0 for block in self.blocks) or 1
+        most = max(self.blocks, key=lambda block: block.change or 0)
+        highest = most.change or 1
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if self.place is not None:
@@ -74,8 +75,7 @@ class BlockBars(QWidget):
                 bar.moveLeft((place + 0.5) * width - bar.width() / 2)
                 painter.fillRect(bar, tone(_colour(block)))
                 caption = block.note or in_share(block.change)
-                is_highest = block.change == highest
-                if is_highest or painter.fontMetrics().horizontalAdvance(caption) < width:
+                if block is most or painter.fontMetrics().horizontalAdvance(caption) < width:
                     self._write(painter, bar.center().x(), bar.top() - line - 1, caption, is_strong=block.has_learned)
             self._paint_names(painter, floor + 4, width)
 

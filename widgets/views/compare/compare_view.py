@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import QRect, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QKeySequence, QPainter, QShortcut
@@ -14,7 +15,7 @@ from ....engine.base.findings import Finding
 from ....engine.base.wording import figure, printable
 from ....engine.core.names import natural_order
 from ....engine.stats.scan import is_measurable
-from ....engine.tasks.inspect.blocks import Synopsis
+from ....engine.tasks.inspect.blocks import Synopsis, sum_up
 from ....engine.tasks.inspect.diff import Comparison, Outcome, TensorPair
 from ....engine.tasks.inspect.gaps import as_matrix, describe_gap, gap_of
 from ...common.cards import Section, Slot, Tabs, check_line, paint_meter, side_by_side, stacked
@@ -29,13 +30,41 @@ _BEFORE_THE_NUMBER = re.compile(r"^\D+\.(?=\d+\.)")
 ANOTHER_FILE = "Another file…"
 
 
+class Compared(NamedTuple):
+    """Holds a comparison with all that the page derives from it, which a worker has computed beforehand."""
+
+    comparison: Comparison
+    synopsis: Synopsis
+    lists: dict[str, list[TensorPair]]  # Each tab has one, with the largest change first.
+    full_meter: float  # This relative change fills a row's meter.
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> "Compared":
+        synopsis = sum_up(comparison)
+        highest = max((pair.relative or 0 for pair in comparison.pairs if pair.is_weight), default=0)
+        highest_block = max((block.change or 0 for block in synopsis.blocks), default=0)
+        # A bias that started near zero changes many times over, and would leave every other meter empty.
+        return cls(comparison, synopsis, _lists_of(comparison.pairs), min(highest, 3 * highest_block) or highest or 1)
+
+
+def _lists_of(pairs: Sequence[TensorPair]) -> dict[str, list[TensorPair]]:
+    ranked = sorted(pairs, key=lambda pair: -(_rank(pair) or 0))
+    lists = {
+        "Different": [pair for pair in ranked if pair.is_weight and pair.outcome is not Outcome.IDENTICAL],
+        "Identical": [pair for pair in ranked if pair.is_weight and pair.outcome is Outcome.IDENTICAL],
+    }
+    if others := [pair for pair in ranked if not pair.is_weight]:
+        lists["Not weights"] = others
+    return lists
+
+
 class CompareView(QWidget):
     pair_chosen = Signal(object, object)  # It carries both paths. None stands for a file that is yet to be chosen.
 
     def __init__(self, background: Background) -> None:
         super().__init__()
         self.background = background
-        self.comparison: Comparison | None = None
+        self.compared: Compared | None = None
         self.before = named(QComboBox(), "Before")
         self.after = named(QComboBox(), "After")
         self.swap = button("Swap", lambda: self.pair_chosen.emit(*reversed(self._pair())))
@@ -46,7 +75,7 @@ class CompareView(QWidget):
         )
         self.kinds = Tabs("Which tensors are listed")
         self.search = field("Filter", "Filter (Ctrl+F)")
-        self.table = RowTable("Differences", lambda pair: pair.name, "In order")
+        self.table = RowTable("Differences", lambda pair: pair.name, "Largest change first")
         self.table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
         self.tensor_name = ShortLabel(bold=True)
         self.tensor_name.elide = Qt.TextElideMode.ElideLeft
@@ -55,7 +84,7 @@ class CompareView(QWidget):
         self.heatmap = HeatmapPanel(background)
         self.numbers = button("Show the numbers", self._toggle_numbers, kind="link")
         self._paths: list[Path] = []
-        self._highest = 1.0
+        self._lists = _lists_of(())
         self._inspected: TensorPair | None = None
 
         files = row(label("Before", muted=True, wrap=False), self.before, self.swap)
@@ -83,7 +112,8 @@ class CompareView(QWidget):
         self.heatmap.setMinimumHeight(self.fontMetrics().height() * 14)
         self.heatmap.grid.hide()
         self.heatmap.index.hide()
-        self.show_comparison(None, None)
+        self.table.show_rows([], self._columns())
+        self.show_comparison(None)
 
         QShortcut(QKeySequence.StandardKey.Find, self, self.search.setFocus)
         self.bars.chosen.connect(self._follow_block)
@@ -100,19 +130,11 @@ class CompareView(QWidget):
                 box.addItems([*map(printable, names.values()), ANOTHER_FILE])
                 box.setCurrentIndex(self._paths.index(path) if path in self._paths else -1)
 
-    def show_comparison(self, comparison: Comparison | None, synopsis: Synopsis | None) -> None:
-        self.comparison = comparison
-        self.results.setVisible(comparison is not None)
-        findings = comparison.findings if comparison else ()
-        self.show_doubts(findings)
-        self.bars.show_blocks(synopsis.blocks if synopsis else ())
-        pairs = comparison.pairs if comparison else ()
-        highest = max((pair.relative or 0 for pair in pairs if pair.is_weight), default=0)
-        highest_block = max((block.change or 0 for block in self.bars.blocks), default=0)
-        # A bias that started near zero changes many times over, and would leave every other meter empty.
-        self._highest = min(highest, 3 * highest_block) or highest or 1
-        self.table.show_rows([], self._columns())
-        self.table.sort.setCurrentText("Sort by Change")
+    def show_comparison(self, compared: Compared | None) -> None:
+        self.compared = compared
+        self.results.setVisible(compared is not None)
+        self.show_doubts(compared.comparison.findings if compared else ())
+        self.bars.show_blocks(compared.synopsis.blocks if compared else ())
         self._follow_block()
 
     def show_doubts(self, findings: Sequence[Finding]) -> None:
@@ -131,19 +153,9 @@ class CompareView(QWidget):
             Column("Largest", _largest, lambda pair: pair.largest, 8, is_number=True, largest_first=True),
         ]
 
-    def _lists(self) -> dict[str, list[TensorPair]]:
-        everything = self.comparison.pairs if self.comparison else []
-        weights = self.bars.block.pairs if self.bars.block else [pair for pair in everything if pair.is_weight]
-        lists = {
-            "Different": [pair for pair in weights if pair.outcome is not Outcome.IDENTICAL],
-            "Identical": [pair for pair in weights if pair.outcome is Outcome.IDENTICAL],
-        }
-        if others := [pair for pair in everything if not pair.is_weight]:
-            lists["Not weights"] = others
-        return lists
-
     def _follow_block(self) -> None:
-        lists = self._lists()
+        whole = self.compared.lists if self.compared else _lists_of(())
+        lists = self._lists = _lists_of(self.bars.block.pairs) if self.bars.block else whole
         self.kinds.set_texts([f"{name} ({len(pairs):,})" for name, pairs in lists.items()])
         with QSignalBlocker(self.kinds):
             self.kinds.setCurrentIndex(0 if lists["Different"] else 1)
@@ -151,8 +163,8 @@ class CompareView(QWidget):
 
     def _list(self) -> None:
         wanted = self.search.text().strip().casefold()
-        pairs = list(self._lists().values())[self.kinds.currentIndex()]
-        self.table.show_rows([pair for pair in pairs if wanted in pair.name.casefold()])
+        pairs = list(self._lists.values())[self.kinds.currentIndex()]
+        self.table.show_rows([pair for pair in pairs if wanted in pair.name.casefold()] if wanted else pairs)
         if self.table.current is None and self.table.shown:
             # A matrix makes a better first picture than a bias.
             first = next((pair for pair in self.table.shown[:8] if len(pair.tensor.shape) > 1), self.table.shown[0])
@@ -192,8 +204,10 @@ class CompareView(QWidget):
     def _paint_change(self, painter: QPainter, area: QRect, pair: TensorPair) -> None:
         if pair.non_finite:
             painter.setPen(tone("error"))
-        elif pair.outcome is Outcome.CHANGED and pair.relative is not None:
-            paint_meter(painter, area.adjusted(0, 0, -area.width() * 3 // 5, 0), pair.relative / self._highest)
+        elif self.compared and pair.outcome is Outcome.CHANGED and pair.relative is not None:
+            paint_meter(
+                painter, area.adjusted(0, 0, -area.width() * 3 // 5, 0), pair.relative / self.compared.full_meter
+            )
         painter.drawText(area, Qt.AlignmentFlag.AlignVCenter | Qt.AlignmentFlag.AlignRight, _change(pair))
 
 
