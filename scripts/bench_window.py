@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from checkpoint_doctor.app.window.application import create_window, fill
 from checkpoint_doctor.app.window.controller import WindowController
+from checkpoint_doctor.app.window.main_window import MainWindow
 from checkpoint_doctor.app.window.pages.overview import OverviewPage
 from checkpoint_doctor.app.window.state.settings import Settings
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
@@ -168,6 +169,17 @@ def cancels(controller: WindowController, many: Path) -> None:
         time.sleep(1)
 
 
+def timed_fill(window: MainWindow) -> WindowController:
+    ticks = [time.thread_time()]
+    timer = QTimer(interval=0)
+    timer.timeout.connect(lambda: ticks.append(time.thread_time()))
+    timer.start()
+    controller = fill(window)
+    timer.stop()
+    print(f"building the pages: longest stall {longest_gap([*ticks, time.thread_time()]) * 1000:.0f} ms of CPU")
+    return controller
+
+
 def write_run(folder: Path) -> Path:
     folder.mkdir()
     for epoch in range(SAVES):
@@ -180,9 +192,10 @@ def main(folder: Path, parts: list[str]) -> None:
     if "paint" in parts:
         print(f"first paint: {statistics.median(first_paint() for _ in range(9)):.2f} s")
     application = QApplication([])
-    controller = fill(create_window(Settings(folder / "settings.ini")))
-    controller.window.show()
+    window = create_window(Settings(folder / "settings.ini"))
+    window.show()
     application.processEvents()
+    controller = timed_fill(window)
     clock = CollectorClock()
     if "tensors" in parts:
         many = write(folder / "many.pt", layers(TENSORS, (8, 8)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QCoreApplication, Qt, Signal
 from PySide6.QtWidgets import QAbstractItemView, QFrame, QScrollArea, QStackedWidget, QTableView, QTreeView, QWidget
 
 from ...engine.base.wording import counted
@@ -39,7 +39,10 @@ class DocumentView(QWidget):
         self.sidebar = Sidebar(workspace.undo.undo, workspace.undo.redo)
         self.header = Header()
         context = PageContext(parent.window(), workspace, actions, self.find_page)
-        self.pages = [kind(context) for kind in PAGES]
+        self.pages: list[Page] = []
+        for kind in PAGES:
+            self.pages.append(kind(context))
+            _let_the_window_respond()
         self.diagnosis = self.find_page(DiagnosisPage).view
         self.keys = self.find_page(KeysPage).view
         self.tensors = self.find_page(TensorsPage).view
@@ -62,6 +65,7 @@ class DocumentView(QWidget):
             area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self.stack.addWidget(area)
             area.setWidget(page.view)
+            _let_the_window_respond()
         self.available: list[Page] = []
         self.listed: list[Page] = []  # The sidebar shows these.
         self._is_in_folder = False  # Many files were opened together, and the user has not looked at one yet.
@@ -145,8 +149,8 @@ class DocumentView(QWidget):
             page.changed.connect(self.refresh)
 
     def _default_page(self, document: Document) -> Page:
-        """Returns the Overview for as long as the file is healthy. The window then stays on the Diagnosis."""
-        overview = self.find_page(OverviewPage)
+        """Returns the Overview, or a pipeline's Parts, until a problem shows. The window then stays on Diagnosis."""
+        overview = self.find_page(PartsPage) if document.pipeline else self.find_page(OverviewPage)
         if overview in self.available and not document.problems and not document.changes:
             return overview
         diagnosis = self.find_page(DiagnosisPage)
@@ -195,6 +199,14 @@ class DocumentView(QWidget):
 
 def _is_table(view: QAbstractItemView) -> bool:
     return isinstance(view, QTreeView | QTableView) and view.isVisible()
+
+
+def _let_the_window_respond() -> None:
+    """Handles waiting events, because building all the pages takes about 0.3 s.
+
+    Only the welcome page is on screen meanwhile, and it keeps whatever the user asks for until the controller is ready.
+    """
+    QCoreApplication.processEvents()
 
 
 def _model_name(document: Document) -> str:

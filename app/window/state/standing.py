@@ -61,7 +61,7 @@ def standing_of(
     if values != "read":
         return DocumentStatus("unchecked", "No problems so far", unread)
     if len(revisions) > 1:
-        return DocumentStatus("sound", "No problems found", f"All {len(revisions)} parts were checked")
+        return DocumentStatus("sound", "No problems found", f"Each of its {len(revisions)} parts was checked")
     if target := revisions[0].target:
         return DocumentStatus("sound", "No problems found", f"Its names and shapes fit {target.name}")
     return DocumentStatus(
