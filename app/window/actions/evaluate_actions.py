@@ -162,6 +162,8 @@ def _results(names: Sequence[str], outcomes: Sequence[Score | Refusal], actions:
         return Results("Scores", "error", "No score could be taken", rows[-1].cells[-1][2:], columns, rows, actions)
     name, best = max(reversed(scores), key=lambda entry: entry[1].accuracy)
     headline = f"It gets {_accuracy(best)} right" if len(rows) == 1 else f"The best score is {_accuracy(best)}: {name}"
+    if best.is_input_guessed:
+        headline += ", on input whose preparation is a guess"
     detail = f"It was taken on {counted(best.samples, 'sample')}."
     if len(scores) < len(rows):
         detail += f" {len(rows) - len(scores):,} of the {len(rows):,} rows could not be scored."

@@ -63,6 +63,7 @@ class Score:
     classes: list[dict[str, Any]]  # Each subfolder of images has its name, output, samples and correct.
     weights: str  # This says in words which weights were scored.
     findings: list[Finding]  # These warn that the score may mislead.
+    is_input_guessed: bool  # Nothing says how the model's input is to be prepared.
 
     def to_json(self) -> dict[str, Any]:
         names = ("accuracy", "loss", "samples", "preprocessing", "classes", "weights")
@@ -155,9 +156,13 @@ def evaluate(revision: Revision, data: Data, options: Options, probe: Probe) -> 
         if len(skipped) > MOST_SKIPPED * (len(skipped) + result["samples"]):
             _require_accepted(findings, options.accept)
     findings += _warnings(doubts, result["classes"])
+    is_guessed = bool(doubts.get("assumed") or doubts.get("unscaled"))
+    if is_guessed:
+        result["preprocessing"] = f"A guess: {result['preprocessing']}"
     if not math.isfinite(result["loss"]):
         result["loss"] = None
-    return Score(**result, weights=describe_weights(revision, repaired.applied, repaired.edits), findings=findings)
+    scored = describe_weights(revision, repaired.applied, repaired.edits)
+    return Score(**result, weights=scored, findings=findings, is_input_guessed=is_guessed)
 
 
 def _require_accepted(findings: Sequence[Finding], accept: Collection[str]) -> None:

@@ -52,7 +52,9 @@ def test_a_folder_scores_as_torchvisions_image_folder_does():
 
 def test_bytes_that_are_normalized_as_if_scaled_are_a_warning():
     np.savez("data.npz", x=np.full((2, 3, 8, 8), 200, "u1"), y=[0, 1])
-    (finding,) = score(trained(), Data(Path("data.npz"), IMAGENET)).findings
+    got = score(trained(), Data(Path("data.npz"), IMAGENET))
+    (finding,) = got.findings
+    assert got.preprocessing.startswith("A guess")
     assert finding.code == "unscaled-input" and "--" not in finding.summary
 
 
