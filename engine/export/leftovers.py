@@ -51,7 +51,7 @@ def require_no_leftovers(folder: Path, new: Collection[str], config: Mapping[str
     old = sorted({path.relative_to(folder).as_posix() for path in paths if path.is_file()} - set(new))
     is_adapter = PEFT.config_file in new and TRANSFORMERS.config_file not in new  # It may be put beside its base.
     is_other_model = _identity(config) != _identity(config_in(folder) or config)
-    leftovers = []
+    leftovers: list[str] = []
     for family in _FAMILIES:
         is_replaced = any(map(family.pattern.fullmatch, new))
         if is_replaced or (not is_adapter and (family.changes_the_model or is_other_model)):

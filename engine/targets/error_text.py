@@ -200,7 +200,8 @@ def _of_one_rank(text: str) -> str:
     kept = next((tag for tag, line in zip(tags, lines, strict=True) if tag and "state_dict" in line), "")
     if not kept:
         return text
-    owners = accumulate(tags, lambda earlier, tag: tag or earlier)  # A wrapped line has no tag of its own.
+    # A wrapped line has no tag of its own.
+    owners: Iterator[str] = accumulate(tags, lambda earlier, tag: tag or earlier)
     return "\n".join(line for line, owner in zip(lines, owners, strict=True) if owner in ("", kept))
 
 

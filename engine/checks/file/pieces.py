@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...base.findings import Finding, Severity, Topic
+from ...base.findings import Finding, Fix, Severity, Topic
 from ...base.wording import counted, short_list
 from ...core.checkpoint import Checkpoint
 from ...core.names import child, leaf, parent
 from ...core.tensor import Tensor
 from ...core.weights import WeightSet
+from ...edits.whole import Resolve
 from ..check import Check, Stage
 from ..context import CheckContext
 
@@ -41,6 +42,22 @@ def check(context: CheckContext) -> Iterator[Finding]:
         severity: Severity = "error" if weights is checkpoint.weights else "warning"
         found += [*_placeholders(context, weights, severity), *_flat(context, weights, severity)]
     yield from found or _one_rank(context)
+    yield from _uncounted_ranks(context)
+
+
+def _uncounted_ranks(context: CheckContext) -> Iterator[Finding]:
+    """Stops an export that rests on the guess that no rank's file is missing. A target's shapes would settle it."""
+    is_guess = any(finding.code == "split-model" for finding in context.checkpoint.findings)
+    if is_guess and context.options.as_folder is not None and not context.target:
+        yield Finding(
+            "split-model",
+            "error",
+            "Nothing shows that the files of all the ranks are here",
+            "If the last rank's files are missing, the tensors are too short. Choose the model to check their shapes.",
+            fix=Fix("Take these files as complete", (Resolve("split-model"),), "review"),
+            hint="If you know that they are all here, add --accept split-model.",
+            is_faithful=True,
+        )
 
 
 def _piece(code: str, severity: Severity, title: str, detail: str, keys: list[str] | None = None) -> Finding:

@@ -41,9 +41,23 @@ def read(archive: Archive, open_source: Open) -> Checkpoint:
     if lost_names(checkpoint, "missing-shard"):
         absent = [f"shard-{rank:05}" for rank in range(1, max(ranks)) if rank not in ranks]
         return with_loss(checkpoint, "missing-shard", f"A rank's file is missing: {short_list(absent) or 'the last'}")
+    if _layers_fit_together(state):
+        return checkpoint
     title = f"The weights were joined from the files of {counted(len(ranks), 'rank')}"
     detail = "Nothing records how many there were. If the job had more, the tensors are too short: check their shapes."
     return with_finding(checkpoint, Finding("split-model", "warning", title, detail, is_caveat=True))
+
+
+def _layers_fit_together(state: dict[str, Tensor]) -> bool:
+    """Returns whether the shapes show that no rank is missing.
+
+    Ranks split a weight by its outputs and keep its inputs whole. So in a whole model each input width is the output
+    width of some layer, but for the model's own input. With a rank missing, the outputs are all too narrow.
+    """
+    matrices = [tensor.shape for tensor in state.values() if len(tensor.shape) > 1]
+    inputs = {shape[1] for shape in matrices}
+    unfed = inputs - {shape[0] for shape in matrices}
+    return bool(inputs) and len(unfed) <= 1 and max(inputs) not in unfed
 
 
 def _corners(shard: Checkpoint) -> dict[str, Shape]:

@@ -39,6 +39,13 @@ def test_what_two_ranks_save(ranks):
     assert "missing-shard" in refused("per_rank").codes() & refused("safetensors").codes()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the ranks are forked")
+def test_ranks_files_whose_layers_do_not_fit_together_are_not_taken_as_complete(ranks):
+    for file in shutil.copytree(ranks / "safetensors", Path("first")).glob("shard-00002*"):
+        file.unlink()
+    assert refused("first").codes("error") == {"split-model"}
+
+
 def test_placeholders_are_no_weights(state):
     hollow = {key: torch.empty(0) if tensor.ndim > 1 else tensor for key, tensor in state.items()}
     result = refused(save(hollow), "--accept", "all", "--arch", save(state, "target.pt"))
