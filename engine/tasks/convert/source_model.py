@@ -12,7 +12,9 @@ from ...core.package import class_named
 from ...core.tensor import Tensor
 from ...edits.base import apply_edits
 from ...edits.cast import Cast
+from ...edits.groups import Fold, Reparametrize
 from ...edits.keys import Rename, RenamePattern
+from ...groups.discovery import groups_of_target
 from ...targets.identify import identify
 from ...targets.resolving import TargetRequest
 from ..revision import Revision
@@ -46,7 +48,10 @@ def unrounded(source: Checkpoint, edits: Iterable[Edit]) -> Checkpoint:
 
 def source_weights(source: Checkpoint, edits: Sequence[Edit], model: Architecture) -> Checkpoint:
     """Returns the file after the first edits, which any use of it needs, and with the source model's prefix."""
-    needed = list(takewhile(keeps_the_model, edits))
+    # A source model that computes its weights from pieces gets those, so that its own formula judges a fold.
+    has_pieces = any(not group.is_quantized for group in groups_of_target(model))
+    for_target = (Fold, Reparametrize) if has_pieces else (Reparametrize,)
+    needed = list(takewhile(lambda edit: keeps_the_model(edit) and not isinstance(edit, for_target), edits))
     while needed and isinstance(needed[-1], Rename | RenamePattern | Cast):  # Those prefixes are the target's.
         needed.pop()
     checkpoint = unrounded(source, needed)
