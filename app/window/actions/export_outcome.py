@@ -100,7 +100,6 @@ def outcome_of(exported: Exported, checks: NextChecks = NO_CHECKS) -> Outcome:
         *(Claim(finding.severity, finding.heading, finding.detail) for finding in to_know),
         *_values(exported),
         *_accuracy(exported, checks),
-        *(Claim("info", note) for note in exported.export.notes),
     ]
     warnings = sum(finding.severity == "warning" for finding in to_know)
     state, headline = _headline(exported, is_damaged=bool(damage), warnings=warnings)
@@ -117,6 +116,7 @@ def outcome_of(exported: Exported, checks: NextChecks = NO_CHECKS) -> Outcome:
         left_out_note=_left_out_note(exported),
         listing=exported.listing,
         program=exported.export.snippet,
+        notes=exported.export.notes,
         program_note="A whole program, which was run just now" if has_program else "The lines that load the export",
     )
 
@@ -159,6 +159,8 @@ def _headline(exported: Exported, *, is_damaged: bool, warnings: int) -> tuple[S
         return "warning", f"Exported, with {counted(warnings, 'warning')}"
     if "same-outputs" in export.proof.checks:
         return "good", "Exported. It runs, and gives the same outputs"
+    if "model-runs" in export.proof.checks:
+        return "good", "Exported. It loads and runs"
     if export.proof.level == "strict-load" and exported.target:
         return "good", f"Exported. It loads into {exported.target.name.rpartition(':')[2]}"
     return "good", "Exported. The framework loads it"
@@ -201,7 +203,8 @@ def _values(exported: Exported) -> Iterator[Claim]:
     export = exported.export
     edits = [*(edit for revision in exported.revisions for edit in revision.edits), *result.edits]
     is_same = all(edit.effect in _SAME_VALUES for edit in edits) and not any(map(losses, exported.revisions))
-    if is_same and len(exported.revisions) == 1 and not result.diagnosis.options.writes_model:
+    options = result.diagnosis.options
+    if is_same and len(exported.revisions) == 1 and not (options.writes_model or options.keep_objects):
         name = exported.revisions[0].source.path.name
         yield Claim("good", f"Its weights are those of {name}", "They were copied, and no value was changed.")
     if "same-outputs" not in export.proof.checks:

@@ -7,6 +7,7 @@ from ....engine.base.findings import Refusal, obstacles
 from ....engine.base.wording import in_bytes, short_list
 from ....engine.core.configs import config_text
 from ....engine.core.package import Package
+from ....engine.formats.pickles.models import is_pickled_model
 from ....engine.tasks.fixing.fixes import Repair
 from ....engine.tasks.overview.space import REMAINDER, space_of
 from ....engine.tasks.repair.offers import Trial
@@ -30,6 +31,10 @@ def preview_of(trial: Trial, revisions: Mapping[str, DocumentRevision]) -> Previ
         sizes |= _other_files(result.fixed.package)
     source_size = sum(revision.source.size for revision in revisions.values())
     changes = _changes(result, revisions, trial.accepted)
+    if result.diagnosis.options.keep_objects:
+        sizes = {"The objects, with their weights": source_size}
+        if is_pickled_model(result.fixed):
+            changes.append(Change("Update moved classes and old layers, where there are any", ()))
     return Preview(
         warnings=_warnings(result, list(revisions.values())),
         sizes=sizes,

@@ -64,7 +64,7 @@ TO_TORCH = Purpose(
 RETAGGED = Purpose(
     "The same objects",
     "Only moved to the CPU",
-    "Changes the device tags and nothing else. Loading it still needs the classes that the pickle names.",
+    "Moves the tensors to the CPU, and keeps the objects. Loading it still needs the classes that the pickle names.",
     None,
     ".pt",
     weights_only=False,

@@ -147,6 +147,8 @@ class ModelPage(Page):
             return DocumentStatus("unproved", f"{name} fits, but so does {rivals}", "Click the class that you trained")
         if found and found.contradictions:
             return DocumentStatus("warning", f"{name} fits, but the file records otherwise", found.contradictions[0])
+        if (errors := errors_in(document.findings)) and not document.exported:
+            return DocumentStatus("warning", f"{name} fits, once the file is fixed", errors[0].heading)
         if document.problems:
             return None
         return DocumentStatus("sound", f"{name} fits", "Every name and shape agrees, and no value is a guess")

@@ -54,6 +54,7 @@ class Outcome:
     listing: str  # Every name that is left out or untrained.
     program: str
     program_note: str
+    notes: Sequence[str] = ()  # These say what to know when using the export.
 
 
 class ExportedView(QWidget):
@@ -75,10 +76,11 @@ class ExportedView(QWidget):
         self._left_out = Slot()
         self._forms = Slot()
         self._reasons = Slot()
+        self._notes = Slot()
         title = row(label("Use it", scale=1.25, bold=True, wrap=False), self._program_note, self.copy, self.save)
         title.setStretch(1, 1)
         title.setSpacing(8)
-        self._program_card = card(title, self.program)
+        self._program_card = card(title, self.program, self._notes)
         self._result = QWidget()
         self._grid = QGridLayout(self._result)
         self._grid.setContentsMargins(0, 0, 0, 0)
@@ -103,6 +105,8 @@ class ExportedView(QWidget):
         self._grid.addWidget(self._program_card, 1, 0, 1, 2 if forms else 3)
         self._program_note.setText(outcome.program_note)
         self.program.show_program(outcome.program)
+        self._notes.fill(*(check_line("info", note[:LONGEST_DETAIL]) for note in outcome.notes))
+        self._notes.setVisible(bool(outcome.notes))
         self._reasons.hide()
         self._result.show()
 

@@ -124,14 +124,17 @@ class ModelView(QWidget):
             tile = _model_tile(model, is_selected=place == sheet.selected)
             tile.clicked.connect(partial(self._choose, place))
             self.tiles.append(tile)
-        links = [self._button("Choose another class or a library's model…", self.other_model_wanted.emit)]
+        other = "Choose another class or a library's model…" if sheet.has_code else "Search the libraries' models…"
+        links = [self._button(other, self.other_model_wanted.emit)]
         if sheet.arguments is not None:
             text = "Search another folder…" if sheet.has_code else "Find it in my own code…"
             links.append(self._button(text, self.folder_wanted.emit))
         for link in links:
             link.setStyleSheet("padding-left: 0; padding-right: 0")
-        summary = label(printable(sheet.summary), muted=True)
-        return Section(sheet.title, *self.tiles, STRETCH, divider(), summary, *links)
+        summary = [label(printable(sheet.summary), muted=True)] if sheet.summary else []
+        if not self.tiles:
+            return Section(sheet.title, *summary, *links, STRETCH)
+        return Section(sheet.title, *self.tiles, STRETCH, divider(), *summary, *links)
 
     def _choose(self, place: int) -> None:
         for other, tile in enumerate(self.tiles):
