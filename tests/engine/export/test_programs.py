@@ -71,6 +71,13 @@ def test_token_ids_get_a_mask_and_a_free_length():
     assert [output.name for output in names["model"].get_outputs()] == ["total"]
 
 
+def test_the_batch_of_a_model_that_takes_sequences_first_is_its_second_axis():
+    code = NET.replace("nn.Linear(6, 3)", "nn.GRU(6, 3)", 1).format(result="self.first(x)[0][-1]")
+    model, _ = export(code, "m.onnx", "--input", "5x1x6")
+    x = torch.randn(5, 7, 6)
+    assert torch.allclose(run_onnx("m.onnx", x=x), model(x), atol=1e-5)
+
+
 def test_a_torch_export_program_keeps_neither_paths_nor_the_users_input():
     np.savez("private.npz", x=np.full((2, 6), 1234.5, "float32"))
     model, result = export(NET.format(result="self.first(x)"), "m.pt2", "--input", "private.npz")

@@ -65,6 +65,29 @@ def _varied_sequence(name: str, array: Any, random: Any) -> Any:
     return array
 
 
+def swapped(inputs: Inputs) -> Inputs:
+    """Swaps the first two axes. A sequence-first input becomes batch-first that way, and the other way round."""
+    return {name: array.swapaxes(0, 1).copy() if array.ndim > 1 else array for name, array in inputs.items()}
+
+
+def is_sequence_first(call: Callable[[Inputs], list[Any]], inputs: Inputs) -> bool:
+    """Tells whether the samples lie along the second axis, as torch's recurrent and attention layers expect by default.
+
+    Reversing the order of the samples only reverses that of the outputs. Reversing a sequence changes their values.
+    """
+
+    def keeps_outputs(batch_first: Inputs, arrange: Callable[[Inputs], Inputs]) -> bool:
+        forwards = varied(batch_first, 3, seed=0)
+        backwards = {name: array[::-1].copy() if array.ndim else array for name, array in forwards.items()}
+        try:
+            first, second = call(arrange(forwards))[0], call(arrange(backwards))[0]
+        except Exception:
+            return False
+        return _error(np.sort(first, axis=None), np.sort(second, axis=None)) <= TOLERANCE
+
+    return not keeps_outputs(inputs, dict) and keeps_outputs(swapped(inputs), swapped)
+
+
 def compare(call: Callable[[Inputs], list[Any]], cases: list[Case]) -> Agreement:
     """Runs a program on every case. Raises Mismatch unless it gives the model's outputs."""
     worst, differs_for_one = 0.0, False

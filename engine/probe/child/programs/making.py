@@ -13,7 +13,18 @@ import numpy as np
 from ..loaders import by_plain_name, careful_loading
 from ..runnable import CannotRun, Runnable, runnable
 from ..samples import NoInput, find_sample
-from .cases import Case, Inputs, Mismatch, batch_of, compare, is_sequence, save_cases, varied
+from .cases import (
+    Case,
+    Inputs,
+    Mismatch,
+    batch_of,
+    compare,
+    is_sequence,
+    is_sequence_first,
+    save_cases,
+    swapped,
+    varied,
+)
 from .example import Example, call_arguments, named_arrays, named_inputs, plain_output
 
 TRACED_BATCH = 2  # An exporter takes an axis of size 1 to be fixed.
@@ -23,6 +34,11 @@ PROVED_BATCHES = (1, 3, 5)
 class Freedom(NamedTuple):
     batch: bool
     length: bool
+    is_sequence_first: bool = False
+
+    def arrange(self, inputs: Inputs) -> Inputs:
+        """Turns batch-first inputs into those that the model takes, and the other way round."""
+        return swapped(inputs) if self.is_sequence_first else inputs
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -46,9 +62,13 @@ def _make(request: dict[str, Any]) -> dict[str, Any]:
     module.register_forward_hook(lambda _, __, output: plain_output(output))
     if request["verify"]:
         _require_repeatable(module, inputs, keywords)
-    freedoms = [Freedom(batch=True, length=False), Freedom(batch=False, length=False)]
+    has_such_layers = any(getattr(layer, "batch_first", True) is False for layer in module.modules())
+    is_swapped = has_such_layers and is_sequence_first(lambda given: _outputs(module, given, keywords), inputs)
+    usual = Freedom(batch=True, length=False, is_sequence_first=is_swapped)
+    inputs = usual.arrange(inputs)  # From here on they are batch-first.
+    freedoms = [usual, usual._replace(batch=False)]
     if any(map(is_sequence, inputs.values())):
-        freedoms.insert(0, Freedom(batch=True, length=True))
+        freedoms.insert(0, usual._replace(length=True))
     reason = ""
     for freedom in freedoms:
         try:
@@ -121,7 +141,7 @@ def _attempt(
     form = importlib.import_module(f".{request['module']}", __package__)
     given_batch = batch_of(inputs)
     free_axes = {name: _free_axes(array, given_batch, freedom) for name, array in inputs.items()}
-    traced = varied(inputs, TRACED_BATCH if freedom.batch else given_batch, seed=0)
+    traced = freedom.arrange(varied(inputs, TRACED_BATCH if freedom.batch else given_batch, seed=0))
     folder = os.path.dirname(request["path"])
     for name in os.listdir(folder):  # An earlier attempt may have left files.
         os.remove(os.path.join(folder, name))
@@ -147,11 +167,12 @@ def _attempt(
 
 
 def _free_axes(array: Any, batch: int, freedom: Freedom) -> dict[int, str]:
+    batch_axis, length_axis = (1, 0) if freedom.is_sequence_first and array.ndim > 1 else (0, 1)
     axes = {}
     if freedom.batch and array.ndim and len(array) == batch:
-        axes[0] = "batch"
+        axes[batch_axis] = "batch"
     if freedom.length and is_sequence(array):
-        axes[1] = "length"
+        axes[length_axis] = "length"
     return axes
 
 
@@ -162,7 +183,7 @@ def _cases(module: Any, inputs: Inputs, keywords: list[str], freedom: Freedom) -
     for seed, batch in enumerate(batches, 1):
         shortest = min((array.shape[1] for array in inputs.values() if is_sequence(array)), default=0)
         shorter_by = min(seed - 1, shortest - 1) if freedom.length else 0
-        given = varied(inputs, batch, seed, shorter_by)
+        given = freedom.arrange(varied(inputs, batch, seed, shorter_by))
         try:
             cases.append(Case(batch, given, _outputs(module, given, keywords)))
         except Exception:
