@@ -144,7 +144,7 @@ def compare(before: Revision, after: Revision, *, match_names: bool = False) -> 
         steps = diagnose(second, from_checkpoint(first), Options(quick=True)).steps
         second = apply_edits(second, edits_of(step for step in steps if step.moves_tensors))
     sides = _sides(first, second)
-    for side, other, checkpoint in ((*sides, first), (*reversed(sides), second)):
+    for side, other, checkpoint in ((sides[0], sides[1], first), (sides[1], sides[0], second)):
         if prefix := side.drop_prefix_unknown_to(other):
             title = f"The prefix {prefix} was left off the names of {checkpoint.path.name}"
             findings.append(Finding("prefix-ignored", "info", title, "The other file has those layers without it."))

@@ -8,11 +8,19 @@ import pytest
 import torch
 from checkpoint_doctor.engine.base.findings import BadRequest, Refusal
 from checkpoint_doctor.engine.checks.context import Options
+from checkpoint_doctor.engine.core.architecture import Architecture, Slot
 from checkpoint_doctor.engine.probe.child import evaluating, images
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.engine.tasks.request import Request
-from checkpoint_doctor.engine.tasks.run.evaluate import IMAGENET, Data, evaluate, parse_image_size, parse_normalization
+from checkpoint_doctor.engine.tasks.run.evaluate import (
+    IMAGENET,
+    Data,
+    evaluate,
+    is_classifier,
+    parse_image_size,
+    parse_normalization,
+)
 from checkpoint_doctor.engine.tasks.run.image_folder import list_images, outputs_by_name
 from helpers import TESTS, arch, doctor, save
 from models import trained
@@ -154,3 +162,9 @@ def test_a_made_up_head_stops_a_score_and_is_named_by_a_run(state):
     words = [save(state | {"fc.weight": torch.ones(9, 8), "fc.bias": torch.ones(9)}), *arch("Net"), "--accept", "all"]
     assert doctor("evaluate", *words, "--data", "data.npz").codes("error") == {"untrained-weights"}
     assert "fc.weight" in doctor("run", *words).finding("untrained-weights")["keys"]
+
+
+@pytest.mark.parametrize("outputs, expected", [(5, True), (500, False)])
+def test_a_model_with_an_output_for_each_of_its_words_is_offered_no_accuracy(outputs, expected):
+    slots = {"embed.weight": Slot((500, 8), layer="Embedding"), "head.weight": Slot((outputs, 8), layer="Linear")}
+    assert is_classifier(Architecture("mine", slots, build={"library": "model.py"})) is expected
