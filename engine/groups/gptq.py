@@ -12,6 +12,8 @@ from .group import StateIndex, WeightGroup, require
 from .layer import require_known
 from .rows import transposed, unpacked
 
+SCHEME = "GPTQ"
+
 
 def find(index: StateIndex) -> Iterator[WeightGroup]:
     for stored in index.named("qweight"):
@@ -19,7 +21,7 @@ def find(index: StateIndex) -> Iterator[WeightGroup]:
         pieces = index.in_layer(layer, "qweight", "qzeros", "scales", "g_idx")
         if child(layer, "qzeros") in pieces and child(layer, "scales") in pieces:
             key = child(layer, "weight")
-            yield WeightGroup(key, "GPTQ", pieces, partial(_decode, index, key, pieces))
+            yield WeightGroup(key, SCHEME, pieces, partial(_decode, index, key, pieces))
 
 
 def _decode(index: StateIndex, key: str, pieces: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,6 +58,15 @@ def _plus_one(words: Tensor, bits: int, outputs: int, settings: Mapping[str, Any
         has_borrowed = any((values == (1 << bits) - 1).any() for values in stored.runs())
         require(not has_borrowed, "releases of GPTQModel differ in how they store a zero point of 0 in 3 bits")
     return stored.mapped(lambda values: (values + 1) % (1 << bits), stored.dtype)
+
+
+def shows_its_version(group: WeightGroup) -> bool:
+    """Returns whether a readable group is symmetric, so that its one zero point tells how that is stored."""
+    parts = {leaf(name): tensor for name, tensor in group.pieces.items()}
+    outputs = parts["scales"].shape[1]
+    bits = 32 * parts["qzeros"].shape[1] // outputs
+    zeros = unpacked(parts["qzeros"], bits, outputs)
+    return _is_centred(zeros, bits) or _is_centred(zeros.mapped(lambda values: values + 1, zeros.dtype), bits)
 
 
 def _is_centred(zeros: Tensor, bits: int) -> bool:

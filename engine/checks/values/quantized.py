@@ -13,6 +13,7 @@ from ...edits.groups import Dequantize
 from ...edits.layout import Transpose
 from ...edits.rounding import FLOATS
 from ...edits.whole import Focus
+from ...groups import gptq
 from ...groups.discovery import (
     groups_of,
     groups_of_target,
@@ -35,6 +36,32 @@ STRICT_METHODS = ("bitsandbytes", "gptq", "awq")
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
+    is_accepted = not {"all", "unconfirmed-layout"}.isdisjoint(context.options.accept)
+    for finding in _findings(context):
+        guess = _guessed_version(context) if finding.fix else None
+        if not guess:
+            yield finding
+        elif is_accepted:
+            yield from (finding, guess)
+        else:
+            yield replace(guess, severity="error", fix=finding.fix)
+
+
+def _guessed_version(context: CheckContext) -> Finding | None:
+    """Returns a warning if dequantizing would have to guess how GPTQ stored its zero points."""
+    if quantization_settings(context.checkpoint.config):
+        return None
+    groups = [group for group in groups_of(context.checkpoint) if group.scheme == gptq.SCHEME and not group.problem]
+    unsure = tuple(group.key for group in groups if not gptq.shows_its_version(group))
+    title = "No config says how these GPTQ weights store their zero points"
+    detail = (
+        "Dequantizing takes them for version 1, which is the usual one. If they are of version 2, every weight is off "
+        "by one step. Put the model's config.json beside the file, since that states the version."
+    )
+    return Finding("unconfirmed-layout", "warning", title, detail, unsure, is_caveat=True) if unsure else None
+
+
+def _findings(context: CheckContext) -> Iterator[Finding]:
     target, options = context.target, context.options
     groups = [group for group in groups_of(context.checkpoint) if group.is_quantized]
     # Where the question is a strict load, a config gives the float model, whatever it says of quantization.

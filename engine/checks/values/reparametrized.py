@@ -107,7 +107,8 @@ def _folding(groups: list[WeightGroup], edit: Fold) -> Finding:
         detail = f"{unknown.key} cannot be computed: {unknown.problem}."
         return Finding("reparametrized", "error", title, detail, keys, stops_checks=True)
     detail = "Folding gives each the weight that its layer computes in eval mode."
-    if any(leaf(key) == "original1" for group in groups for key in group.pieces):
+    is_assumed = any(leaf(key) == "original1" for group in groups for key in group.pieces)
+    if is_assumed:
         detail += (
             " A file does not record its formula: original0 and original1 are taken for torch's weight norm, whose "
             "shapes they have. Do not fold them if the model's code registers a parametrization of its own."
@@ -122,6 +123,7 @@ def _folding(groups: list[WeightGroup], edit: Fold) -> Finding:
         symptom=f'Unexpected key(s) in state_dict: "{next(iter(groups[0].pieces))}"',
         topic=Topic.KEYS,
         is_faithful=True,
+        is_caveat=is_assumed,
     )
 
 

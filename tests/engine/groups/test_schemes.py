@@ -46,7 +46,7 @@ CASES = {
     "int8 square channel": (lambda: packing.scaled((24, 24), (1, 24), torch.int8, stored_shape=(24,)), {}),
     "int8 convolution": (lambda: packing.scaled((6, 4, 3, 3), (1, 4, 3, 3), torch.int8, stored_shape=(6,)), {}),
     "int8 groups": (lambda: packing.scaled((8, 192), (1, 96), torch.int8), {}),
-    **{f"gptq {bits}": (lambda bits=bits: packing.gptq(bits), {}) for bits in (2, 3, 4, 8)},
+    **{f"gptq {bits}": (lambda bits=bits: packing.gptq(bits), {"quant_method": "gptq"}) for bits in (2, 3, 4, 8)},
     "gptq reordered": (lambda: packing.gptq(shuffled=True), {"quant_method": "gptq", "desc_act": True}),
     "gptq v2": (lambda: packing.gptq(version=2), {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}),
     "awq": (packing.awq, {}),
@@ -71,6 +71,13 @@ def test_symmetric_gptq_with_no_config_tells_its_version():
         path = save(in_layer(pieces | {"qzeros": torch.full_like(pieces["qzeros"], word)}))
         weights.append(fixed(path, "--dtype", "float32"))
     assert_same(*weights)
+
+
+def test_the_version_of_other_gptq_with_no_config_is_a_guess_that_must_be_accepted():
+    pieces, weight = packing.gptq()
+    words = (save(in_layer(pieces)), "--dtype", "float32")
+    assert refused(*words).codes("error") == {"unconfirmed-layout"}
+    torch.testing.assert_close(fixed(*words, "--accept", "unconfirmed-layout")["fc.weight"], weight)
 
 
 def test_mxfp4():
