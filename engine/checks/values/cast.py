@@ -17,7 +17,7 @@ from ...edits.rounding import FLOATS, Rounded
 from ...groups.discovery import groups_of
 from ..check import Check, Stage
 from ..context import CheckContext
-from .kept_in_float32 import kept_in_float32, spared_finding
+from .float32_layers import kept_in_float32
 
 CODES = {
     "cast": "The change that `--dtype` asks for, with its error and the values that it flushes to zero.",
@@ -31,10 +31,10 @@ def check(context: CheckContext) -> Iterator[Finding]:
         return
     checkpoint, dtype = context.checkpoint, DTYPES[context.options.dtype]
     tensors = [item for weights in checkpoint.weight_sets for item in castable(checkpoint, weights, dtype).items()]
-    spared = kept_in_float32(context, dtype) if tensors else []
+    spared = kept_in_float32(context, dtype) if tensors else None
     if spared:
-        yield spared_finding(spared)
-        exempt = set(spared)
+        yield spared
+        exempt = set(spared.keys)
         tensors = [(key, tensor) for key, tensor in tensors if key not in exempt]
     if not tensors:
         return
@@ -42,7 +42,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         finding = _cast_finding([key for key, _ in tensors], dtype, None)
     else:
         finding = measured_cast([Rounded(key, tensor, dtype) for key, tensor in tensors], dtype)
-    if spared and finding.fix:
+    if spared and spared.keys and finding.fix:
         finding = replace(finding, fix=replace(finding.fix, edits=(Cast(dtype.name, finding.keys),)))
     yield finding
 
