@@ -54,6 +54,7 @@ SIZES: dict[str, Any] = {
     "decoder_start_token_id": 0,
     "attention_types": [[["global", "local"], 1]],
 }
+MOST_PARAMETERS = 20_000_000
 NEW_TOKENS = 4
 TOLERANCE = 1e-4
 
@@ -105,7 +106,11 @@ def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: 
     """Returns "right", "refused", "wrong" or "skipped", with a detail."""
     torch.manual_seed(0)
     config_class = CONFIG_MAPPING[family]
-    base = getattr(transformers, automatic).from_config(config_class(**tiny_settings(config_class())))
+    config = config_class(**tiny_settings(config_class()))
+    with torch.device("meta"):
+        if getattr(transformers, automatic).from_config(config).num_parameters() > MOST_PARAMETERS:
+            return "skipped", "Its config has sizes that this script does not make small."
+    base = getattr(transformers, automatic).from_config(config)
     if kind == "tokens" and base.get_output_embeddings() is None:
         return "skipped", "It has no vocabulary to predict."
     disturb(base)
