@@ -44,6 +44,14 @@ WHOLE_FILE = Purpose(
     ".pt",
     weights_only=False,
 )
+PYTORCH_FILE = Purpose(
+    "PyTorch file",
+    "For torch.load",
+    "Writes the tensors as a file that torch.load accepts. The source's own loader cannot open it.",
+    "torch",
+    ".pt",
+    weights_only=False,
+)
 FOLDER = Purpose(
     "Model folder",
     "For from_pretrained",
@@ -97,14 +105,23 @@ def offer_for(revision: Revision, fixed: Checkpoint) -> Offer:
     """
     forms = forms_for(revision.source, revision.target)
     recommended = [purpose_of(form) for form in forms if form.is_recommended]
-    others = [purpose_of(form) for form in forms if not form.is_recommended]
-    presets = _presets(revision, fixed)
-    kept = [purpose for purpose in others if purpose.keep_objects]  # It lacks the code, but is what the user came for.
-    others = [purpose for purpose in others if purpose not in kept]
+    # A pickled model may still lack its code. Keeping it a model is what the user came for, so that card leads.
+    kept = [purpose_of(form) for form in forms if form.keep_objects and not form.is_recommended]
+    others = [purpose_of(form) for form in forms if not form.keep_objects and not form.is_recommended]
     if kept and any(tensor.device != "cpu" for tensor in revision.source.tensors.values()):
         others.append(RETAGGED)
-    purposes = [*kept, *recommended, *presets.purposes[:-2], *others, *presets.purposes[-2:]]
-    return Offer(purposes, recommended[0] if recommended else presets.first)
+    files = _weight_files(revision, fixed)
+    folder = _folder(revision, fixed)
+    converted = _other_framework(revision)
+    if recommended:
+        first = recommended[0]
+    elif _is_for_other_framework(revision):
+        first = converted
+    elif fixed.package:
+        first = folder
+    else:
+        first = INFERENCE if revision.source.format.startswith("safetensors") else files[-1]
+    return Offer([*kept, *recommended, *files, *others, folder, converted], first)
 
 
 def purpose_of(form: Form) -> Purpose:
@@ -125,37 +142,49 @@ def purpose_of(form: Form) -> Purpose:
     )
 
 
-def _presets(revision: Revision, fixed: Checkpoint) -> Offer:
-    """Returns the purposes for files of weights. The folder and the other framework come last."""
+def _weight_files(revision: Revision, fixed: Checkpoint) -> list[Purpose]:
+    """Returns the purposes that write one file for the source's own framework. The last one keeps the most."""
     source = revision.source
-    target = revision.target
-    is_mindspore = source.framework is MINDSPORE
-    is_for_mindspore = target.framework is MINDSPORE if target else is_mindspore
-    whole = RESUMING if _holds_training_state(fixed) else WHOLE_FILE
-    if is_pickled_model(source):
-        summary = "Saves a copy that torch.load accepts. The model in it becomes its weights, without its layers."
-        whole = replace(whole, subtitle="The model becomes its weights", summary=summary)
-    if is_mindspore:
-        whole = replace(whole, format=MINDSPORE.format, suffix=MINDSPORE.suffix)
-    has_config = bool(fixed.config or fixed.package or fixed.adapter_config or (target and target.pretrained))
-    folder = FOLDER if has_config else replace(FOLDER, subtitle="Needs a library's model", needs=NEEDS_A_CONFIG)
-    converted = TO_TORCH if is_mindspore else TO_MINDSPORE
-    if is_mindspore and target and is_for_mindspore:
-        converted = replace(converted, subtitle="Needs the PyTorch model", needs=NEEDS_THE_TORCH_MODEL)
-    is_safetensors = source.format.startswith("safetensors")
     purposes = [INFERENCE]
+    is_safetensors = source.format.startswith("safetensors")
     if any(tensor.dtype.name in ("float32", "float64") for tensor in fixed.weights.tensors.values()):
         keeps_metadata = is_safetensors and source.metadata.keys() - BOOKKEEPING
         purposes.append(replace(SHARING, summary=f"{SHARING.summary} {KEEPS_METADATA}") if keeps_metadata else SHARING)
-    if is_for_mindspore == is_mindspore and not is_safetensors:
-        purposes.append(whole)
-    purposes += [folder, converted]
-    if is_for_mindspore != is_mindspore:
-        return Offer(purposes, converted)
+    if not is_safetensors and not _is_for_other_framework(revision):
+        purposes.append(_whole_file(source, fixed))
+    return purposes
+
+
+def _whole_file(source: Checkpoint, fixed: Checkpoint) -> Purpose:
+    whole = RESUMING if OPTIMIZER in space_of(fixed) else WHOLE_FILE
+    if source.framework is MINDSPORE:
+        return replace(whole, format=MINDSPORE.format, suffix=MINDSPORE.suffix)
+    if source.own_format:  # Its own loader could not open a copy, so only its weights are on offer.
+        return replace(PYTORCH_FILE, weights_only=True)
+    if is_pickled_model(source):
+        summary = "Saves a copy that torch.load accepts. The model in it becomes its weights, without its layers."
+        return replace(whole, subtitle="The model becomes its weights", summary=summary)
+    return whole if source.format.startswith("torch") or source.pickled else PYTORCH_FILE
+
+
+def _folder(revision: Revision, fixed: Checkpoint) -> Purpose:
+    target = revision.target
+    if fixed.config or fixed.adapter_config or (target and target.pretrained):
+        return FOLDER
     if fixed.package:
-        return Offer(purposes, folder)
-    return Offer(purposes, INFERENCE if is_safetensors else whole)
+        summary = "Writes the weights with the files beside them. The source has no config, so neither has the export."
+        return FOLDER if fixed.package.config else replace(FOLDER, subtitle="Without a config", summary=summary)
+    return replace(FOLDER, subtitle="Needs a library's model", needs=NEEDS_A_CONFIG)
 
 
-def _holds_training_state(checkpoint: Checkpoint) -> bool:
-    return any(use == OPTIMIZER for use in space_of(checkpoint))
+def _other_framework(revision: Revision) -> Purpose:
+    if revision.source.framework is not MINDSPORE:
+        return TO_MINDSPORE
+    if revision.target and revision.target.framework is MINDSPORE:
+        return replace(TO_TORCH, subtitle="Needs the PyTorch model", needs=NEEDS_THE_TORCH_MODEL)
+    return TO_TORCH
+
+
+def _is_for_other_framework(revision: Revision) -> bool:
+    target = revision.target
+    return target is not None and (target.framework is MINDSPORE) != (revision.source.framework is MINDSPORE)

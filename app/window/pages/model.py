@@ -175,10 +175,11 @@ class ModelPage(Page):
 
         def work() -> Details:
             excerpt = excerpt_of(selected.arch, code) if selected and code else None
-            try:
-                return Details(excerpt, probe.run("frameworks", {}, 20) if target and code else None)
-            except ProbeFailed:
-                return Details(excerpt)
+            if excerpt and target:
+                with suppress(ProbeFailed):
+                    versions = probe.run("frameworks", {}, 20)
+                    return Details(excerpt, versions, probe.run("packages", {"names": excerpt.packages}, 20))
+            return Details(excerpt)
 
         def show(details: Details) -> None:
             self._details = details

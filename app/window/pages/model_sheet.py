@@ -1,9 +1,10 @@
 """Puts the search for a model into the words and rows of the Model page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ....engine.base.frameworks import FRAMEWORKS
 from ....engine.base.wording import counted, figure, short_list
 from ....engine.core.candidates import Argument, Candidate, Source
 from ....engine.targets.code.excerpt import Excerpt
@@ -31,6 +32,7 @@ class Details(NamedTuple):
 
     excerpt: Excerpt | None = None
     versions: Mapping[str, str] | None = None  # These are the versions in the environment that built it.
+    missing: Sequence[str] = ()  # That environment lacks these of the packages that its code imports.
 
 
 def listed_models(search: ModelSearch) -> list[Candidate]:
@@ -176,27 +178,28 @@ def _environment(search: ModelSearch, selected: Candidate | None, details: Detai
         folder = Path(python).parent.parent
         options[python] = f"{folder.parent.name}/{folder.name}" if python == search.project_python else python
     is_projects = search.python is not None and search.python == search.project_python
-    checks: list[tuple[State, str]] = []
-    target = search.document.target
-    if details.versions and target and search.is_built:
-        framework = target.framework.name
-        versions = f"Python {details.versions['python']} and {framework} {details.versions.get(framework, '')}"
-        checks.append(("good", versions.strip()))
-    packages = [
-        name for name in (details.excerpt.packages if details.excerpt else ()) if name not in ("torch", "mindspore")
-    ]
-    if packages and selected:
-        needs = short_list(packages)
-        if search.is_built:
-            checks.append(("good", f"It has {needs}, which {name_of(selected)} needs"))
-        else:
-            checks.append(("unchecked", f"{name_of(selected)} needs {needs}"))
     return Environment(
         tuple((name, path) for path, name in options.items()),
         search.python or "",
         "It was found in the project's folder." if is_projects else "",
-        tuple(checks),
+        tuple(_environment_checks(search, selected, details)) if selected else (),
     )
+
+
+def _environment_checks(search: ModelSearch, selected: Candidate, details: Details) -> Iterator[tuple[State, str]]:
+    name = name_of(selected)
+    target = search.document.target
+    needed = [package for package in (details.excerpt.packages if details.excerpt else ()) if package not in FRAMEWORKS]
+    if not (details.versions and target and search.is_built):
+        if needed:
+            yield "unchecked", f"{name} needs {short_list(needed)}"
+        return
+    framework = target.framework.name
+    yield "good", f"Python {details.versions['python']} and {framework} {details.versions.get(framework, '')}".strip()
+    if details.missing:  # A package that only the forward uses does not stop the build.
+        yield "warning", f"It lacks {short_list(details.missing)}, which {name} imports"
+    elif needed:
+        yield "good", f"It has {short_list(needed)}, which {name} needs"
 
 
 def _notice(search: ModelSearch, selected: Candidate | None, excerpt: Excerpt | None) -> Notice | None:

@@ -129,6 +129,15 @@ def test_a_bare_state_dict_is_not_offered_for_resuming_and_a_second_export_has_a
         assert_same(load(name), state)
 
 
+def test_a_torchscript_file_stays_a_program_and_no_card_promises_a_copy_that_it_cannot_write(app):
+    torch.jit.save(torch.jit.script(nn.Linear(3, 2)), "program.pt")
+    app.drop("program.pt")
+    form = open_form(app)
+    assert form.choice.keep_objects and "Whole file" not in form.tiles
+    app.click(form.tiles["PyTorch file"])
+    assert form.confirm.isEnabled()
+
+
 def test_a_model_folder_is_not_written_without_a_config(app, state):
     app.drop(save(state))
     form = open_form(app, "Model folder")

@@ -219,6 +219,13 @@ def test_job_8_the_projects_own_environment_builds_the_model_and_checks_the_expo
     assert app.controller.settings.python is None
 
 
+def test_a_package_that_only_the_forward_needs_is_not_called_present(app, plain):
+    write("project/model.py", "import leaflib\n" + PLAIN.replace("self.body(x).relu()", "leaflib.act(self.body(x))"))
+    app.drop("in.pt", "project")
+    app.next("Build and check")
+    assert ("warning", "It lacks leaflib, which Plain imports") in app.view.page.sheet.environment.checks
+
+
 def test_the_choice_is_remembered_but_not_run_again_unasked(app, attender):
     app.drop("in.pt", "repo")
     app.type(field := app.view.page.table.fields["heads"], "3")
