@@ -1,6 +1,7 @@
 """Converts networks between their real implementations, and judges each result by the model's outputs.
 
 Only names, shapes and known layouts decide: the source model is never run to check or mend a conversion.
+Guesses are accepted and counted. The matcher was developed on these pairs; bench_unseen.py has others.
 Each model gets seeded random weights, so nothing is downloaded.
 
 Usage: python scripts/bench_matching.py [PATTERN]
@@ -20,6 +21,7 @@ import transformers
 from checkpoint_doctor.engine.base.findings import Refusal, errors_in
 from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.core.architecture import Architecture
+from checkpoint_doctor.engine.edits.guesses import GUESS_CODES
 from checkpoint_doctor.engine.export.destination import Destination
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
 from checkpoint_doctor.engine.probe.child.layout import describe
@@ -29,12 +31,12 @@ from checkpoint_doctor.engine.tasks.revision import Revision
 from pairs import text, vision
 from pairs.network import Implementation, Inputs, Network
 
-TOLERANCE = 1e-3  # of the largest output
-ACCEPTED = ("renamed-keys", "transposed", "folded-batchnorm")  # none of these drops or makes up a weight
+TOLERANCE = 1e-3  # This is a share of the largest output value.
+ACCEPTED = ("renamed-keys", "transposed", "folded-batchnorm")  # None of these drops or makes up a weight.
 
 
 def with_random_weights(implementation: Implementation, inputs: Inputs) -> Any:
-    """At scales that let every layer reach the output, and with norms whose statistics fit."""
+    """Builds the model with weights at scales that let every layer reach the output, and with fitting statistics."""
     model = implementation.build().eval()
     for name, parameter in model.named_parameters():
         if parameter.squeeze().ndim > 1:
@@ -49,7 +51,7 @@ def with_random_weights(implementation: Implementation, inputs: Inputs) -> Any:
 
 
 def convert(network: Network, source: Implementation, target: Implementation, folder: Path) -> tuple[str, str]:
-    """Right, declined or wrong; and a remark."""
+    """Returns whether the conversion is right, declined or wrong, with a remark."""
     torch.manual_seed(0)
     inputs = network.inputs()
     original = with_random_weights(source, inputs)
@@ -59,7 +61,7 @@ def convert(network: Network, source: Implementation, target: Implementation, fo
     revision = Revision(checkpoint, target=Architecture.from_layout(target.name, describe(model), None))
     where = Destination(folder / "out.pt", verify=False)
     try:
-        result = repair(revision, Options(accept=ACCEPTED, weights_only=True), where, Probe())
+        result = repair(revision, Options(accept=(*ACCEPTED, *GUESS_CODES), weights_only=True), where, Probe())
     except Refusal as refusal:
         return "declined", " ".join(finding.code for finding in errors_in(refusal.findings) if not finding.is_faithful)
     model.load_state_dict(torch.load(where.out))
@@ -74,7 +76,7 @@ def main(pattern: str = "") -> None:
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     outcomes: Counter[str] = Counter()
-    warned = 0
+    guessed = 0
     for network in (*vision.NETWORKS, *text.NETWORKS):
         for source, target in permutations(network.implementations, 2):
             title = f"{network.name}: {source.name} → {target.name}"
@@ -83,9 +85,9 @@ def main(pattern: str = "") -> None:
             with tempfile.TemporaryDirectory() as folder:
                 outcome, remark = convert(network, source, target, Path(folder))
             outcomes[outcome] += 1
-            warned += "unconfirmed" in remark
+            guessed += "unconfirmed" in remark
             print(f"{outcome:9}{title}  ({remark})", flush=True)
-    print(f"{outcomes.total()} pairs, {warned} of them converted with a warning")
+    print(f"{outcomes.total()} pairs, {guessed} of them converted with an accepted guess")
     for outcome in ("right", "declined", "wrong"):
         print(f"{outcome:9}{outcomes[outcome]:4} {outcomes[outcome] / max(outcomes.total(), 1):7.1%}")
 

@@ -163,3 +163,47 @@ class Normed(nn.Module):
 class NeedsNames(Mirrored):
     def forward(self, text):
         return text.upper()
+
+
+class Mixture(nn.Module):
+    """Sends each row to one of five experts, which are a list, or one tensor of (experts, outputs, inputs)."""
+
+    def __init__(self, stacked=False):
+        super().__init__()
+        self.router = nn.Linear(6, 5)
+        self.experts = parameter(5, 4, 6) if stacked else nn.ModuleList(nn.Linear(6, 4, False) for _ in range(5))
+
+    def forward(self, x):
+        weights = [getattr(expert, "weight", expert) for expert in self.experts]
+        shares = self.router(x).softmax(-1)
+        return sum(shares[:, [number]] * F.linear(x, weights[number]) for number in reversed(range(5)))
+
+
+class TwoInputs(nn.Module):
+    """Adds two layers' outputs, or joins their inputs in the given order for one layer."""
+
+    def __init__(self, joined=""):
+        super().__init__()
+        self.joined, self.inner = joined, nn.Linear(6, 9)
+        self.mix = nn.Linear(15, 4) if joined else box(of_h=nn.Linear(9, 4), of_x=nn.Linear(6, 4))
+
+    def forward(self, x):
+        inputs = {"x": x, "h": self.inner(x).tanh()}
+        if self.joined:
+            return self.mix(torch.cat([inputs[name] for name in self.joined], -1))
+        return self.mix.of_h(inputs["h"]) + self.mix.of_x(x)
+
+
+class Towers(nn.Module):
+    """Runs an actor and a critic, which differ only in their last layers, in the order of `names`."""
+
+    def __init__(self, names="actor,critic"):
+        super().__init__()
+        self.outputs = dict(zip(names.split(","), (3, 1) if names.startswith("actor") else (1, 3), strict=True))
+        for name, size in self.outputs.items():
+            layers = [nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, size)]
+            self.add_module(name, nn.Sequential(*layers))
+
+    def forward(self, x):
+        results = {size: getattr(self, name)(x) for name, size in self.outputs.items()}
+        return results[3] + results[1]

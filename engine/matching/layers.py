@@ -72,16 +72,19 @@ def join_wrapped_linears(layers: dict[str, Layer], others: Mapping[str, Layer]) 
 
     A graph convolution had a bare `weight` and a `bias`, and now has `lin.weight` and that `bias`.
     """
+    whole_layers = {frozenset(other.weight_shape) for other in others.values() if "bias" in other.keys}
+    if frozenset() in whole_layers:  # The other side has lone biases too.
+        whole_layers.clear()
     inner: dict[str, list[Layer]] = {}
     for path, layer in cancellable(layers.items()):
         is_bias_free_matrix = layer.keys.keys() == {"weight"} and len(layer.weight_shape) == 2
         if is_bias_free_matrix and path not in others:
             inner.setdefault(parent(path), []).append(layer)
     for path, (linear, *rivals) in inner.items():
-        outer, other = layers.get(path), others.get(path)
-        if rivals or not outer or not other or outer.keys.keys() != {"bias"}:
+        outer = layers.get(path)
+        if rivals or not outer or outer.keys.keys() != {"bias"}:
             continue
-        if sorted(other.weight_shape) == sorted(linear.weight_shape):
+        if frozenset(linear.weight_shape) in whole_layers or (path in others and others[path].weight_shape):
             outer.keys |= linear.keys
             outer.shapes |= linear.shapes
             outer.wraps_linear = True

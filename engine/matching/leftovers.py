@@ -20,8 +20,8 @@ def is_rearranged(shapes: Shapes, target: Architecture, fit: Fit) -> bool:
         return False
     leftovers = _leftovers(shapes, target, fit)
     in_file, in_model = (_sizes(_matrices(side)) for side in leftovers)
-    if in_file == in_model:  # The heads of two tasks can have one shape by chance, but hardly several times.
-        return max(in_file.values(), default=0) > 1
+    if in_file == in_model:  # The heads of two tasks can have a shape or two in common by chance, but no more.
+        return max(in_file.values(), default=0) > 1 or len(in_file) > 2
     totals = {sum(_sizes(side).elements()) for side in leftovers}
     return len(totals) == 1 or sum(in_file.elements()) == sum(in_model.elements())
 

@@ -1,1 +1,1 @@
-"""Networks that several libraries implement, for bench_matching.py."""
+"""Holds networks with several implementations, for bench_matching.py and bench_unseen.py."""

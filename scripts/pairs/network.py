@@ -1,4 +1,4 @@
-"""One network, its implementations, and how each saves its weights."""
+"""Describes one network, its implementations, and how each saves its weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def save_torch(model: Any, inputs: Inputs, folder: Path) -> Path:
 
 
 def save_sorted(model: Any, inputs: Inputs, folder: Path) -> Path:
-    """safetensors sorts the keys, so their order tells nothing."""
+    """Saves as safetensors, which sorts the keys, so that their order tells nothing."""
     state = {key: tensor.clone().contiguous() for key, tensor in model.state_dict().items()}
     save_file(state, folder / "source.safetensors")
     return folder / "source.safetensors"

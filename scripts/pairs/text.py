@@ -1,4 +1,4 @@
-"""Language models of transformers and torch.nn, and the files that llama.cpp and ONNX make of them."""
+"""Lists language models of transformers and torch.nn, and the files that llama.cpp and ONNX make of them."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +41,7 @@ def vectors() -> Inputs:
 
 
 def save_gguf(model: Any, inputs: Inputs, folder: Path) -> Path:
-    """With the gguf library's own names. llama.cpp keeps Llama's rotary pairs side by side, and Qwen's apart."""
+    """Saves under the gguf library's names. llama.cpp keeps Llama's rotary pairs side by side, and Qwen's apart."""
     config = model.config
     architecture = gguf.MODEL_ARCH[config.model_type.upper()]
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)

@@ -1,4 +1,4 @@
-"""Image models of torchvision, timm, transformers, OpenCLIP, diffusers and Segmentation Models."""
+"""Lists image models of torchvision, timm, transformers, OpenCLIP, diffusers and Segmentation Models."""
 
 from typing import Any
 
@@ -78,7 +78,7 @@ def diffusers_encoder() -> Any:
 
 
 def chameleon_encoder() -> Any:
-    """The latent diffusion encoder, under its original names."""
+    """Builds the latent diffusion encoder, under its original names."""
     from transformers.models.chameleon import modeling_chameleon as chameleon
 
     config = chameleon.ChameleonVQVAEConfig(base_channels=32, channel_multiplier=[1, 2, 2], latent_channels=4)

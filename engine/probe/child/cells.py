@@ -2,6 +2,7 @@
 
 A hand-written cell may have a layer for each gate, one matrix for the input and the state together, and one bias
 where torch has two. Both cells are taken apart into blocks of one gate each, and the blocks are put together again.
+The same serves any layer that reads two joined inputs where the other side adds the outputs of separate layers.
 """
 
 from __future__ import annotations
@@ -34,7 +35,8 @@ def styles(gate_count: int) -> Iterator[Style]:
 class Sizes(NamedTuple):
     gates: int
     inputs: int
-    hidden: int
+    hidden: int  # Each gate has this many rows.
+    state: int  # The second operand has this many columns, which in a recurrent cell is `hidden`.
 
 
 class Piece(NamedTuple):
@@ -77,7 +79,7 @@ def built_in_cell(layer: Layer, layers: Sequence[Layer]) -> Cell | None:
     gates, rest = divmod(*state.shape)
     if rest or gates not in (1, 3, 4):
         return None
-    cell = Cell(Sizes(gates, inputs.shape[1], state.shape[1]), [], [], [])
+    cell = Cell(Sizes(gates, inputs.shape[1], state.shape[1], state.shape[1]), [], [], [])
     _add_matrix(cell, inputs, (INPUT,))
     _add_matrix(cell, state, (STATE,))
     return cell
@@ -98,6 +100,37 @@ def hand_written_cell(layers: Sequence[Layer], sizes: Sizes, style: Style) -> Ce
             break
         _add_matrix(cell, layer, operands)
     return cell if _is_complete(cell) else None
+
+
+def joined_and_apart(whole: Layer, layers: Sequence[Layer], style: Style) -> tuple[Cell, Cell] | None:
+    """Returns a layer that reads two joined inputs, and the first of `layers` that read them apart, both as cells.
+
+    Returns None unless those layers make up the whole.
+    """
+    groups: list[list[Layer]] = []
+    for layer in layers:
+        if len(layer.shape) < 2 or layer.shape[2:] != whole.shape[2:] or layer.shape[0] != layers[0].shape[0]:
+            break
+        readers = [one for one in groups if layer.fed and one[0].fed and is_same_input(layer.fed, one[0].fed)]
+        if readers:
+            readers[0].append(layer)
+        else:
+            groups.append([layer])
+        if len(groups) == 2 and all(len(group) * layer.shape[0] == whole.shape[0] for group in groups):
+            return _as_cells(whole, *(groups[::-1] if style.is_state_first else groups))
+    return None
+
+
+def _as_cells(whole: Layer, first: list[Layer], second: list[Layer]) -> tuple[Cell, Cell] | None:
+    sizes = Sizes(len(first), first[0].shape[1], first[0].shape[0], second[0].shape[1])
+    if sizes.gates > len(Style().gates) or whole.shape[1:2] != (sizes.inputs + sizes.state,):
+        return None
+    joined, apart = Cell(sizes, [], [], []), Cell(sizes, [], [], [])
+    _add_matrix(joined, whole, (INPUT, STATE))
+    for operand, layers in ((INPUT, first), (STATE, second)):
+        for layer in layers:
+            _add_matrix(apart, layer, (operand,))
+    return joined, apart
 
 
 def _gates_so_far(pieces: list[Piece], operand: str) -> int:
@@ -152,8 +185,8 @@ def _biases_of(cell: Cell, gate: int) -> list[str]:
 def move_cell(old: Cell, new: Cell, style: Style, moves: Moves) -> None:
     """Adds the steps that carry the file's cell into the model's."""
     hidden = old.sizes.hidden
-    widths = {INPUT: old.sizes.inputs, STATE: hidden}
-    places = {gate: place for place, gate in enumerate(style.gates)}
+    widths = {INPUT: old.sizes.inputs, STATE: old.sizes.state}
+    places = {gate: place for place, gate in enumerate(gate for gate in style.gates if gate < old.sizes.gates)}
     matrices: dict[tuple[int, str], str] = {}
     for piece in old.matrices:
         halves = moves.split(moves.take(piece.tensor), [widths[operand] for operand in piece.operands], axis=1)

@@ -96,6 +96,8 @@ class Changes:
         transposes = []
         if len(shape) > 1 and shape[0] == shape[1] > 1:
             transposes.append((1, 0, *rest))
+        if len(shape) == 3 and shape[1] == shape[2] > 1:  # This may be a stack of square experts.
+            transposes.append((0, 2, 1))
         if len(shape) == 4 and shape[2] == shape[3] > 1:
             transposes.append((0, 1, 3, 2))
         return transposes
@@ -131,14 +133,21 @@ class Changes:
                 step = steps.regroup(self.layers[layer]["weight"], sizes, (1, 0), axis=1)
                 yield Change("columns regrouped", (layer,), [step])
 
-    def column_halves(self, layer: str) -> Iterator[Change]:
-        """Yields the swap of a layer's two halves of columns, for two inputs that are joined in the other order."""
+    def joined_inputs(self, layer: str, earlier: Sequence[str]) -> Iterator[Change]:
+        """Yields swaps of two runs of columns, for inputs that the models join in opposite orders.
+
+        The columns are cut in half, or where the outputs of an earlier layer would begin or end.
+        """
         shape = self.shape(layer)
-        if len(shape) > 1 and shape[1] % 2 == 0:
-            key = self.layers[layer]["weight"]
-            halves = [f"{key}:0", f"{key}:1"]
-            change = [steps.split(key, halves, [shape[1] // 2] * 2, axis=1), steps.fuse(halves[::-1], key, axis=1)]
-            yield Change("halves of the columns swapped", (layer,), change, "column halves")
+        if len(shape) < 2:
+            return
+        key, columns = self.layers[layer]["weight"], shape[1]
+        widths = [size for other in earlier for size in self.shape(other)[:2] if size < columns]
+        parts = [f"{key}:0", f"{key}:1"]
+        for cut in dict.fromkeys([columns // 2, *widths, *(columns - width for width in widths)]):
+            if cut:
+                change = [steps.split(key, parts, [cut, columns - cut], axis=1), steps.fuse(parts[::-1], key, axis=1)]
+                yield Change("joined inputs swapped", (layer,), change, ("joined", 2 * cut == columns))
 
     def heads(self, group: Sequence[str], reordered: bool) -> Iterator[Change]:
         """Yields other orders for the rows of attention's projections. With `reordered`, these also change places."""

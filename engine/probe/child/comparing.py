@@ -89,7 +89,7 @@ def _compare(request: dict[str, Any], send: Callable[..., None]) -> dict[str, An
 
 
 def _best_pairing(leftovers: Leftovers, score: Callable[[Pairing], int]) -> Pairing:
-    """Returns the pairing of the leftovers. If it has hand-written cells, each style is run and the best is taken."""
+    """Returns the pairing of the leftovers. If a style is open, such as the order of gates, each one is run."""
     usual = leftovers.pair(cells.Style())
     if not usual.gate_count:
         return usual

@@ -5,6 +5,8 @@ In the plain form a matrix is (outputs, inputs) and a bias is flat. A run shows 
 
 from __future__ import annotations
 
+import copy
+import itertools
 import math
 import re
 from typing import NamedTuple, Sequence, Tuple
@@ -53,6 +55,8 @@ class Layer:
     def __init__(self, name: str, keys: dict[str, str], shapes: dict[str, Shape], run: Trace, origin: str) -> None:
         """`keys` and `shapes` are by role. `origin` is the name that the layer has in the run."""
         self.name = name
+        self.origin = origin
+        self.surroundings = (0, 0)  # The matrices that feed this layer, and those that it feeds, hold this many values.
         self.counter = keys.get("counter")
         self.fed: Activation | None = run.fed.get(origin)  # It is None if the layer did not run.
         self.turn = run.turns.get(origin, len(run.turns))
@@ -71,9 +75,26 @@ class Layer:
         """Returns the plain shape of the weight."""
         return self.tensors["weight"].plain if "weight" in self.tensors else ()
 
+    def with_weight(self, weight: Stored) -> Layer:
+        other = copy.copy(self)
+        other.tensors = {**self.tensors, "weight": weight}
+        return other
+
     @property
     def family(self) -> str:
         return family_of(self.name)
+
+
+def note_surroundings(layers: Sequence[Layer], model: Runnable, run: Trace) -> None:
+    """Counts the values of the matrices before and after each layer. Fusing and splitting leave those counts alone."""
+    weights = {name: keys["weight"] for name, keys in model.layers.items() if name in run.fed and "weight" in keys}
+    sizes = {name: math.prod(model.shape(key)) for name, key in weights.items() if len(model.shape(key)) > 1}
+    matrices = [(run.bits[name], run.fed[name], sizes[name]) for name in sizes if run.uses.get(name) is not Use.ADDED]
+    for layer in layers:
+        if layer.fed:
+            before = sum(size for bit, _, size in matrices if bit & layer.fed.upstream)
+            after = sum(size for _, fed, size in matrices if run.bits[layer.origin] & fed.upstream)
+            layer.surroundings = before, after
 
 
 def family_of(name: str) -> str:
@@ -133,9 +154,11 @@ def fitting_steps(key: str, old: Shape, new: Shape) -> list[Step] | None:
         return []
     if squeezed(old) == squeezed(new):
         return [steps.reshape(key, new)]
-    if len(squeezed(old)) == 2 and squeezed(old)[::-1] == squeezed(new):
-        matrix = squeezed(old)
-        return [*_reshaping(key, old, matrix), steps.transpose(key), *_reshaping(key, matrix[::-1], new)]
+    sizes = squeezed(old)
+    if sorted(sizes) == sorted(squeezed(new)) and (len(sizes) == 2 or (len(sizes) <= 5 and old[0] == new[0])):
+        orders = itertools.permutations(range(len(sizes)))
+        axes = next(axes for axes in orders if tuple(sizes[axis] for axis in axes) == squeezed(new))
+        return [*_reshaping(key, old, sizes), steps.transpose(key, axes), *_reshaping(key, squeezed(new), new)]
     # A convolution that covers its whole input is a linear layer.
     is_flattened = min(len(old), len(new)) == 2 and old[0] == new[0] and math.prod(old) == math.prod(new)
     return [steps.reshape(key, new)] if is_flattened else None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Hashable, Iterator, NamedTuple
+from typing import Hashable, NamedTuple
 
 from . import cells
-from .forms import Layer, Moves, Shape, fitting_steps
+from .experts import stacked_parts
+from .forms import Layer, Moves, Shape, fitting_steps, note_surroundings
 from .origins import source_keys
 from .runnable import Arrays, Runnable, layers_of
 from .steps import Step
@@ -18,7 +19,7 @@ _ORIENTED = (Use.INPUTS_FIRST, Use.OUTPUTS_FIRST)
 
 class Pairing(NamedTuple):
     steps: list[Step]
-    gate_count: int  # The hand-written recurrent cells among the pairs have this many gates, or there are none.
+    gate_count: int  # The pairs whose style is open have this many gates. It is zero if there are none.
 
 
 class Leftovers:
@@ -51,6 +52,8 @@ class Leftovers:
             if not any(id(target.slots[key]) in filled for role, key in keys.items() if role != "counter"):
                 shapes = {role: target.shape(key) for role, key in keys.items()}
                 self.wanted.append(Layer(name, keys, shapes, target_run, name))
+        note_surroundings(self.offered, source, source_run)
+        note_surroundings(self.wanted, target, target_run)
         self.offered.sort(key=lambda layer: layer.turn)
         self.wanted.sort(key=lambda layer: layer.turn)
 
@@ -122,17 +125,35 @@ class _Pairer:
 
     def fill_next(self) -> None:
         place = self.wanted[0]
-        if not self._fill_cell(place):
-            taken, filled = next(self._choices(place), ([], [place]))
-            if taken:
-                _move_layers(taken, filled, self.moves)
-            self._remove(taken, filled)
+        if self._fill_recurrent_cell(place):
+            return
+        # A layer is fused, split or given a bias only if the other side has too few layers of its own kind.
+        surplus = Counter(map(_kind, self.offered))
+        surplus.subtract(map(_kind, self.wanted))
+        spare = [layer for layer in self.offered if surplus[_kind(layer)] > 0]
+        lacking = [layer for layer in self.wanted if surplus[_kind(layer)] < 0]
+        for layer in self.offered:
+            if _fits(layer, place) and ((layer.fed and place.fed) or self._needs_no_order(layer, place)):
+                self._fill([self._best_rival(layer, place)], [place])
+                return
+            if layer in spare and place in lacking and self._fill_in_another_form(layer, spare, place, lacking):
+                return
+        self._remove([], [place])
+
+    def _fill(self, taken: list[Layer], filled: list[Layer]) -> None:
+        _move_layers(taken, filled, self.moves)
+        self._remove(taken, filled)
+
+    def _fill_cell(self, old: cells.Cell, new: cells.Cell) -> None:
+        cells.move_cell(old, new, self.style, self.moves)
+        self.gate_count = max(self.gate_count, old.sizes.gates)
+        self._remove(old.layers, new.layers)
 
     def _remove(self, taken: list[Layer], filled: list[Layer]) -> None:
         self.offered = [layer for layer in self.offered if layer not in taken]
         self.wanted = [layer for layer in self.wanted if layer not in filled]
 
-    def _fill_cell(self, place: Layer) -> bool:
+    def _fill_recurrent_cell(self, place: Layer) -> bool:
         """Converts a recurrent cell if only one side has the framework's own, and returns whether it did."""
         surplus = sum(map(cells.is_built_in, self.offered)) - sum(map(cells.is_built_in, self.wanted))
         for start, layer in enumerate(self.offered if surplus else ()):
@@ -145,36 +166,41 @@ class _Pairer:
                 new = cells.built_in_cell(place, self.wanted)
                 old = new and cells.hand_written_cell(self.offered[start:], new.sizes, self.style)
             if old and new:
-                cells.move_cell(old, new, self.style, self.moves)
-                self.gate_count = max(self.gate_count, old.sizes.gates)
-                self._remove(old.layers, new.layers)
+                self._fill_cell(old, new)
                 return True
         return False
 
-    def _choices(self, place: Layer) -> Iterator[tuple[list[Layer], list[Layer]]]:
-        """Yields the layers of the file that can fill this place and perhaps others, with those places."""
-        # A layer is fused, split or given a bias only if the other side has too few layers of its own kind.
-        surplus = Counter(map(_kind, self.offered))
-        surplus.subtract(map(_kind, self.wanted))
-        spare = [layer for layer in self.offered if layer.fed and surplus[_kind(layer)] > 0]
-        lacking = [layer for layer in self.wanted if layer.fed and surplus[_kind(layer)] < 0]
-        for layer in self.offered:
-            if not layer.fed or not place.fed:
-                if _fits(layer, place) and self._needs_no_order(layer, place):
-                    yield [layer], [place]
-            elif _fits(layer, place):
-                yield [layer], [place]
-            elif layer in spare and place in lacking:
-                if parts := _parts(layer, spare, place):
-                    yield parts, [place]
-                elif parts := _parts(place, lacking, layer):
-                    yield [layer], parts
-                elif parts := _column_parts(layer, spare, place):
-                    yield parts, [place]
-                elif parts := _column_parts(place, lacking, layer):
-                    yield [layer], parts
-                elif _fits(layer, place, but_for_a_bias=True):
-                    yield [layer], [place]
+    def _best_rival(self, earliest: Layer, place: Layer) -> Layer:
+        """Prefers a layer with as many weights before and after it as the place has.
+
+        Two models may run parallel branches, such as an actor and a critic, in opposite orders.
+        """
+        rivals = (one for one in self.offered if one.fed and one.surroundings == place.surroundings)
+        return next((one for one in rivals if place.fed and _fits(one, place)), earliest)
+
+    def _fill_in_another_form(self, layer: Layer, spare: list[Layer], place: Layer, lacking: list[Layer]) -> bool:
+        """Fills the place by fusing or splitting from this layer on, and returns whether that was possible."""
+        if stack := stacked_parts(layer, spare, place):
+            self._fill(stack[0], [place.with_weight(stack[1])])
+            self._remove([], [place])
+        elif stack := stacked_parts(place, lacking, layer):
+            self._fill([layer.with_weight(stack[1])], stack[0])
+            self._remove([layer], [])
+        elif not layer.fed or not place.fed:
+            return False
+        elif parts := _parts(layer, spare, place):
+            self._fill(parts, [place])
+        elif parts := _parts(place, lacking, layer):
+            self._fill([layer], parts)
+        elif joined := cells.joined_and_apart(place, self.offered[self.offered.index(layer) :], self.style):
+            self._fill_cell(*reversed(joined))
+        elif joined := cells.joined_and_apart(layer, self.wanted, self.style):
+            self._fill_cell(*joined)
+        elif _fits(layer, place, but_for_a_bias=True):
+            self._fill([layer], [place])
+        else:
+            return False
+        return True
 
     def _needs_no_order(self, layer: Layer, place: Layer) -> bool:
         """Returns whether a pair can be made though a layer did not run: it has no rival, or all are namesakes."""
@@ -213,7 +239,7 @@ def _parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
     """
     if len(whole.shape) < 2 or not whole.tensors.keys() <= {"weight", "bias"}:
         return []
-    alike = [layer for layer in layers[layers.index(first) :] if len(layer.shape) > 1]
+    alike = [layer for layer in layers[layers.index(first) :] if layer.fed and len(layer.shape) > 1]
     alike = [layer for layer in alike if layer.shape[1:] == first.shape[1:] and _columns(layer) == _columns(whole)]
     if first not in alike:
         return []
@@ -230,14 +256,6 @@ def _parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
     return _queries_first(parts) if rows == whole.shape[0] and len(parts) > 1 else []
 
 
-def _column_parts(first: Layer, layers: list[Layer], whole: Layer) -> list[Layer]:
-    """Returns `first` and the next layer, if the sum of their outputs can be what `whole` makes of both inputs."""
-    parts = layers[layers.index(first) :][:2]
-    if not all(len(layer.shape) == 2 and layer.shape[0] == whole.shape[0] for layer in (whole, *parts)):
-        return []
-    return parts if len(parts) == 2 and sum(map(_columns, parts)) == _columns(whole) else []
-
-
 def _queries_first(parts: list[Layer]) -> list[Layer]:
     """Puts the largest of three parts first, which is the queries' where heads share their keys and values."""
     by_size = sorted(parts, key=lambda part: -part.shape[0])
@@ -246,8 +264,7 @@ def _queries_first(parts: list[Layer]) -> list[Layer]:
 
 def _move_layers(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
     if len(taken) > 1 or len(filled) > 1:
-        move = _move_columns if taken[0].shape[0] == filled[0].shape[0] else _move_rows
-        move(taken, filled, moves)
+        _move_rows(taken, filled, moves)
         return
     old, new = taken[0], filled[0]
     if old.counter and new.counter:
@@ -272,18 +289,6 @@ def _move_rows(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
     for layer, key in zip(filled, moves.split(weight, rows)):
         shape: Shape = (layer.shape[0], *taken[0].shape[1:])
         moves.give(key, shape, layer.tensors["weight"])
-
-
-def _move_columns(taken: list[Layer], filled: list[Layer], moves: Moves) -> None:
-    """Fuses or splits along the inputs. The parts' outputs are added, so the first bias takes the sum of all."""
-    weight = moves.fuse([moves.take(layer.tensors["weight"]) for layer in taken], axis=1)
-    places = [layer.tensors["bias"] for layer in filled if "bias" in layer.tensors]
-    biases = [moves.take(layer.tensors["bias"]) for layer in taken if places and "bias" in layer.tensors]
-    for number, place in enumerate(places):
-        key = moves.add(biases) if biases and number == 0 else moves.zeros(place.key, place.plain[0], weight)
-        moves.give(key, place.plain, place)
-    for layer, key in zip(filled, moves.split(weight, [_columns(layer) for layer in filled], axis=1)):
-        moves.give(key, layer.shape, layer.tensors["weight"])
 
 
 def _bias_of(layer: Layer, weight: str, moves: Moves) -> str:

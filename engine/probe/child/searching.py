@@ -195,7 +195,7 @@ class Search:
             for earlier in suspects[1:4]:
                 yield from changes.columns(layer, (*changes.shape(earlier), 0)[0])
         for layer in suspects[:3]:
-            yield from changes.column_halves(layer)
+            yield from changes.joined_inputs(layer, suspects)
         for count in range(2, len(suspects) + 1, 2):  # These may be the matrices of a recurrent layer.
             if len({changes.shape(layer)[:1] for layer in suspects[:count]}) == 1:
                 yield from changes.blocks(suspects[:count])

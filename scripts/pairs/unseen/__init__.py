@@ -1,4 +1,8 @@
-"""Lists the pairs that were written after the matcher and the search, and first run only to measure them."""
+"""Lists pairs that were written after the matcher and the search, in order to measure them.
+
+The published figure is from their first run. Faults that they showed have been mended since, so a new figure needs new
+pairs.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from conversions import assert_computes_the_same, both_models, convert, is_proved, model_options, trained
-from hand_written import WORDS, Critic, Normed, Reader, Recurrent
+from hand_written import WORDS, Critic, Mixture, Normed, Reader, Recurrent, Towers, TwoInputs
 from helpers import save
 
 pytestmark = pytest.mark.usefixtures("jobs")
@@ -34,6 +34,20 @@ def test_attention_that_keeps_its_heads_apart_converts(styles, direction):
 @pytest.mark.parametrize("bare", [True, False])
 def test_bare_parameters_convert_and_two_inputs_are_inferred(bare):
     assert_converts(Critic, {"bare": bare}, {"bare": not bare}, torch.randn(3, 5), torch.arange(3))
+
+
+@pytest.mark.parametrize("stacked", [True, False])
+def test_a_list_of_experts_converts_by_its_indices(stacked):
+    assert_converts(Mixture, {"stacked": stacked}, {"stacked": not stacked}, torch.randn(3, 6))
+
+
+@pytest.mark.parametrize("source, target", [("xh", ""), ("", "xh"), ("xh", "hx")])
+def test_inputs_that_are_joined_in_another_order_or_not_at_all(source, target):
+    assert_converts(TwoInputs, {"joined": source}, {"joined": target}, torch.randn(3, 6))
+
+
+def test_parallel_branches_that_run_in_the_other_order():
+    assert_converts(Towers, {}, {"names": "first,second"}, torch.randn(3, 6))
 
 
 def test_names_alone_join_a_list_of_heads():
