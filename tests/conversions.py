@@ -4,6 +4,9 @@ import contextlib
 import importlib
 import json
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -19,7 +22,10 @@ def jobs(monkeypatch):
     def run(self, job, request, *_):
         names.append(job)
         module = importlib.import_module(f"checkpoint_doctor.engine.probe.child.{job}")
-        return json.loads(json.dumps(module.run(json.loads(json.dumps(request, default=list)), lambda **_: None)))
+        request = json.loads(json.dumps(request, default=list))
+        # A job may confine its thread for good, and move the temporary folder, so it gets a thread of its own.
+        with ThreadPoolExecutor(1) as thread, mock.patch.object(tempfile, "tempdir", tempfile.tempdir):
+            return json.loads(json.dumps(thread.submit(module.run, request, lambda **_: None).result()))
 
     monkeypatch.setattr(Probe, "run", run)
     monkeypatch.setattr(Probe, "warmed_up", lambda self, *_: contextlib.nullcontext(self))

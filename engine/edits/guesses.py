@@ -12,7 +12,9 @@ from ..core.names import summarise
 
 ORDER_CODE = "unconfirmed-order"
 LAYOUT_CODE = "unconfirmed-layout"
+EPS_CODE = "assumed-eps"
 GUESS_CODES = (ORDER_CODE, LAYOUT_CODE)
+_SUBJECTS = {ORDER_CODE: "The place of", LAYOUT_CODE: "The layout of", EPS_CODE: "The eps that is folded into"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Guess(Edit):
 
     op = "guess"
     effect = Effect.KEEPS
-    code: str
+    code: str  # This is one of the three codes above.
     keys: Sequence[str]  # These are the model's keys.
     assumption: str = ""
     state: Literal["open", "accepted", "confirmed"] = "open"
@@ -44,12 +46,11 @@ class Guess(Edit):
         return finding.code == self.code and finding.keys == tuple(self.keys)
 
     def finding(self) -> Finding:
-        subject = "place" if self.code == ORDER_CODE else "layout"
         facts = f"{self.assumption}. This concerns {short_list(summarise(self.keys))}."
         warning = Finding(
             self.code,
             "warning",
-            f"The {subject} of {counted(len(self.keys), 'key')} is a guess",
+            f"{_SUBJECTS[self.code]} {counted(len(self.keys), 'key')} is a guess",
             f"{facts} The guess was accepted, and no run has confirmed it.",
             tuple(self.keys),
             topic=Topic.KEYS,

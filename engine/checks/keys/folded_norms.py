@@ -9,6 +9,7 @@ from ...base.wording import counted
 from ...core.architecture import Architecture
 from ...core.names import child, leaf, parent
 from ...core.shape import Shape
+from ...edits.guesses import EPS_CODE, Guess
 from ...edits.keys import Rename
 from ...edits.norms import FoldNorm, UnfoldNorm
 from ...groups.folded_norm import NORM_TENSORS
@@ -17,7 +18,8 @@ from ..context import CheckContext
 
 CODES = {
     "folded-batchnorm": "One side has its BatchNorm layers folded into the layers before them. The fix folds the "
-    "file's, or gives each folded layer a BatchNorm that only adds its bias."
+    "file's, or gives each folded layer a BatchNorm that only adds its bias.",
+    "assumed-eps": "A BatchNorm was folded with an eps that nothing stated, and no run confirmed the result.",
 }
 USUAL_EPS = 1e-5  # This is torch's default.
 OTHER_EPS = 1e-3  # This is TensorFlow's default, which YOLO, EfficientNet and MobileNetV3 keep.
@@ -90,10 +92,10 @@ def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> I
     if not folds:
         return
 
-    def fix(title: str, epsilons: list[float]) -> Fix:
+    def fix(title: str, epsilons: list[float], *guesses: Guess) -> Fix:
         with_eps = [replace(fold, eps=eps) for fold, eps in zip(folds, epsilons, strict=True)]
         evidence = tuple(f"{fold.norm} → {names[fold.layer]} (eps {fold.eps:g})" for fold in with_eps)
-        return Fix(title, (*with_eps, *_renames(names, ["weight", "bias"])), "review", evidence=evidence)
+        return Fix(title, (*with_eps, *_renames(names, ["weight", "bias"]), *guesses), "review", evidence=evidence)
 
     title = f"The model has no place for {counted(len(folds), 'BatchNorm layer')}, but has a bias to fold each into"
     norms = [fold.norm for fold in folds]
@@ -107,7 +109,14 @@ def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> I
         f"Folding assumes that each BatchNorm follows its layer directly, and that its eps was {USUAL_EPS:g}. Models "
         f"from TensorFlow, and YOLO, use {OTHER_EPS:g}. No file records the eps, but the source model states it."
     )
-    usual, other = (fix(f"Fold with eps {eps:g}", [eps] * len(folds)) for eps in (USUAL_EPS, OTHER_EPS))
+
+    def assuming(eps: float) -> Fix:
+        """Returns the fix for one eps. Its message states the guess, so accepting the fix accepts the guess."""
+        keys = tuple(child(layer, "weight") for layer in names.values())
+        guess = Guess(EPS_CODE, keys, f"The BatchNorm layers are taken to have had an eps of {eps:g}", "accepted")
+        return fix(f"Fold with eps {eps:g}", [eps] * len(folds), guess)
+
+    usual, other = assuming(USUAL_EPS), assuming(OTHER_EPS)
     yield replace(_finding(title, detail, norms, usual, (other,)), hint="Name that model with --source-arch.")
 
 
