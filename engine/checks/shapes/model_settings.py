@@ -63,7 +63,7 @@ def _guessed(context: CheckContext, guesses: list[Argument], rivals: tuple[str, 
     else:
         title = "Several models fit these weights equally well"
     if rivals:
-        sentences.append(f"{name} was used, but the weights also fit {short_list(rivals, 5)}, with other outputs.")
+        sentences.append(f"{name} was used, but the weights may as well be those of {short_list(rivals, 5)}.")
         hints.append("Name the right model with --arch FILE.py:Name.")
     severity = _severity(context, "guessed-settings")
     if severity == "error":

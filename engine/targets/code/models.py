@@ -13,6 +13,7 @@ from ..request import bad_target
 from .project import Meaning, Project, SourceFile, Symbol, called_name
 
 _MODEL_LIBRARIES = re.compile(r"^(torch\.(nn|jit)|mindspore\.nn|torchvision\.models|timm|transformers|diffusers)\b")
+_NOT_MODELS = re.compile(r"Function$|^(object|paddle|jittor|chainer|mxnet)\b")
 _PLAIN_BASES = re.compile(r"(^|\.)(Module|Cell|LightningModule|ScriptModule|ABC|object|\w*Mixin|PreTrainedModel)$")
 _WHOLE_MODELS = re.compile(
     r"\.Sequential(Cell)?$|^torchvision\.models\.(?!.*Weights)|^timm\.(models\.)?create_model$|^segmentation_models_pytorch\."
@@ -85,7 +86,8 @@ class Model:
             return False  # The class that it loads weights into is the candidate.
         has_forward = any(model.method("forward") or model.method("construct") for model in self.lineage)
         is_layer = any(_MODEL_LIBRARIES.search(name) or name.endswith("Module") for name in self.library_parents)
-        return is_layer or (has_forward and bool(self.library_parents))
+        others = [name for name in self.library_parents if not _NOT_MODELS.search(name)]
+        return is_layer or (has_forward and bool(others))
 
     @property
     def framework(self) -> str:
@@ -124,10 +126,29 @@ class Model:
         return computes_names or not all(map(_PLAIN_BASES.search, self.library_parents))
 
     @cached_property
+    def names_its_steps(self) -> bool:
+        """Whether a Sequential gives its layers names, where it would otherwise number them."""
+        return any(re.search("OrderedDict|add_module", ast.dump(model.node)) for model in self.lineage)
+
+    @cached_property
     def loads_files(self) -> bool:
         """A factory that reads weights works here, but a program that uses it would need those weights."""
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
         return isinstance(self.node, FUNCTIONS) and any(called_name(call) in _LOADERS for call in calls)
+
+    @property
+    def takes_any_keyword(self) -> bool:
+        function = self.node if isinstance(self.node, FUNCTIONS) else self.method("__init__")
+        return bool(function and function.args.kwarg)
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Returns every word of the model's file, and of the files that it imports its blocks from."""
+        files = [self.file]
+        for file in files:
+            meanings = (self.project.member(file, name) for name in file.scope.bindings) if len(files) < 12 else ()
+            files += {meaning.file for meaning in meanings if isinstance(meaning, Symbol)} - set(files)
+        return {word for file in files for word in re.findall(r"\w+", file.text)}
 
     def method(self, name: str) -> ast.FunctionDef | None:
         body = self.node.body if isinstance(self.node, ast.ClassDef) else []

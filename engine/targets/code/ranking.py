@@ -25,7 +25,7 @@ MOST_SETS = 4
 LIKELY = 0.55  # A model is tried if its score is at least this part of the best one.
 HIDDEN_NAMES_SCORE = 0.6  # A name that the code does not spell out counts for this much.
 _ATTRIBUTE = re.compile(rb"self\.(\w+)")
-_GENERIC_NAMES = ("model", "net", "network", "module", "best", "checkpoint", "weights", "main")
+_GENERIC_NAMES = {"model", "models", "net", "network", "module", "best", "checkpoint", "weights", "main", "src"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ def rank(project: Project, checkpoint: Checkpoint, views: list[View], only: str 
         consider(path)
     # Factories and subclasses may be in files that spell none of the layers' names.
     for name in dict.fromkeys(match.model.name for match in best()[:4] if match.score and not only):
-        for path in _nearest(project.mentioning(f"{name}("), checkpoint)[:MOST_CALLERS]:
+        for path in nearest(project.mentioning(f"{name}("), checkpoint)[:MOST_CALLERS]:
             consider(path)
     chosen = best()
     for match in chosen:
@@ -112,7 +112,7 @@ def match_of(model: Model, views: list[View]) -> Match:
         hidden = len(view.shapes) - matched if model.has_hidden_names else 0
         if any("Sequential" in name for name in model.library_parents):
             matched += sum(count for name, count in tops.items() if name.isdecimal())
-            hidden = len(view.shapes) - matched if view is views[0] else 0
+            hidden = len(view.shapes) - matched if model.names_its_steps else 0
         score = (matched + HIDDEN_NAMES_SCORE * hidden) / max(view.total, 1)
         if len(tops) == 1 and tops.keys() <= model.handed_in:
             score *= HIDDEN_NAMES_SCORE  # Such a wrapper would take any model, so the model itself comes first.
@@ -126,7 +126,7 @@ def match_of(model: Model, views: list[View]) -> Match:
 def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
     """Finds the model's calls, and what ties it to this checkpoint: a pickled class, a name, or a folder."""
     model, project = match.model, match.model.project
-    for path in _nearest(_callers(match), checkpoint)[:MOST_CALLERS]:
+    for path in nearest(_callers(match), checkpoint)[:MOST_CALLERS]:
         if file := project.file(path):
             match.calls += [(site, call) for site, call in file.calls_of(model.name) if _builds(model, site, call)]
     paths = {model.file.path, *(site.file.path for site, _ in match.calls)}
@@ -155,9 +155,14 @@ def names_checkpoint(project: Project, path: str, checkpoint: Checkpoint) -> int
 
 
 def closeness(path: str, checkpoint: Checkpoint) -> int:
-    """Returns the depth of the deepest folder that holds both the file and the checkpoint."""
+    """Returns the depth of the deepest folder that holds both the file and the checkpoint.
+
+    Folders of one name below it count too, as with tsp/net.py and pretrained/tsp/best.pt.
+    """
     theirs = os.path.abspath(checkpoint.path).split(os.sep)[:-1]
-    return shared_length(path.split(os.sep)[:-1], theirs)
+    ours = path.split(os.sep)[:-1]
+    depth = shared_length(ours, theirs)
+    return depth + len(set(ours[depth:]) & set(theirs[depth:]) - _GENERIC_NAMES)
 
 
 def _callers(match: Match) -> set[str]:
@@ -194,7 +199,7 @@ def _likely_files(project: Project, checkpoint: Checkpoint, views: list[View]) -
     return sorted(scores, key=lambda path: scores[path], reverse=True)[:MOST_PARSED]
 
 
-def _nearest(paths: Iterable[str], checkpoint: Checkpoint) -> list[str]:
+def nearest(paths: Iterable[str], checkpoint: Checkpoint) -> list[str]:
     return sorted(paths, key=lambda path: (-closeness(path, checkpoint), len(Path(path).parts), path))
 
 

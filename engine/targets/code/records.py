@@ -19,7 +19,7 @@ from ...base.findings import BadRequest
 from ...core.candidates import Source
 from ...core.checkpoint import Checkpoint
 from ...probe.child.user_code.imports import shared_length
-from .project import SETTINGS_SUFFIXES, Project, SourceFile, called_name
+from .project import SETTINGS_SUFFIXES, Project
 from .ranking import closeness, names_checkpoint
 
 MOST_FILES = 60
@@ -107,12 +107,15 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
     homes = [folder, folder.parent] if re.search(r"checkpoint|ckpt|weights|models?$", folder.name) else [folder]
     homes = [home for home in homes if str(home) != project.root]
     beside = [str(path) for home in homes for path in (*islice(home.iterdir(), 500), home / ".hydra/config.yaml")]
+    # A run's folder is often named after its settings file, as experiments/edsr_x4 is after train_edsr_x4.yml.
+    run_names = [one.name for one in (folder, folder.parent) if re.search(r"[_\d-]", one.name) and len(one.name) > 5]
     tiers: dict[str, float] = {}
     for path in dict.fromkeys([*beside, *project.paths]):
         is_settings = path.endswith(SETTINGS_SUFFIXES) and os.path.isfile(path)
         if is_settings and os.path.getsize(path) < LARGEST_SETTINGS and len(tiers) < 50 * MOST_FILES:
             ties = names_checkpoint(project, path, checkpoint) + (Path(path).stem == checkpoint.path.stem)
             ties += path in beside
+            ties += any(name in Path(path).stem for name in run_names)
             tiers[path] = LINKED_FILE - 0.2 * ties if ties else ORDINARY
     records: list[Record] = []
     for path in sorted(tiers, key=lambda path: (tiers[path], -closeness(path, checkpoint)))[:MOST_FILES]:
@@ -123,32 +126,6 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
             if isinstance(values := plain(_parsed(path, project.data(path))), dict):
                 records.append(Record(values, Source.FILE, project.relative(path), path, tiers[path]))
     return records
-
-
-def settings_in_code(project: Project, file: SourceFile, checkpoint: Checkpoint) -> list[Record]:
-    """Returns the dicts of settings at the top of a file. A table of variants gives one record for each variant."""
-
-    def literal(node: ast.expr) -> Any:
-        if isinstance(node, ast.Dict):
-            pairs = zip((getattr(key, "value", None) for key in node.keys), node.values, strict=True)
-            return {key: literal(inner) for key, inner in pairs}
-        if isinstance(node, ast.Call) and called_name(node) == "dict":
-            return {keyword.arg: literal(keyword.value) for keyword in node.keywords}
-        with suppress(ValueError, TypeError):
-            return ast.literal_eval(node)
-        return ast.unparse(node).encode()  # Bytes can name the checkpoint, and are never taken for a setting.
-
-    records = []
-    for node in file.tree.body:
-        table = literal(node.value) if isinstance(node, ast.Assign) else None
-        if isinstance(table, dict) and table:
-            has_variants = all(isinstance(inner, dict) for inner in table.values())
-            for key, variant in table.items() if has_variants else [("", table)]:
-                is_linked = key == checkpoint.path.stem or checkpoint.path.name in repr(variant)
-                label = f"{project.relative(file.path)} line {node.lineno}"
-                tier = LINKED_FILE if is_linked else ORDINARY
-                records.append(Record(plain(variant) or {}, Source.FILE, label, file.path, tier))
-    return records[:MOST_FILES]
 
 
 def plain(value: Any) -> Any:
@@ -200,7 +177,7 @@ def _parsed(path: str, data: bytes) -> Any:
             return yaml.load(data, Loader)
         if path.endswith(".toml"):
             return tomllib.loads(data.decode("utf-8-sig"))
-        if path.endswith((".ini", ".cfg")):
+        if path.endswith((".ini", ".cfg", ".config")):
             parser = configparser.ConfigParser(interpolation=None)
             parser.read_string(data.decode("utf-8-sig"))
             return {name: {key: literal_or_text(text) for key, text in parser[name].items()} for name in parser}

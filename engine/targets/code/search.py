@@ -144,7 +144,8 @@ class _Search:
             raise unbuilt(self._title(match), ProbeFailed(built["error"], built["absent"]))
         if not self.name and built["share"] < LEAST_SHARE and not built["same_shapes"]:
             raise self._nothing_fits(answer["reports"])
-        rivals = [self.arch(self.matches[number]) for number in answer["rivals"]]
+        absent = {one["candidate"]: f" (which needs {one['absent']})" for one in answer["reports"] if one.get("absent")}
+        rivals = [self.arch(self.matches[number]) + absent.get(number, "") for number in answer["rivals"]]
         used = [origin.path for origin in self._start(built).origins.values() if origin.path]
         found = FoundModel(
             self._candidate(built, 1),
@@ -222,8 +223,9 @@ class _Search:
         return bad_target(f"{self.label} defines no model", detail)
 
     def _nothing_fits(self, reports: list[dict[str, Any]]) -> Refusal:
-        """A model whose names match and that could not be built is more to the point than one that was built."""
-        nearest = max(reports, key=lambda one: self.matches[one["candidate"]].score if "error" in one else one["share"])
+        """If the model whose names match best could not be built, then that is the reason to give."""
+        unbuilt_first = (one for one in reports if one["candidate"] == 0 and "error" in one)
+        nearest = next(unbuilt_first, reports[0])
         match = self.matches[nearest["candidate"]]
         if "error" in nearest:
             return unbuilt(self._title(match), ProbeFailed(nearest["error"], nearest["absent"]))

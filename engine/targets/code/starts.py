@@ -1,6 +1,7 @@
 """Proposes sets of values to build a candidate with. Each set comes from one call, one settings file, or both."""
 
 import ast
+import copy
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,11 +14,19 @@ from ...core.checkpoint import Checkpoint
 from ...probe.child.model_search.first_values import is_head_count
 from ...probe.child.user_code.scopes import DEFINITIONS, Scope
 from ...probe.child.user_code.settings import CODE, FILE, MAKE, RECORD, has_mark, leaf
+from .code_records import records_in_code
 from .evaluating import Evaluator, Instance, Options, Origin, Unknown, has_spread, origin_in
 from .models import Model, Parameter, constructor_globals, given_in, model_of
 from .project import Site, Symbol
 from .ranking import Match, names_checkpoint
-from .records import CHOSEN_FILE, DEFAULTS_ALONE, LINKED_CALL, OPTIONS_ALONE, ORDINARY, Record, settings_in_code
+from .records import (
+    CHOSEN_FILE,
+    DEFAULTS_ALONE,
+    LINKED_CALL,
+    OPTIONS_ALONE,
+    ORDINARY,
+    Record,
+)
 
 MOST_STARTS = 40
 MOST_CALLS = 30
@@ -82,29 +91,47 @@ class Proposer:
 
     def _proposals(self, stored: Record, records: list[Record], checkpoint: Checkpoint) -> Iterator[Start]:
         if all(record.tier > CHOSEN_FILE for record in records):
-            files = dict.fromkeys([self.model.file, *(site.file for site, _ in self._match.calls[:MOST_CALLS])])
-            records = [*records, *(one for file in files for one in settings_in_code(self._project, file, checkpoint))]
+            records = [*records, *records_in_code(self._match, checkpoint, self.evaluator([]))]
         records = [record for record in records if self._may_concern(record)]
         for site, call in self._match.calls[:MOST_CALLS]:
             tier = LINKED_CALL if names_checkpoint(self._project, site.file.path, checkpoint) else ORDINARY
             # A model's own file often ends with a small demonstration, which is not how it was trained.
             tier += 0.5 * (site.is_scripted and site.file is self.model.file and "backward" not in site.file.text)
             plain = _Filler(self, [stored], Start(tier, vouches_for_defaults=True)).fill((site, call))
-            yield plain
-            for record in records if plain.unknown or plain.named(Source.OPTION) else ():
+            # A call that hands on a whole dict, whose values are not known, says less than a record of that dict.
+            is_opaque = has_spread(call) and not plain.named(Source.CALL)
+            plain.tier += 0.8 * is_opaque
+            yield from self._with_the_rest(plain, stored) if is_opaque else [plain]
+            has_object = any(has_mark(value, MAKE, RECORD) for value in plain.values.values())
+            is_open = plain.unknown or is_opaque or has_object or plain.named(Source.OPTION)
+            for record in records if is_open else ():
                 start = Start(min(record.tier, tier), vouches_for_defaults=True)
-                if _Filler(self, [stored, record], start).fill((site, call)).named(Source.FILE):
-                    yield start
+                _Filler(self, [stored, record], start).fill((site, call))
+                filled = self._with_the_rest(start, record) if has_spread(call) else [start]
+                yield from (one for one in filled if one.named(Source.FILE))
         for record in records:
             mentions = any(self.model.name in section.values() for _, section in record.sections)
             tier = record.tier + (0.05 if mentions or record.tier < ORDINARY else 0.7)
             start = Start(tier, vouches_for_defaults=mentions or record.tier < ORDINARY)
-            if _Filler(self, [stored, record], start).fill(None).named(Source.FILE):
-                yield start
+            filled = self._with_the_rest(_Filler(self, [stored, record], start).fill(None), record)
+            yield from (one for one in filled if one.named(Source.FILE))
         start = _Filler(self, [stored], Start(OPTIONS_ALONE), takes_options=True).fill(None)
         if start.named(Source.OPTION):
             yield start
-        yield _Filler(self, [stored], Start(DEFAULTS_ALONE)).fill(None)
+        yield from self._with_the_rest(_Filler(self, [stored], Start(DEFAULTS_ALONE)).fill(None), stored)
+
+    def _with_the_rest(self, start: Start, record: Record) -> Iterator[Start]:
+        """A constructor that takes `**kwargs` may hand the rest of a record's section on to its blocks."""
+        route = record.best_section(self.model.words, self.model.name) if self.model.takes_any_keyword else None
+        if route is not None:
+            fuller = copy.deepcopy(start)
+            fuller.tier -= 0.01
+            for key, value in dict(record.sections)[route].items():
+                is_read = key in self.model.words and key not in ("type", "name")
+                if is_read and key not in start.values and key not in start.unknown:
+                    fuller.put(key, value, origin_in(record, key))
+            yield fuller
+        yield start
 
     def _may_concern(self, record: Record) -> bool:
         return not self._words.isdisjoint(record.by_name)

@@ -54,6 +54,8 @@ class Outcome(NamedTuple):
 
     @property
     def preference(self) -> tuple[Any, ...]:
+        if self.trial.error:  # Of those that cannot be built, the likeliest has the error that matters.
+            return (math.inf,), self.number
         given = without_defaults(self.trial.settings, self.start["defaults"])
         return self.standing, self.builder.candidate["loads_files"], len(given) > 0, self.start["tier"], self.number
 
@@ -272,4 +274,9 @@ def _rivals(best: Outcome, best_of_each: list[list[Outcome]]) -> list[int]:
         return False
 
     equals = (peers for peers in best_of_each if peers[0].standing == best.standing)
-    return [peers[0].number for peers in equals if any(map(differs, peers))]
+    # A model that needs an absent package could not be tried, so it is not ruled out.
+    untried = [peers[0] for peers in best_of_each if isinstance(peers[0].trial.error, ModuleNotFoundError)]
+    ours = best.builder.candidate
+    untried = [one for one in untried if one.builder.candidate["score"] >= ours["score"] and not best.standing[0]]
+    doubted = [one.number for one in untried if one.builder.candidate["link"] >= ours["link"]]
+    return [*(peers[0].number for peers in equals if any(map(differs, peers))), *doubted]

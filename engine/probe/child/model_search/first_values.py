@@ -74,6 +74,9 @@ def first_trial(builder: Builder, start: dict[str, Any]) -> Trial:
 
 def _lacking_field(trial: Trial) -> str:
     name = trial.usage.lacking
+    if not name and isinstance(trial.error, KeyError) and trial.error.args:
+        name = str(trial.error.args[0])  # A block may read it from the model's **kwargs.
+        return name if name.isidentifier() and name not in (*trial.settings, *map(str, trial.settings.values())) else ""
     is_cause = isinstance(trial.error, (AttributeError, KeyError)) and leaf(name) in str(trial.error)
     return name if is_cause and name not in trial.settings else ""
 

@@ -82,7 +82,9 @@ class Solver:
         heads = [key for key in heads if key not in self._start["given"]]
         if trial.error and heads:  # The new width may not be a multiple of the old head count.
             trial = self._builder.build({**settings, **dict.fromkeys(heads, 1)}, self._start["defaults"])
-        if trial.distance < self.best.distance:
+        # A model with no blocks at all has few wrong keys, and is still a dead end.
+        is_emptied = value == 0 and len(trial.unexpected) > len(self.best.unexpected)
+        if trial.distance < self.best.distance and not is_emptied:
             self.best = trial
         return trial
 
