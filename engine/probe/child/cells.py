@@ -76,7 +76,7 @@ def built_in_cell(layer: Layer, layers: Sequence[Layer]) -> Cell | None:
     inputs, state = by_name.get(input_name), by_name.get(_BUILT_IN.sub("weight_hh", input_name))
     if not inputs or not state or inputs is state or len(inputs.shape) != 2 or len(state.shape) != 2:
         return None
-    gates, rest = divmod(*state.shape)
+    gates, rest = divmod(state.shape[0], state.shape[1])
     if rest or gates not in (1, 3, 4):
         return None
     cell = Cell(Sizes(gates, inputs.shape[1], state.shape[1], state.shape[1]), [], [], [])

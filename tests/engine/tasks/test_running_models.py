@@ -9,9 +9,8 @@ from checkpoint_doctor.engine.base.progress import Cancelled, Watcher, watched_b
 from checkpoint_doctor.engine.checks.context import Options
 from checkpoint_doctor.engine.edits.base import apply_edits
 from checkpoint_doctor.engine.probe import handover
-from checkpoint_doctor.engine.probe.child import layout, samples, searching
+from checkpoint_doctor.engine.probe.child import samples, searching
 from checkpoint_doctor.engine.probe.child.language import TEXT
-from checkpoint_doctor.engine.probe.child.runnable import runnable
 from checkpoint_doctor.engine.probe.client import Probe
 from checkpoint_doctor.engine.targets.resolving import TargetRequest
 from checkpoint_doctor.engine.tasks.convert.conversion import compare_outputs
@@ -195,13 +194,10 @@ def test_two_model_files_keep_their_own_neighbours(jobs):
     for folder, activation in (("one", "Tanh"), ("two", "ReLU")):
         Path(folder).mkdir()
         Path(folder, "twin_parts.py").write_text(f"from torch.nn import {activation} as Activation")
-        code = "import torch, twin_parts\nnet = torch.nn.Sequential(twin_parts.Activation())"
-        Path(folder, "net.py").write_text(code)
-    kinds = []
-    for folder in ("one", "two"):
-        target = {"library": str(Path(folder, "net.py").absolute()), "name": "net", "args": {}}
-        kinds.append(type(runnable(target).model[0]).__name__)
-    assert kinds == ["Tanh", "ReLU"]
+        layers = "torch.nn.Linear(4, 4), twin_parts.Activation()"
+        Path(folder, "net.py").write_text(f"import torch, twin_parts\nnet = torch.nn.Sequential({layers})")
+    trained(torch.nn.Sequential(torch.nn.Linear(4, 4)))
+    assert "outputs-differ" in convert("--source-arch", "one/net.py:net", "--arch", "two/net.py:net").codes()
 
 
 def rotary_revision():
@@ -227,16 +223,10 @@ def test_the_search_is_bounded(jobs, monkeypatch):
 
 
 def test_the_search_reports_progress_and_can_be_cancelled():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Probe, "run", lambda _, job, given, *more: describe(given))
-        revision = rotary_revision()
+    revision = rotary_revision()
     watcher = Watcher(lambda label, done, total: label.startswith("Searching") and watcher.stop.set())
     with watched_by(watcher), pytest.raises(Cancelled):
         compare_outputs(revision, Options(), Probe(timeout=300), search=True)
-
-
-def describe(request):
-    return layout.describe(twins.Decoder(**request["target"]["args"]))
 
 
 def run(name, *words):
