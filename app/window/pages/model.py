@@ -8,10 +8,11 @@ from pathlib import Path
 from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
 from ....engine.base.wording import counted, short_list
 from ....engine.core.candidates import Argument, Candidate
+from ....engine.probe.child.user_code.sources import read_code
 from ....engine.probe.runner import ProbeFailed
 from ....engine.targets.code.excerpt import excerpt_of
 from ....engine.targets.resolving import parse_args
-from ....engine.tasks.run.evaluate import Data
+from ....engine.tasks.run.evaluate import Data, is_classifier
 from ....engine.tasks.settle import Settlement, settle_guess
 from ....widgets.common.controls import Action, choose_path
 from ....widgets.common.lanes import Lane
@@ -107,7 +108,9 @@ class ModelPage(Page):
             return self._ways_on(search.problems[0])[0]
         if search.is_built:
             if guesses := self._guesses(document):
-                return Action("Test the guess…", partial(self._settle, guesses[0].name, with_data=True))
+                with_data = document.target is not None and is_classifier(document.target)
+                test = partial(self._settle, guesses[0].name, with_data=with_data)
+                return Action("Test the guess…" if with_data else "Test the guess", test)
             return None
         if search.code and not search.survey:
             return Action("Read the code", partial(search.read, again=True))
@@ -250,9 +253,9 @@ class ModelPage(Page):
 
     def _show_file(self, file: Path, line: int) -> None:
         def read() -> str:
-            with suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as text:
-                return text.read(LONGEST_FILE)
-            return "The file can no longer be read."
+            with suppress(OSError, ValueError, SyntaxError):
+                return read_code(str(file))[:LONGEST_FILE]  # The lines of a notebook are those of its code cells.
+            return "The file cannot be read as text."
 
         self.jobs.replace("dialog", read, lambda text: TextDialog(self.window, file.name, text, line).open())
 

@@ -12,7 +12,7 @@ from ....engine.targets.code.project import split_spec
 from ....engine.tasks.settle import Settlement
 from ....widgets.common.marks import State
 from ....widgets.views.model.argument_table import ArgumentRow, Choice
-from ....widgets.views.model.model_view import Environment, ModelRow, ModelSheet, Notice
+from ....widgets.views.model.model_view import MOST_MODELS, Environment, ModelRow, ModelSheet, Notice
 from ..state.model_search import ModelSearch
 
 _ICONS = {
@@ -40,7 +40,11 @@ def listed_models(search: ModelSearch) -> list[Candidate]:
     if search.code:
         candidates = search.candidates
         has_fit = any(candidate.fits for candidate in candidates)
-        return [one for one in candidates if one.share or not has_fit or one == search.selected]
+        selected = search.selected
+        listed = [one for one in candidates if one.share or not has_fit or one == selected]
+        if selected in listed[MOST_MODELS:]:  # It was chosen in the picker, and would be out of sight.
+            listed = [selected, *(one for one in listed if one != selected)]
+        return listed
     document = search.document
     listed = list(document.snapshot.diagnosis.candidates) if document.snapshot else []
     if document.target and all(candidate.arch != document.target.name for candidate in listed):
@@ -210,7 +214,7 @@ def _notice(search: ModelSearch, selected: Candidate | None, excerpt: Excerpt | 
         [_within(file, search) for file in (excerpt.files if excerpt else [split_spec(selected.arch)[0]])]
     )
     if search.is_agreed:
-        text = f"When you save {files}, {name} is built again and the diagnosis follows."
+        text = f"{name} is built again, and the diagnosis follows, whenever you save {files}."
         return Notice("sound", "Edits to the code are followed", text, can_read_code=excerpt is not None)
     used = len(excerpt.definitions) - 1 if excerpt else 0
     what = f"{name} and {counted(used, 'other definition')} that it uses" if used > 0 else name

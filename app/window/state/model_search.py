@@ -48,6 +48,7 @@ class ModelSearch(QObject):
         self._reading: Job | None = None
         self._read: Checkpoint | None = None  # The survey was started for this source.
         self._followed: TargetRequest | None = None
+        self._source: Checkpoint | None = None
         self._target: Architecture | None = None
         self._watch = CodeWatch(self, document.jobs)
         self._watch.edited.connect(self._follow_edit)
@@ -219,7 +220,8 @@ class ModelSearch(QObject):
         file = code_file_of(request)
         is_in_code = bool(request and self.code and (file or Path(request.spec[:4096])).is_relative_to(self.code))
         if not is_in_code:
-            python = self.python if request else None  # The user may have chosen it for this very model.
+            # The user may have chosen the Python for this very model, but one that came with other code must not run.
+            python = self.python if request and not self.code else None
             self._start_over(file)
             self.python = python
         elif request and self.draft and request.spec != self.draft.spec:
@@ -249,6 +251,10 @@ class ModelSearch(QObject):
                 self._adopt(document.request)
                 self.is_agreed = True
             self._remember()
+        is_reloaded = self._source not in (None, document.source)
+        self._source = document.source
+        if is_reloaded and self.failure and self.is_agreed:
+            self.build()
         target = document.target
         if target and target is not self._target:
             self.guesses = guesses_of(target, document.source)

@@ -151,6 +151,9 @@ def test_no_code_runs_before_the_user_agrees(app, plain):
     app.menu("Python environment…")
     app.click(app.dialog(InterpreterDialog).confirm)
     app.press(app.window, "F5")
+    app.choose_architecture(save(plain.state_dict(), "target.pt"))
+    app.export("out.pt", verify=True)
+    app.drop("project")
     assert not app.view.page.problems and not Path("ran").exists()
     app.view.page.environment.activated.emit(0)
     app.next("Build and check")
@@ -237,6 +240,25 @@ def test_the_choice_is_remembered_but_not_run_again_unasked(app, attender):
     assert row(app, "heads").value == "3"
     app.next("Build and check")
     assert headline(app) == "Attender fits"
+
+
+def test_two_classes_that_fit_alike_are_a_guess_until_one_is_clicked(app, plain):
+    write("project/twin.py", PLAIN.replace("Plain", "Twin").replace("relu", "tanh"))
+    app.drop("in.pt", "project")
+    app.next("Build and check")
+    assert app.state == "unproved" and "but so does" in headline(app)
+    page = app.view.page
+    app.click(page.tiles[page.sheet.selected])
+    assert app.state == "sound"
+
+
+def test_a_guess_that_cannot_be_tested_without_data_says_so_on_the_page(app, attender):
+    app.drop("in.pt", "repo")
+    app.next("Build and check")
+    app.view.page.settle_wanted.emit("heads", False)
+    app.wait()
+    assert row(app, "heads").is_guess and row(app, "heads").note
+    assert not any(dialog.isVisible() for dialog in app.window.findChildren(QDialog))
 
 
 def test_a_build_that_hangs_can_be_stopped(app, plain):
