@@ -26,7 +26,7 @@ _HARMLESS_CALL = re.compile(
     r"^(torch\.(device|cuda\.is_available|backends\.mps\.is_available|tensor)|logging\.getLogger|os\.path\.\w+|"
     r"(collections|functools|typing|math|re|pathlib)\.[\w.]+|numpy\.array|dict|list|tuple|set|int|float|len|range)$"
 )
-_EITHER_WAY = '''class Settings(dict):
+_EITHER_WAY = '''class ModelSettings(dict):
     """The model reads its settings both as attributes and as items."""
 
     def __getattr__(self, name):
@@ -110,17 +110,20 @@ def program_of(target: Architecture) -> ModelProgram | None:
     call = flattener.reserve(Symbol(model.file, model.name, model.node))
     flattener.settings_text = build["settings"]
     settings = ast.literal_eval(build["settings"])
-    presets = {name: settings.pop(name) for name in build["globals"] if name in settings}
-    for name, value in presets.items():
-        flattener.preset(Symbol(model.file, name, model.node), value)
+    needs_class = {RECORD: "both"} in settings.values()
+    if needs_class:
+        flattener.add_text(_EITHER_WAY)
+    presets = [name for name in build["globals"] if name in settings]
+    for name in presets:
+        flattener.preset(Symbol(model.file, name, model.node), _source(flattener, project, settings, name))
+        del settings[name]
     if not isinstance(model.node, ast.Assign) or isinstance(model.node.value, ast.Lambda | ast.Name) or settings:
         call += f"({_arguments(flattener, project, settings, '')})"
     # The call needs only these names. The definitions add many more.
     used, libraries = dict(flattener.symbols), flattener.imports
     for path, name in build["registered"]:
         flattener.expression(name, project.file(path))
-    needs_class = {RECORD: "both"} in settings.values()
-    text = flattener.text + (f"\n\n{_EITHER_WAY}\n" if needs_class else "")
+    text = flattener.text
     root = _import_root(project, model.file)
     is_importable = not (presets or needs_class or build["registered"]) and model.short_name == model.name
     lines = _import_lines(project, used, root, flattener.packages) if root and is_importable else None
@@ -135,34 +138,34 @@ def _excerpt(flattener: Flattener) -> Excerpt:
 
 
 def _arguments(flattener: Flattener, project: Project, settings: Settings, owner: str) -> str:
-    def literal(value: Any) -> str:
-        if has_mark(value, CODE):
-            return flattener.expression(value[CODE], project.file(value[FILE]) if value[FILE] else None)
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {literal(inner)}" for key, inner in value.items()) + "}"
-        if isinstance(value, list | tuple):
-            items = ", ".join(map(literal, value))
-            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-        return repr(value)
-
-    def source(name: str) -> str:
-        value = settings[name]
-        if has_mark(value, MAKE):
-            maker = flattener.expression(value[MAKE], project.file(value[FILE]))
-        elif value == {RECORD: "attributes"}:
-            flattener.add_import("from argparse import Namespace", "argparse")
-            maker = "Namespace"
-        elif has_mark(value, RECORD):
-            maker = "dict" if value[RECORD] == "items" else "Settings"
-        else:
-            return literal(value)
-        return f"{maker}({_arguments(flattener, project, settings, name)})"
-
+    sources = {field: _source(flattener, project, settings, name) for field, name in fields_of(settings, owner).items()}
     # A name may come from a file, so one that is no plain identifier is written as text.
-    return ", ".join(
-        f"{field}={source(name)}" if _is_identifier(field) else f"**{{{field!r}: {source(name)}}}"
-        for field, name in fields_of(settings, owner).items()
-    )
+    return ", ".join(f"{k}={text}" if _is_identifier(k) else f"**{{{k!r}: {text}}}" for k, text in sources.items())
+
+
+def _source(flattener: Flattener, project: Project, settings: Settings, name: str) -> str:
+    value = settings[name]
+    if has_mark(value, MAKE):
+        maker = flattener.expression(value[MAKE], project.file(value[FILE]))
+    elif value == {RECORD: "attributes"}:
+        flattener.add_import("from argparse import Namespace", "argparse")
+        maker = "Namespace"
+    elif has_mark(value, RECORD):
+        maker = "dict" if value[RECORD] == "items" else "ModelSettings"
+    else:
+        return _literal(flattener, project, value)
+    return f"{maker}({_arguments(flattener, project, settings, name)})"
+
+
+def _literal(flattener: Flattener, project: Project, value: Any) -> str:
+    if has_mark(value, CODE):
+        return flattener.expression(value[CODE], project.file(value[FILE]) if value[FILE] else None)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_literal(flattener, project, inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(_literal(flattener, project, inner) for inner in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value)
 
 
 def _import_lines(project: Project, used: dict[str, Symbol], root: str, packages: set[str]) -> list[str] | None:

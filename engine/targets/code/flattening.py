@@ -49,10 +49,13 @@ class Flattener:
         self.symbols[name] = symbol
         return name
 
-    def preset(self, symbol: Symbol, value: Any) -> None:
+    def preset(self, symbol: Symbol, source: str) -> None:
         """Defines a variable by its value, in place of the script's work that computed it."""
         self._started.add((symbol.file.path, symbol.name))
-        self._texts.append(f"{self.reserve(symbol)} = {value!r}")
+        self._texts.append(f"{self.reserve(symbol)} = {source}")
+
+    def add_text(self, text: str) -> None:
+        self._texts.append(text)
 
     def expression(self, text: str, file: SourceFile | None) -> str:
         """Returns an expression of a file, spelled with the names that it has in the text."""

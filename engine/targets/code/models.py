@@ -10,7 +10,7 @@ from functools import cached_property
 from ...base.wording import short_list
 from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, Scope, names_in
 from ..request import bad_target
-from .project import Meaning, Project, SourceFile, Symbol, called_name
+from .project import CONFIG_SUFFIXES, Meaning, Project, SourceFile, Symbol, called_name
 
 _MODEL_LIBRARIES = re.compile(r"^(torch\.(nn|jit)|mindspore\.nn|torchvision\.models|timm|transformers|diffusers)\b")
 _NOT_MODELS = re.compile(r"Function$|^(object|paddle|jittor|chainer|mxnet)\b")
@@ -33,6 +33,14 @@ class Parameter:
     function: ast.AST  # This is the constructor, or the dataclass, that declares it.
     default: ast.expr | None = None
     annotation: ast.expr | None = None
+
+    @cached_property
+    def takes_a_path(self) -> bool:
+        """Whether the constructor reads a settings file through this parameter."""
+        is_opened = re.search(rf"\b(open|load|Path|fromfile)\({self.name}\b", ast.unparse(self.function))
+        default = str(getattr(self.default, "value", ""))
+        is_for_weights = re.search("weight|ckpt|checkpoint|model|pretrain", self.name)
+        return bool(is_opened and not is_for_weights) or default.endswith(CONFIG_SUFFIXES)
 
     @cached_property
     def fields_read(self) -> set[str]:
@@ -298,8 +306,11 @@ def given_in(call: ast.Call, parameters: list[Parameter]) -> dict[str, ast.expr]
     return given | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
 
 
-def constructor_globals(model: Model) -> list[str]:
-    """Returns the variables of the model's own file that its constructor, or that of one of its blocks, reads."""
+def constructor_globals(model: Model, *, indirect: bool = False) -> list[str]:
+    """Returns the variables of the model's own file that its constructor, or that of one of its blocks, reads.
+
+    With `indirect`, the variables that those are computed from count too.
+    """
     scope = Scope(model.file.tree, model.name, model.node.lineno)
     names = [model.name]
     variables = []
@@ -314,6 +325,7 @@ def constructor_globals(model: Model) -> list[str]:
                 names += sorted(((names_in(node) - local) | defaults) - set(names))
             elif isinstance(statement, ast.Assign) and name not in variables:
                 variables.append(name)
+                names += sorted(names_in(statement) - set(names)) if indirect else []
     return variables
 
 

@@ -15,7 +15,8 @@ from ...probe.child.user_code.imports import MOST_FILES, ImportFinder, file_of, 
 from ...probe.child.user_code.scopes import FUNCTIONS, IMPORTS, Scope, bound_name, is_main_guard
 from ...probe.child.user_code.sources import SUFFIXES, parse, read_code
 
-SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".sh", "README.md")
+CONFIG_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config")
+SETTINGS_SUFFIXES = (*CONFIG_SUFFIXES, ".sh", "README.md")
 LARGEST_FILE = 2 << 20
 LARGEST_NOTEBOOK = 64 << 20  # A notebook also holds its pictures.
 MOST_HOPS = 12  # A name is followed through this many imports and aliases.

@@ -46,6 +46,7 @@ class Match:
     extra: int  # The model has this many layers with weights whose names no key starts with.
     views: list[int]
     calls: list[tuple[Site, ast.Call]] = field(default_factory=list)
+    is_named: bool = False  # The user chose this class with its defaults.
     is_likely: bool = True  # Other models are only listed, and never built.
     link: tuple[int, ...] = ()  # A greater value means that more ties this model to the checkpoint.
 

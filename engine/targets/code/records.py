@@ -63,7 +63,10 @@ class Record:
         """Returns the route of the section that has most of the names. One that mentions the class comes first."""
         wanted = {name.lower() for name in names}
         scores = {
-            route: (mention in (*section.values(), *route[-1:]), len(wanted & {key.lower() for key in section}))
+            route: (
+                mentions_class(section, mention) or mention in route[-1:],
+                len(wanted & {key.lower() for key in section}),
+            )
             for route, section in self.sections
         }
         best = max(scores, key=lambda route: (scores[route][1] > 0, scores[route]))
@@ -79,6 +82,11 @@ class Record:
         return best[0] if best and all(value == best[0][1] for _, value in best) else None
 
 
+def mentions_class(section: dict[str, Any], name: str) -> bool:
+    """Whether a value names the class, as `type: Net` and Hydra's `_target_: models.Net` do."""
+    return bool(name) and any(isinstance(value, str) and value.rpartition(".")[2] == name for value in section.values())
+
+
 def stored_record(checkpoint: Checkpoint) -> Record:
     """Returns what the checkpoint holds beside its tensors, with the attributes of a pickled model."""
     tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
@@ -88,7 +96,8 @@ def stored_record(checkpoint: Checkpoint) -> Record:
             kept.setdefault(key, json.loads(text))
     if checkpoint.modules:
         kept.setdefault("the pickled model", dict(checkpoint.modules[0].settings))
-    return Record(plain(kept) or {}, Source.STORED)
+    # Some constructors pass their arguments to `eval`, and a checkpoint's text must never run.
+    return Record(plain(kept, may_hold_calls=False) or {}, Source.STORED)
 
 
 def chosen_record(path: Path) -> Record:
@@ -128,10 +137,11 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
     return records
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, *, may_hold_calls: bool = True) -> Any:
     """Returns the part of a value that can be a setting: numbers, text, and small lists and dicts of those."""
     budget = MOST_VALUES  # YAML's aliases can make a small file into an enormous tree.
     dropped = object()
+    whole = value
 
     def kept(value: Any, depth: int) -> Any:
         nonlocal budget
@@ -141,15 +151,27 @@ def plain(value: Any) -> Any:
         if isinstance(value, dict):
             if len(value) > MOST_VALUES // 4:  # This is a vocabulary or a state dict.
                 return dropped
-            pairs = ((key, kept(inner, depth + 1)) for key, inner in value.items() if isinstance(key, str))
+            pairs = ((key, kept(inner, depth + 1)) for key, inner in value.items() if _is_name(key))
             return {key: inner for key, inner in pairs if inner is not dropped}
         if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:
             items = [kept(inner, depth + 1) for inner in value]
             return dropped if dropped in items else tuple(items) if isinstance(value, tuple) else items
+        if isinstance(value, str) and "${" in value:  # OmegaConf fills such a value in from another.
+            target: Any = whole
+            for key in value.removeprefix("${").removesuffix("}").split("."):
+                target = target.get(key, dropped) if isinstance(target, dict) else dropped
+            return kept(target, depth + 1)
+        if isinstance(value, str) and "(" in value and not may_hold_calls:
+            return dropped
         return value if value is None or type(value) in (bool, int, float, str) else dropped
 
     result = kept(value, 0)
     return None if result is dropped else result
+
+
+def _is_name(key: Any) -> bool:
+    """A key with a dollar sign could pass for a mark of `settings.py`, and have a file's text run as code."""
+    return isinstance(key, str) and not key.startswith("$")
 
 
 def literal_or_text(text: str) -> Any:

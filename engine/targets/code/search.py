@@ -19,6 +19,7 @@ from ...probe.child.user_code.settings import MAKE, RECORD, has_mark
 from ...probe.client import Probe
 from ...probe.runner import ProbeFailed
 from ..request import bad_target, unbuilt
+from .alternatives import alternatives, registered
 from .describing import as_built, as_read, nested
 from .evaluating import Options
 from .models import named_model
@@ -103,6 +104,7 @@ class _Search:
         if name and file:
             self.matches = [match_of(named_model(self.project, file, name), self.views)]
             self.matches[0].views = list(range(len(self.views)))
+            self.matches[0].is_named = not solve
             add_evidence(self.matches[0], checkpoint)
         else:
             self.matches = rank(self.project, checkpoint, self.views, file)
@@ -166,7 +168,10 @@ class _Search:
                 break
             model = match.model
             common = {"line": model.node.lineno, "name": model.name, "framework": model.framework}
-            common |= {"globals": proposer.global_sizes, "registered": proposer.registered(starts)}
+            common |= {
+                "globals": [*proposer.global_sizes, *proposer.global_options],
+                "registered": registered(model, starts),
+            }
             stored = {name: starts[-1].values[name] for name in starts[-1].named(Source.STORED)}
             candidates.append(
                 {
@@ -177,7 +182,7 @@ class _Search:
                     "link": match.link,
                     "views": match.views,
                     "loads_files": model.loads_files,
-                    "options": proposer.alternatives(starts),
+                    "options": alternatives(model, starts, self.checkpoint),
                     "stored": stored,
                     "starts": [proposer.request(start, number, starts) for number, start in enumerate(starts)],
                 }

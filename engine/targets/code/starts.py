@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,12 +13,12 @@ from typing import Any
 from ...core.candidates import Source
 from ...core.checkpoint import Checkpoint
 from ...probe.child.model_search.first_values import is_head_count
-from ...probe.child.user_code.scopes import DEFINITIONS, Scope
+from ...probe.child.user_code.scopes import Scope
 from ...probe.child.user_code.settings import CODE, FILE, MAKE, RECORD, has_mark, leaf
 from .code_records import records_in_code
 from .evaluating import Evaluator, Instance, Options, Origin, Unknown, has_spread, origin_in
 from .models import Model, Parameter, constructor_globals, given_in, model_of
-from .project import Site, Symbol
+from .project import CONFIG_SUFFIXES, Site, Symbol
 from .ranking import Match, names_checkpoint
 from .records import (
     CHOSEN_FILE,
@@ -26,6 +27,7 @@ from .records import (
     OPTIONS_ALONE,
     ORDINARY,
     Record,
+    mentions_class,
 )
 
 MOST_STARTS = 40
@@ -35,6 +37,7 @@ USER = Origin(Source.USER)
 DEFAULT = Origin(Source.DEFAULT)
 NEEDLESS = Origin(Source.UNKNOWN, "it does not change the outputs")
 _RECORD_NAME = re.compile(r"(^|_)(args|opts?|options|conf|configs?|cfg|h?params|hps|hp|h|settings)$", re.IGNORECASE)
+_LAYER_NAME = re.compile(r"(torch\.nn(\.functional)?|mindspore\.(nn|ops))\.[A-Za-z]\w*")
 _SIZE = re.compile(r"\b(len|int|max)\(|\.(shape|size|n|num_\w+|nunique)\b|^[\w\s+*/()-]+$")
 
 
@@ -85,6 +88,8 @@ class Proposer:
                     start.put(name, "cpu", NEEDLESS)
                 elif name not in start.named(Source.USER) and leaf(name) == "pretrained" and value is True:
                     start.put(name, False, NEEDLESS)
+                elif isinstance(value, str) and value.endswith(CONFIG_SUFFIXES):
+                    start.values[name] = self._whole_path(value, start.origins[name])
             starts.setdefault(repr((start.values, start.unknown)), start)
         ordered = list(starts.values())
         return [*ordered[:-1][: MOST_STARTS - 1], ordered[-1]]
@@ -110,7 +115,7 @@ class Proposer:
                 filled = self._with_the_rest(start, record) if has_spread(call) else [start]
                 yield from (one for one in filled if one.named(Source.FILE))
         for record in records:
-            mentions = any(self.model.name in section.values() for _, section in record.sections)
+            mentions = any(mentions_class(section, self.model.name) for _, section in record.sections)
             tier = record.tier + (0.05 if mentions or record.tier < ORDINARY else 0.7)
             start = Start(tier, vouches_for_defaults=mentions or record.tier < ORDINARY)
             filled = self._with_the_rest(_Filler(self, [stored, record], start).fill(None), record)
@@ -118,7 +123,8 @@ class Proposer:
         start = _Filler(self, [stored], Start(OPTIONS_ALONE), takes_options=True).fill(None)
         if start.named(Source.OPTION):
             yield start
-        yield from self._with_the_rest(_Filler(self, [stored], Start(DEFAULTS_ALONE)).fill(None), stored)
+        start = Start(DEFAULTS_ALONE, vouches_for_defaults=self._match.is_named)
+        yield from self._with_the_rest(_Filler(self, [stored], start).fill(None), stored)
 
     def _with_the_rest(self, start: Start, record: Record) -> Iterator[Start]:
         """A constructor that takes `**kwargs` may hand the rest of a record's section on to its blocks."""
@@ -132,6 +138,11 @@ class Proposer:
                     fuller.put(key, value, origin_in(record, key))
             yield fuller
         yield start
+
+    def _whole_path(self, path: str, origin: Origin) -> str:
+        """A relative path starts where its script was run, and a program that we write is run somewhere else."""
+        start = os.getcwd() if origin is USER else os.path.dirname(origin.path or self.model.file.path)
+        return next(filter(os.path.isfile, (os.path.join(one, path) for one in (start, self._project.root))), path)
 
     def _may_concern(self, record: Record) -> bool:
         return not self._words.isdisjoint(record.by_name)
@@ -160,6 +171,13 @@ class Proposer:
                     names.append(name)
         return [name for name in names if all(name != one.name for one in self.model.parameters)]
 
+    @cached_property
+    def global_options(self) -> list[str]:
+        """Returns the variables, such as `opt = parser.parse_args()`, through which the constructor reads options."""
+        scope = self.model.file.scope
+        names = constructor_globals(self.model, indirect=True)
+        return [name for name in names if any("parse_args(" in ast.unparse(one.node) for one in scope.chain(name))]
+
     def evaluator(self, records: list[Record]) -> Evaluator:
         return Evaluator(self._project, self._options, records)
 
@@ -172,33 +190,6 @@ class Proposer:
     def unplaced(self, placed: set[str]) -> dict[str, Any]:
         return {name: value for name, value in self._given.items() if name not in placed}
 
-    def alternatives(self, starts: list[Start]) -> dict[str, list[Any]]:
-        """Returns, for each setting's last name, the values that the code compares it with or that a start gives."""
-        found: dict[str, list[Any]] = {}
-        for file in {model.file for model in self.model.lineage}:
-            for node in ast.walk(file.tree):
-                if isinstance(node, ast.Compare):
-                    words = re.findall(r"\w+", ast.unparse(node.left).removesuffix(".lower()"))
-                    with suppress(ValueError, TypeError, IndexError):
-                        value = ast.literal_eval(node.comparators[0])
-                        values = value if isinstance(node.ops[0], ast.In | ast.NotIn) else [value]
-                        found.setdefault(words[-1], []).extend(one for one in values if isinstance(one, str | int))
-        for start in starts:
-            for name, value in start.values.items():
-                if not has_mark(value, MAKE, RECORD):
-                    found.setdefault(leaf(name), []).append(value)
-        return {name: list({repr(value): value for value in values}.values())[:8] for name, values in found.items()}
-
-    def registered(self, starts: list[Start]) -> list[list[str]]:
-        """Returns the decorated classes that a setting names as text, as `type: ResNet` does."""
-        words = set(re.findall(r"'([A-Z]\w+)'", repr([start.values for start in starts])))
-        found = []
-        for name in sorted(words)[:20]:
-            for file in filter(None, map(self._project.file, self._project.mentioning(f"class {name}("))):
-                if any(getattr(binding.node, "decorator_list", None) for binding in file.scope.chain(name)):
-                    found.append([file.path, name])
-        return found
-
     def request(self, start: Start, number: int, starts: list[Start]) -> dict[str, Any]:
         """Returns a start as the child takes it."""
         stated = {name for other in starts for name in other.origins if other.origins[name] is not DEFAULT}
@@ -208,7 +199,7 @@ class Proposer:
         is_vouched = start.vouches_for_defaults or len(start.named(Source.STORED)) > 1
         never_set = [name for name in defaults if name not in stated] if self._match.calls else []
         vouched = start.named(Source.FILE, Source.CALL, Source.OPTION)
-        vouched += [name for name in defaults if is_vouched or not is_head_count(name)]
+        vouched += [name for name in defaults if is_vouched or isinstance(start.values[name], float)]
         return {
             "number": number,
             "tier": start.tier,
@@ -242,6 +233,9 @@ class _Filler:
             with suppress(Unknown):
                 start.put(name, *self._evaluator.recorded((name,)))
                 start.unknown.remove(name)
+        for name in self._proposer.global_options if self._records else ():
+            file = self._proposer.model.file
+            self._put_settings_object(name, Parameter(name, file, file.tree))
         records = [name for name, value in start.values.items() if has_mark(value, RECORD) and "." not in name]
         for name, value in self._proposer.unplaced(self._placed).items():
             is_field = records and "." not in name and name not in self._proposer.global_sizes
@@ -349,13 +343,15 @@ class _Filler:
         """Text such as "nn.GELU" stands for the class, unless the parameter takes text."""
         if isinstance(self._start.defaults.get(name), str) or not re.fullmatch(r"[A-Za-z_][\w.]*\w(\(\))?", text):
             return text
-        if text.startswith("torch.nn."):
+        if text.startswith("torch.") and _LAYER_NAME.fullmatch(text.removesuffix("()")):
             return {CODE: text, FILE: None}
         with suppress(SyntaxError):
             meaning = self._project.meaning(parameter.file, ast.parse(text.removesuffix("()"), mode="eval").body)
             is_used_as_text = re.search(rf"\b{parameter.name}\b *(==|in|\])", parameter.file.text)
-            is_own = isinstance(meaning, Symbol) and isinstance(meaning.node, DEFINITIONS) and not is_used_as_text
-            if is_own or (isinstance(meaning, str) and "." in text):
+            is_own = isinstance(meaning, Symbol) and isinstance(meaning.node, ast.ClassDef) and not is_used_as_text
+            # The text may come from a checkpoint, so it can name only a layer.
+            is_own = is_own and isinstance(meaning, Symbol) and model_of(self._project, meaning).is_model
+            if is_own or (isinstance(meaning, str) and "." in text and _LAYER_NAME.fullmatch(meaning)):
                 return {CODE: text, FILE: parameter.file.path}
         return text
 
@@ -370,7 +366,7 @@ class _Filler:
                 self._fill(f"{name}.", model, None)
                 return True
         fields = parameter.fields_read
-        if is_chosen or not (fields or _RECORD_NAME.search(parameter.name)):
+        if is_chosen or parameter.takes_a_path or not (fields or _RECORD_NAME.search(parameter.name)):
             return False
         start.put(name, {RECORD: "both"}, DEFAULT)
         # The object is usually handed on to the blocks, which read more of it.

@@ -151,6 +151,35 @@ STYLES = {
             torch.save(model.state_dict(), "weights.pt")
         """,
     ),
+    "options that are parsed at the top of the file": (
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--width", type=int, default=4)
+        parser.add_argument("--gain", type=float, default=2.0)
+        opt = parser.parse_args(["--width", "9"] if __name__ == "<run_path>" else None)
+        shape = (6, opt.width)
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first = nn.Linear(*shape)
+            def forward(self, x): return self.first(x) * opt.gain
+        """,
+        "Net()",
+        "",
+    ),
+    "an activation that is looked up by its name": (
+        """
+        ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+        class Net(nn.Module):
+            def __init__(self, width, activation):
+                super().__init__()
+                self.first, self.act = nn.Linear(6, width), ACTIVATIONS[activation]()
+            def forward(self, x): return self.act(self.first(x))
+        """,
+        "Net(5, 'tanh')",
+        "",
+    ),
     "a size that is squared": (
         """
         class Net(nn.Module):
@@ -225,6 +254,29 @@ def test_a_file_that_only_defines_names_is_imported_by_the_program():
     program = program_of(find())
     assert (program.imports, program.call) == (("from mlp import Mlp",), "Mlp(inputs=6, hidden=7)")
     assert not is_harmless_to_import(Path("project/train.py"))
+
+
+def test_the_path_of_a_settings_file_is_an_argument():
+    code = """
+    import json
+    class Net(nn.Module):
+        def __init__(self, cfg):
+            super().__init__()
+            self.first = nn.Linear(*json.load(open(cfg))["sizes"])
+    """
+    for name, width in (("large", 20), ("small", 5)):
+        write(f"configs/{name}.json", json.dumps({"sizes": [6, width]}))
+    trained(code, "Net('project/configs/small.json')")
+    write("net.py", HEAD, code)
+    assert Path(find().found.built.args["cfg"]).name == "small.json"
+
+
+@pytest.mark.parametrize("stored", [[{"$code": "os.getpid", "$file": None}], "os.getpid", "len(os.getpid)"])
+def test_text_that_a_checkpoint_stores_never_becomes_code(stored):
+    code = MLP.replace("outputs=2", "outputs=2, extra=None")
+    trained(code, "Mlp(6, 7)", args={"inputs": 6, "extra": stored})
+    write("net.py", "import os\n", HEAD, code)
+    assert "getpid" not in program_of(find()).call.replace("'os.getpid'", "")
 
 
 PARSER = (

@@ -26,19 +26,24 @@ def behaviour(model: Any) -> list[Any]:
     Of the user's classes, only the code that `forward` reaches counts, and only the attributes that this code reads.
     """
     layers = [(path, layer) for path, layer in named_layers(model) if not _is_idle(layer)]
-    kinds: set[Any] = {type(layer) for _, layer in layers}
-    code = {kind: _reached_code(kind) for kind in kinds}
-    read = {word for _, words in code.values() for word in words}
+    read = method_words(model)
     described = []
     for path, layer in layers:
-        steps, _ = code[type(layer)]
+        kind: Any = type(layer)
+        steps, _ = _reached_code(kind)
         attributes = {**vars(layer), **_transient_buffers(layer)}
         names = [name for name in attributes if (name in read if steps else not name.startswith("_"))]
         names = [name for name in sorted(names) if name != "training" and not HARMLESS.search(name)]
         values = [(name, _described(attributes[name], read)) for name in names]
         # Leaving a Dropout out renumbers only layers without weights, since the keys are the same.
-        described.append((path.rstrip("0123456789"), steps or _library_class(type(layer)), values))
+        described.append((path.rstrip("0123456789"), steps or _library_class(kind), values))
     return described
+
+
+def method_words(model: Any) -> set[str]:
+    """Returns every name and word in the user's code that running the model reaches."""
+    kinds: set[Any] = {type(layer) for _, layer in named_layers(model)}
+    return {word for kind in kinds for word in _reached_code(kind)[1]}
 
 
 def differences(model: Any, pickled: dict[str, Any]) -> list[str]:

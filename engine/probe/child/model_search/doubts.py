@@ -119,7 +119,7 @@ class Doubts:
             return [*options, *_other_activations(value[CODE])]
         if isinstance(value, str) and value.lower() in _FUNCTIONS:
             return options or list(_FUNCTIONS[:2])
-        return options
+        return options or (list(_ACTIVATIONS[:3]) if value in _ACTIVATIONS else [])
 
 
 def _other_activations(text: str) -> list[Any]:

@@ -22,7 +22,7 @@ from .. import layout
 from ..errors import explain
 from ..user_code.confinement import run_confined
 from ..user_code.settings import RECORD, Settings, has_mark, leaf
-from .behaviour import behaviour, differences, unregistered_layers
+from .behaviour import behaviour, differences, method_words, unregistered_layers
 from .doubts import Doubts
 from .equivalence import give_same_outputs
 from .first_values import HARMLESS, first_trial
@@ -249,7 +249,8 @@ def _best_peers(outcomes: list[Outcome]) -> list[Outcome]:
 
 def _as_used(trial: Trial) -> Settings:
     """Leaves out the fields that the model never reads, and notes how it reads each settings object."""
-    words = set(repr(behaviour(trial.model)).split("'"))  # The fields that only `forward` reads are needed too.
+    # The fields that only the model's methods read are needed too.
+    words = method_words(trial.model)
     settings = {}
     for name, value in trial.settings.items():
         if is_read(trial, name) or (leaf(name) in words and name.rpartition(".")[0] in settings):

@@ -32,7 +32,20 @@ _BY_NAME: tuple[tuple[str, Any], ...] = (
     (r"layers?$|depth|blocks?$", 2),
     (r"(path|dir|file|name)$", ""),
 )
-_OTHER_KINDS: tuple[Any, ...] = (16, [16, 16], {RECORD: "both"}, 1, 64, 0.5, False, (3, 32, 32), "", 256)
+_OTHER_KINDS: tuple[Any, ...] = (
+    16,
+    [16, 16],
+    {RECORD: "both"},
+    1,
+    64,
+    0.5,
+    False,
+    (3, 32, 32),
+    "",
+    "ReLU",
+    "relu",
+    256,
+)
 
 
 def is_head_count(name: str) -> bool:

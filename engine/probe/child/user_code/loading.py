@@ -55,6 +55,12 @@ class Loader:
             sys.modules[module_name] = self.modules[file]  # Dataclasses and `inspect` look there.
         return self.modules[file]
 
+    def forget(self) -> None:
+        """Undoes the definitions of the model's own file, so that they are made anew when they are next needed."""
+        names = vars(self.entry)
+        for name in names["__builtins__"].scope.bindings:
+            names.pop(name, None)
+
     def imported(self, importer: str, name: str, fromlist: Any = (), level: int = 0) -> Any:
         """Does the work of `__import__` for the user's file `importer`."""
         place = self.finder.find(importer, name, level)

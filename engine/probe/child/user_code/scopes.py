@@ -113,7 +113,7 @@ def root_name(node: ast.AST) -> str:
 def _model_chain(bindings: list[Binding], name: str, line: int) -> list[Binding]:
     """A model keeps a head that is set later. It is never replaced, as it would be by `model = train(model)`."""
     chain = [binding for binding in bindings if binding.node.lineno == line][:1]
-    if not chain or isinstance(chain[0].node, DEFINITIONS):
+    if not chain:
         return chain
     for binding in bindings:
         if binding.node.lineno <= line:

@@ -142,9 +142,9 @@ def make_model(loader: Any, name: str, settings: Settings, global_names: Any, us
         return Record(arguments(full), full, usage) if has_mark(value, RECORD) else plain(value)
 
     given = arguments("")
+    if global_names:
+        loader.forget()  # Definitions may have been made from their earlier values.
     vars(loader.entry).update({key: given.pop(key) for key in global_names if key in given})
-    if global_names:  # The definition may have used their earlier values.
-        vars(loader.entry).pop(name, None)
     model = getattr(loader.entry, name)
     is_built = not isinstance(model, type) and (hasattr(model, "state_dict") or hasattr(model, "parameters_dict"))
     return model if is_built else model(**given)
