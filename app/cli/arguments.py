@@ -145,7 +145,7 @@ def command_parser(command: str) -> argparse.ArgumentParser:
     repeated(f"{judge} diff", "--accept", "CODE", "also apply this finding's review fix, or all")
     option(f"{judge} diff", "--weights", metavar="NAME", help="choose among several sets of weights, and keep it alone")
     switch("fix", "--weights-only", "write the bare state dict")
-    switch("diagnose fix", "--keep-objects", "change device tags alone: a pickled model stays a model")
+    switch("diagnose fix", "--keep-objects", "keep a pickled model a model, mended so that it loads today")
     repeated(judge, "--keep-tied", "NAME", "which of two conflicting tied tensors to keep")
     repeated("diagnose fix", "--keep", "PATTERN", "keep only the keys that match, as in 'backbone.*'")
     repeated("diagnose fix", "--drop", "PATTERN", "drop the keys that match")

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """On first use, so that the window and the command line start without waiting for it."""
+        """Imports the API on first use, so that the window and the command line start without waiting for it."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(".app.api", __name__), name)
