@@ -32,7 +32,7 @@ from .training_state import DropTrainingState
 from .whole import Configure, Decline, Extract, Focus, Resolve, Retag
 
 FORMAT = "checkpoint-doctor-recipe"
-VERSION = 2
+VERSION = 3
 EDITS: dict[str, Any] = {
     kind.op: kind
     for kinds in (
@@ -65,9 +65,9 @@ def recipe_text(edits: Sequence[Edit], folder: Path | None = None) -> str:
 def read_recipe(
     path: Path, open_input: Callable[[Path], Checkpoint] | None = None, paths: Mapping[str, Path] | None = None
 ) -> list[Edit]:
-    """Reads a recipe's edits.
+    """Reads a recipe's edits. `paths` replace those that the recipe has for its inputs.
 
-    `paths` replace those that the recipe has for its inputs. Version 1 is version 2 with no inputs.
+    Each version only added steps and optional fields, so an older recipe is read as it is.
     """
     try:
         recipe = json.loads(path.read_bytes())
@@ -123,7 +123,7 @@ def _is(value: Any, hint: Any) -> bool:
     origin, inner = get_origin(hint), get_args(hint)
     if origin is Literal:
         return value in inner
-    if origin is Sequence:
+    if origin in (Sequence, list):
         return isinstance(value, list | tuple) and all(_is(item, inner[0]) for item in value)
     if origin is dict:
         return isinstance(value, dict) and all(_is(item, inner[1]) for item in value.values())

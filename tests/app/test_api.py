@@ -35,11 +35,11 @@ def test_importing_it_loads_neither_qt_nor_a_framework():
     assert not {"torch", "mindspore", "PySide6", "llvmlite"} & set(modules)
 
 
-@pytest.mark.parametrize("command", ["diagnose", "inspect"])
+@pytest.mark.parametrize("command", ["diagnose --quick", "inspect"])
 def test_a_command_that_reads_no_value_does_not_import_numpy(state, command, monkeypatch):
     path = save(prefixed(state), device="cuda:0")
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    done = subprocess.run([*COMMAND, command, path], capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, *command.split(), path], capture_output=True, text=True)
     modules = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
     assert "module." in done.stdout
     assert "checkpoint_doctor.engine.core.tensor" in modules and "numpy" not in modules

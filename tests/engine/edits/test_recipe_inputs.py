@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoint_doctor.engine.edits.recipe import recipe_text
+from checkpoint_doctor.engine.edits.recipe import VERSION, recipe_text
 from checkpoint_doctor.engine.tasks.recipes import open_recipe
 from helpers import TESTS, doctor, fixed, prefixed, refused, save
 
@@ -42,7 +42,7 @@ def test_version_1_opens_whole():
     again = json.loads(recipe_text(open_recipe(stored)))
     for old, new in zip(json.loads(stored.read_text())["steps"], again["steps"], strict=True):
         assert old.items() <= new.items()
-    assert (again["version"], again["inputs"]) == (2, {})
+    assert (again["version"], again["inputs"]) == (VERSION, {})
 
 
 def write_recipe(inputs, **fields):

@@ -31,9 +31,26 @@ def test_version_1_gives_what_it_always_gave():
     assert_same(out, {key: value.double() for key, value in expected.items()})
 
 
-def test_the_stored_recipe_has_every_kind_of_step():
-    steps = json.loads((TESTS / f"stored/recipe-{VERSION}.json").read_text())["steps"]
-    assert {step["op"] for step in steps} == EDITS.keys()
+def test_version_3_gives_what_it_always_gave():
+    rows = torch.arange(20.0).reshape(5, 4)
+    weights = {"fc.weight": rows[:4], "rnn.bias_ih": rows[0], "rnn.bias_hh": rows[1], "grid": rows[None]}
+    weights |= {"sn.weight_orig": torch.tensor([[3.0, 0, 0], [0, 1, 0]])}
+    weights |= {"sn.weight_u": torch.tensor([0.1, 0.1]), "sn.weight_v": torch.tensor([0.1, 0.1, 0.1])}
+    optimizer = {"state": {0: {"momentum_buffer": rows[:4] + 1}}, "param_groups": [{"params": [0]}]}
+    path = save({"model": weights, "optimizer": optimizer, "data": "/home/someone/data"})
+    result = doctor("fix", path, "-o", "out.pt", "--no-verify", "--recipe", TESTS / "stored/recipe-3.json")
+    assert "unconfirmed-order" in result.codes("warning")
+    out = torch.load("out.pt")
+    assert list(out) == ["model", "data"] and "someone" not in out["data"]
+    expected = {"fc.bias": torch.zeros(4), "rnn.bias": rows[0] + rows[1]}
+    expected |= {"grid": torch.stack([rows[:4].mean(0), rows[4]])[None]}
+    expected |= {"sn.weight_u": torch.tensor([1.0, 0]), "sn.weight_v": torch.tensor([1.0, 0, 0])}
+    torch.testing.assert_close({key: out["model"][key].abs() for key in expected}, expected, atol=1e-3, rtol=0)
+
+
+def test_the_stored_recipes_have_every_kind_of_step():
+    recipes = [json.loads((TESTS / f"stored/recipe-{number}.json").read_text()) for number in range(1, VERSION + 1)]
+    assert {step["op"] for recipe in recipes for step in recipe["steps"]} == EDITS.keys()
 
 
 def write_recipe(*steps, version=1):
