@@ -52,6 +52,7 @@ QPushButton[kind="link"]:hover, QPushButton[kind="flat"]:hover { background: $ho
 QPushButton[kind="link"]:focus, QPushButton[kind="flat"]:focus { border-color: $accent }
 QPushButton[kind="chip"] { padding: 3px 9px }
 QPushButton[kind="chip"]:checked { border: 2px solid $warning; padding: 2px 8px; color: $warning; font-weight: bold }
+#well QPushButton[kind="chip"]:checked { border-color: $accent; color: $accent }
 QPushButton[kind="chip"]:focus { border: 2px solid $accent; padding: 2px 8px }
 QPushButton[kind="tile"] { border-color: $line; border-radius: 9px; padding: 0 }
 QPushButton[kind="tile"]:checked { background: $accent_tint; border-color: $accent }

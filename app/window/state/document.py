@@ -90,7 +90,10 @@ class Document(DocumentState):
             return
 
         def done(target: Architecture | None) -> None:
-            self.revise("Choose the model", target=target or self.revision.own_target, target_request=request)
+            chosen = request
+            if request and request.path and target and target.found and not target.found.rivals:
+                chosen = request.for_class(target.found.built.arch)  # After an edit, no other class takes its place.
+            self.revise("Choose the model", target=target or self.revision.own_target, target_request=chosen)
 
         def work() -> Architecture | None:
             return resolve(request, probe, source) if request else None
@@ -105,6 +108,7 @@ class Document(DocumentState):
 
         def done(target: Architecture | None) -> None:
             if self.request is request:
+                self._exported = None  # The export was checked against the model as it was.
                 self._swap(replace(self.revision, target=target))
 
         def failed(refusal: Refusal) -> None:
