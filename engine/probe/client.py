@@ -1,4 +1,4 @@
-"""The engine's handle on a framework: which interpreter runs it, and for how long."""
+"""Holds the engine's handle on a framework: which interpreter runs it, and for how long."""
 
 import sys
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ class Probe:
 
     @contextmanager
     def warmed_up(self, job: str, framework: str) -> Iterator["Probe"]:
-        """A probe whose process for that job starts now, and imports the framework while we do something else."""
+        """Yields a probe whose process for that job starts now, and imports the framework while we do other work."""
         if job in self.waiting and self.waiting[job].preload == framework:
             yield self
             return

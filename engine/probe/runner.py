@@ -35,7 +35,7 @@ class Child:
     """A process that takes one job. It ends when it is closed, and also if we die."""
 
     def __init__(self, python: str, preload: str | None = None) -> None:
-        """It imports the module `preload` while it waits for its job."""
+        """Starts the process, which imports the module `preload` while it waits for its job."""
         self.preload = preload
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
         # The child makes this folder only if it runs the user's code, which may write nowhere else.
@@ -43,7 +43,7 @@ class Child:
         self.process = _start(python, self.log, preload, self.scratch)
 
     def run(self, job: str, request: dict[str, Any], timeout: float | None = None, label: str = "") -> Any:
-        """`job` names a module of the child. Its progress is reported under `label`."""
+        """Runs the child's module `job`, and reports its progress under `label`."""
         line = json.dumps({"job": job, **_with_marked_tuples(request)}, default=list).encode() + b"\n"
         # A long request fills the pipe, and a child that hangs as it starts would never empty it.
         threading.Thread(target=self._send, args=(line,), daemon=True).start()
@@ -73,7 +73,7 @@ class Child:
 
 
 def _with_marked_tuples(value: Any, *, is_argument: bool = False) -> Any:
-    """JSON has no tuples, and a model may tell a tuple from a list, so those among its `args` are marked."""
+    """Marks the tuples among a model's `args`, since JSON has none and a model may tell a tuple from a list."""
     if isinstance(value, dict):
         return {k: _with_marked_tuples(inner, is_argument=is_argument or k == "args") for k, inner in value.items()}
     if isinstance(value, list) or (is_argument and isinstance(value, tuple)):
@@ -109,7 +109,7 @@ def _start(python: str, log: IO[bytes], preload: str | None, scratch: str) -> su
 
 @contextmanager
 def _without_our_libraries() -> Iterator[None]:
-    """On Windows a child inherits the standalone app's DLL directory, and would load our Python's libraries."""
+    """Resets the DLL directory on Windows, where a child would otherwise load the standalone app's libraries."""
     bundle = getattr(sys, "_MEIPASS", None)
     if sys.platform == "win32" and bundle:
         set_directory = ctypes.windll.kernel32.SetDllDirectoryW

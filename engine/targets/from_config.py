@@ -1,4 +1,4 @@
-"""From a config.json to its model: by the catalogue where that can vouch for it, else by the library itself."""
+"""Turns a config.json into its model, by the catalogue where that can vouch for it and otherwise by the library."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class Configured:
 
     @property
     def final_config(self) -> dict[str, Any]:
-        """The one that an exported folder needs."""
+        """Returns the config that an exported folder needs."""
         config = dict(self.config)
         if library_of(config) is TIMM:
             others = {name: value for name, value in self.args.items() if name != "num_classes"}
@@ -72,7 +72,7 @@ class Configured:
 
 
 def from_catalogue(model: Configured) -> tuple[Architecture | None, list[str]]:
-    """The catalogue's layout, and the settings whose effect on it the catalogue does not know."""
+    """Returns the catalogue's layout, and the settings whose effect on it the catalogue does not know."""
     template = catalogue.find(model.spec.partition(".")[0])
     if not template:
         return None, []
@@ -109,7 +109,7 @@ def _follows(name: str, change: tuple[Any, Any], others: list[tuple[int, int]]) 
 
 
 def settings_of(config: Mapping[str, Any], template: Template) -> dict[str, int]:
-    """The template's arguments as the config gives them, or as transformers derives them where it does not."""
+    """Returns the template's arguments as the config gives them, or as transformers derives them."""
     given = {name: value for name, value in config.items() if type(value) is int}
     heads = given.get("num_attention_heads")
     derived = {"num_labels": given.get("num_labels", config_size(config, "num_labels"))}
@@ -131,7 +131,7 @@ def _layout(template: Template, settings: Mapping[str, int]) -> dict[str, Any] |
 
 
 def _stored_form(spec: str, settings: Mapping[str, int], layout: Mapping[str, Any]) -> list[Any]:
-    """One conversion, for all that save_pretrained names otherwise than the model does."""
+    """Returns one conversion for all the keys that save_pretrained names differently from the model."""
     template = catalogue.find(spec, as_stored=True)
     stored_layout = _layout(template, settings) if template else None
     if not stored_layout:
@@ -156,7 +156,7 @@ def _timm_settings(config: Mapping[str, Any], template: Template) -> tuple[dict[
 
 
 def from_library(folders: Sequence[tuple[Configured, Checkpoint]], probe: Probe) -> list[dict[str, Any]]:
-    """The child's answer for each: a `layout` with its `rules`, or why the model is `unknown` or was `refused`."""
+    """Returns for each folder a `layout` with its `rules`, or why the model is `unknown` or was `refused`."""
     requests = {}
     questions = []
     for model, checkpoint in folders:

@@ -86,7 +86,7 @@ def _head_defaults(template: Template | None) -> dict[str, int]:
 
 
 def _built_heads(target: Architecture, settings: Mapping[str, Any], stated: Collection[str]) -> list[Argument]:
-    """For a model that the catalogue cannot answer for, the head count is the one that its layers were seen to have."""
+    """Returns a guess for a model outside the catalogue, with the head count that its layers were seen to have."""
     heads = target.config.get("num_attention_heads")
     width = next((settings[name] for name in _WIDTHS if type(settings.get(name)) is int), None)
     build = target.build or {}

@@ -1,4 +1,4 @@
-"""Names the model that a set of weights belongs to, and infers its arguments."""
+"""Finds the catalogue's model that a set of weights belongs to, and infers its arguments."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,10 @@ MOST_ODD = 8  # keys of a replaced head, or tied copies left out
 
 
 def candidates_for(shapes: Mapping[str, Shape | None], config: Mapping[str, Any] | None) -> list[Candidate]:
-    """Many models share one layout, so the class that a config names leads wherever the weights fit it."""
+    """Returns the models that fit.
+
+    Many models share one layout, so the class that a config names leads wherever the weights fit it.
+    """
     name = class_named(config or {})
     if not config or not name:
         return identify(shapes, (config or {}).get("model_type"))
@@ -45,7 +48,7 @@ def candidates_for(shapes: Mapping[str, Shape | None], config: Mapping[str, Any]
 def _configured(
     model: Configured, template: Template, target: Architecture, shapes: Mapping[str, Shape | None]
 ) -> Candidate | None:
-    """With the config's sizes, some of which no shape shows, if the weights have just those."""
+    """Returns the config's model if the weights have exactly its sizes. The config also states what no shape shows."""
     if library_of(model.config) is not TRANSFORMERS:
         return None
     fit = compare(bare_shapes(shapes, target), spelled_as(target, shapes))
@@ -60,7 +63,10 @@ def _configured(
 
 
 def identify(shapes: Mapping[str, Shape | None], model_type: Any = None) -> list[Candidate]:
-    """The best first. Equal layouts share a rank; among them, a config's `model_type` and the defaults lead."""
+    """Returns the best models first.
+
+    Equal layouts share a rank; among them, a config's `model_type` and the defaults lead.
+    """
     if not 0 < len(shapes) <= MOST_KEYS:
         return []
     learned = {
@@ -101,7 +107,7 @@ def _ranked(plain: dict[str, Shape], model_type: Any) -> list[Candidate]:
 
 
 def _nestings(shapes: dict[str, Shape]) -> Iterator[dict[str, Shape]]:
-    """The keys, then those under the prefix that most of them share, and so on inwards."""
+    """Yields the keys, then those under the prefix that most of them share, and so on inwards."""
     whole = len(shapes)
     for _ in range(6):
         if not shapes or 3 * len(shapes) < whole:
@@ -112,7 +118,10 @@ def _nestings(shapes: dict[str, Shape]) -> Iterator[dict[str, Shape]]:
 
 
 def _is_main_part(inner: dict[str, Shape], whole: dict[str, Shape]) -> bool:
-    """Beside it may lie a head, or copies such as an EMA. A detector is not named after its backbone."""
+    """Returns whether only a head or copies, such as an EMA, lie beside these keys.
+
+    A detector is not named after its backbone.
+    """
     shapes = Counter(inner.values())
     others = Counter(whole.values()) - shapes
     while shapes <= others:
@@ -121,7 +130,7 @@ def _is_main_part(inner: dict[str, Shape], whole: dict[str, Shape]) -> bool:
 
 
 def _compare(template: Template, shapes: dict[str, Shape]) -> tuple[int, Candidate] | None:
-    """How many keys are left unexplained, if the template fits at all."""
+    """Returns how many keys the template leaves unexplained, and the candidate, if it fits at all."""
     depths = template.depths(shapes)
     seen: dict[int, int] = {}
     present: set[str] = set()

@@ -1,4 +1,4 @@
-"""A catalogue entry: a model's layout as a function of its arguments, usable in both directions."""
+"""Defines a catalogue entry, which gives a model's layout from its arguments and its arguments from a layout."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ class Template:
     versions: dict[str, int] = field(default_factory=dict)  # of modules, beside those of norm layers
 
     def layout(self, args: Mapping[str, int]) -> dict[str, Any] | None:
-        """The layout that the probe would report, or None if these arguments are beyond the template."""
+        """Returns the layout that the probe would report, or None if these arguments are beyond the template."""
         if not all(name in self.base and type(value) is int and value >= 0 for name, value in args.items()):
             return None
         values = {**self.defaults, **args}
@@ -55,7 +55,7 @@ class Template:
         return {"framework": "torch", "slots": slots, "ties": ties, "config": self.config, "versions": versions}
 
     def rows(self, values: Mapping[str, int]) -> Iterator[list[Any]]:
-        """The slots, with each stack of blocks cut or grown (by repeating its last block) to the depth wanted."""
+        """Yields the slots, with each stack of blocks cut to the wanted depth or grown by repeating its last block."""
         depths = {p: (self.base[arg], values[arg]) for arg, prefixes in self.stacks.items() for p in prefixes}
         last_block: list[tuple[str, str, list[Any]]] = []
 
@@ -81,7 +81,7 @@ class Template:
         yield from grown()
 
     def depths(self, shapes: Mapping[str, Shape]) -> Args:
-        """How many blocks a file has in each stack."""
+        """Returns how many blocks a file has in each stack."""
         found = {}
         for arg, prefixes in self.stacks.items():
             indices = {name[len(prefixes[0]) :].partition(".")[0] for name in shapes if name.startswith(prefixes[0])}
@@ -89,7 +89,7 @@ class Template:
         return found
 
     def solve(self, seen: Mapping[int, int]) -> tuple[Args, Args] | None:
-        """From the size seen for each formula: the arguments that follow, and those merely consistent with them."""
+        """Returns the arguments that follow from the sizes that were seen, and those that only agree with them."""
         certain: Args = {}
         assumed: Args = {}
         open_formulas = [(self.formulas[index], size) for index, size in seen.items()]

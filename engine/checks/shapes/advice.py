@@ -35,7 +35,10 @@ def last_layer(target: Architecture) -> str:
 
 
 def _for_user_code(built: Candidate, candidates: list[Candidate]) -> str:
-    """The search has built each candidate, and compared it with the file."""
+    """Returns what to change for a model of the user's code.
+
+    The search has built each candidate, and compared it with the file.
+    """
     better = next((one for one in candidates if one.arch == built.arch and one.share > built.share), None)
     if better is None or not (better.fits or better.share == 1):
         return ""

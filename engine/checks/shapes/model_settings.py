@@ -1,4 +1,4 @@
-"""The weights fit the model, but the model may not be the one that was trained."""
+"""Reports a model that takes the weights and may still not be the one that was trained."""
 
 from collections.abc import Iterator
 
@@ -89,7 +89,10 @@ def _choices_text(guess: Argument) -> str:
 
 
 def _severity(context: CheckContext, code: str) -> Severity:
-    """Weights alone are right whatever the settings are. A config, code or a program would state them as facts."""
+    """Returns "error" if the export would hold the settings.
+
+    Weights alone are right whatever the settings are. A config, code or a program would state them as facts.
+    """
     options = context.options
     assert context.target
     writes_config = bool(options.as_folder and context.target.pretrained)

@@ -18,7 +18,7 @@ CODES = {
 
 
 def undecided(context: CheckContext) -> bool:
-    """Whether the leftover keys are the model's own, and only the pairs are unknown."""
+    """Returns whether the leftover keys are the model's own, and only the pairs are unknown."""
     assert context.target
     fit = context.fit
     shapes = context.checkpoint.weights.shapes
@@ -64,7 +64,10 @@ def check(context: CheckContext) -> Iterator[Finding]:
 
 
 def _other_size(context: CheckContext, reason: str, arguments: str) -> Finding:
-    """The model is the right one, so resizing or dropping its trained layers is not offered."""
+    """Reports the right model at another size.
+
+    The model is the right one, so resizing or dropping its trained layers is not offered.
+    """
     assert context.target
     fit = context.fit
     return Finding(

@@ -84,7 +84,7 @@ def checked(model: Any) -> Any:
 
 @contextlib.contextmanager
 def _hollow_parameters() -> Iterator[None]:
-    """Unlike the meta device, this leaves buffers and the constructor's own arithmetic real."""
+    """Moves each new parameter to the meta device. Buffers and the constructor's own arithmetic stay real."""
     import torch
 
     moved: dict[int, Any] = {}
@@ -130,7 +130,10 @@ def _constructor(target: dict[str, Any]) -> Callable[[], Any]:
 
 
 def model_class(library: str, name: str) -> Any:
-    """The name may come from a folder, so nothing but one of the library's own models will do."""
+    """Returns a library's class.
+
+    The name may come from a folder, so nothing but one of the library's own models will do.
+    """
     module = importlib.import_module(library)
     base = module.PreTrainedModel if library == "transformers" else module.ModelMixin
     found = getattr(module, name, None)
@@ -149,7 +152,7 @@ def _is_harmless(key: str, value: Any) -> bool:
 
 
 def timm_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that timm takes from the config of a hub folder."""
+    """Returns the arguments that timm takes from the config of a hub folder."""
     if not config:
         return {}
     described = config.get("pretrained_cfg", config)

@@ -1,4 +1,4 @@
-"""Entry point of the child: one line of JSON on standard input, JSON lines on standard output."""
+"""Starts the child, which reads one line of JSON from standard input and answers in lines of JSON."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def with_tuples(value: dict[str, Any]) -> Any:
 
 
 def listen(requests: BinaryIO, received: queue.SimpleQueue[bytes]) -> None:
-    """The parent keeps the pipe open for as long as it lives. We must not outlive it, nor must what we started."""
+    """Receives the request, and ends this process and all that it started once the parent closes the pipe."""
     received.put(requests.readline())
     requests.read()
     shutil.rmtree(os.environ.get("CHECKPOINT_DOCTOR_SCRATCH", ""), ignore_errors=True)

@@ -7,8 +7,9 @@ from typing import Any
 from ...base.wording import counted, shape_text, short_list
 from ...core.candidates import Argument, Candidate, Source
 from ...core.shape import Shape
+from ...probe.child.model_search.first_values import HARMLESS
 from ...probe.child.model_search.trials import differ, without_defaults
-from ...probe.child.user_code.settings import CODE, MAKE, RECORD, Settings, fields_of, has_mark
+from ...probe.child.user_code.settings import CODE, MAKE, RECORD, Settings, fields_of, has_mark, leaf
 from .evaluating import Origin
 from .ranking import Match
 from .starts import NEEDLESS, Start
@@ -88,8 +89,10 @@ def _origin(name: str, start: Start, result: dict[str, Any], shapes: Mapping[str
         return Origin(Source.STORED, "the pickled model's layers")
     if is_stated and not differ(start.values[name], result["settings"][name]):
         return start.origins[name]
-    if "shown" in result and name not in result["shown"]:
+    if HARMLESS.search(leaf(name)) or name in result.get("inert", ()):
         return NEEDLESS
+    if "shown" in result and name not in result["shown"]:
+        return Origin(Source.UNKNOWN, "no other value that was tried builds the model")
     key = result.get("shown", {}).get(name)
     return Origin(Source.SHAPES, f"{key} is {shape_text(shapes[key])}" if key in shapes else "")
 

@@ -322,7 +322,7 @@ def origin_in(record: Record, name: str) -> Origin:
 
 
 def has_spread(call: ast.Call) -> bool:
-    """Whether the call passes `*values` or `**settings`."""
+    """Returns whether the call passes `*values` or `**settings`."""
     return any(isinstance(arg, ast.Starred) for arg in call.args) or any(not word.arg for word in call.keywords)
 
 

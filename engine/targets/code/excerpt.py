@@ -93,7 +93,7 @@ def find_classes(path: Path, name: str) -> list[ClassPlace]:
 
 
 def is_harmless_to_import(file: Path) -> bool:
-    """Whether importing the file, and the project's files that it imports, would only define names."""
+    """Returns whether importing the file, and the project's files that it imports, would only define names."""
     project = Project(root_of(file))
     source = project.file(os.path.abspath(file))
     return source is not None and all(_only_defines(project, one) for one in _imported_files(project, source))

@@ -104,7 +104,7 @@ class Flattener:
             self._texts.append(_source(statement, file) if is_verbatim else ast.unparse(node))
 
     def _reserve_looked_up(self, statement: ast.stmt, file: SourceFile) -> None:
-        """Code that uses `eval` or `globals()` names what it needs in text, so the words of its texts count too."""
+        """Adds the definitions that a statement names in text, if it uses `eval` or `globals()`."""
         if names_in(statement) & {"eval", "globals"}:
             texts = [node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)]
             for word in re.findall(r"\w+", repr([*texts, self.settings_text])):
@@ -116,7 +116,7 @@ class Flattener:
             self._define_pending()
 
     def _define_module(self, module: Symbol) -> None:
-        """A module that is passed around as a value, as a settings module is, becomes a namespace."""
+        """Defines a namespace for a module that is passed around as a value, as a settings module is."""
         members = [self._project.member(module.file, name) for name in module.file.scope.bindings]
         own = [member for member in members if isinstance(member, Symbol) and member.node]
         fields = ", ".join(f"{member.name}={self.reserve(member)}" for member in own)

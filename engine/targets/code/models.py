@@ -36,7 +36,7 @@ class Parameter:
 
     @cached_property
     def takes_a_path(self) -> bool:
-        """Whether the constructor reads a settings file through this parameter."""
+        """Returns whether the constructor reads a settings file through this parameter."""
         is_opened = re.search(rf"\b(open|load|Path|fromfile)\({self.name}\b", ast.unparse(self.function))
         default = str(getattr(self.default, "value", ""))
         is_for_weights = re.search("weight|ckpt|checkpoint|model|pretrain", self.name)
@@ -71,7 +71,7 @@ class Model:
 
     @property
     def short_name(self) -> str:
-        """A name that its file defines more than once gets its line, as in Net@42."""
+        """Returns the name. One that its file defines more than once gets its line, as in Net@42."""
         chain = self.file.scope.chain(self.name)
         return self.name if chain and chain[0].node is self.node else f"{self.name}@{self.node.lineno}"
 
@@ -128,19 +128,19 @@ class Model:
 
     @cached_property
     def has_hidden_names(self) -> bool:
-        """Whether some layers get their names from a library, or only when the constructor runs."""
+        """Returns whether some layers get their names from a library, or only when the constructor runs."""
         calls = (node for model in self.lineage for node in ast.walk(model.node) if isinstance(node, ast.Call))
         computes_names = any(called_name(call) in ("setattr", "add_module", "__setattr__") for call in calls)
         return computes_names or not all(map(_PLAIN_BASES.search, self.library_parents))
 
     @cached_property
     def names_its_steps(self) -> bool:
-        """Whether a Sequential gives its layers names, where it would otherwise number them."""
+        """Returns whether a Sequential gives its layers names, where it would otherwise number them."""
         return any(re.search("OrderedDict|add_module", ast.dump(model.node)) for model in self.lineage)
 
     @cached_property
     def loads_files(self) -> bool:
-        """A factory that reads weights works here, but a program that uses it would need those weights."""
+        """Returns whether this is a function that reads weights, which a program that calls it would need too."""
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
         return isinstance(self.node, FUNCTIONS) and any(called_name(call) in _LOADERS for call in calls)
 

@@ -1,4 +1,4 @@
-"""A folder of the user's code, read on demand. It tells what a name in one of its files refers to."""
+"""Reads a folder of the user's code on demand, and tells what a name in one of its files refers to."""
 
 import ast
 import os
@@ -137,7 +137,7 @@ def root_of(path: Path) -> Path:
 
 class Project:
     def __init__(self, root: Path, only: Path | None = None) -> None:
-        """With `only`, no other file is searched, though its imports are still followed."""
+        """Opens a project. With `only`, no other file is searched, though its imports are still followed."""
         self.root = str(root)
         self.finder = ImportFinder(self.root)
         self.unreadable: dict[str, str] = {}  # Each file that could not be parsed has the reason.

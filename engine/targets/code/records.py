@@ -62,13 +62,10 @@ class Record:
     def best_section(self, names: Collection[str], mention: str = "") -> tuple[str, ...] | None:
         """Returns the route of the section that has most of the names. One that mentions the class comes first."""
         wanted = {name.lower() for name in names}
-        scores = {
-            route: (
-                mentions_class(section, mention) or mention in route[-1:],
-                len(wanted & {key.lower() for key in section}),
-            )
-            for route, section in self.sections
-        }
+        scores = {}
+        for route, section in self.sections:
+            is_mentioned = mentions_class(section, mention) or mention in route[-1:]
+            scores[route] = is_mentioned, len(wanted & {key.lower() for key in section})
         best = max(scores, key=lambda route: (scores[route][1] > 0, scores[route]))
         return best if scores[best][1] else None
 
@@ -83,7 +80,7 @@ class Record:
 
 
 def mentions_class(section: dict[str, Any], name: str) -> bool:
-    """Whether a value names the class, as `type: Net` and Hydra's `_target_: models.Net` do."""
+    """Returns whether a value names the class, as `type: Net` and Hydra's `_target_: models.Net` do."""
     return bool(name) and any(isinstance(value, str) and value.rpartition(".")[2] == name for value in section.values())
 
 
@@ -114,7 +111,7 @@ def settings_files(project: Project, checkpoint: Checkpoint) -> list[Record]:
     """Returns the likeliest files first: those that name the checkpoint, lie beside it, or have its name."""
     folder = Path(os.path.abspath(checkpoint.path)).parent
     homes = [folder, folder.parent] if re.search(r"checkpoint|ckpt|weights|models?$", folder.name) else [folder]
-    homes = [home for home in homes if str(home) != project.root]
+    homes = [home for home in homes if str(home) != project.root and os.access(home, os.R_OK)]
     beside = [str(path) for home in homes for path in (*islice(home.iterdir(), 500), home / ".hydra/config.yaml")]
     # A run's folder is often named after its settings file, as experiments/edsr_x4 is after train_edsr_x4.yml.
     run_names = [one.name for one in (folder, folder.parent) if re.search(r"[_\d-]", one.name) and len(one.name) > 5]
@@ -170,7 +167,7 @@ def plain(value: Any, *, may_hold_calls: bool = True) -> Any:
 
 
 def _is_name(key: Any) -> bool:
-    """A key with a dollar sign could pass for a mark of `settings.py`, and have a file's text run as code."""
+    """Returns whether a key can name a setting. One with a dollar sign could pass for a mark of code."""
     return isinstance(key, str) and not key.startswith("$")
 
 

@@ -17,6 +17,7 @@ from ...core.candidates import Candidate, FoundModel, Source
 from ...core.checkpoint import Checkpoint
 from ...probe.child.user_code.settings import MAKE, RECORD, has_mark
 from ...probe.client import Probe
+from ...probe.interpreters import project_interpreter
 from ...probe.runner import ProbeFailed
 from ..request import bad_target, unbuilt
 from .alternatives import alternatives, registered
@@ -109,13 +110,13 @@ class _Search:
         else:
             self.matches = rank(self.project, checkpoint, self.views, file)
         self.records = [chosen_record(settings_file)] if settings_file else settings_files(self.project, checkpoint)
-        options = Options(self.project)
-        stored = stored_record(checkpoint)
-        self.proposers = [Proposer(match, options, args) for match in self.matches]
+        self.options = Options(self.project)
+        self.stored = stored_record(checkpoint)
+        self.proposers = [Proposer(match, self.options, args) for match in self.matches]
         self.starts = []
         for done, proposer in enumerate(self.proposers):
             report("Collecting arguments", done, len(self.proposers))
-            self.starts.append(proposer.starts(stored, self.records, checkpoint))
+            self.starts.append(proposer.starts(self.stored, self.records, checkpoint))
 
     def arch(self, match: Match) -> str:
         """Returns the target that names this model, spelled from the path that the user gave."""
@@ -143,7 +144,7 @@ class _Search:
         candidates = [self._candidate(one, rank) for one, rank in zip(reports, ranks, strict=True)]
         match = self.matches[built["candidate"]]
         if "error" in built:
-            raise unbuilt(self._title(match), ProbeFailed(built["error"], built["absent"]))
+            raise self._unbuilt(built)
         if not self.name and built["share"] < LEAST_SHARE and not built["same_shapes"]:
             raise self._nothing_fits(answer["reports"])
         absent = {one["candidate"]: f" (which needs {one['absent']})" for one in answer["reports"] if one.get("absent")}
@@ -167,12 +168,13 @@ class _Search:
             if not match.is_likely:
                 break
             model = match.model
-            common = {"line": model.node.lineno, "name": model.name, "framework": model.framework}
-            common |= {
+            common = {
+                "name": model.name,
+                "line": model.node.lineno,
+                "framework": model.framework,
                 "globals": [*proposer.global_sizes, *proposer.global_options],
                 "registered": registered(model, starts),
             }
-            stored = {name: starts[-1].values[name] for name in starts[-1].named(Source.STORED)}
             candidates.append(
                 {
                     **common,
@@ -183,7 +185,7 @@ class _Search:
                     "views": match.views,
                     "loads_files": model.loads_files,
                     "options": alternatives(model, starts, self.checkpoint),
-                    "stored": stored,
+                    "stored": Proposer(match, self.options, {}).stored_values(self.stored),
                     "starts": [proposer.request(start, number, starts) for number, start in enumerate(starts)],
                 }
             )
@@ -199,7 +201,10 @@ class _Search:
         }
 
     def _timeout(self, probe: Probe) -> float:
-        """The user's limit is for building one model, and a search builds many."""
+        """Returns the search's limit in seconds.
+
+        The user's limit is for building one model, and a search builds many.
+        """
         return probe.timeout if self.as_named else 3 * probe.timeout
 
     def _start(self, result: dict[str, Any]) -> Start:
@@ -220,6 +225,12 @@ class _Search:
             f"{self.project.relative(file) if self.path.is_dir() else os.path.basename(file)}:{match.model.short_name}"
         )
 
+    def _unbuilt(self, result: dict[str, Any]) -> Refusal:
+        own = project_interpreter(self.path) if result["absent"] else None
+        advice = f"The project has an environment of its own, whose interpreter is {own}." if own else ""
+        failure = ProbeFailed(result["error"], result["absent"])
+        return unbuilt(self._title(self.matches[result["candidate"]]), failure, advice)
+
     def _no_models(self) -> Refusal:
         detail = "No class there derives from nn.Module or from MindSpore's Cell."
         if unreadable := self.project.unreadable:
@@ -228,12 +239,12 @@ class _Search:
         return bad_target(f"{self.label} defines no model", detail)
 
     def _nothing_fits(self, reports: list[dict[str, Any]]) -> Refusal:
-        """If the model whose names match best could not be built, then that is the reason to give."""
+        """Returns the refusal. If the model whose names match best could not be built, that is its reason."""
         unbuilt_first = (one for one in reports if one["candidate"] == 0 and "error" in one)
         nearest = next(unbuilt_first, reports[0])
         match = self.matches[nearest["candidate"]]
         if "error" in nearest:
-            return unbuilt(self._title(match), ProbeFailed(nearest["error"], nearest["absent"]))
+            return self._unbuilt(nearest)
         detail = f"The nearest is {self._title(match)}. {self._candidate(nearest, 1).verdict}."
         hint = "To compare the weights with one model all the same, name it: --arch FILE.py:Name."
         return BadRequest.of("bad-target", f"No model in {self.label} fits these weights", detail, hint=hint)

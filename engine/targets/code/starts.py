@@ -76,6 +76,11 @@ class Proposer:
         start.vouches_for_defaults = True
         return start
 
+    def stored_values(self, stored: Record) -> dict[str, Any]:
+        """Returns the model's settings that the checkpoint holds."""
+        start = _Filler(self, [stored], Start(DEFAULTS_ALONE)).fill(None)
+        return {name: start.values[name] for name in start.named(Source.STORED)}
+
     def starts(self, stored: Record, records: list[Record], checkpoint: Checkpoint) -> list[Start]:
         """Returns the starts with the best evidence first. What the checkpoint stores is part of each."""
         if not self._match.is_likely:
@@ -127,7 +132,7 @@ class Proposer:
         yield from self._with_the_rest(_Filler(self, [stored], start).fill(None), stored)
 
     def _with_the_rest(self, start: Start, record: Record) -> Iterator[Start]:
-        """A constructor that takes `**kwargs` may hand the rest of a record's section on to its blocks."""
+        """Yields the start, after a copy with the rest of the record's section if the constructor takes `**kwargs`."""
         route = record.best_section(self.model.words, self.model.name) if self.model.takes_any_keyword else None
         if route is not None:
             fuller = copy.deepcopy(start)
@@ -140,7 +145,7 @@ class Proposer:
         yield start
 
     def _whole_path(self, path: str, origin: Origin) -> str:
-        """A relative path starts where its script was run, and a program that we write is run somewhere else."""
+        """Returns a settings file's absolute path, since a program that we write is run from another folder."""
         start = os.getcwd() if origin is USER else os.path.dirname(origin.path or self.model.file.path)
         return next(filter(os.path.isfile, (os.path.join(one, path) for one in (start, self._project.root))), path)
 
@@ -182,7 +187,7 @@ class Proposer:
         return Evaluator(self._project, self._options, records)
 
     def user_value(self, name: str) -> tuple[str, Any]:
-        """The user may name a field of a settings object without its owner. Raises KeyError if they gave none."""
+        """Returns the user's name and value, or raises KeyError. They may name a field without its owner."""
         is_field = all(leaf(name) != one.name for one in self.model.parameters)
         key = name if name in self._given or not is_field else leaf(name)
         return key, self._given[key]
@@ -340,7 +345,7 @@ class _Filler:
                 self._put(full, inner, origin)
 
     def _as_code(self, text: str, name: str, parameter: Parameter) -> Any:
-        """Text such as "nn.GELU" stands for the class, unless the parameter takes text."""
+        """Returns the class that text such as "nn.GELU" stands for, unless the parameter takes text."""
         if isinstance(self._start.defaults.get(name), str) or not re.fullmatch(r"[A-Za-z_][\w.]*\w(\(\))?", text):
             return text
         if text.startswith("torch.") and _LAYER_NAME.fullmatch(text.removesuffix("()")):

@@ -1,4 +1,4 @@
-"""The model that a config.json describes."""
+"""Resolves a config.json to the model that it describes."""
 
 from pathlib import Path
 

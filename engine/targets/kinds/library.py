@@ -1,4 +1,4 @@
-"""A model of torchvision, timm, transformers or diffusers, by its name."""
+"""Resolves the name of a model of torchvision, timm, transformers or diffusers."""
 
 import difflib
 import json
@@ -73,7 +73,10 @@ def _config_of_source(library: str, name: str, checkpoint: Checkpoint) -> dict[s
 
 
 def from_config(model: Configured, probe: Probe, checkpoint: Checkpoint) -> Architecture:
-    """A config can change the layout in ways that only the library knows, so the catalogue comes second."""
+    """Builds a config's model with its library, which alone knows every setting.
+
+    The catalogue serves if that is absent.
+    """
     try:
         (answer,) = from_library([(model, checkpoint)], probe)
         if "layout" in answer:

@@ -1,4 +1,4 @@
-"""The text of a failed load_state_dict, which describes the model by how it differs from the checkpoint."""
+"""Resolves the text of a failed load_state_dict, which describes the model by how it differs from the checkpoint."""
 
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint

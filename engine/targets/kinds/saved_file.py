@@ -1,4 +1,4 @@
-"""Another checkpoint whose layout the weights should have, or a file that holds a load_state_dict error."""
+"""Resolves another checkpoint, whose layout the weights should have, or a file with a load_state_dict error."""
 
 import codecs
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The user's own code: a folder, a file or a notebook, with or without the name of a class."""
+"""Resolves the user's own code: a folder, a file or a notebook, with or without the name of a class."""
 
 import json
 from contextlib import suppress
@@ -15,14 +15,14 @@ from .kind import TargetKind
 
 
 def holds_code(path: Path) -> bool:
-    """Whether the path is a source file, or a folder with source files that is not a published model."""
+    """Returns whether the path is a source file, or a folder with source files that is not a published model."""
     if not path.is_dir():
         return path.suffix in SUFFIXES
     return not _is_published(path) and any(project_files(str(path), SUFFIXES))
 
 
 def _is_published(folder: Path) -> bool:
-    """A library loads such a folder. Its code came with a download, and is never run."""
+    """Returns whether a library loads this folder. Its code then came with a download, and is never run."""
     if (folder / "model_index.json").exists() or (folder / PEFT.config_file).exists():
         return True
     with suppress(OSError, ValueError, RecursionError):

@@ -94,8 +94,9 @@ STYLES = {
     "a side that enters through pooling": (
         """
         class Net(nn.Module):
-            def __init__(self, side, channels, depth):
+            def __init__(self, side, init_channels, depth):
                 super().__init__()
+                channels = init_channels
                 self.convs = nn.ModuleList(nn.Conv2d(channels, channels, 3) for _ in range(depth))
                 self.head = nn.Linear(channels * ((side - 2) // 4) ** 2, 2)
                 self.first = nn.Linear(6, 2)
@@ -358,6 +359,8 @@ def test_stored_settings_that_contradict_a_named_class_are_reported():
     result = doctor("diagnose", "project/weights.pt", "--arch", "project/net.py:Mixer")
     message = result.finding("contradicted-settings")["message"]
     assert "heads=4" in message and "dropout" not in message
+    given = doctor("diagnose", "project/weights.pt", "--arch", "project", "--arch-arg", "heads=1")
+    assert "heads=1" in given.finding("contradicted-settings")["message"]
 
 
 def test_a_guess_is_settled_on_data():

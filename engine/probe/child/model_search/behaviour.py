@@ -21,7 +21,7 @@ def named_layers(model: Any) -> list[tuple[str, Any]]:
 
 
 def behaviour(model: Any) -> list[Any]:
-    """Two models with equal descriptions and equal weights give equal outputs in eval mode.
+    """Returns a description that two models share only if equal weights give them equal outputs in eval mode.
 
     Of the user's classes, only the code that `forward` reaches counts, and only the attributes that this code reads.
     """
@@ -70,10 +70,11 @@ def differences(model: Any, pickled: dict[str, Any]) -> list[str]:
 
 
 def unregistered_layers(model: Any) -> list[str]:
-    """Names the attributes that keep layers in a plain list or dict, where no state dict sees their weights."""
+    """Lists the attributes that keep layers in a plain list or dict, where no state dict sees their weights."""
 
     def weights(layer: Any) -> set[int]:
-        return set(map(id, layer.get_parameters() if hasattr(layer, "cells_and_names") else layer.parameters()))
+        named = layer.parameters_and_names() if hasattr(layer, "cells_and_names") else layer.named_parameters()
+        return {id(parameter) for _, parameter in named}
 
     def held(value: Any, depth: int) -> Iterator[int]:
         if hasattr(type(value), "named_modules") or hasattr(type(value), "cells_and_names"):
@@ -146,7 +147,7 @@ def _words(code: types.CodeType) -> set[str]:
 
 
 def _instructions(code: types.CodeType) -> Any:
-    """Local names, comments and docstrings leave no trace in this."""
+    """Returns a function's bytecode, in which local names, comments and docstrings leave no trace."""
     steps = []
     for step in dis.get_instructions(code):
         value = step.arg if "FAST" in step.opname or step.opcode in dis.hasjrel else step.argval

@@ -27,10 +27,11 @@ class Doubts:
         self.trial = trial
         self.choices: dict[str, list[Any]] = {}  # Each guess has the values that fit.
         self.shown: dict[str, str] = {}  # Each setting that the shapes decide has a key that shows it.
+        self.inert: list[str] = []  # Other values of these leave the outputs as they are.
         self.recorded: list[str] = []  # A pickled model's own layers decide these.
 
     def examine(self, suspects: list[str], seen: dict[str, list[Any]]) -> None:
-        """`seen` holds the values that other fitting calls and settings files give."""
+        """Tests each suspect setting. `seen` holds the values that other fitting calls and settings files give."""
         suspects = [name for name in suspects if is_read(self.trial, name) and not HARMLESS.search(leaf(name))]
         suspects = [name for name in suspects if not has_mark(self.trial.settings[name], MAKE, RECORD)]
         waiting = sorted(suspects, key=lambda name: not is_head_count(name))
@@ -45,13 +46,18 @@ class Doubts:
         value = self.trial.settings[name]
         usual = behaviour(self.trial.model)
         others: list[Trial] = []
-        for other in _distinct([*seen, *self._alternatives(name, value)], value):
+        alternatives = _distinct([*seen, *self._alternatives(name, value)], value)
+        if not alternatives and name in self._start["unknown"] and name not in self._start["values"]:
+            self.choices[name] = [value]  # It was made up, and no other value is known to compare it with.
+        for other in alternatives:
             trial = self._build({name: other})
             if not self._has_same_layout(trial):
                 self._note_shown(name, trial)
                 trial = next(filter(self._has_same_layout, self._compensated(name, other, suspects)), trial)
             if self._has_same_layout(trial) and behaviour(trial.model) != usual:
                 others.append(trial)
+            elif self._has_same_layout(trial) and name not in self.shown:
+                self.inert.append(name)
         if not others:
             return
         self.shown.pop(name, None)

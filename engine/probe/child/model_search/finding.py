@@ -1,4 +1,4 @@
-"""The job that tries each candidate of the user's code, and reports the one that fits the checkpoint best.
+"""Tries each candidate of the user's code, and reports the one that fits the checkpoint best.
 
 A candidate comes with several starts. A start is a set of values that belong together, such as those of one call or
 one settings file. It has these fields:
@@ -41,13 +41,13 @@ class Outcome(NamedTuple):
 
     @property
     def is_corrected(self) -> bool:
-        """Whether the shapes overruled a value that the start stated."""
+        """Returns whether the shapes overruled a value that the start stated."""
         stated = (name for name in self.start["values"] if name not in self.start["unknown"])
         return any(differ(self.trial.settings[name], self.start["values"][name]) for name in stated)
 
     @property
     def standing(self) -> tuple[Any, ...]:
-        """Lower is better. Nothing tells two outcomes of equal standing apart."""
+        """Returns a key by which the better outcome sorts first. Nothing tells two outcomes with equal keys apart."""
         distance = self.trial.distance + self.trial.view.get("outside", 0)
         link = self.builder.candidate["link"]
         return distance, len(self.contradictions), -link[0], self.is_corrected, [-part for part in link[1:]]
@@ -96,7 +96,7 @@ class _Search:
         return {"built": built, "reports": reports, "rivals": _rivals(ranked[0], best_of_each)}
 
     def _as_named(self) -> Outcome:
-        """The user named the class, so it is built with its defaults and the values that they gave."""
+        """Builds the class that the user named, with its defaults and the values that they gave."""
         builder = Builder(self._job["root"], self._job["candidates"][0], self._job["views"])
         start = self._job["as_named"]
         trial = Trial({}) if start["unknown"] else builder.build(start["values"], start["defaults"])
@@ -184,7 +184,8 @@ class _Search:
         doubts = Doubts(best.builder, start, best.trial, self._job["pickled"])
         doubts.examine([name for name in suspects if name not in start["given"]], seen)
         report = self._report(self._outcome(best.number, best.builder, start, doubts.trial))
-        return {**report, "choices": doubts.choices, "shown": doubts.shown, "recorded": doubts.recorded}
+        report.update(choices=doubts.choices, shown=doubts.shown, recorded=doubts.recorded, inert=doubts.inert)
+        return report
 
     def _report(self, outcome: Outcome) -> dict[str, Any]:
         trial = outcome.trial
@@ -233,7 +234,10 @@ def _stated_fits(tried: dict[int, list[Outcome]]) -> list[Outcome]:
 
 
 def _may_rival(candidate: dict[str, Any], tried: dict[int, list[Outcome]]) -> bool:
-    """After a fit, only a candidate whose names match as well, and that is tied as closely to the file, matters."""
+    """Returns whether a candidate is still worth trying.
+
+    After a fit, only a candidate whose names match as well, and that is tied as closely to the file, matters.
+    """
     fits = [one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1]
     if any(candidate["score"] < one.builder.candidate["score"] for one in fits):
         return False

@@ -13,9 +13,8 @@ HEAD_COUNT = re.compile(r"(^|_)(n|num)?_?(kv_)?heads?($|_num|_count|_n$)|nheads?
 _NOT_A_COUNT = re.compile(r"(dim|d|size|channels|width|per)_head", re.IGNORECASE)
 # These settings act only in training, or only choose where the model runs and which weights it starts from.
 HARMLESS = re.compile(
-    r"drop|pdrop|(^|_)(seed|lr|learning_rate|weight_decay|device|gpu|gpu_ids|cuda|verbose|debug|name|batch_?size|"
-    r"pretrained|progress|init|init_weights?|inplace|momentum|checkpointing|use_checkpoint|freeze|frozen|trainable|"
-    r"requires_grad|epochs?|logger|optimizer|loss|criterion)($|_)",
+    r"dropout|droppath|pdrop|(^|_)(drop|dropping|seed|device|gpu|cuda|verbose|debug|batch_?size|inplace|momentum)($|_)|"
+    r"(^|_)(lr|learning_rate|weight_decay|pretrained|progress|checkpointing|use_checkpoint|epochs?)$",
     re.IGNORECASE,
 )
 _BY_NAME: tuple[tuple[str, Any], ...] = (
@@ -32,20 +31,8 @@ _BY_NAME: tuple[tuple[str, Any], ...] = (
     (r"layers?$|depth|blocks?$", 2),
     (r"(path|dir|file|name)$", ""),
 )
-_OTHER_KINDS: tuple[Any, ...] = (
-    16,
-    [16, 16],
-    {RECORD: "both"},
-    1,
-    64,
-    0.5,
-    False,
-    (3, 32, 32),
-    "",
-    "ReLU",
-    "relu",
-    256,
-)
+_OTHER_SIZES: tuple[Any, ...] = (16, [16, 16], {RECORD: "both"}, 1, 64, 256, (3, 32, 32))
+_OTHER_KINDS: tuple[Any, ...] = (*_OTHER_SIZES, 0.5, False, "", "ReLU", "relu")
 
 
 def is_head_count(name: str) -> bool:
@@ -100,7 +87,7 @@ def _gets_further(new: Trial, old: Trial) -> bool:
 
 
 def _other_kinds(builder: Builder, trial: Trial, start: dict[str, Any]) -> Iterator[Settings]:
-    """The setting that was read last is the likeliest cause of the failure."""
+    """Yields other settings to try after a failure. The one that was read last is the likeliest cause."""
     options, unknown = builder.candidate["options"], start["unknown"]
     # A width must often be a multiple of something, and the checkpoint's own sizes are.
     for value in (None, *builder.sizes, *_OTHER_KINDS):

@@ -120,7 +120,7 @@ class Solver:
                 self._bisect(attempt, value, key, axis, is_rising=is_rising)
 
     def _solve_count(self, attempt: Callable[[Any], Trial], value: Any, base: Trial, other: Any, probe: Trial) -> None:
-        """The setting counts blocks. Its value follows from the number of keys, or from their highest index."""
+        """Solves a setting that counts blocks, from the number of keys or from their highest index."""
         keys_a_step = (len(probe.layout) - len(base.layout)) / (other - value)
         by_keys = round(value + (len(base.wanted) - len(base.layout)) / keys_a_step)
         indices = {int(part) + 1 for key in base.wanted for part in key.split(".") if part.isdecimal()}
@@ -129,7 +129,7 @@ class Solver:
                 attempt(count)
 
     def _bisect(self, attempt: Callable[[Any], Trial], value: int, key: str, axis: int, *, is_rising: bool) -> None:
-        """This finds a size that enters through rounding, as an image's side does after strides and pooling."""
+        """Finds a size that enters through rounding, as an image's side does after strides and pooling."""
         wanted = self.best.wanted[key][axis]
         low, high = 0, None
         for _ in range(24):
@@ -161,7 +161,10 @@ class Solver:
                 self._solve_number(attempt, self.best.settings[name][index])
 
     def _likely_lists(self, current: Any) -> list[list[int]]:
-        """A list of widths is usually a stretch of the widths of the checkpoint's layers, in order."""
+        """Returns lists to try.
+
+        A list of widths is usually a stretch of the widths of the checkpoint's layers, in order.
+        """
         matrices = [shape for shape in self.best.wanted.values() if len(shape) > 1]
         widths = [shape[1] for shape in matrices[:1]] + [shape[0] for shape in matrices]
         stretches = [widths[first : len(widths) - cut] for first in (1, 0, 2) for cut in (1, 0, 2, 3)]
@@ -174,7 +177,10 @@ class Solver:
 
 
 def is_read(trial: Trial, name: str) -> bool:
-    """A settings object often holds a hundred options, of which the model reads ten."""
+    """Returns whether the constructor read a setting.
+
+    A settings object often holds a hundred options, of which the model reads ten.
+    """
     owner = name.rpartition(".")[0]
     if not owner:
         return True

@@ -87,7 +87,10 @@ class Builder:
         return [size for size, _ in counts.most_common(4)]
 
     def build(self, settings: Settings, defaults: Settings) -> Trial:
-        """A setting that has its default is not passed, so the constructor's own default is what counts."""
+        """Builds the candidate.
+
+        A setting that has its default is not passed, so the constructor's own default counts.
+        """
         key = repr(sorted(settings.items()))
         if key not in self._tried:
             if time.process_time() > self._deadlines[0] or time.monotonic() > self._deadlines[1]:
@@ -120,7 +123,7 @@ def without_defaults(settings: Settings, defaults: Settings) -> Settings:
 
 
 def differ(first: Any, second: Any) -> bool:
-    """A settings file can only spell a tuple as a list, so those two count as the same."""
+    """Returns whether two values differ. A tuple equals a list, since a settings file can spell only lists."""
     if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
         return len(first) != len(second) or any(map(differ, first, second))
     return bool(first != second)
@@ -133,7 +136,7 @@ def _comparable_layout(shapes: dict[str, Any]) -> Layout:
 
 
 def _layout_of(model: Any) -> tuple[Layout, dict[str, int]]:
-    """Also returns an id for each key's tensor, which tied keys share."""
+    """Returns the model's shapes, and an id for each key's tensor, which tied keys share."""
     if hasattr(model, "parameters_dict"):
         state = {parameter.name: parameter for parameter in model.get_parameters()}
     else:
@@ -165,7 +168,10 @@ def _measure(trial: Trial, view: dict[str, Any], wanted: Layout, ties: dict[str,
 
 
 def _shape_distance(built: tuple[int, ...], wanted: tuple[int, ...]) -> float:
-    """Each wrong axis counts. How wrong it is counts only a little, but gives a search its direction."""
+    """Returns how far apart two shapes are.
+
+    Each wrong axis counts. How wrong it is counts only a little, but gives a search its direction.
+    """
     if len(built) != len(wanted):
         return 0.9
     errors = [abs(math.log((ours + 0.5) / (theirs + 0.5))) for ours, theirs in zip(built, wanted) if ours != theirs]

@@ -42,7 +42,7 @@ def scratch() -> str:
 
 @contextlib.contextmanager
 def confined() -> Iterator[None]:
-    """Inside this, a log file goes to the scratch folder, and any other change to a file is refused."""
+    """Refuses any change to a file outside the scratch folder, and any new program."""
     if getattr(_state, "is_confined", False):
         yield
         return
@@ -55,7 +55,7 @@ def confined() -> Iterator[None]:
 
 
 def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    """This is the user's `open`. A constructor that starts a log still builds, and its log is thrown away."""
+    """Stands in for the user's `open`. A constructor that starts a log still builds, and its log is thrown away."""
     if getattr(_state, "is_confined", False) and set(mode) & set("wax") and not _is_allowed(file):
         file = os.path.join(scratch(), os.path.basename(os.fsdecode(file)))
         mode = mode.replace("x", "w")
@@ -100,7 +100,10 @@ def _with_stand_ins(work: Callable[[], Any]) -> Any:
 
 
 def _in_locked_thread(work: Callable[[], Any]) -> Any:
-    """Landlock cannot be lifted, but it binds only one thread. This one stays free to write an export."""
+    """Runs the work in a thread of its own.
+
+    Landlock cannot be lifted, and this thread must stay free to write an export.
+    """
     errands: queue.SimpleQueue[Any] = queue.SimpleQueue()
     outcome: Future[Any] = Future()
 

@@ -62,7 +62,7 @@ class ImportFinder:
         return place_in(folder, module) if module else folder
 
     def find_with_base(self, importer: str, module: str) -> tuple[str, str] | None:
-        """Also returns the folder that must be on sys.path for this absolute import to work."""
+        """Returns a module's place, and the folder that must be on sys.path for this absolute import to work."""
         if (importer, module) not in self._found:
             places = ((place_in(base, module), base) for base in self._bases(importer, module.partition(".")[0]))
             found = ((place, base) for place, base in places if place and place != importer and _holds_code(place))

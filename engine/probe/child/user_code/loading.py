@@ -154,7 +154,7 @@ class _Definer(dict):  # type: ignore[type-arg]
                 self._take_from_star(star, name)
 
     def _define_for_compilers(self, statement: ast.stmt) -> None:
-        """TorchScript reads a function's globals directly, so they must be there beforehand."""
+        """Defines a TorchScript function's globals beforehand, since the compiler reads them directly."""
         if any("jit" in ast.dump(decorator) for decorator in getattr(statement, "decorator_list", ())):
             for name in names_in(statement) - self.names.keys():
                 with contextlib.suppress(_Undefined):

@@ -111,7 +111,7 @@ def root_name(node: ast.AST) -> str:
 
 
 def _model_chain(bindings: list[Binding], name: str, line: int) -> list[Binding]:
-    """A model keeps a head that is set later. It is never replaced, as it would be by `model = train(model)`."""
+    """Returns a model's definition with later changes, such as a new head. `model = train(model)` is left out."""
     chain = [binding for binding in bindings if binding.node.lineno == line][:1]
     if not chain:
         return chain

@@ -66,7 +66,7 @@ def without_devices_or_weights() -> Iterator[None]:
 
 
 def _load(load: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
-    """Whatever the constructor asks for, no pickle is loaded without restrictions."""
+    """Stands in for torch.load. Whatever the constructor asks for, no pickle is loaded without restrictions."""
     with contextlib.suppress(Exception):
         if os.path.getsize(file) <= LARGEST_LOADED:
             return load(file, map_location="cpu", weights_only=True)
