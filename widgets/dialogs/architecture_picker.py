@@ -185,7 +185,7 @@ def _suggestions(
         remark = "detected" if candidate.rank == 1 else "detected, a weaker fit"
         remark = candidate.verdict or remark
         assumed = frozenset(guess.name for guess in candidate.guesses)
-        entries.append(Entry(f"{candidate.label}   ({remark})", candidate.arch, spelled(candidate.changed), assumed))
+        entries.append(Entry(f"{candidate.arch}   ({remark})", candidate.arch, spelled(candidate.changed), assumed))
     for spec in recent:
         args = draft.args if spec == draft.spec else ""
         if all((entry.spec, entry.args) != (spec, args) for entry in entries):

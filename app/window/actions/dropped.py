@@ -31,22 +31,19 @@ def sort_dropped(paths: Sequence[Path], *, has_checkpoint: bool) -> Dropped:
     if others or not folder.is_dir():
         return Dropped(others, folder)
     saves = [save for save in checkpoints_in(folder) if save != folder]
-    if (saves or not has_checkpoint) and not _mentions_a_model(folder):
+    project = Project(folder)
+    if (saves or not has_checkpoint) and not _mentions_a_model(project):
         return Dropped(code)  # Its code is only a helper, such as the script that DeepSpeed saves with a checkpoint.
-    if saves and (not has_checkpoint or _is_training_run(folder, saves)):
+    if saves and (not has_checkpoint or _is_training_run(folder, project, saves)):
         return Dropped(code, folder)
     return Dropped([], folder)
 
 
-def _mentions_a_model(folder: Path) -> bool:
-    project = Project(folder)
+def _mentions_a_model(project: Project) -> bool:
     return any(project.mentioning(sign) for sign in ("def forward(", "def construct(", "Sequential(", "nn.Module)"))
 
 
-def _is_training_run(folder: Path, saves: Sequence[Path]) -> bool:
-    """Says whether a folder with code is a run's folder and not a repository.
-
-    A run often keeps a copy of its script beside its saves. A repository keeps its saves further down.
-    """
-    own = sum(save.parent == folder for save in saves)
-    return own >= FEWEST_SAVES and own > sum(1 for _ in folder.glob("*.py"))
+def _is_training_run(folder: Path, project: Project, saves: Sequence[Path]) -> bool:
+    """Tells a run that keeps a copy of its script from a repository that ships its weights."""
+    is_repository = (folder / ".git").exists() or any(folder.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*"))
+    return not is_repository and len(saves) >= FEWEST_SAVES and len(saves) > len(project.code_paths)

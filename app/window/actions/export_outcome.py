@@ -13,6 +13,7 @@ from ....engine.core.architecture import Architecture
 from ....engine.core.candidates import Argument
 from ....engine.export.destination import Export
 from ....engine.export.proof import NO_MODEL
+from ....engine.export.writers.programs import CODE
 from ....engine.export.writers.safetensors_file import SAFETENSORS
 from ....engine.stats.inspection import TOLERABLE
 from ....engine.stats.training import training_of
@@ -78,7 +79,8 @@ class Exported:
     def path(self) -> Path:
         """Returns the file that was written, or the folder of several."""
         files = [file.absolute() for file in self.export.files]
-        return Path(os.path.commonpath(files)) if self.result.diagnosis.options.as_folder else files[0]
+        is_folder = self.result.diagnosis.options.as_folder or self.export.format == CODE.name
+        return Path(os.path.commonpath(files)) if is_folder else files[0]
 
 
 def outcome_of(exported: Exported, checks: NextChecks = NO_CHECKS) -> Outcome:

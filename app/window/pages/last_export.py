@@ -117,7 +117,7 @@ class LastExportPage(Page):
             if not purpose.is_preset and not is_this_one:
                 icon = _ICONS.get(purpose.format, "file")
                 export = partial(self.exports.export, purpose=purpose.title)
-                forms.append(OtherForm(purpose.title, purpose.summary, icon, export))
+                forms.append(OtherForm(purpose.title, purpose.needs or purpose.summary, icon, export))
         return forms[:MOST_FORMS]
 
     def _ways_on(self, document: Document, finding: Finding) -> list[Action]:

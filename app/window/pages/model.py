@@ -90,7 +90,10 @@ class ModelPage(Page):
         if search.is_built and selected:
             return self._built_status(document, selected)
         if not search.code:
-            return DocumentStatus("unchecked", "Which model should load this file?", "No model is chosen yet")
+            alike = _equally_fitting(search)
+            detail = f"{len(alike)} models have its layout, and may compute different things"
+            question = "Which model should load this file?"
+            return DocumentStatus("unchecked", question, detail if len(alike) > 1 else "No model is chosen yet")
         if search.is_reading:
             return DocumentStatus("unchecked", "Reading the code…", "None of it runs. Esc stops the reading")
         if not search.survey:
@@ -116,6 +119,8 @@ class ModelPage(Page):
             return Action("Read the code", partial(search.read, again=True))
         if search.draft and (selected or not search.code):
             return Action("Build and check", search.build)
+        if not search.code and len(_equally_fitting(search)) > 1:
+            return Action("Choose the model…", self.targets.pick)
         if not search.code and (listed := listed_models(search)):
             return Action(f"Use {name_of(listed[0])}", partial(self._choose, 0))
         return Action("Choose the code's folder…", self.targets.pick_folder)
@@ -258,6 +263,11 @@ class ModelPage(Page):
             return "The file cannot be read as text."
 
         self.jobs.replace("dialog", read, lambda text: TextDialog(self.window, file.name, text, line).open())
+
+
+def _equally_fitting(search: ModelSearch) -> set[str]:
+    """Returns the names of the library models that fit best. One model that two libraries have counts once."""
+    return {name_of(candidate) for candidate in listed_models(search) if candidate.rank == 1}
 
 
 def _read_status(search: ModelSearch, selected: Candidate) -> DocumentStatus:

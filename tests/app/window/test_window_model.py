@@ -276,12 +276,15 @@ def test_code_that_is_dropped_first_waits_for_its_checkpoint(app, plain):
     assert headline(app) == "Plain looks like the right model"
 
 
-def test_a_run_with_a_copy_of_its_script_is_opened_and_not_taken_for_code(app, plain):
+@pytest.mark.parametrize(("beside", "opened"), [("log.txt", 4), ("README.md", 1)])
+def test_a_run_with_a_copy_of_its_script_is_opened_and_a_repository_is_searched(app, plain, beside, opened):
+    write(f"project/{beside}", "")
+    Path("project/saves").mkdir()
     for epoch in range(3):
-        save(plain.state_dict(), f"project/epoch{epoch}.pt")
+        save(plain.state_dict(), f"project/saves/epoch{epoch}.pt")
     app.drop("in.pt")
     app.drop("project")
-    assert len(app.controller.workspace.documents) == 4
+    assert len(app.controller.workspace.documents) == opened
 
 
 def test_a_checkpoint_folder_with_a_helper_script_is_not_taken_for_code(app, plain):
@@ -313,8 +316,7 @@ def test_a_library_models_head_count_stays_a_guess_until_it_is_chosen(app):
         vocab_size=60, hidden_size=48, num_hidden_layers=1, num_attention_heads=6, intermediate_size=64
     )
     app.drop(save(transformers.BertModel(config).state_dict()))
-    app.go_to("Model")
-    app.next("Use ")
+    app.click(app.go_to("Model").tiles[0])
     assert app.state == "unproved" and row(app, "num_attention_heads").is_guess
     app.click(app.view.page.table.choices["num_attention_heads", "6"])
     assert app.state == "sound" and app.document.request.args["num_attention_heads"] == 6
