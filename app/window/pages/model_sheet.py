@@ -37,19 +37,12 @@ class Details(NamedTuple):
 
 def listed_models(search: ModelSearch) -> list[Candidate]:
     """Returns the classes in the user's code, or else the library models that the file resembles."""
-    if search.code:
-        candidates = search.candidates
-        has_fit = any(candidate.fits for candidate in candidates)
-        selected = search.selected
-        listed = [one for one in candidates if one.share or not has_fit or one == selected]
-        if selected in listed[MOST_MODELS:]:  # It was chosen in the picker, and would be out of sight.
-            listed = [selected, *(one for one in listed if one != selected)]
-        return listed
-    document = search.document
-    listed = list(document.snapshot.diagnosis.candidates) if document.snapshot else []
-    if document.target and all(candidate.arch != document.target.name for candidate in listed):
-        verdict = "You chose it" if document.request else "The folder's config names it"
-        listed.insert(0, Candidate(document.target.name, {}, {}, share=0, verdict=verdict))
+    selected = selected_model(search)
+    listed = search.candidates if search.code else _library_models(search)
+    if search.code and any(candidate.fits for candidate in listed):
+        listed = [candidate for candidate in listed if candidate.share or candidate == selected]
+    if selected and selected in listed[MOST_MODELS:]:  # It was chosen in the picker, and would be out of sight.
+        listed = [selected, *(candidate for candidate in listed if candidate != selected)]
     return listed
 
 
@@ -57,8 +50,17 @@ def selected_model(search: ModelSearch) -> Candidate | None:
     if search.code:
         return search.selected
     target = search.document.target
-    in_use = (one for one in listed_models(search) if target and one.arch == target.name)
+    in_use = (one for one in _library_models(search) if target and one.arch == target.name)
     return next(in_use, None) if search.is_built else None
+
+
+def _library_models(search: ModelSearch) -> list[Candidate]:
+    document = search.document
+    listed = list(document.snapshot.diagnosis.candidates) if document.snapshot else []
+    if document.target and all(candidate.arch != document.target.name for candidate in listed):
+        verdict = "You chose it" if document.request else "The folder's config names it"
+        listed.insert(0, Candidate(document.target.name, {}, {}, share=0, verdict=verdict))
+    return listed
 
 
 def name_of(candidate: Candidate) -> str:
@@ -138,7 +140,11 @@ def _arguments(search: ModelSearch, selected: Candidate | None) -> list[Argument
         known |= {guess.name: guess for guess in search.guesses}
     for name, value in (search.draft.args if search.draft else {}).items():
         is_as_found = not search.code and name in known and known[name].value == value
-        if not is_as_found:
+        if is_as_found:
+            continue
+        if search.draft and name in search.draft.assumed:
+            known[name] = Argument(name, value, Source.UNKNOWN, "It follows from the number of heads")
+        else:
             known[name] = Argument(name, value, Source.USER)
     return [_argument_row(argument, search) for argument in known.values()]
 
