@@ -21,7 +21,7 @@ SETTINGS_NAME = re.compile(r"conf|cfg|args|param|setting|option", re.IGNORECASE)
 def records_in_code(match: Match, checkpoint: Checkpoint, evaluator: Evaluator) -> list[Record]:
     """Looks in the model's file, in the files that call it, and in those whose names promise settings."""
     model, project = match.model, match.model.project
-    paths = [path for path in project.code_paths if SETTINGS_NAME.search(Path(path).stem)]
+    paths = [path for path in project.code_paths if SETTINGS_NAME.search(project.relative(path))]
     if model.takes_any_keyword:  # Its settings are often a dict in a script beside it.
         paths += [path for path in project.code_paths if Path(path).parent == Path(model.file.path).parent]
     modules = filter(None, map(project.file, nearest(paths, checkpoint)[:MOST_MODULES]))
@@ -48,7 +48,7 @@ def _records_in(project: Project, file: SourceFile, checkpoint: Checkpoint, eval
         return {ast.unparse(target).rpartition(".")[2]: literal(value) for target, value in pairs if value}
 
     records = []
-    is_settings_module = SETTINGS_NAME.search(Path(file.path).stem)
+    is_settings_module = SETTINGS_NAME.search(project.relative(file.path))
     for node in file.tree.body:
         table = literal(node.value) if isinstance(node, ast.Assign) else None
         if isinstance(node, ast.ClassDef) and SETTINGS_NAME.search(node.name):

@@ -25,6 +25,7 @@ class Flattener:
         self._scopes = dict(scopes or {})
         self._finals: dict[object, str] = {}
         self._imports: dict[str, None] = {}
+        self._constants: list[str] = []  # These need no other definition, so they come first.
         self._texts: list[str] = []
         self._started: set[tuple[str, str]] = set()
         self._pending: list[Symbol] = []
@@ -40,7 +41,8 @@ class Flattener:
     def text(self) -> str:
         self._define_pending()
         imports = "\n".join(["from __future__ import annotations\n", *sorted(self._imports, key=_import_order)])
-        return "\n\n\n".join([imports.strip(), *self._texts]) + "\n"
+        constants = "\n".join(self._constants)
+        return "\n\n\n".join([f"{imports.strip()}\n\n{constants}".strip(), *self._texts]) + "\n"
 
     def reserve(self, symbol: Symbol) -> str:
         """Returns the symbol's name in the text. Its definition is added when the text is made."""
@@ -86,7 +88,8 @@ class Flattener:
             self._define_module(symbol)
             return
         file = symbol.file
-        for statement in self._scopes.get(file.path, file.scope).statements(symbol.name):
+        statements = self._scopes.get(file.path, file.scope).statements(symbol.name)
+        for statement in statements:
             spare = self._spare_methods(statement, file)
             node = copy.deepcopy(statement)
             if isinstance(node, ast.ClassDef):
@@ -98,10 +101,13 @@ class Flattener:
             self._reserve_looked_up(statement, file)
             for other in needed_now:
                 self._define(other)
-            if not isinstance(node, DEFINITIONS):  # An assignment may call a function, whose globals must exist.
+            # An assignment or a decorator may call a function, whose globals must exist by then.
+            if not isinstance(node, DEFINITIONS) or node.decorator_list:
                 self._define_pending_functions(needed_now)
             is_verbatim = statement in file.tree.body and ast.dump(node) == unchanged and not spare
-            self._texts.append(_source(statement, file) if is_verbatim else ast.unparse(node))
+            is_constant = isinstance(node, ast.Assign) and not needed_now and statement is statements[0]
+            texts = self._constants if is_constant else self._texts
+            texts.append(_source(statement, file) if is_verbatim else ast.unparse(node))
 
     def _reserve_looked_up(self, statement: ast.stmt, file: SourceFile) -> None:
         """Adds the definitions that a statement names in text, if it uses `eval` or `globals()`."""

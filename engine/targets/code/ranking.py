@@ -141,7 +141,7 @@ def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
         int(model.name in pickled),
         len(spelled) if spelled in titles and spelled not in _GENERIC_NAMES and len(spelled) > 2 else 0,
         max(closeness(path, checkpoint) for path in paths),
-        int(any(names_checkpoint(project, site.file.path, checkpoint) for site, _ in match.calls)),
+        max((_ties_to_file(project, site, checkpoint) for site, _ in match.calls), default=0),
     )
 
 
@@ -164,6 +164,16 @@ def closeness(path: str, checkpoint: Checkpoint) -> int:
     ours = path.split(os.sep)[:-1]
     depth = shared_length(ours, theirs)
     return depth + len(set(ours[depth:]) & set(theirs[depth:]) - _GENERIC_NAMES)
+
+
+def _ties_to_file(project: Project, site: Site, checkpoint: Checkpoint) -> int:
+    """Returns 1 if the call's file names the checkpoint, and 2 if it does so on a line that uses the call's result."""
+    if not names_checkpoint(project, site.file.path, checkpoint):
+        return 0
+    lines = site.file.text.split("\n")
+    variable = re.match(r"\s*([\w.]+) *=", lines[site.line - 1])
+    uses = (line for line in lines if variable and re.search(rf"(?<![\w.]){re.escape(variable[1])}[.,]", line))
+    return 1 + any(checkpoint.path.name in line for line in uses)
 
 
 def _callers(match: Match) -> set[str]:

@@ -184,6 +184,7 @@ class _Search:
                     "link": match.link,
                     "views": match.views,
                     "loads_files": model.loads_files,
+                    "takes_any_keyword": model.takes_any_keyword,
                     "options": alternatives(model, starts, self.checkpoint),
                     "stored": Proposer(match, self.options, {}).stored_values(self.stored),
                     "starts": [proposer.request(start, number, starts) for number, start in enumerate(starts)],

@@ -36,7 +36,7 @@ DEEPEST = 4
 USER = Origin(Source.USER)
 DEFAULT = Origin(Source.DEFAULT)
 NEEDLESS = Origin(Source.UNKNOWN, "it does not change the outputs")
-_RECORD_NAME = re.compile(r"(^|_)(args|opts?|options|conf|configs?|cfg|h?params|hps|hp|h|settings)$", re.IGNORECASE)
+_RECORD_NAME = re.compile(r"(^|_)(args|opts?|options|conf|configs?|cfg|h?params|hps|settings)$", re.IGNORECASE)
 _LAYER_NAME = re.compile(r"(torch\.nn(\.functional)?|mindspore\.(nn|ops))\.[A-Za-z]\w*")
 _SIZE = re.compile(r"\b(len|int|max)\(|\.(shape|size|n|num_\w+|nunique)\b|^[\w\s+*/()-]+$")
 

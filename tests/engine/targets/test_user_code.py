@@ -353,6 +353,40 @@ def test_a_copy_that_is_only_written_differently_is_no_rival():
     assert [Path(rival).name for rival in find().found.rivals] == ["c.py:Mlp"]
 
 
+def test_of_two_classes_that_fit_the_one_that_was_saved_under_this_name_is_chosen():
+    write("nets.py", HEAD, MLP.replace("Mlp", "Actor").replace(".relu()", ".tanh()"), MLP.replace("Mlp", "Critic"))
+    script = "from nets import *\na = Actor(n, 7)\nb = Critic(n, 7)\ntorch.save(a.state_dict(), 'weights.pt')"
+    write("train.py", script)
+    trained(MLP, "Mlp(6, 7)")
+    found = find().found
+    assert found.built.arch.endswith("Actor") and not found.rivals
+
+
+def test_blocks_that_a_config_names_are_entered_in_their_registry():
+    registry = """
+    KNOWN = {}
+    def register(kind):
+        KNOWN[kind.__name__] = kind
+        return kind
+    def build(settings):
+        settings = dict(settings)
+        return KNOWN[settings.pop("type")](**settings)
+    """
+    net = """
+    from registry import build
+    class Net(nn.Module):
+        def __init__(self, backbone):
+            super().__init__()
+            self.backbone, self.head = build(backbone), nn.Linear(2, 2)
+    """
+    write("registry.py", registry)
+    write("parts/mlp.py", HEAD, "from registry import register\n@register", MLP)
+    write("net.py", HEAD, net)
+    write("configs/a.py", "model = dict(type='Net', backbone=dict(type='Mlp', inputs=6, hidden=5))")
+    trained(MLP, "nn.ModuleDict(dict(backbone=Mlp(6, 5), head=nn.Linear(2, 2)))")
+    assert rebuilt(find()).backbone.first.out_features == 5
+
+
 def test_stored_settings_that_contradict_a_named_class_are_reported():
     trained(MIXER, "Mixer(8, 4)", args={"heads": 4, "dropout": 0.3})
     write("net.py", HEAD, MIXER)

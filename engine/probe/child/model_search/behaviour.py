@@ -34,6 +34,8 @@ def behaviour(model: Any) -> list[Any]:
         attributes = {**vars(layer), **_transient_buffers(layer)}
         names = [name for name in attributes if (name in read if steps else not name.startswith("_"))]
         names = [name for name in sorted(names) if name != "training" and not HARMLESS.search(name)]
+        if not steps and "padding_idx" in names:  # An Embedding uses it only to skip a gradient.
+            names.remove("padding_idx")
         values = [(name, _described(attributes[name], read)) for name in names]
         # Leaving a Dropout out renumbers only layers without weights, since the keys are the same.
         described.append((path.rstrip("0123456789"), steps or _library_class(kind), values))

@@ -60,7 +60,7 @@ def first_trial(builder: Builder, start: dict[str, Any]) -> Trial:
         if trial.error is None or isinstance(trial.error, (ImportError, NameError, SyntaxError)):
             break
         lacking = _lacking_field(trial)
-        if lacking:
+        if "." in lacking or (lacking and builder.candidate["takes_any_keyword"]):
             unknown.append(lacking)
             trial = builder.build({**trial.settings, lacking: first_value(lacking, options)}, start["defaults"])
             continue
