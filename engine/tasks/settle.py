@@ -114,7 +114,7 @@ def _measure(revision: Revision, name: str, value: Any, data: Data | None, probe
         return _Measure(Trial(value, run.loss), "loss on plain text")
     shifts = [layer.statistics_shift for layer in run.layers if layer.statistics_shift is not None]
     if not shifts:
-        detail = "It is no language model and has no BatchNorm, so only your own data can tell the values apart."
+        detail = "Such a test needs BatchNorm layers, or a language model with its tokenizer beside it."
         raise BadRequest.of("bad-request", "This model cannot be tested without data", detail, hint="Pass --data.")
     return _Measure(Trial(value, statistics.mean(shifts)), "distance from BatchNorm's statistics", CLEAR_LEAD_OF_NORMS)
 
