@@ -13,9 +13,10 @@ from .destination import STALE_OPTIMIZER, Destination, Export
 from .folder_staging import remove_stale
 from .folders import export_folder
 from .hub_cache import require_outside_cache
-from .payload import BOOKKEEPING, Payload, payload_of
+from .job import ExportJob
+from .payload import BOOKKEEPING, payload_of
 from .programs.code_folder import export_code
-from .programs.offering import Places, has_lost_weights, prove_with_snippet
+from .programs.offering import Places, prove_with_snippet
 from .programs.portable import export_program
 from .proof import Judge
 from .sharding import index_and_shards, index_name, index_of, shards
@@ -44,19 +45,20 @@ def export(
     require_outside_cache(where.out)
     checkpoint = wrapped(checkpoint, writer, where.nest, model)
     payload = payload_of(checkpoint, writer, target)
+    job = ExportJob(checkpoint, payload, where, target, probe, judge if where.verify else None, model, model_input)
     if writer.exporter:
-        written = export_program(checkpoint, payload, where, target, probe, judge, model_input)
+        written = export_program(job)
     elif writer.is_code:
-        written = export_code(checkpoint, payload, where, target, probe, judge, model, model_input)
+        written = export_code(job)
     elif where.is_folder:
-        written = export_folder(checkpoint, payload, where, target, probe, judge, model)
+        written = export_folder(job)
     else:
-        written = _export_file(checkpoint, payload, where, target, probe, judge, model)
+        written = _export_file(job)
     has_moments = any(name.endswith(("exp_avg", "momentum_buffer")) or "moment" in name for name in checkpoint.tensors)
     notes = list(written.notes)
     if written.untrained and has_moments:
         notes.append(STALE_OPTIMIZER)
-    if has_lost_weights(checkpoint, target):
+    if job.has_lost_weights:
         notes.append("Some weights were lost, so a strict load will fail. Load it with strict=False, and train them.")
     carried = payload.metadata if writer.has_metadata else {}
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
@@ -65,18 +67,11 @@ def export(
     return replace(written, notes=tuple(notes), findings=(*written.findings, *payload.findings))
 
 
-def _export_file(
-    checkpoint: Checkpoint,
-    payload: Payload,
-    where: Destination,
-    target: Architecture | None,
-    probe: Probe,
-    judge: Judge | None,
-    model: Construction | None,
-) -> Export:
+def _export_file(job: ExportJob) -> Export:
+    checkpoint, payload, where = job.checkpoint, job.payload, job.where
     out, writer = where.out, payload.writer
     parts = shards(payload.tree, out.name, where.shard_size)
-    with staged(out, (*checkpoint.files, *where.protected), where.overwrite) as stage:
+    with staged(out, job.protected, where.overwrite) as stage:
         if where.shard_size:
             remove_stale(stage, out.parent, [out.stem], index_and_shards(out.name, parts), out.suffix)
         for name, part in parts.items():
@@ -84,13 +79,9 @@ def _export_file(
                 payload.write(file, part)
         final = Places(list(stage.moves), module_beside(out))
         hidden = Places(list(stage.moves.values()), stage.folder / final.module.name)
-        is_partial = has_lost_weights(checkpoint, target)
-        prover = probe if where.verify else None
-        proof, snippet, needs_module = prove_with_snippet(
-            payload, target, model, hidden, final, prover, is_partial=is_partial
-        )
-        if judge and where.verify:
-            proof = judge(proof, hidden.weights, None, probe)
+        proof, snippet, needs_module = prove_with_snippet(job, hidden, final)
+        if job.judge:
+            proof = job.judge(proof, hidden.weights, None, job.probe)
         if needs_module:
             stage.write(final.module, hidden.module.read_bytes())
         if len(parts) > 1:

@@ -5,24 +5,21 @@ from pathlib import Path
 
 from ..base.findings import Refusal
 from ..base.frameworks import TORCH
-from ..core.architecture import Architecture
 from ..core.blobs import Memory
 from ..core.checkpoint import Checkpoint
 from ..core.checksums import checksum_finding
 from ..core.configs import config_text
 from ..core.package import PEFT, TIMM, Package, Role, class_named
 from ..core.tensor import Tensor
-from ..probe.client import Probe
 from .destination import STALE_OPTIMIZER, Destination, Export
 from .folder_proof import loading_probe, prove_pretrained
 from .folder_staging import FolderStage, remove_stale, staged_folder
+from .job import ExportJob
 from .leftovers import require_no_leftovers
 from .payload import Payload
 from .programs.code_folder import MODULE, WEIGHTS
-from .programs.offering import Places, has_lost_weights, prove_with_snippet
-from .proof import Judge
+from .programs.offering import Places, prove_with_snippet
 from .sharding import index_and_shards, index_name, index_of, shards
-from .snippets.construction import Construction
 from .snippets.snippet import module_beside
 from .staging import require_writable
 from .writers.registry import Writer
@@ -30,41 +27,28 @@ from .writers.registry import Writer
 USUAL_SHARD_SIZE = 5_000_000_000
 
 
-def export_folder(
-    checkpoint: Checkpoint,
-    payload: Payload,
-    where: Destination,
-    target: Architecture | None,
-    probe: Probe,
-    judge: Judge | None,
-    model: Construction | None,
-) -> Export:
+def export_folder(job: ExportJob) -> Export:
+    checkpoint, payload, where, target = job.checkpoint, job.payload, job.where, job.target
     package = checkpoint.package or Package()
     snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
     # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
     is_pretrained = bool(target and target.pretrained and package.config)
     with (
-        staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder,
-        loading_probe(probe, package, where.verify and is_for_library(payload)) as loader,
+        staged_folder(where.out, job.protected, where.overwrite) as folder,
+        loading_probe(job.probe, package, where.verify and is_for_library(payload)) as loader,
     ):
         names = write_model(folder, "", package, payload, where.shard_size)
         module = module_beside(where.out / "weights").name
         staged = Places([folder.root / name for name in names], folder.stage.folder / module)
-        offer = prove_with_snippet(
-            payload,
-            None if is_pretrained else target,
-            None if snippet else model,
-            staged,
-            Places([where.out / name for name in names], where.out / module),
-            probe if where.verify else None,
-            is_partial=has_lost_weights(checkpoint, target),
-        )
+        final = Places([where.out / name for name in names], where.out / module)
+        plain = replace(job, target=None if is_pretrained else target, model=None if snippet else job.model)
+        offer = prove_with_snippet(plain, staged, final)
         if offer.needs_module:
             folder.copy(module, Memory(staged.module.read_bytes()))
         proof = offer.proof
         if where.verify:
-            if judge:
-                proof = judge(proof, staged.weights, folder.root, loader)
+            if job.judge:
+                proof = job.judge(proof, staged.weights, folder.root, loader)
             if is_for_library(payload):
                 proof = prove_pretrained(proof, folder.root, {"": checkpoint}, loader)
             is_chosen = target and target.build and target.pretrained and not target.pretrained.is_own

@@ -4,17 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.progress import report
-from ...core.architecture import Architecture
 from ...core.blobs import Memory
 from ...core.checkpoint import Checkpoint
 from ...probe.client import Probe
 from ...probe.handover import memory_shortfall, parse_input
 from ...probe.runner import ProbeFailed
-from ..destination import Destination, Export
+from ..destination import Export
 from ..folder_staging import staged_folder
-from ..payload import Payload
-from ..proof import Claim, Judge, Proof, disproved, time_to_load
-from ..snippets.construction import Construction
+from ..job import ExportJob
+from ..proof import Claim, Proof, disproved, time_to_load
 from .offering import Places, prove_with_snippet
 
 MODULE = "model.py"
@@ -22,19 +20,11 @@ WEIGHTS = "model.safetensors"
 READING_MATTER = "original_source.txt"  # The suffix keeps Python from importing it.
 
 
-def export_code(
-    checkpoint: Checkpoint,
-    payload: Payload,
-    where: Destination,
-    target: Architecture | None,
-    probe: Probe,
-    judge: Judge | None,
-    model: Construction | None,
-    model_input: str | None,
-) -> Export:
+def export_code(job: ExportJob) -> Export:
+    checkpoint, payload, where, target, model = job.checkpoint, job.payload, job.where, job.target, job.model
     assert model
     notes = []
-    with staged_folder(where.out, (*checkpoint.files, *where.protected), where.overwrite) as folder:
+    with staged_folder(where.out, job.protected, where.overwrite) as folder:
         folder.require_free([MODULE, WEIGHTS])
         text = model.as_module()
         folder.copy(MODULE, Memory(text.encode()))
@@ -46,16 +36,16 @@ def export_code(
         staged = Places([folder.root / WEIGHTS], folder.root / MODULE)
         final = Places([where.out / WEIGHTS], where.out / MODULE)
         built = replace(model, call="build()", definitions=text, imports=None, guesses=())
-        proof, snippet, _ = prove_with_snippet(payload, target, built, staged, final, probe if where.verify else None)
+        proof, snippet, _ = prove_with_snippet(replace(job, model=built), staged, final)
         if proof.level == "strict-load" and proof.snippet_run is None:
             raise disproved(proof.claims[-1].detail.replace("The program below", MODULE).rstrip("."))
         if where.verify and model.compared_on:
             proof = _with_same_outputs(proof, model.compared_on, "the pickled model")
         elif target and target.found and proof.snippet_run is not None:
             request = {"target": target.build, "source": text, "weights": str(staged.weights[0])}
-            proof = _compared(proof, request | {"input": parse_input(model_input)}, checkpoint, probe)
-        if judge and where.verify:
-            proof = judge(proof, staged.weights, None, probe)
+            proof = _compared(proof, request | {"input": parse_input(job.model_input)}, checkpoint, job.probe)
+        if job.judge:
+            proof = job.judge(proof, staged.weights, None, job.probe)
     return Export(folder.files, payload.writer.name, proof, checkpoint.untrained, snippet, tuple(notes), model.findings)
 
 

@@ -5,10 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.architecture import Architecture
-from ...core.checkpoint import Checkpoint
-from ...probe.client import Probe
-from ..payload import Payload
+from ..job import ExportJob
 from ..proof import UNPROVED, Proof, prove
 from ..snippets.construction import Construction
 from ..snippets.snippet import Snippet, Weights, snippet_with_imports, snippet_with_module, snippet_without_model
@@ -27,44 +24,37 @@ class Offer(NamedTuple):
     needs_module: bool = False  # The snippet imports the staged file of definitions, so that must be kept.
 
 
-def prove_with_snippet(
-    payload: Payload,
-    target: Architecture | None,
-    model: Construction | None,
-    staged: Places,
-    final: Places,
-    probe: Probe | None,
-    *,
-    is_partial: bool = False,
-) -> Offer:
-    """Runs the snippet on the staged files, unless `probe` is None. Only its paths differ from the user's copy.
+def prove_with_snippet(job: ExportJob, staged: Places, final: Places) -> Offer:
+    """Runs the snippet on the staged files, unless verification is off. Only its paths differ from the user's copy.
 
     A snippet that imports the user's files comes first. If those need a package that is absent, the one with a
     file of definitions may still run.
     """
+    payload, target, model = job.payload, job.target, job.model
     loader = payload.writer.loader_for(payload.framework)
-    weights = Weights((), loader, payload.route, is_partial, is_for_lightning=payload.writer.is_for_lightning)
+    weights = Weights((), loader, payload.route, job.has_lost_weights, is_for_lightning=payload.writer.is_for_lightning)
     if model and target and target.framework is not loader.framework:
         model = None
     tried = _snippets(weights, model, staged) if model else []
     if model and _may_need_module(model) and not staged.module.exists():
         staged.module.write_text(model.definitions, encoding="utf-8")
     proof, chosen = UNPROVED, 0
-    if probe:
+    if job.where.verify:
         proof = prove(
-            staged.weights, payload.writer.name, payload.framework, payload.stream, payload.route, target, probe, tried
+            staged.weights,
+            payload.writer.name,
+            payload.framework,
+            payload.stream,
+            payload.route,
+            target,
+            job.probe,
+            tried,
         )
         chosen = proof.snippet_run or 0
     if not model:
         return Offer(proof, snippet_without_model(replace(weights, files=final.weights)).text)
     needs_module = _may_need_module(model) and chosen == len(tried) - 1
     return Offer(proof, _snippets(weights, model, final)[chosen].text, needs_module)
-
-
-def has_lost_weights(checkpoint: Checkpoint, target: Architecture | None) -> bool:
-    """Tells whether a salvage has lost weights. With a target, the fixes have filled them in."""
-    source = checkpoint.original or checkpoint
-    return not target and any(tensor.is_absent for tensor in source.weights.tensors.values())
 
 
 def _may_need_module(model: Construction) -> bool:

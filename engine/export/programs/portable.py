@@ -7,13 +7,12 @@ from ...base.findings import BadRequest, Finding, Refusal
 from ...base.progress import report
 from ...base.wording import short_list
 from ...core.architecture import Architecture
-from ...core.checkpoint import Checkpoint
 from ...probe.client import Probe
 from ...probe.handover import memory_shortfall, parse_input
 from ...probe.runner import ProbeFailed
-from ..destination import Destination, Export
-from ..payload import Payload
-from ..proof import PROGRAM_RUNS, UNPROVED, Claim, Judge, Proof, disproved
+from ..destination import Export
+from ..job import ExportJob
+from ..proof import PROGRAM_RUNS, UNPROVED, Claim, Proof, disproved
 from ..staging import staged
 from ..writers.writer import Exporter
 
@@ -26,21 +25,14 @@ CODES = {
 COPIES_IN_MEMORY = 3  # These are the model, the exporter's graph and the runtime's own.
 
 
-def export_program(
-    checkpoint: Checkpoint,
-    payload: Payload,
-    where: Destination,
-    target: Architecture | None,
-    probe: Probe,
-    judge: Judge | None,
-    model_input: str | None,
-) -> Export:
+def export_program(job: ExportJob) -> Export:
+    checkpoint, payload, where, target, probe = job.checkpoint, job.payload, job.where, job.target, job.probe
     exporter, out = payload.writer.exporter, where.out
     assert exporter and target
     if why := memory_shortfall(checkpoint.parameter_count * COPIES_IN_MEMORY):
         raise _no_program(target, why)
     timeout = 10 * probe.timeout + checkpoint.parameter_count / 2e5
-    with staged(out, (*checkpoint.files, *where.protected), where.overwrite) as stage:
+    with staged(out, job.protected, where.overwrite) as stage:
         weights, cases = stage.folder / "weights.pt", stage.folder / "cases"
         with stage.create(weights) as file:
             payload.write(file, payload.tree)
@@ -51,7 +43,7 @@ def export_program(
         tracing = {
             "target": target.build,
             "weights": str(weights),
-            "input": parse_input(model_input),
+            "input": parse_input(job.model_input),
             "packages": exporter.packages,
             "path": str(program),
             "verify": where.verify,
@@ -60,8 +52,8 @@ def export_program(
         proof = UNPROVED
         if where.verify:
             proof = _run(request | {"snippet": _snippet(exporter, program, traced)}, exporter, traced, probe, timeout)
-            if judge:
-                proof = judge(proof, [weights], None, probe)
+            if job.judge:
+                proof = job.judge(proof, [weights], None, probe)
         for written in sorted(program.parent.iterdir()):
             stage.adopt(out.with_name(written.name), written)
     notes = [f"The program takes {_inputs_text(traced)}."]

@@ -86,7 +86,7 @@ def choose_writer(out: Path, name: str | None, framework: Framework) -> Writer:
     names_another_format = bool(owners) and writer not in owners
     is_refused_by_loader = writer.needs_its_suffix and out.suffix not in ("", *writer.suffixes)
     if names_another_format or is_refused_by_loader:
-        title = f"A {writer.title} file named {out.name} would not load"
+        title = f"Under the name {out.name}, the format {writer.name} would not load"
         raise BadRequest.of("bad-request", title, f"End its name with {writer.suffix}.")
     return writer
 
@@ -105,7 +105,7 @@ def _refuse_other_formats(out: Path) -> None:
             usual = ", ".join(dict.fromkeys(writer.suffix for writer in WRITERS.values() if writer.suffix))
             raise BadRequest.of(
                 "bad-request",
-                f"{out.name} names a {title} file, which Checkpoint Doctor does not write",
+                f"Checkpoint Doctor does not write {out.suffix} files ({title})",
                 f"End its name with one of {usual}.",
             )
 
@@ -119,7 +119,7 @@ def require_fit(writer: Writer, tree: Any) -> None:
         detail = f"{listed}. Choose another format, or cast the floats."
         raise Refusal.of(
             "unsupported-tensor",
-            f"A {writer.title} file cannot hold some tensors",
+            f"The format {writer.name} cannot hold some tensors",
             detail,
             unfit,
             hint="--dtype casts them.",

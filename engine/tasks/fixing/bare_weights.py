@@ -12,12 +12,15 @@ from .fixes import Repair, apply_fixes
 
 
 @contextmanager
-def about(name: str) -> Iterator[None]:
+def prefix_errors_with(name: str) -> Iterator[None]:
     """Puts a file's name on whatever stops the work."""
     try:
         yield
     except Refusal as refusal:
         raise with_name(refusal, name) from refusal
+
+
+about = prefix_errors_with
 
 
 def with_name(refusal: Refusal, name: str) -> Refusal:
@@ -31,5 +34,5 @@ def _with_part(finding: Finding, name: str) -> Finding:
 def bare_repair(checkpoint: Checkpoint, target: Architecture | None, options: Options) -> Repair:
     """Applies only the fixes that keep every weight. Quantized weights become floats, whatever else is accepted."""
     options = replace(options, only_faithful=True, weights_only=True, dtype=None, dequantize=True)
-    with about(str(checkpoint.path)):
+    with prefix_errors_with(str(checkpoint.path)):
         return apply_fixes(checkpoint, target, options)

@@ -73,7 +73,7 @@ def _writer(where: Destination, framework: Framework) -> Writer:
 
 def _require_suited(writer: Writer, checkpoint: Checkpoint, options: Options, where: Destination) -> None:
     if checkpoint.metadata_changes:
-        require(writer.has_metadata, f"A {writer.title} file has no metadata", "Export it as safetensors.")
+        require(writer.has_metadata, f"The format {writer.name} has no metadata", "Export it as safetensors.")
     if where.nest is not None:
         holds_nesting = not (writer.flat or writer.is_for_lightning or where.is_folder or where.shard_size)
         require(holds_nesting, "Weights can lie under a key only in one PyTorch file", "Export them as a .pt file.")
@@ -90,9 +90,9 @@ def _require_model(writer: Writer, target: Architecture | None) -> None:
         return
     if not target or not target.build:
         detail = "A checkpoint holds the weights, and not what the model does with them. Choose the model or its code."
-        title = f"The model is needed to write {writer.title}"
+        title = f"The format {writer.name} needs the model, and none is known"
         raise Refusal.of("no-model", title, detail, hint="Name it with --arch.")
-    require(target.framework is TORCH, f"{writer.title} can be written only for a PyTorch model")
+    require(target.framework is TORCH, f"The format {writer.name} can be written only for a PyTorch model")
 
 
 def in_terms_of(writer: Writer, result: Repair, target: Architecture | None) -> Repair:
@@ -111,7 +111,7 @@ def in_terms_of(writer: Writer, result: Repair, target: Architecture | None) -> 
     return replace(result, diagnosis=diagnosis, applied=[*result.applied, *found], fixed=fixed, left_out=left_out)
 
 
-def construction_of(target: Architecture | None, source: Checkpoint | None = None) -> Construction | None:
+def construction_of(target: Architecture | None, source: Checkpoint) -> Construction | None:
     """Returns the source text that builds the target, or None if the target is only a list of keys."""
     if not target:
         return None
@@ -121,6 +121,5 @@ def construction_of(target: Architecture | None, source: Checkpoint | None = Non
         model = Construction(
             program.call, program.definitions, program.imports, program.import_root, is_lightning=is_lightning
         )
-    if not model or not source:
-        return model
-    return replace(model, guesses=tuple(guess.name for guess in guesses_of(target, source)))
+    guesses = tuple(guess.name for guess in guesses_of(target, source))
+    return replace(model, guesses=guesses) if model else None

@@ -50,4 +50,4 @@ def _require_one_pickled_file(plan: ObjectsPlan, where: Destination) -> None:
     changes_container = where.to == "torch-legacy" and source.format != "torch-legacy"
     if writer.flat or writer.is_for_lightning or where.nest is not None or changes_container:
         detail = "They stay in the source's own format. To change the format, export the weights without the objects."
-        raise BadRequest.of("bad-request", f"The objects cannot be kept in a {writer.title} file", detail)
+        raise BadRequest.of("bad-request", f"The objects cannot be kept in this form ({writer.title})", detail)

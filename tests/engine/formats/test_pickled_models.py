@@ -74,7 +74,7 @@ def lightning(state, **hyper_parameters):
     return save(record, "last.ckpt", "cuda:0")
 
 
-@pytest.mark.parametrize("value", [lambda: nn.Linear(2, 2), lambda: OmegaConf.create({"a": 1})])
+@pytest.mark.parametrize("value", [lambda: nn.Linear(2, 2), nn.Tanh, lambda: OmegaConf.create({"a": 1})])
 def test_lightnings_loader_is_not_broken_unasked(state, value):
     path = lightning(state, given=value())
     assert "load_from_checkpoint" in refused(path).finding("own-loader")["message"]
