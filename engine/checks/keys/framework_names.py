@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...base.edit import Edit
 from ...base.findings import Finding, Fix, Topic
@@ -10,6 +11,7 @@ from ...base.wording import counted, short_list
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
 from ...core.names import child, leaf, parent, pattern
+from ...edits.guesses import LAYOUT_CODE, Guess
 from ...edits.keys import Drop, Rename
 from ...edits.layout import Reshape
 from ...matching.layers import Layer, layers_of
@@ -82,14 +84,19 @@ def conversion_by_layer_type(
 def _still_paddles(context: CheckContext) -> Iterator[Finding]:
     shapes = context.checkpoint.weights.shapes
     keys = tuple(key for key, shape in shapes.items() if len(shape or ()) == 2 and is_linear_weight(key))
-    if keys:
-        detail = (
-            f"Paddle stores a linear layer as (in, out), so a square one would load and be wrong: {short_list(keys)}. "
-            "Choose an architecture to have them transposed."
-        )
-        yield Finding(
-            "unconfirmed-layout", "warning", "The matrices keep Paddle's layout", detail, keys, is_caveat=True
-        )
+    guess = Guess(LAYOUT_CODE, keys, "Paddle's linear layers are taken to be wanted as (in, out), as they are stored")
+    if not keys or guess.is_recorded_on(context.checkpoint):
+        return
+    title = "The matrices keep Paddle's layout"
+    detail = (
+        f"Paddle stores a linear layer as (in, out), so a square one would load and be wrong: {short_list(keys)}. "
+        "Choose an architecture to have them transposed."
+    )
+    if any(len(set(shapes[key] or ())) == 1 and shapes[key] != (1, 1) for key in keys):
+        hint = f"Name it with --arch, or keep Paddle's layout with --accept {LAYOUT_CODE}."
+        yield replace(guess.finding(), title=title, detail=detail, hint=hint)
+    else:  # A strict load refuses a transposed matrix that is not square.
+        yield Finding(LAYOUT_CODE, "warning", title, detail, keys, is_caveat=True)
 
 
 def _to_mindspore(layer: Layer, kind: str, names: dict[str, str], edits: list[Edit], unsure: list[str]) -> None:
