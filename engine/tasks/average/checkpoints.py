@@ -20,7 +20,7 @@ from ...export.destination import Destination
 from ...groups.discovery import groups_of
 from ...probe.client import Probe
 from ...targets.resolving import from_checkpoint
-from ..fixing.bare_weights import about, bare_repair
+from ..fixing.bare_weights import bare_repair, prefix_errors_with
 from ..fixing.fixes import Repair
 from ..judging.means import judge_mean, with_claim
 from ..repair.single import repair
@@ -49,7 +49,7 @@ def average(
     if shares and len(shares) != len(inputs):
         title = f"There are {counted(len(inputs), 'file')} and {counted(len(shares), 'share')}"
         raise BadRequest.of("bad-request", title, "Give one share for each file, or none.")
-    with about(str(inputs[0].path)):
+    with prefix_errors_with(str(inputs[0].path)):
         first = inputs[0].open()
     checkpoints = [_replayed(given) for given in inputs]
     accepted = require_same_meanings(checkpoints, options.accept)
@@ -67,7 +67,7 @@ def average(
 
 
 def _replayed(given: Input) -> Checkpoint:
-    with about(str(given.path)):
+    with prefix_errors_with(str(given.path)):
         return given.open().replay()
 
 

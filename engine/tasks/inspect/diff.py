@@ -24,7 +24,7 @@ from ...groups.discovery import groups_of, with_weights
 from ...stats.difference import Difference, measure_difference
 from ...targets.resolving import from_checkpoint
 from ..checkpoint_paths import distinct_names
-from ..fixing.bare_weights import about
+from ..fixing.bare_weights import prefix_errors_with
 from ..meanings import disagreements, meanings_of
 from ..revision import Revision
 
@@ -136,7 +136,7 @@ def compare(before: Revision, after: Revision, *, match_names: bool = False) -> 
     first, second = before.replay(), after.replay()
     for checkpoint in (first, second):
         if not checkpoint.is_readable:
-            with about(str(checkpoint.path)):
+            with prefix_errors_with(str(checkpoint.path)):
                 raise Refusal(checkpoint.findings)
     findings = list(_doubts(first, second))
     first, second = _without_wrappers(first), _without_wrappers(second)
