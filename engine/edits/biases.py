@@ -1,4 +1,4 @@
-"""Edits for two implementations of a layer that keep a different number of biases."""
+"""Defines the edits between two implementations of a layer that keep a different number of biases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""These edits carry weights from one framework's conventions to another's."""
+"""Defines the edits that carry weights from one framework's conventions to another's."""
 
 from dataclasses import dataclass, replace
 

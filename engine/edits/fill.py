@@ -1,4 +1,4 @@
-"""These edits make up values: new tensors, and new rows for old ones."""
+"""Defines the edits that make up values: new tensors, and new rows for old ones."""
 
 import base64
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""These edits rename, drop, tie and reorder keys."""
+"""Defines the edits that rename, drop, tie and reorder keys."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

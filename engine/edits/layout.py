@@ -1,4 +1,4 @@
-"""These edits move values without changing any."""
+"""Defines the edits that move values without changing any."""
 
 import math
 from collections.abc import Sequence

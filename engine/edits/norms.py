@@ -1,4 +1,4 @@
-"""These edits fold a BatchNorm into the layer before it, and give a folded layer its BatchNorm back."""
+"""Defines the edits that fold a BatchNorm into the layer before it, and that give a folded layer its norm back."""
 
 from dataclasses import dataclass, replace
 

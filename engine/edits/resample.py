@@ -1,4 +1,4 @@
-"""These edits adapt a vision model to other images."""
+"""Defines the edits that adapt a vision model to other images."""
 
 import math
 from collections.abc import Sequence

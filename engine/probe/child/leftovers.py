@@ -23,10 +23,10 @@ class Pairing(NamedTuple):
 
 
 class Leftovers:
-    """The file's layers that have no place, and the model's that have no values, each in the order of their use."""
+    """Holds the file's layers that have no place and the model's that have no values, in the order of their use."""
 
     def __init__(
-        self, arrays: Arrays, source: Runnable, source_run: Trace, target: Runnable, target_run: Trace, by_name: bool
+        self, arrays: Arrays, source: Runnable, source_run: Trace, target: Runnable, target_run: Trace, *, by_name: bool
     ) -> None:
         """Without `by_name`, a learned tensor has no place even if the model has its name and its shape."""
         self.arrays = arrays
@@ -43,9 +43,8 @@ class Leftovers:
             first = keys.get("weight") or next(iter(keys.values()))
             if first not in self.copies:
                 shapes = {role: arrays[key].shape for role, key in keys.items()}
-                self.offered.append(
-                    Layer(name, keys, shapes, source_run, source_layers.get(origins.get(first, ""), name))
-                )
+                origin = source_layers.get(origins.get(first, ""), name)
+                self.offered.append(Layer(name, keys, shapes, source_run, origin))
         filled = {id(target.slots[key]) for key in placed}
         self.wanted = []
         for name, keys in target.layers.items():
@@ -58,7 +57,9 @@ class Leftovers:
         self.wanted.sort(key=lambda layer: layer.turn)
 
     def pair(self, style: cells.Style) -> Pairing:
-        pairer = _Pairer(list(self.offered), list(self.wanted), style)
+        is_learned = self.target.is_learned
+        buffers = {layer for layer in self.wanted if not any(is_learned(one.key) for one in layer.tensors.values())}
+        pairer = _Pairer(list(self.offered), list(self.wanted), buffers, style)
         while pairer.wanted:
             pairer.fill_next()
         self._place_copies(pairer.moves)
@@ -116,9 +117,10 @@ def _copies(layers: dict[str, dict[str, str]], origins: dict[str, str]) -> dict[
 class _Pairer:
     """Fills the model's layers one after another, each from the earliest of the file's layers that can fill it."""
 
-    def __init__(self, offered: list[Layer], wanted: list[Layer], style: cells.Style) -> None:
+    def __init__(self, offered: list[Layer], wanted: list[Layer], buffers: set[Layer], style: cells.Style) -> None:
         self.offered = offered
         self.wanted = wanted
+        self.buffers = buffers  # These are the wanted layers that hold nothing learned.
         self.style = style
         self.moves = Moves()
         self.gate_count = 0
@@ -203,12 +205,12 @@ class _Pairer:
         return True
 
     def _needs_no_order(self, layer: Layer, place: Layer) -> bool:
-        """Returns whether a pair can be made though a layer did not run: it has no rival, or all are namesakes."""
-        rivals = [[other for other in side if _fits(other, layer)] for side in (self.offered, self.wanted)]
-        if len(rivals[0]) != len(rivals[1]):
-            return False
-        are_idle = not layer.fed and not place.fed
-        return len(rivals[0]) == 1 or (are_idle and all(len({one.family for one in side}) == 1 for side in rivals))
+        """Returns whether a pair can be made though a layer did not run.
+
+        It can if it has no rival, or if it is of buffers such as masks, which every block has alike.
+        """
+        counts = {sum(_fits(other, layer) for other in side) for side in (self.offered, self.wanted)}
+        return counts == {1} or (len(counts) == 1 and place in self.buffers and not layer.fed)
 
 
 def _kind(layer: Layer) -> Hashable:

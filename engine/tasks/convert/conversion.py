@@ -145,7 +145,7 @@ class _Conversion:
         return bool(self.options.source_eps)
 
     def _has_own_target(self) -> bool:
-        """A folder's own model is its source too, so bringing old names up to date for it is no conversion."""
+        """Returns whether the target is a folder's own model, for which bringing names up to date is no conversion."""
         return bool(self.target) and not self.revision.target_request and not self.is_source_named
 
     def _may_pair(self) -> bool:
