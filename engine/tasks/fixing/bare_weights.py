@@ -20,9 +20,6 @@ def prefix_errors_with(name: str) -> Iterator[None]:
         raise with_name(refusal, name) from refusal
 
 
-about = prefix_errors_with
-
-
 def with_name(refusal: Refusal, name: str) -> Refusal:
     return type(refusal)(_with_part(finding, name) for finding in refusal.findings)
 
