@@ -1,8 +1,6 @@
 """Folds a BatchNorm into the layer before it, and makes a BatchNorm for a layer that is folded already."""
 
-import numpy as np
-
-from ..base.lazy_numpy import Array
+from ..base.lazy_numpy import Array, np
 from ..core.tensor import Tensor, computed
 from .affine import along_axis, block_sizes, dequantized
 from .rows import FLOAT32

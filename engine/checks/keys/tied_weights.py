@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ...base.findings import Finding, Fix
+from ...base.lazy_numpy import np
 from ...base.progress import allow_cancel
 from ...core.tensor import Tensor, can_decode
 from ...edits.keys import Tie

@@ -42,7 +42,10 @@ def _resize(draft: Draft, facts: ModelFacts, size: Size, value: int) -> None:
         if key in draft.sources or tensor.count != tensor.shape[axis] or not leaf(key).endswith("bias"):
             unit = "tokens" if size.name == "vocab_size" else "classes"
             detail = f"It has {value:,} {unit}, and the base's {key} has {size.value:,}."
-            raise wrong_base(draft.base_name, detail)
+            if value < size.value or key in draft.sources:
+                raise wrong_base(draft.base_name, detail)
+            detail += " Either it was made for another base, or the new rows of that tensor were never saved."
+            raise cannot_merge("unsupported-adapter", f"The adapter does not hold the resized {key}", detail)
         draft.state[key] = _resized_bias(tensor, axis, length)
     draft.result.sizes[size.name] = value
     for path in size.paths:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import zlib
+from collections import Counter
 from typing import Any, Callable, NamedTuple, cast
 
 from .building import build, build_hollow, model_class, trusted
@@ -171,6 +172,11 @@ def _untie(model: Any) -> None:
     """Gives each tied name a tensor of its own, since an adapter acts under one name alone."""
     import torch
 
+    # Some models share a whole module, which PEFT wraps under only one of its names.
+    holders = Counter(id(inner) for module in model.modules() for inner in module._modules.values())
+    for module in list(model.modules()):
+        if "base_layer" in module._modules and holders[id(module.base_layer)] > 1:
+            module.base_layer = copy.deepcopy(module.base_layer)
     seen = set()
     for module in model.modules():
         for name, parameter in module._parameters.items():
