@@ -92,10 +92,11 @@ def _export(checkpoint: Checkpoint, where: Destination, homes: Homes, probe: Pro
 def missing_classes(names: Sequence[Name | str], *, is_error: bool, place: str = "") -> Finding:
     listed = tuple(map(str, names))
     if place:
-        detail = f"Neither {place} nor an installed package has them. Add them to the code, or install their package."
+        detail = f"No such name is defined in {place} or in an installed package. Add its code, or install its package."
+        hint = "If the model's class was renamed, give --arch FILE:NAME. If its code is lost, use --to code."
     else:
-        detail = "It loads only in a program that has them under those very names. Choose the code that defines them."
-    hint = "--to code writes the layers out without them." if place else "Name its folder with --arch."
+        detail = "It loads only in a program that defines each such name. Choose the model's code."
+        hint = "Name its folder with --arch."
     title = f"The pickle needs {short_list(listed, 6)}"
     return Finding("missing-class", "error" if is_error else "warning", title, detail, listed, hint=hint)
 
