@@ -85,6 +85,7 @@ def sheet_of(search: ModelSearch, details: Details) -> ModelSheet:
         environment=_environment(search, selected, details),
         arguments=tuple(_arguments(search, selected)) if has_model else None,
         no_arguments=_why_no_arguments(search, selected),
+        is_editable=search.draft is not None,  # A folder's own model takes its values from its config.
         can_settle=search.is_built,
         can_take_settings=search.code is not None and selected is not None,
         problems=search.problems,

@@ -98,6 +98,8 @@ def test_job_4_a_model_folder_is_cast_and_exported_as_a_folder(app):
     model.save_pretrained("llama")
     app.drop("llama")
     assert app.view.header.model.accessibleDescription() == "LlamaForCausalLM, from its config"
+    page = app.go_to("Model")
+    assert app.view.header.headline.text() == "LlamaForCausalLM fits" and not page.sheet.is_editable
     app.menu("Parts")
     assert app.view.parts.files.topLevelItem(0).text(0) == "model.safetensors"
     app.next("Export")

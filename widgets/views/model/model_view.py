@@ -66,6 +66,7 @@ class ModelSheet:
     environment: Environment
     arguments: tuple[ArgumentRow, ...] | None = None  # None where no model is selected
     no_arguments: str = "It takes no arguments."
+    is_editable: bool = True
     can_settle: bool = False
     can_take_settings: bool = False
     problems: tuple[Finding, ...] = ()
@@ -166,6 +167,8 @@ class ModelView(QWidget):
         if not arguments:
             return Section(title, label(printable(sheet.no_arguments), muted=True), STRETCH)
         self.table = ArgumentTable(arguments, can_settle=sheet.can_settle)
+        for field in self.table.fields.values():
+            field.setReadOnly(not sheet.is_editable)
         self.table.value_set.connect(self.value_set)
         self.table.settle_wanted.connect(self.settle_wanted)
         self.table.file_wanted.connect(self.file_wanted)
