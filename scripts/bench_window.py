@@ -130,6 +130,7 @@ def stalls(controller: WindowController, many: Path, large: Path) -> None:
         "Diagnosis": partial(show, controller, "Diagnosis"),
         "fix all safe": controller.actions.fixes.fix_all_safe,
         "choose a target": lambda: controller.actions.targets.choose(view.document, TargetRequest(str(many))),
+        "Model": partial(show, controller, "Model"),
         "Keys": lambda: view.show_page(view.keys),
         "select all keys": view.keys.table.selectAll,
         "preview a rename": lambda: view.keys.old.setText("blocks"),

@@ -1,10 +1,12 @@
 """The Test run page feeds the model one input, and shows what each layer gives."""
 
 from ....engine.base.findings import obstacles
+from ....engine.base.verdict import worst
 from ....widgets.common.controls import Action
 from ....widgets.views.test_run.run_view import RunView
 from ..actions.run_actions import RunActions
 from ..state.document import Document
+from ..state.standing import DocumentStatus
 from .page import Page, PageContext
 
 
@@ -27,6 +29,15 @@ class TrialRunPage(Page):
 
     def fill(self, document: Document) -> None:
         """Does nothing, because `RunActions` keeps the view up to date."""
+
+    def status(self, document: Document) -> DocumentStatus | None:
+        """Heads the page with what the run found, since "No problems found" speaks only of the file."""
+        run = self.runs.result_of(document)
+        severity = worst(run.findings) if run else None
+        if not run or not severity or document.standing.state == "error":
+            return None
+        finding = next(finding for finding in run.findings if finding.severity == severity)
+        return DocumentStatus(severity, "The test run found a problem", finding.title)
 
     def next_step(self, document: Document) -> Action | None:
         """Offers the run itself, unless it has been made or the file has an error that would stop it."""

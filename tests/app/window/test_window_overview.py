@@ -184,3 +184,12 @@ def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):
     app.drop(*(save(state, f"leafvit_small_patch16_seed{seed}_augmented_final_weights.pth") for seed in (41, 42)))
     name = app.view.sidebar.name
     assert "seed41" in [stretch.text for stretch in fitted(name.stretches, name.width(), name.font())]
+
+
+def test_a_test_run_that_finds_a_problem_is_not_headed_no_problems_found(app, state):
+    state["conv.weight"] *= 3000
+    app.drop(save(state))
+    choose(app, f"{TESTS / 'models.py'}:Net")
+    app.go_to("Test run")
+    app.next("Run the model")
+    assert app.view.header.headline.text() == "The test run found a problem"
