@@ -187,9 +187,9 @@ def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):
 
 
 def test_a_test_run_that_finds_a_problem_is_not_headed_no_problems_found(app, state):
-    state["conv.weight"] *= 3000
+    state["conv.weight"] *= 100_000  # The weights still fit in float16, and the outputs do not.
     app.drop(save(state))
     choose(app, f"{TESTS / 'models.py'}:Net")
     app.go_to("Test run")
     app.next("Run the model")
-    assert app.view.header.headline.text() == "The test run found a problem"
+    assert app.view.page.result.findings and app.view.header.headline.text() == "The test run found a problem"
