@@ -46,7 +46,7 @@ class Match:
     extra: int  # The model has this many layers with weights whose names no key starts with.
     views: list[int]
     calls: list[tuple[Site, ast.Call]] = field(default_factory=list)
-    is_named: bool = False  # The user chose this class with its defaults.
+    is_named: bool = False  # The user or the checkpoint names this class with its defaults.
     is_likely: bool = True  # Other models are only listed, and never built.
     link: tuple[int, ...] = ()  # A greater value means that more ties this model to the checkpoint.
 
@@ -135,6 +135,7 @@ def add_evidence(match: Match, checkpoint: Checkpoint) -> None:
     # A checkpoint may also name its model in text, as in {"arch": "resnet20"}.
     tree = checkpoint.tree if isinstance(checkpoint.tree, dict) else {}
     pickled |= {value.partition("(")[0] for value in tree.values() if isinstance(value, str)}
+    match.is_named = any(value == f"{model.name}()" for value in tree.values() if isinstance(value, str))
     spelled = _letters(model.name)
     titles = _letters(f"{checkpoint.path.stem} {checkpoint.weights.name}")
     match.link = (

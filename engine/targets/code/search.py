@@ -105,8 +105,8 @@ class _Search:
         if name and file:
             self.matches = [match_of(named_model(self.project, file, name), self.views)]
             self.matches[0].views = list(range(len(self.views)))
-            self.matches[0].is_named = not solve
             add_evidence(self.matches[0], checkpoint)
+            self.matches[0].is_named |= not solve
         else:
             self.matches = rank(self.project, checkpoint, self.views, file)
         self.records = [chosen_record(settings_file)] if settings_file else settings_files(self.project, checkpoint)
@@ -241,7 +241,7 @@ class _Search:
 
     def _nothing_fits(self, reports: list[dict[str, Any]]) -> Refusal:
         """Returns the refusal. If the model whose names match best could not be built, that is its reason."""
-        unbuilt_first = (one for one in reports if one["candidate"] == 0 and "error" in one)
+        unbuilt_first = (one for one in reports if one["candidate"] == 0 and "error" in one and self.matches[0].score)
         nearest = next(unbuilt_first, reports[0])
         match = self.matches[nearest["candidate"]]
         if "error" in nearest:

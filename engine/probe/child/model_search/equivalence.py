@@ -1,19 +1,43 @@
-"""Runs two models of one layout with the same random weights, to see whether their code differs only in its wording."""
+"""Tells whether the code of two models differs only in its wording, by tracing them or by running them."""
 
 from __future__ import annotations
 
 import contextlib
 from typing import Any
 
+from .behaviour import behaviour
+
 # A second, larger input shows the activations that differ only far from zero, as ReLU and ReLU6 do.
 INPUT_SCALES = (1, 30)
 
 
 def give_same_outputs(first: Any, second: Any) -> bool:
-    """Returns False wherever a run cannot show that they do, as for a large model or one whose input is not known."""
-    with contextlib.suppress(Exception):  # The user's `forward` raises whatever it likes at a made-up input.
+    """Returns False wherever neither their traces nor a run with equal weights shows that they do."""
+    # The user's `forward` raises whatever it likes at a stand-in for a tensor, or at a made-up input.
+    with contextlib.suppress(Exception):
+        if _steps(first) == _steps(second):
+            return True
+    with contextlib.suppress(Exception):
         return _compare(first, second)
     return False
+
+
+def _steps(model: Any) -> list[Any]:
+    """Returns the operations that `forward` does, which torch.fx can list without an input."""
+    import torch.fx
+
+    graph = torch.fx.Tracer().trace(model.eval())
+    places = {node: number for number, node in enumerate(graph.nodes)}
+    steps = []
+    for node in graph.nodes:
+        target = None if node.op == "placeholder" else node.target
+        if node.op == "get_attr" and target not in model.state_dict():
+            raise ValueError("a tensor that no checkpoint holds may differ between the two")
+        layer = behaviour(model.get_submodule(target)) if node.op == "call_module" else None
+        steps.append(
+            (node.op, target, layer, torch.fx.node.map_arg((node.args, node.kwargs), lambda one: [places[one]]))
+        )
+    return steps
 
 
 def _compare(first: Any, second: Any) -> bool:

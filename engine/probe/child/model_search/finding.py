@@ -49,8 +49,9 @@ class Outcome(NamedTuple):
     def standing(self) -> tuple[Any, ...]:
         """Returns a key by which the better outcome sorts first. Nothing tells two outcomes with equal keys apart."""
         distance = self.trial.distance + self.trial.view.get("outside", 0)
-        link = self.builder.candidate["link"]
-        return distance, len(self.contradictions), -link[0], self.is_corrected, [-part for part in link[1:]]
+        # The first two parts of a link say that the checkpoint names the model, which counts for more than its place.
+        link = [-part for part in self.builder.candidate["link"]]
+        return distance, len(self.contradictions), link[:2], self.is_corrected, link[2:]
 
     @property
     def preference(self) -> tuple[Any, ...]:
@@ -115,7 +116,7 @@ class _Search:
         for done, number in enumerate(sorted(tried, key=lambda n: min(one.standing for one in tried[n]))):
             self._send(progress=[len(candidates) + done, steps])
             if _may_rival(candidates[number], tried):
-                tried[number] += self._solve(tried[number], may_correct=not _stated_fits(tried))
+                tried[number] += self._solve(tried[number], may_correct=_may_correct(candidates[number], tried))
         return [_best_peers(outcomes) for outcomes in tried.values()]
 
     @contextlib.contextmanager
@@ -227,10 +228,19 @@ class _Search:
         return found
 
 
+def _whole_fits(tried: dict[int, list[Outcome]]) -> list[Outcome]:
+    return [one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1]
+
+
+def _may_correct(candidate: dict[str, Any], tried: dict[int, list[Outcome]]) -> bool:
+    """Returns whether the candidate could still match the best one, if its stated values had to be corrected."""
+    is_outranked = any(candidate["link"] < one.builder.candidate["link"] for one in _whole_fits(tried))
+    return not is_outranked and not _stated_fits(tried)
+
+
 def _stated_fits(tried: dict[int, list[Outcome]]) -> list[Outcome]:
     """Returns the outcomes that take the whole checkpoint without a correction and without a contradiction."""
-    whole = (one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1)
-    return [one for one in whole if not one.is_corrected and not one.contradictions]
+    return [one for one in _whole_fits(tried) if not one.is_corrected and not one.contradictions]
 
 
 def _may_rival(candidate: dict[str, Any], tried: dict[int, list[Outcome]]) -> bool:
@@ -238,8 +248,11 @@ def _may_rival(candidate: dict[str, Any], tried: dict[int, list[Outcome]]) -> bo
 
     After a fit, only a candidate whose names match as well, and that is tied as closely to the file, matters.
     """
-    fits = [one for outcomes in tried.values() for one in outcomes if one.trial.fits and one.standing[0] < 1]
-    if any(candidate["score"] < one.builder.candidate["score"] for one in fits):
+    if any(candidate["score"] < one.builder.candidate["score"] for one in _whole_fits(tried)):
+        return False
+    if any(
+        candidate["link"][:2] < one.builder.candidate["link"][:2] for one in _whole_fits(tried) if not one.standing[0]
+    ):
         return False
     exact = (one.builder.candidate for one in _stated_fits(tried) if one.standing[0] == 0)
     return not any(candidate["link"] < other["link"] for other in exact)
