@@ -1,10 +1,11 @@
 """Chooses the model that a file is judged against: from the picker, a suggestion, dropped code or a pasted error."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
@@ -44,9 +45,9 @@ class TargetActions(QObject):
             self.workspace.settings.remember_model(request.spec)
         self.search_of(document).choose(request)
 
-    def use_code(self, document: Document, code: Path) -> None:
+    def use_code(self, document: Document, code: Path, args: Mapping[str, Any] | None = None) -> None:
         """Shows the models in a folder or file of code. None of it runs until the user agrees on that page."""
-        self.search_of(document).look_in(code)
+        self.search_of(document).look_in(code, args)
         self._show_page(document)
 
     def pick(self) -> None:
@@ -140,19 +141,20 @@ class TargetActions(QObject):
         self.jobs.replace("dialog", partial(find_interpreters, near), show)
 
     def _use_picked(self, document: Document, request: TargetRequest | None) -> None:
-        if not request or request.args or "\n" in request.spec:
+        if not request or "\n" in request.spec:
             self.choose(document, request)
             return
 
         search = self.search_of(document)
-        if listed := next((one for one in search.candidates if one.arch == request.spec), None):
+        listed = next((one for one in search.candidates if one.arch == request.spec), None)
+        if listed and not request.args:
             search.select(listed)
             search.build()
             return
 
         def use(is_code: bool) -> None:
             if is_code:
-                self.use_code(document, Path(request.spec))
+                self.use_code(document, Path(request.spec), request.args)
             else:
                 self.choose(document, request)
 

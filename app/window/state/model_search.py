@@ -1,5 +1,6 @@
 """Holds the search for one document's model: the code that is read, the model being chosen, and how its build went."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -45,6 +46,7 @@ class ModelSearch(QObject):
         self.guesses: list[Argument] = []  # These are the guesses of the model that was built last.
         self.choices: dict[str, tuple[Any, ...]] = {}  # These were the possible values of each guess.
         self.settlements: dict[str, Settlement] = {}
+        self._built_with: dict[Path | None, str | None] = {}  # An undo returns to the Python of that code.
         self._reading: Job | None = None
         self._read: Checkpoint | None = None  # The survey was started for this source.
         self._followed: TargetRequest | None = None
@@ -100,10 +102,10 @@ class ModelSearch(QObject):
         is_same_class = self.draft and document.request and self.draft.spec == document.request.spec
         return document.target.found if document.target and is_same_class else None
 
-    def look_in(self, code: Path) -> None:
+    def look_in(self, code: Path, args: Mapping[str, Any] | None = None) -> None:
         """Turns to other code. Nothing in it runs."""
         self._start_over(code.absolute())
-        self.draft = TargetRequest(str(self.code), search=True)
+        self.draft = TargetRequest(str(self.code), args or {}, search=True)
         self.document.changed.emit()
 
     def read(self, *, again: bool = False) -> None:
@@ -157,9 +159,8 @@ class ModelSearch(QObject):
 
     def clear_value(self, name: str) -> None:
         if self.draft and name in self.draft.args:
-            self._revise(
-                replace(self.draft, args={key: value for key, value in self.draft.args.items() if key != name})
-            )
+            others = {key: value for key, value in self.draft.args.items() if key != name}
+            self._revise(replace(self.draft, args=others))
 
     def take_values_from(self, settings_file: Path) -> None:
         if self.draft:
@@ -187,7 +188,7 @@ class ModelSearch(QObject):
         self.is_agreed = True
         self.is_remembered = False
         self.failure = ()
-        self.document.python = self.python
+        self.document.python = self._built_with[self.code] = self.python
         self.document.choose_target(self.draft, failed)
 
     def _revise(self, draft: TargetRequest) -> None:
@@ -222,7 +223,7 @@ class ModelSearch(QObject):
         if not is_in_code:
             # The user may have chosen the Python for this very model, but one that came with other code must not run.
             python = self.python if request and not self.code else None
-            self._start_over(file)
+            self._start_over((request.root if request else None) or file)
             self.python = python
         elif request and self.draft and request.spec != self.draft.spec:
             self._forget_values()
@@ -250,6 +251,7 @@ class ModelSearch(QObject):
             if document.request != self.draft and (document.request or not self.code):
                 self._adopt(document.request)
                 self.is_agreed = True
+                document.python = self.python = self._built_with.get(self.code, self.python)
             self._remember()
         is_reloaded = self._source not in (None, document.source)
         self._source = document.source
@@ -275,7 +277,8 @@ class ModelSearch(QObject):
         choice = self.settings.code_choice(self.document.path)
         if choice and Path(choice.code).exists() and not self.document.request:
             self.code = Path(choice.code)
-            self.draft = TargetRequest(choice.code, parse_args(choice.args), search=True).for_class(choice.spec)
+            config = Path(choice.config) if choice.config else None
+            self.draft = TargetRequest(choice.code, parse_args(choice.args), config, search=True).for_class(choice.spec)
             self.python = choice.python or None
             self.is_remembered = True
 
@@ -287,7 +290,9 @@ class ModelSearch(QObject):
         args = [f"{name}={value!r}" for name, value in request.args.items()]
         file = code_file_of(request)
         spec = f"{file}:{split_spec(request.spec)[1]}" if file and split_spec(request.spec)[1] else request.spec
-        self.settings.remember_code(CodeChoice(str(self.document.path), str(self.code), spec, args, self.python or ""))
+        config = str(request.config or "")
+        choice = CodeChoice(str(self.document.path), str(self.code), spec, args, self.python or "", config)
+        self.settings.remember_code(choice)
 
 
 def code_file_of(request: TargetRequest | None) -> Path | None:

@@ -22,6 +22,7 @@ class CodeChoice(NamedTuple):
     spec: str
     args: list[str]  # Each has the form name=value.
     python: str
+    config: str  # This is the settings file that the user chose, if any.
 
 
 class Settings:
@@ -97,10 +98,8 @@ class Settings:
         choices = []
         for place in range(self.store.beginReadArray("code")):
             self.store.setArrayIndex(place)
-            checkpoint, code, spec, python = (
-                str(self.store.value(key, "")) for key in ("checkpoint", "code", "spec", "python")
-            )
-            choices.append(CodeChoice(checkpoint, code, spec, self._list("args"), python))
+            texts = {key: str(self.store.value(key, "")) for key in CodeChoice._fields if key != "args"}
+            choices.append(CodeChoice(args=self._list("args"), **texts))
         self.store.endArray()
         return choices
 

@@ -220,6 +220,10 @@ def test_job_8_the_projects_own_environment_builds_the_model_and_checks_the_expo
     app.next("Export")
     assert app.finish_export().export.proof.level == "strict-load"
     assert app.controller.settings.python is None
+    app.choose_architecture(save(plain.state_dict(), "target.pt"))
+    assert app.document.python is None
+    app.menu("Undo")
+    assert app.go_to("Model").environment.currentText() == "project/.venv" and ".venv" in app.document.python
 
 
 def test_a_package_that_only_the_forward_needs_is_not_called_present(app, plain):
@@ -325,8 +329,9 @@ def test_a_library_models_head_count_stays_a_guess_until_it_is_chosen(app):
 def test_settings_of_version_2_open_whole():
     settings = Settings(Path(shutil.copy(TESTS / "stored/settings-2.ini", "old.ini")))
     choice = settings.code_choice(Path("/data/best, final.pt"))
-    assert choice[1:] == ("/code", "/code/net.py:Net", ["heads=6", "pool=(2, 1)"], "/code/.venv/bin/python")
+    assert choice[1:5] == ("/code", "/code/net.py:Net", ["heads=6", "pool=(2, 1)"], "/code/.venv/bin/python")
     assert settings.code_choice(Path("/data/best, final2.pt")) == choice and not settings.code_choice(
         Path("/data/b.pt")
     )
+    assert choice.config == "/code/run.yaml"
     assert (settings.theme, settings.models) == ("dark", ["torchvision:resnet18"])
