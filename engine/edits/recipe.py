@@ -73,7 +73,7 @@ def read_recipe(
         recipe = json.loads(path.read_bytes())
         if not isinstance(recipe, dict) or recipe.get("format") != FORMAT:
             raise ValueError("it is JSON of another kind")
-        version = recipe.get("version")
+        version: Any = recipe.get("version")
         if not _is(version, int) or version == 0:
             raise ValueError(f"its version is {json.dumps(version)}, and must be a number such as {VERSION}")
         if version > VERSION:

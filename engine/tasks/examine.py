@@ -6,7 +6,6 @@ from pathlib import Path
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..core.checkpoint import Checkpoint
 from .fixing.values import with_value_findings
-from .kept_objects import diagnose_with_objects_kept
 from .own_target import with_own_target
 from .pipeline import Pipeline, examine_pipeline
 from .plan import ObjectsPlan, PipelinePlan, WeightsPlan, plan_for
@@ -26,6 +25,8 @@ def examine(request: Request, path: Path, data_parallel_mode: str | None = None)
         case PipelinePlan():
             return examine_pipeline(plan.folder, plan.options, plan.data_parallel_mode, plan.probe)
         case ObjectsPlan():
+            from .kept_objects import diagnose_with_objects_kept  # Its imports would slow every diagnosis.
+
             source = plan.revision.source
             return Examination(source, source, with_value_findings(diagnose_with_objects_kept(plan), source))
         case WeightsPlan():

@@ -21,7 +21,8 @@ def with_value_findings(diagnosis: Diagnosis, checkpoint: Checkpoint) -> Diagnos
     if not checkpoint.tensors:
         return diagnosis
     if not diagnosis.options.quick:
-        checkpoint = apply_edits(checkpoint, edits_of(diagnosis.safe))
+        safe = diagnosis.safe
+        checkpoint = diagnosis.fixed if len(safe) == len(diagnosis.steps) else apply_edits(checkpoint, edits_of(safe))
     return diagnosis.with_findings(value_findings(checkpoint, diagnosis.options))
 
 
