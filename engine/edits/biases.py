@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..base.edit import Effect
-from ..base.lazy_numpy import Array
+from ..base.lazy_numpy import Array, np
 from ..core.lineage import Move
 from ..core.tensor import computed
 from .base import KeyEdit, State

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..base.edit import Effect
 from ..base.frameworks import TORCH
+from ..base.lazy_numpy import np
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move
 from .base import CheckedEdit, KeyEdit, State

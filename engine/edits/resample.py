@@ -3,12 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ..base.edit import Effect
+from ..base.lazy_numpy import Array, np
 from ..base.wording import shape_text
 from ..core.lineage import Move
 from ..core.strides import with_size
@@ -45,7 +42,7 @@ class ResampleGrid(KeyEdit):
         tokens = new_extra + math.prod(self.new) + self.trailing
         shape = (1, *self.new, width) if spatial else with_size(tensor.shape, len(tensor.shape) - 2, tokens)
 
-        def make(start: int, stop: int) -> NDArray[Any]:
+        def make(start: int, stop: int) -> Array:
             table = tensor.values().reshape(-1, width).astype(np.float64)
             grid = table[self.extra : end].reshape(*self.old, width)
             if resampled:
@@ -64,7 +61,7 @@ class ResampleGrid(KeyEdit):
         return [Move((self.key,), (self.key,))]
 
 
-def _bicubic(old: int, new: int) -> NDArray[Any]:
+def _bicubic(old: int, new: int) -> Array:
     """Returns each old sample's weight in each new one, by Keys' kernel with a = -0.5, widened when shrinking."""
     scale = old / new
     x = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * scale) / max(scale, 1)
@@ -88,7 +85,7 @@ class AdaptChannels(KeyEdit):
         old = tensor.shape[1]
         shape = with_size(tensor.shape, 1, self.channels)
 
-        def make(start: int, stop: int) -> NDArray[Any]:
+        def make(start: int, stop: int) -> Array:
             kernel = tensor.values().reshape(tensor.shape).astype(np.float64)
             repeated = kernel[:, np.arange(self.channels) % old] * (old / self.channels)
             return np.ravel(kernel.sum(1) if self.channels == 1 else repeated)[start:stop]
