@@ -11,7 +11,7 @@ from pathlib import Path
 from ..base.findings import BadRequest, Finding
 from ..base.wording import short_list
 from ..core.checkpoint import Checkpoint
-from ..export.objects.exporting import Homes, missing_classes
+from ..export.objects.exporting import ClassPlaces, missing_classes
 from ..export.objects.graph import embedded_sources, main_pickle
 from ..export.objects.old_layers import name_today
 from ..export.snippets.snippet import module_beside
@@ -37,18 +37,18 @@ class FoundClasses:
     absent: tuple[Name, ...] = ()  # No code was chosen, and no installed package has these.
     findings: list[Finding] = field(default_factory=list)
 
-    def homes(self, out: Path) -> list[Homes]:
+    def homes(self, out: Path) -> list[ClassPlaces]:
         """Returns the ways to give the pickle its classes: from the user's files, or from a file beside `out`."""
         if not self.places:
-            return [Homes(absent=self.absent)]
+            return [ClassPlaces(absent=self.absent)]
         places = list(dict.fromkeys(self.places.values()))
         choices = []
         if all(map(_is_importable, places)):
             moved = {old: Name(place.module or "", place.name) for old, place in self.places.items()}
-            choices.append(Homes(moved, tuple(dict.fromkeys(place.import_root for place in places))))
+            choices.append(ClassPlaces(moved, tuple(dict.fromkeys(place.import_root for place in places))))
         if len({place.name for place in places}) == len(places):
             moved = {old: Name(module_beside(out).stem, place.name) for old, place in self.places.items()}
-            choices.append(Homes(moved, definitions=excerpt_of_places(places).text))
+            choices.append(ClassPlaces(moved, definitions=excerpt_of_places(places).text))
         return choices
 
 

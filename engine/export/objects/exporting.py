@@ -29,7 +29,7 @@ CODES = {
 
 
 @dataclass(frozen=True)
-class Homes:
+class ClassPlaces:
     """Says where the user's classes that a pickle names are to be found from now on."""
 
     moved: Mapping[Name, Name] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class NotImportable(Exception):
 
 
 def export_with_objects(
-    checkpoint: Checkpoint, where: Destination, choices: Sequence[Homes], probe: Probe, model_input: str | None
+    checkpoint: Checkpoint, where: Destination, choices: Sequence[ClassPlaces], probe: Probe, model_input: str | None
 ) -> Export:
     """Uses the first of `choices` whose files can be imported."""
     TensorStream(None, checkpoint.checksums)  # This verifies the checksums that cover the whole file.
@@ -66,7 +66,9 @@ def loading_request(checkpoint: Checkpoint, path: Path, model_input: str | None)
     }
 
 
-def _export(checkpoint: Checkpoint, where: Destination, homes: Homes, probe: Probe, model_input: str | None) -> Export:
+def _export(
+    checkpoint: Checkpoint, where: Destination, homes: ClassPlaces, probe: Probe, model_input: str | None
+) -> Export:
     assert checkpoint.pickled
     mends = Mends(homes.moved)
     proof, encoding = UNPROVED, "utf-8"
@@ -102,7 +104,7 @@ def missing_classes(names: Sequence[Name | str], *, is_error: bool, place: str =
 
 
 def _load(
-    checkpoint: Checkpoint, stage: Stage, out: Path, homes: Homes, probe: Probe, model_input: str | None
+    checkpoint: Checkpoint, stage: Stage, out: Path, homes: ClassPlaces, probe: Probe, model_input: str | None
 ) -> dict[str, Any]:
     """Returns the child's account of loading the staged copy, or else why it was not loaded."""
     if checkpoint.format == "torchscript":

@@ -85,7 +85,7 @@ def _is_own(target: Architecture) -> bool:
     return bool(target.pretrained and target.pretrained.is_own)
 
 
-def packaged(result: Repair, target: Architecture | None, probe: Probe) -> Repair:
+def attach_companion_files(result: Repair, target: Architecture | None, probe: Probe) -> Repair:
     """Returns the repair with the config and the other files to write. It names each other file in `left_out`."""
     fixed, options = result.fixed, result.diagnosis.options
     source = fixed.package or Package()

@@ -19,7 +19,7 @@ from ..fixing.fixes import Repair, apply_fixes
 from ..fixing.values import ready_for_export, with_export
 from ..pipeline import in_part, is_compiled, loose_findings, missing_part_findings, open_parts, parts_of
 from ..plan import PipelinePlan
-from .companions import OWN_CHECKPOINT, packaged, require_other_folder
+from .companions import OWN_CHECKPOINT, attach_companion_files, require_other_folder
 from .formats import plan_output
 
 
@@ -36,7 +36,7 @@ def repair_pipeline(plan: PipelinePlan, where: Destination, *, dry_run: bool = F
         revision = plan.edited.get(name, opened)
         target = revision.target or opened.target
         try:
-            repaired = packaged(apply_fixes(revision.replay(), target, options), target, probe)
+            repaired = attach_companion_files(apply_fixes(revision.replay(), target, options), target, probe)
             results[name] = ready_for_export(repaired, dry_run=dry_run)
             findings += in_part(name, results[name].diagnosis.findings)
         except Refusal as refusal:

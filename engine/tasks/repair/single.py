@@ -21,7 +21,7 @@ from ..fixing.fixes import Repair
 from ..fixing.values import ready_for_export, with_export
 from ..judging.choosing import library_judge
 from ..revision import Revision
-from .companions import packaged
+from .companions import attach_companion_files
 from .formats import construction_of, in_terms_of, plan_output, with_target_for
 from .measured_cast import with_measured_cast
 
@@ -50,7 +50,9 @@ def repair(
         if is_same_path(recipe, where.out):
             raise BadRequest.of("bad-request", "The recipe and the export cannot have one name")
     result = fix_and_compare(revision, checkpoint, options, probe, where.verify)
-    result = ready_for_export(packaged(in_terms_of(writer, result, target), target, probe), dry_run=dry_run)
+    result = ready_for_export(
+        attach_companion_files(in_terms_of(writer, result, target), target, probe), dry_run=dry_run
+    )
     with ExitStack() as stack:
         if recipe:  # The recipe is staged first, so that one which cannot be saved stops the export.
             stage = stack.enter_context(staged(recipe, where.protected, where.overwrite))
