@@ -13,7 +13,7 @@ from ..core.names import summarise
 ORDER_CODE = "unconfirmed-order"
 LAYOUT_CODE = "unconfirmed-layout"
 EPS_CODE = "assumed-eps"
-GUESS_CODES = (ORDER_CODE, LAYOUT_CODE)
+GUESS_CODES = (ORDER_CODE, LAYOUT_CODE, EPS_CODE)
 _SUBJECTS = {ORDER_CODE: "The place of", LAYOUT_CODE: "The layout of", EPS_CODE: "The eps that is folded into"}
 
 

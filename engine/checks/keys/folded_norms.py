@@ -19,7 +19,8 @@ from ..context import CheckContext
 CODES = {
     "folded-batchnorm": "One side has its BatchNorm layers folded into the layers before them. The fix folds the "
     "file's, or gives each folded layer a BatchNorm that only adds its bias.",
-    "assumed-eps": "A BatchNorm was folded with an eps that nothing stated, and no run confirmed the result.",
+    "assumed-eps": "A BatchNorm is folded with an eps that nothing states. It is an error until the source model "
+    "gives the eps or the guess is accepted.",
 }
 USUAL_EPS = 1e-5  # This is torch's default.
 OTHER_EPS = 1e-3  # This is TensorFlow's default, which YOLO, EfficientNet and MobileNetV3 keep.
@@ -111,9 +112,9 @@ def _folding(context: CheckContext, target: Architecture, norms: list[str]) -> I
     )
 
     def assuming(eps: float) -> Fix:
-        """Returns the fix for one eps. Its message states the guess, so accepting the fix accepts the guess."""
+        """Returns the fix for one eps. That eps stays a guess until a run confirms it or the user accepts it."""
         keys = tuple(child(layer, "weight") for layer in names.values())
-        guess = Guess(EPS_CODE, keys, f"The BatchNorm layers are taken to have had an eps of {eps:g}", "accepted")
+        guess = Guess(EPS_CODE, keys, f"The BatchNorm layers are taken to have had an eps of {eps:g}")
         return fix(f"Fold with eps {eps:g}", [eps] * len(folds), guess)
 
     usual, other = assuming(USUAL_EPS), assuming(OTHER_EPS)

@@ -118,8 +118,14 @@ def test_layers_that_torch_fused_with_their_relu():
 
     source, fused, model = block(), torch.ao.quantization.fuse_modules(block(), ["0", "1", "2"]), block()
     for saved, loaded in ((source, fused), (fused, model)):
-        checkpoint_doctor.load_into(loaded, save(saved.state_dict()), accept=["folded-batchnorm"])
+        checkpoint_doctor.load_into(loaded, save(saved.state_dict()), accept=["folded-batchnorm", "assumed-eps"])
         torch.testing.assert_close(loaded(IMAGES), source(IMAGES))
+
+
+def test_a_fold_with_a_guessed_eps_stops_until_that_guess_is_accepted():
+    source = with_norms()
+    with pytest.raises(checkpoint_doctor.CheckpointError, match="assumed-eps"):
+        checkpoint_doctor.load_into(without_norms(with_norms()), save(source.state_dict()), accept="folded-batchnorm")
 
 
 def tied():
