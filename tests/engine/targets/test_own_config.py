@@ -51,19 +51,20 @@ def test_sentence_transformers_loads_the_bare_model_whatever_its_config_names():
     assert offline()["findings"] == []
 
 
-@pytest.mark.parametrize(
-    "changes, code",
-    [
-        ({"num_hidden_layers": 1}, "wrong-architecture"),
-        ({"num_hidden_layers": 3}, "wrong-architecture"),
-        ({"intermediate_size": 32}, "wrong-architecture"),
-        ({"tie_word_embeddings": True}, "tied-conflict"),
-    ],
-)
-def test_a_config_that_the_weights_contradict(changes, code):
-    llama()
+@pytest.mark.parametrize("changes", [{"num_hidden_layers": 1}, {"num_hidden_layers": 3}, {"intermediate_size": 32}])
+def test_a_config_of_other_sizes_is_an_error_that_names_the_sizes_of_the_weights(changes):
+    model = llama()
     configure(**changes)
-    assert code in offline().codes("error")
+    (name,) = changes
+    finding = offline().finding("shape-mismatch")
+    assert finding["severity"] == "error" and f"{name}={getattr(model.config, name)}" in finding["message"]
+    assert doctor("fix", "model", "-o", "out/", "--no-verify", *OFFLINE).status == 1
+
+
+def test_a_config_that_ties_weights_which_differ_is_an_error():
+    llama()
+    configure(tie_word_embeddings=True)
+    assert "tied-conflict" in offline().codes("error")
 
 
 def test_an_untied_model_needs_its_head():
