@@ -19,6 +19,8 @@ IN_NO_STATE_DICT = "It is in no state dict"
 def left_out_of(edited: Checkpoint) -> tuple[LeftOut, ...]:
     """Returns all that the source has and the edited checkpoint lacks. Refuses if an edit lost a tensor silently."""
     source = edited.original or edited
+    if _keeps_every_tensor(source, edited):
+        return edited.left_out
     routes = [route for route, _ in walk(source.tree)]
     names = list(source.tensors)  # in the order of the walk, and then those left behind
     aliases = _aliases(source.tree, routes) if edited.steps else {}
@@ -59,6 +61,14 @@ def _aliases(tree: Any, routes: list[Route]) -> dict[Route, Route]:
         for home in homes.get(route[:depth], ())
     )
     return dict(islice(aliases, limits.TENSORS))
+
+
+def _keeps_every_tensor(source: Checkpoint, edited: Checkpoint) -> bool:
+    """Says whether the same bytes stand in the same order, as after most repairs. Then nothing needs to be traced."""
+    before, after = source.tensors.values(), edited.tensors.values()
+    if len(before) != len(after) or any(walk(source.left_behind)):
+        return False
+    return all(old.data is new.data for old, new in zip(before, after, strict=True))
 
 
 def _holds(tree: Any, route: Route) -> bool:

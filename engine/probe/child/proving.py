@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator
 
@@ -87,7 +88,8 @@ def _torch_crcs(loaded: Any, files: list[str]) -> list[Any]:
         for start in range(0, len(data), RUN):
             run = data[start : start + RUN]
             crc = crc32(run, crc)
-            mapped.release(run)
+            if len(run) >= mmap.PAGESIZE:  # A smaller tensor shares its page with the next one.
+                mapped.release(run)
         return crc
 
     names, tensors = [], []

@@ -51,7 +51,8 @@ def average(
         raise BadRequest.of("bad-request", title, "Give one share for each file, or none.")
     with prefix_errors_with(str(inputs[0].path)):
         first = inputs[0].open()
-    checkpoints = [_replayed(given) for given in inputs]
+        checkpoints = [first.replay()]
+    checkpoints += [_replayed(given) for given in inputs[1:]]
     accepted = require_same_meanings(checkpoints, options.accept)
     checkpoints, copies = count_copies_once(checkpoints, has_shares=bool(shares))
     shares = shares or [1.0] * len(checkpoints)

@@ -177,8 +177,10 @@ def _doubts(first: Checkpoint, second: Checkpoint) -> Iterator[Finding]:
 
 def _without_wrappers(checkpoint: Checkpoint) -> Checkpoint:
     """Applies the safe fixes, except those that drop a tensor, which would then go uncompared."""
-    edits = edits_of(diagnose(checkpoint, None, Options(quick=True)).safe)
-    return apply_edits(checkpoint, [edit for edit in edits if not isinstance(edit, Drop | Resolve)])
+    diagnosis = diagnose(checkpoint, None, Options(quick=True))
+    edits = [edit for edit in edits_of(diagnosis.safe) if not isinstance(edit, Drop | Resolve)]
+    is_applied_already = len(edits) == len(edits_of(diagnosis.steps))
+    return diagnosis.fixed if is_applied_already else apply_edits(checkpoint, edits)
 
 
 @dataclass

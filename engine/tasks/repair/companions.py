@@ -38,7 +38,7 @@ if TYPE_CHECKING:  # A diagnosis needs none of the export's modules.
 
 _QUANTIZER_FILES = (*QUANTIZER_FILES, "hf_quant_config.json")
 OWN_CHECKPOINT = "It is a checkpoint of its own"
-ONE_FILE = "One file holds the weights alone; export a folder to keep it"
+ONE_FILE = "Only the export of a model folder has a place for it"
 OTHER_FORM = "It is the source's model in another variant or format, without the changes"
 
 
