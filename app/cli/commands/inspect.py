@@ -9,7 +9,7 @@ from typing import Any
 from ....engine.base.findings import Finding
 from ....engine.base.paths import extended
 from ....engine.base.progress import report
-from ....engine.base.wording import shape_text
+from ....engine.base.wording import printable, shape_text
 from ....engine.checks.report import facts
 from ....engine.checks.values.damaged_values import broken_checksums
 from ....engine.core.checkpoint import Checkpoint
@@ -60,6 +60,6 @@ def _lines(
     yield from text.table(["name", "dtype", "shape", "device", "sha256" if hashed else ""], cells)
     if checkpoint.modules:
         yield from text.table(["module", "settings"], ([m.name, m.signature] for m in checkpoint.modules))
-    yield from overview.lines()
+    yield from map(printable, overview.lines())
     yield facts(checkpoint)
     yield from text.findings(damage)

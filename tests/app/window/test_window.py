@@ -84,6 +84,7 @@ def test_the_example_is_named_and_fitted_to_another_class_count(app):
     assert load("out.safetensors")["fc.bias"].shape == (1000,)
 
 
+@pytest.mark.framework
 def test_a_model_file_that_raises_is_shown_and_the_app_lives_on(app, state):
     Path("model.py").write_text("def Net(): raise ValueError('no GPU')")
     app.drop(save(state))
@@ -145,6 +146,7 @@ def test_names_are_converted_to_mindspore_for_review(app, state):
     assert "bn.moving_variance" in app.document.snapshot.checkpoint.tensors
 
 
+@pytest.mark.framework
 def test_a_pickled_model_may_stay_a_model(app):
     app.drop(save(trained(), device="cuda:0"))
     app.menu("Export…")
@@ -239,6 +241,7 @@ def test_the_file_open_event_of_macos(app, state):
     assert app.document.path.name == "in.pt"
 
 
+@pytest.mark.framework
 def test_choices_are_remembered(app, state):
     app.drop(path := save(state))
     app.menu("Dark theme")

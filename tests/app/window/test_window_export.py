@@ -33,6 +33,7 @@ def run_copied_program(app):
     return runpy.run_path("copied.py")
 
 
+@pytest.mark.framework
 def test_job_3_a_pickled_model_without_its_code_becomes_one_that_loads_today(app):
     model = nn.Sequential(nn.Linear(4, 6), nn.GELU("tanh"), nn.Linear(6, 2)).eval()
     del model[1].approximate  # An old torch saved its GELU like this.
@@ -44,6 +45,7 @@ def test_job_3_a_pickled_model_without_its_code_becomes_one_that_loads_today(app
     torch.testing.assert_close(run_copied_program(app)["model"](x), model[2](nn.functional.gelu(model[0](x))))
 
 
+@pytest.mark.framework
 def test_job_3_a_class_whose_code_is_lost_is_written_out_and_its_forward_is_not_called_known(app):
     app.drop(save(trained()))
     app.next("Export a working model")
@@ -57,11 +59,13 @@ def load_state(path):
     return torch.load(path, weights_only=False).state_dict()
 
 
+@pytest.mark.framework
 def test_the_weights_of_a_pickled_model_are_said_to_lose_its_layers(app):
     app.drop(save(trained()))
     assert titles(open_form(app, "Inference").preview.left_out) == ["The model's layers and their settings"]
 
 
+@pytest.mark.framework
 def test_job_4_a_repaired_classifier_is_exported_to_onnx(app):
     onnxruntime = pytest.importorskip("onnxruntime")
     model = torchvision.models.squeezenet1_1(num_classes=7).eval()
@@ -80,6 +84,7 @@ def test_job_4_a_repaired_classifier_is_exported_to_onnx(app):
     torch.testing.assert_close(torch.from_numpy(scores), model(x), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.framework
 def test_job_9_a_training_checkpoint_is_made_small_and_safe_to_share(app):
     model = trained()
     optimizer = torch.optim.Adam(model.parameters())
@@ -102,6 +107,7 @@ def test_job_9_a_training_checkpoint_is_made_small_and_safe_to_share(app):
     assert "optimizer/state/0/exp_avg" in app.dialog(TextDialog).text.toPlainText()
 
 
+@pytest.mark.framework
 def test_the_page_has_a_program_that_runs_and_leads_to_the_other_forms(app):
     model = trained().eval()
     app.drop(save(model.state_dict()))

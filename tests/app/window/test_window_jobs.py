@@ -43,6 +43,7 @@ def export_unproved(app):
     return app.finish_export()
 
 
+@pytest.mark.framework
 def test_job_1_a_gpu_file_becomes_a_proved_export_in_a_drop_and_two_clicks(app, state):
     app.drop(save(prefixed(state), "best.pth", "cuda:0"))
     app.next("Fix and export")
@@ -51,6 +52,7 @@ def test_job_1_a_gpu_file_becomes_a_proved_export_in_a_drop_and_two_clicks(app, 
     assert app.state == "good" and app.view.header.other.text() == "Show in folder"
 
 
+@pytest.mark.framework
 def test_job_2_a_wrong_pair_is_rejected_and_the_rest_kept(app, state):
     Path("model.py").write_text(OWN_MODEL)
     unrelated = {"blur.weight": torch.randn(8, 8, 5, 5), "blur.bias": torch.randn(8)}
@@ -111,6 +113,7 @@ def test_job_4_a_model_folder_is_cast_and_exported_as_a_folder(app):
     assert_same(cast.state_dict(), model.bfloat16().state_dict())
 
 
+@pytest.mark.framework
 def test_a_pipeline_is_one_document_and_is_exported_with_the_changes_to_its_parts(app):
     write_diffusers("pipe")
     file = Path("pipe/unet/diffusion_pytorch_model.safetensors")
@@ -167,6 +170,7 @@ def test_alpha_is_asked_for_where_no_file_states_it(app, state):
     torch.testing.assert_close(load("out.pt")["fc.weight"], state["fc.weight"] + 3 * up @ down)
 
 
+@pytest.mark.framework
 def test_job_7_mindspore_to_torch_and_back(app):
     mindspore = importlib.import_module("mindspore")
     cells = importlib.import_module("cells")
@@ -198,6 +202,7 @@ def test_job_7_mindspore_to_torch_and_back(app):
     np.testing.assert_allclose(cells.output(back, x), model(x).detach(), atol=1e-5)
 
 
+@pytest.mark.framework
 def test_job_8_a_cut_off_download_is_salvaged_and_says_what_is_lost(app):
     state = {f"layers.{n}.weight": torch.randn(16, 16) for n in range(6)}
     path = save(state, "model.safetensors")

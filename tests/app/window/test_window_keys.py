@@ -144,6 +144,7 @@ def assert_same_outputs(source, target, path):
     torch.testing.assert_close(target(x), source(x))
 
 
+@pytest.mark.framework
 def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app, twins):
     panel = app.view.keys.difference
     app.click(panel.compare)
@@ -154,6 +155,7 @@ def test_a_run_shows_where_the_outputs_part_and_repairs_the_pairs(app, twins):
     assert app.state == "pending"
 
 
+@pytest.mark.framework
 def test_an_export_of_wrong_pairs_is_stopped_by_its_run_and_offers_the_repair(app, twins):
     app.next("Apply")
     assert app.view.header.next.text() == "Check by running both"

@@ -98,6 +98,7 @@ def run_copied_program(app):
     return runpy.run_path(write("copied.py", QApplication.clipboard().text()))["model"]
 
 
+@pytest.mark.framework
 def test_job_1_the_model_is_found_in_a_repository_its_guess_is_tested_and_the_program_is_copied(app, attender):
     x = torch.randn(120, 5, 4)
     np.savez("data.npz", x=x.numpy(), y=attender(x).argmax(1).numpy())
@@ -118,6 +119,7 @@ def test_job_1_the_model_is_found_in_a_repository_its_guess_is_tested_and_the_pr
     assert not list(Path().rglob("trained"))
 
 
+@pytest.mark.framework
 def test_a_guess_stays_amber_after_an_export_and_needs_consent_to_go_into_a_program(app, attender):
     app.drop("in.pt")
     app.drop("repo")
@@ -138,6 +140,7 @@ def test_a_guess_stays_amber_after_an_export_and_needs_consent_to_go_into_a_prog
     assert not row(app, "heads").is_guess and headline(app) == "Attender fits"
 
 
+@pytest.mark.framework
 def test_no_code_runs_before_the_user_agrees(app, plain):
     write("project/model.py", PLAIN.replace("super().__init__()", "super().__init__(); raise ValueError('It ran')"))
     python = write("project/.venv/bin/python", f"#!/bin/sh\ntouch {Path('ran').absolute()}\n")
@@ -160,6 +163,7 @@ def test_no_code_runs_before_the_user_agrees(app, plain):
     assert "It ran" in app.view.page.problems.cards[0].finding.detail
 
 
+@pytest.mark.framework
 def test_job_2_the_diagnosis_follows_an_edit_to_the_code(app, plain):
     write("project/other.py", ATTENTION)
     app.drop("in.pt", "project")
@@ -178,6 +182,7 @@ def test_job_2_the_diagnosis_follows_an_edit_to_the_code(app, plain):
     assert app.codes == set() and app.document.target
 
 
+@pytest.mark.framework
 def test_job_3_a_pickled_model_is_pointed_to_its_code_and_loads_today(app, plain, monkeypatch):
     monkeypatch.syspath_prepend(write("before/old_home.py", PLAIN).parent)
     model = __import__("old_home").Plain().eval()
@@ -200,6 +205,7 @@ def test_job_3_a_pickled_model_is_pointed_to_its_code_and_loads_today(app, plain
     sys.modules.pop("model", None)
 
 
+@pytest.mark.framework
 def test_job_8_the_projects_own_environment_builds_the_model_and_checks_the_export(app, plain):
     venv.create("project/.venv", symlinks=sys.platform != "win32")
     (packages,) = Path("project/.venv").rglob("site-packages")
@@ -226,6 +232,7 @@ def test_job_8_the_projects_own_environment_builds_the_model_and_checks_the_expo
     assert app.go_to("Model").environment.currentText() == "project/.venv" and ".venv" in app.document.python
 
 
+@pytest.mark.framework
 def test_a_package_that_only_the_forward_needs_is_not_called_present(app, plain):
     write("project/model.py", "import leaflib\n" + PLAIN.replace("self.body(x).relu()", "leaflib.act(self.body(x))"))
     app.drop("in.pt", "project")
@@ -233,6 +240,7 @@ def test_a_package_that_only_the_forward_needs_is_not_called_present(app, plain)
     assert ("warning", "It lacks leaflib, which Plain imports") in app.view.page.sheet.environment.checks
 
 
+@pytest.mark.framework
 def test_the_choice_is_remembered_but_not_run_again_unasked(app, attender):
     app.drop("in.pt", "repo")
     app.type(field := app.view.page.table.fields["heads"], "3")
@@ -246,6 +254,7 @@ def test_the_choice_is_remembered_but_not_run_again_unasked(app, attender):
     assert headline(app) == "Attender fits"
 
 
+@pytest.mark.framework
 def test_two_classes_that_fit_alike_are_a_guess_until_one_is_clicked(app, plain):
     write("project/twin.py", PLAIN.replace("Plain", "Twin").replace("relu", "tanh"))
     app.drop("in.pt", "project")
@@ -256,6 +265,7 @@ def test_two_classes_that_fit_alike_are_a_guess_until_one_is_clicked(app, plain)
     assert app.state == "sound"
 
 
+@pytest.mark.framework
 def test_a_guess_that_cannot_be_tested_without_data_says_so_on_the_page(app, attender):
     app.drop("in.pt", "repo")
     app.next("Build and check")
@@ -299,6 +309,7 @@ def test_a_checkpoint_folder_with_a_helper_script_is_not_taken_for_code(app, pla
     assert app.document.path.name == "last.pt" and app.view.current.title != "Model"
 
 
+@pytest.mark.framework
 def test_another_class_is_chosen_from_the_picker_with_its_values_still_to_be_found(app, attender):
     app.drop("in.pt", "repo")
     app.click(app.view.page.buttons["Choose another class or a library's model…"])
@@ -306,6 +317,7 @@ def test_another_class_is_chosen_from_the_picker_with_its_values_still_to_be_fou
     assert app.document.request.args == {} and row(app, "heads").is_guess
 
 
+@pytest.mark.framework
 def test_compare_outputs_takes_the_model_that_the_diagnosis_named(app):
     app.drop(save(torchvision.models.resnet18(num_classes=3).half().state_dict()))
     named = app.document.snapshot.diagnosis.candidates[0].arch

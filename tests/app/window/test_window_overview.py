@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import pytest
 import torch
 import transformers
 from checkpoint_doctor.app.window.pages.registry import PAGES
@@ -85,6 +86,7 @@ def test_where_the_file_is_probably_right_the_filled_button_changes_the_model(ap
     assert "model" in app.view.header.next.text() and "Resize" in app.card("shape-mismatch").buttons[1].text()
 
 
+@pytest.mark.framework
 def test_a_new_head_is_one_problem_with_one_fix(app, state):
     state["classifier.weight"] = torch.ones(3, 7)
     del state["fc.weight"], state["fc.bias"]
@@ -134,6 +136,7 @@ def test_damaged_values_are_exported_only_once_the_user_has_chosen_to_keep_them(
     assert app.state == "error" and torch.load("out.pt")["fc.weight"].isnan().any()
 
 
+@pytest.mark.framework
 def test_a_guess_is_never_green_and_its_next_step_is_to_confirm_it(app):
     model = Attention()
     renamed = torch.nn.ModuleDict({"aa": model.query, "bb": model.key, "cc": model.value, "dd": model.out})
@@ -186,6 +189,7 @@ def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):
     assert "seed41" in [stretch.text for stretch in fitted(name.stretches, name.width(), name.font())]
 
 
+@pytest.mark.framework
 def test_a_test_run_that_finds_a_problem_is_not_headed_no_problems_found(app, state):
     state["conv.weight"] *= 100_000  # The weights still fit in float16, and the outputs do not.
     app.drop(save(state))

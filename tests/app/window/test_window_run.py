@@ -2,11 +2,13 @@
 
 import math
 
+import pytest
 from checkpoint_doctor.engine.edits.cast import Cast
 from helpers import TESTS, prefixed, save
 from PySide6.QtWidgets import QLabel
 
 
+@pytest.mark.framework
 def test_a_run_shows_the_first_nan_until_the_weights_change(app, state):
     state["bn.weight"][0] = math.nan
     app.drop(save(prefixed(state)))

@@ -30,6 +30,7 @@ def pair(app):
     return models
 
 
+@pytest.mark.framework
 def test_a_training_folder_is_judged_and_repaired(app, state):
     Path("run").mkdir()
     save(state | {"fc.bias": torch.ones(5)}, "run/epoch9.pt", "cuda:0")
@@ -61,6 +62,7 @@ def test_an_average_of_other_classes_stops_until_the_user_insists(app):
     assert "fc.weight" in load("average.pt")
 
 
+@pytest.mark.framework
 def test_evaluate(app, pair):
     x, y = torch.randn(20, 3, 8, 8), torch.randint(5, (20,))
     np.savez("data.npz", x=x, y=y)
@@ -72,6 +74,7 @@ def test_evaluate(app, pair):
     assert app.view.page.table.texts("Accuracy") == ["not run", *expected]  # the first file, as it is
 
 
+@pytest.mark.framework
 def test_a_model_and_its_moving_average_get_a_score_each(app):
     models, x = {"model": trained(), "ema": trained()}, torch.randn(20, 3, 8, 8)
     np.savez("data.npz", x=x, y=np.zeros(20))
@@ -122,6 +125,7 @@ def test_a_file_is_listed_as_it_is_on_disk_whatever_is_pending(app, state):
     assert app.view.header.headline.text() == "1 of 2 files needs a safe fix"
 
 
+@pytest.mark.framework
 def test_job_10_a_classifier_is_tried_on_images_before_and_after_a_fix(app):
     Path("model.py").write_text(
         "from torch import nn\n"

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 from checkpoint_doctor.app.window.actions import evaluate_actions, export_plan
 from checkpoint_doctor.app.window.main_window import MainWindow
@@ -58,6 +59,7 @@ def test_return_in_the_strength_field_merges(app, state):
     assert app.changes == ["Merge lora.safetensors at strength 0.5"]
 
 
+@pytest.mark.framework
 def test_a_change_says_how_many_keys_it_drops_or_makes(app, state):
     del state["fc.bias"]
     app.drop(save(state | {"extra.weight": torch.randn(7, 7), "extra.bias": torch.randn(7)}))
@@ -73,6 +75,7 @@ def test_a_warning_is_not_said_to_stand_in_the_way():
     assert standing.detail == "1 safe to fix, and 1 warning to read"
 
 
+@pytest.mark.framework
 def test_a_file_that_will_not_load_has_no_score_as_it_is(app, state):
     for name in "abcde":
         Path("images", name).mkdir(parents=True)

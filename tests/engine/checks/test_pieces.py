@@ -23,6 +23,7 @@ def ranks(tmp_path_factory):
     return folder
 
 
+@pytest.mark.framework
 @pytest.mark.skipif(sys.platform != "linux", reason="the ranks are forked")
 def test_what_two_ranks_save(ranks):
     whole = torch.load(ranks / "whole.pt")

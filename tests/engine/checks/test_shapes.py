@@ -14,6 +14,7 @@ SIZES = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 TABLE = "embeddings.position_embeddings.weight"
 
 
+@pytest.mark.framework
 def test_the_argument_is_advised_before_a_new_head():
     state = trained(Net(classes=7)).state_dict()
     assert "with classes=7" in refused(save(state), *arch("Net")).finding("shape-mismatch")["message"]
@@ -22,6 +23,7 @@ def test_the_argument_is_advised_before_a_new_head():
     assert_same(load("out.pt")["conv.weight"], state["conv.weight"])
 
 
+@pytest.mark.framework
 def test_missing_tensors_start_by_layer_type_and_from_a_fixed_seed(state):
     first, second = (fixed(save(state), *arch("Wider"), "--accept", "missing-keys") for _ in range(2))
     assert_same(first, second)
@@ -29,6 +31,7 @@ def test_missing_tensors_start_by_layer_type_and_from_a_fixed_seed(state):
     assert 0 < first["extra.0.weight"].abs().max() <= 8**-0.5
 
 
+@pytest.mark.framework
 def test_a_vocabulary_grows_with_its_tied_head():
     state = Tied(words=15).state_dict()
     out = fixed(save(state), *arch("Tied"), "--accept", "shape-mismatch")

@@ -27,11 +27,13 @@ def test_a_bare_export_names_the_rest_of_the_record_everywhere(state):
     assert "model/0, rng/0" in doctor("fix", path, "-o", "dry.safetensors", "--dry-run", as_json=False).text
 
 
+@pytest.mark.framework
 def test_a_drop_is_named_as_the_source_names_it(state):
     path = save({"model": prefixed({**state, "aux.weight": torch.ones(2)})})
     assert left_out(path, *arch("Net"), "--accept", "unexpected-keys") == ["model/module.aux.weight"]
 
 
+@pytest.mark.framework
 def test_a_replaced_head_is_left_out(state):
     path = save({**state, "fc.weight": state["fc.weight"][:2], "fc.bias": state["fc.bias"][:2]})
     assert left_out(path, *arch("Net"), "--accept", "shape-mismatch") == ["fc.weight", "fc.bias"]

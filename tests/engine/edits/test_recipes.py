@@ -11,6 +11,7 @@ from helpers import TESTS, arch, assert_same, doctor, fixed, prefixed, refused, 
 from models import Transformer, trained
 
 
+@pytest.mark.framework
 def test_a_recipe_replays_on_another_file_without_the_target():
     first, second = (prefixed(trained(Transformer(fused=True)).state_dict()) for _ in range(2))
     target = [*arch("Transformer"), "--accept", "renamed-keys", "--accept", "unconfirmed-layout"]

@@ -23,6 +23,7 @@ def files():
     return sorted(os.listdir())
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("form", ["torch", "torch-legacy", "safetensors", "npz"])
 def test_each_format_is_proved_and_its_snippet_runs(state, form):
     out = f'it\'s "out".{"pt" if form.startswith("torch") else form}'
@@ -82,6 +83,7 @@ def test_a_kill_leaves_no_output_and_the_next_export_clears_up(state, how):
     assert files() == ["in.pt", "out.pt"]
 
 
+@pytest.mark.framework
 def test_the_proof_catches_a_writer_that_changes_values(state, monkeypatch):
     chunks = TensorStream.chunks
     monkeypatch.setattr(TensorStream, "chunks", lambda *given: (chunk[::-1] for chunk in chunks(*given)))
@@ -116,6 +118,7 @@ def test_a_cast_says_what_it_would_overflow_or_flush():
     assert "1 value would be flushed" in doctor("diagnose", path, "--dtype", "fp16").finding("cast")["message"]
 
 
+@pytest.mark.framework
 def test_untrained_tensors_are_listed(state):
     result = doctor("fix", save(state), "-o", "out.pt", *arch("Wider"), "--accept", "missing-keys")
     assert result["proof"]["level"] == "strict-load"

@@ -26,6 +26,7 @@ def with_training_state(folder="model"):
     Path(folder, "trainer_state.json").write_text("{}")
 
 
+@pytest.mark.framework
 def test_every_companion_is_carried_and_the_library_proves_it():
     model = llama(tie_word_embeddings=True)
     rekey(lambda state: prefixed(state, "_orig_mod."))
@@ -41,6 +42,7 @@ def test_every_companion_is_carried_and_the_library_proves_it():
     assert "LlamaForCausalLM.from_pretrained" in result["snippet"]
 
 
+@pytest.mark.framework
 def test_a_folder_that_its_library_refuses_is_discarded():
     llama()
     configure(hidden_act="no-such-function")
@@ -82,6 +84,7 @@ def test_a_config_follows_a_checkpoint_target_or_is_left_out():
     }
 
 
+@pytest.mark.framework
 def test_bare_weights_and_a_config_become_a_folder():
     model = saved("MixtralForCausalLM", num_key_value_heads=2, num_local_experts=3)
     source = save(prefixed(load("model/model.safetensors")), "last.pth")
@@ -212,6 +215,7 @@ def test_the_api_takes_a_slash_for_a_folder(state):
     assert report.files == (Path("v1.5/model.safetensors"),)
 
 
+@pytest.mark.framework
 def test_a_models_own_code_still_judges_a_folder(state):
     assert doctor("fix", save(state), "-o", "out/", *arch("Net"), "--timeout", 300)["proof"]["level"] == "strict-load"
 

@@ -99,6 +99,7 @@ def test_the_child_and_what_it_started_end_with_the_parent(how, monkeypatch):
             assert not child.is_running()
 
 
+@pytest.mark.framework
 def test_a_folder_whose_name_is_not_utf8_holds_a_proved_export():
     (folder := Path(os.fsdecode(b"caf\xe9"))).mkdir()
     assert doctor("fix", save(filled(1)), "-o", folder / "out.pt")["proof"]["level"] == "loader"

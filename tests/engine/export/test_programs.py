@@ -55,6 +55,7 @@ def run_onnx(path, **inputs):
     return torch.from_numpy(onnxruntime.InferenceSession(path).run(None, arrays)[0])
 
 
+@pytest.mark.framework
 def test_len_of_a_tensor_leaves_the_batch_free_and_no_local_path_is_kept():
     model, result = export(NET.format(result="self.first(x.view(len(x), -1))"), "m.onnx", "--input", "1x2x3")
     assert {"same-outputs", "free-batch", "program-runs"} <= set(result["proof"]["checks"])
@@ -63,6 +64,7 @@ def test_len_of_a_tensor_leaves_the_batch_free_and_no_local_path_is_kept():
     assert b"net.py" not in Path("m.onnx").read_bytes()
 
 
+@pytest.mark.framework
 def test_token_ids_get_a_mask_and_a_free_length():
     model, result = export(READER, "m.onnx")
     ids, mask = torch.randint(30, (4, 21)), torch.randint(2, (4, 21))
@@ -71,6 +73,7 @@ def test_token_ids_get_a_mask_and_a_free_length():
     assert [output.name for output in names["model"].get_outputs()] == ["total"]
 
 
+@pytest.mark.framework
 def test_the_batch_of_a_model_that_takes_sequences_first_is_its_second_axis():
     code = NET.replace("nn.Linear(6, 3)", "nn.GRU(6, 3)", 1).format(result="self.first(x)[0][-1]")
     model, _ = export(code, "m.onnx", "--input", "5x1x6")
@@ -78,6 +81,7 @@ def test_the_batch_of_a_model_that_takes_sequences_first_is_its_second_axis():
     assert torch.allclose(run_onnx("m.onnx", x=x), model(x), atol=1e-5)
 
 
+@pytest.mark.framework
 def test_a_torch_export_program_keeps_neither_paths_nor_the_users_input():
     np.savez("private.npz", x=np.full((2, 6), 1234.5, "float32"))
     model, result = export(NET.format(result="self.first(x)"), "m.pt2", "--input", "private.npz")
@@ -90,6 +94,7 @@ def test_a_torch_export_program_keeps_neither_paths_nor_the_users_input():
     assert np.float32(1234.5).tobytes() not in content
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("result", "reason"),
     [
@@ -103,6 +108,7 @@ def test_a_model_that_no_program_can_stand_for_is_refused_with_the_reason(result
     assert not Path("m.pt2").exists()
 
 
+@pytest.mark.framework
 def test_a_batch_that_the_code_fixes_is_named():
     _, result = export(NET.format(result="torch.stack([self.first(row) for row in x])"), "m.pt2", "--input", "3x6")
     assert "3 × 6" in result.finding("fixed-batch")["message"]

@@ -64,6 +64,7 @@ def test_a_wrong_index_is_rebuilt(sharded, change):
     assert_same(transformers.BertModel.from_pretrained("again").state_dict(), sharded)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_json_as_windows_saves_it(sharded, encoding):
     for path in (INDEX, Path("model/config.json")):
@@ -139,6 +140,7 @@ def in_two_processes(script, *words):
             rank.kill()
 
 
+@pytest.mark.framework
 def test_a_distributed_checkpoint_from_two_processes():
     in_two_processes("save_distributed.py")
     expected = torch.load("expected.pt")
@@ -147,6 +149,7 @@ def test_a_distributed_checkpoint_from_two_processes():
     assert {"model/rows.weight", "model/columns.weight"} <= set(refused("dcp").finding("missing-shard")["keys"])
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_deepspeed_zero_is_consolidated(stage):
     in_two_processes("save_deepspeed.py", stage)

@@ -35,6 +35,7 @@ def filled(name, path):
     return cell
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", PAIRS)
 def test_to_mindspore_and_back_with_equal_outputs(name):
     make, x = PAIRS[name]
@@ -56,12 +57,14 @@ def test_conversion_without_a_target(name):
     np.testing.assert_allclose(cells.output(filled(name, "o.ckpt"), x), model(x).detach(), atol=1e-5)
 
 
+@pytest.mark.framework
 def test_the_mint_dialect_keeps_torchs_names():
     model = torch.nn.ModuleDict({"conv": torch.nn.Conv1d(2, 4, 3), "norm": torch.nn.LayerNorm(4)})
     result = doctor("fix", save(model.state_dict()), "-o", "out.ckpt", *arch("Mint", "cells.py"))
     assert result["applied"] == [] and result["proof"]["level"] == "strict-load"
 
 
+@pytest.mark.framework
 def test_optimizer_state_is_told_from_weights():
     cell = cells.Net()
     step = mindspore.nn.TrainOneStepCell(cell, mindspore.nn.Adam(cell.trainable_params()))
@@ -82,6 +85,7 @@ def test_the_crc_trailer():
     assert "checksum" in doctor("diagnose", "in.ckpt", "--deep").codes() & refused("in.ckpt").codes()
 
 
+@pytest.mark.framework
 def test_every_dtype_and_sliced_tensors_round_trip(monkeypatch):
     monkeypatch.setattr(mindspore_file, "MINDSPORE_SLICE", 1000)
     names = ["float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"]
@@ -91,6 +95,7 @@ def test_every_dtype_and_sliced_tensors_round_trip(monkeypatch):
     assert_same(fixed("out.ckpt"), tensors)
 
 
+@pytest.mark.framework
 def test_evaluate_and_average_across_frameworks(state):
     np.savez("data.npz", x=torch.randn(20, 3, 8, 8), y=torch.randint(5, (20,)))
     doctor("fix", save(state), "-o", "m.ckpt", "--to", "mindspore", "--accept", "all", "--no-verify")

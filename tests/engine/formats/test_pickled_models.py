@@ -54,6 +54,7 @@ def test_a_quantized_embedding_keeps_its_packed_weight():
     assert torch.equal(other(torch.arange(4)), model(torch.arange(4)))
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("whole", [True, False])
 def test_packed_weights_that_have_no_plain_form_stop_the_fix(whole):
     model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.LSTM(2, 2)))
@@ -74,6 +75,7 @@ def lightning(state, **hyper_parameters):
     return save(record, "last.ckpt", "cuda:0")
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("value", [lambda: nn.Linear(2, 2), nn.Tanh, lambda: OmegaConf.create({"a": 1})])
 def test_lightnings_loader_is_not_broken_unasked(state, value):
     path = lightning(state, given=value())

@@ -34,6 +34,7 @@ def test_device_tags_are_an_error_and_the_fix_loads(state, device, legacy):
     assert_same(fixed(path), state)
 
 
+@pytest.mark.framework
 def test_the_main_job_is_proved_by_a_strict_load(state):
     path = save({"epoch": 3, "state_dict": prefixed(state)}, device="cuda:0")
     before = path.read_bytes()
@@ -87,6 +88,7 @@ def test_unusual_dtypes(dtype):
     assert_same(fixed(save(tensors, device="cuda:0")), tensors)
 
 
+@pytest.mark.framework
 def test_sparse_nested_and_quantized_tensors_pass_the_proof():
     dense = torch.randn(4, 4).relu()
     tensors = {
@@ -245,6 +247,7 @@ def test_plain_pickles(protocol):
     assert_same(fixed("in.pkl"), values)
 
 
+@pytest.mark.framework
 def test_a_checkpoint_nested_in_bytes(state):
     inner = save(state, "inner.pt", device="cuda:0").read_bytes()
     Path("in.pkl").write_bytes(pickle.dumps({"module_": inner, "again": pickle.dumps({"w": torch.ones(2)})}))

@@ -41,6 +41,7 @@ def test_role_words_decide_among_equal_shapes():
     assert refused("in.safetensors", "--arch", "target.pt").finding("renamed-keys")["fix"]["safety"] == "review"
 
 
+@pytest.mark.framework
 def test_what_the_evidence_does_not_decide_stays_unmatched():
     state = renamed(trained(Transformer()).state_dict(), query="zz", key="mm", value="aa")
     result = refused(save(state, "in.safetensors"), *arch("Transformer"), "--accept", "all")
@@ -59,6 +60,7 @@ def test_fused_and_split_projections(fused):
     close(moved(model.state_dict(), Transformer(not fused), *STACKED)(IDS), model(IDS))
 
 
+@pytest.mark.framework
 def test_square_matrices_follow_their_transposed_siblings():
     model = trained(Transformer())
     state = {k: v.T if v.ndim == 2 and k.startswith("blocks") else v for k, v in model.state_dict().items()}
@@ -154,6 +156,7 @@ def test_flax_kernels_are_turned():
     assert_same(fixed("in.msgpack", "--arch", save(model.state_dict()), "--accept", "all"), model.state_dict())
 
 
+@pytest.mark.framework
 def test_stale_buffers_are_safe_to_fix(state):
     old = {key: value for key, value in state.items() if "num_batches" not in key}
     out = fixed(save(old | {"embeddings.position_ids": torch.arange(4)[None]}), *arch("Net"))
@@ -161,11 +164,13 @@ def test_stale_buffers_are_safe_to_fix(state):
     assert_same({key: out[key] for key in old}, old)
 
 
+@pytest.mark.framework
 def test_a_tied_copy_that_was_left_out_is_restored():
     state = Tied().state_dict()
     assert_same(fixed(save({k: v for k, v in state.items() if k != "head.weight"}), *arch("Tied")), state)
 
 
+@pytest.mark.framework
 def test_tied_weights_in_conflict_need_a_choice():
     state = Tied().state_dict() | {"head.weight": torch.randn(20, 6)}
     assert refused(save(state), *arch("Tied"), "--accept", "all").codes() == {"tied-conflict"}

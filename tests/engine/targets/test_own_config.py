@@ -106,6 +106,7 @@ def test_what_the_catalogue_cannot_know_is_not_checked(changes):
     assert result.status == 0 and result.codes("info") == {"not-checked"} and result["share"] is None
 
 
+@pytest.mark.framework
 def test_the_library_answers_for_the_rest_and_runs_no_code_of_a_folder():
     experts = {"num_key_value_heads": 2, "num_local_experts": 3}
     saved("MixtralForCausalLM", "sound", **experts)
@@ -132,6 +133,7 @@ def test_the_library_answers_for_the_rest_and_runs_no_code_of_a_folder():
     assert not Path("ran").exists()
 
 
+@pytest.mark.framework
 def test_a_class_of_the_same_family_takes_the_folders_sizes_and_gets_its_labels():
     source = saved("BertForMaskedLM", layer_norm_eps=0.5)
     target = ["--arch", "transformers:BertForSequenceClassification", "--arch-arg", "num_labels=7"]

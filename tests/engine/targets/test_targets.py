@@ -101,6 +101,7 @@ def test_the_right_variant_is_named():
     assert "shufflenet_v2_x0_5" in result.finding("wrong-architecture")["message"]
 
 
+@pytest.mark.framework
 def test_a_segmentation_model_is_built_without_a_download():
     model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
     result = doctor("fix", save(model.state_dict()), "-o", "out.pt", "--arch", "torchvision:lraspp_mobilenet_v3_large")
@@ -133,6 +134,7 @@ def test_a_pasted_size_mismatch():
     Net().load_state_dict(fixed(save(state), "--arch", "error.txt", "--accept", "shape-mismatch"))
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "code, said",
     [
@@ -149,6 +151,7 @@ def test_a_model_file_that_fails_gets_its_own_error(state, code, said):
     assert result.status == 2 and said in result.finding("bad-target")["message"]
 
 
+@pytest.mark.framework
 def test_a_model_builds_where_torch_has_no_tracer():
     """As before torch 1.8."""
     code = "import sys, torch; sys.modules['torch.fx'] = None; Net = lambda: torch.nn.Linear(2, 3)"
@@ -167,6 +170,7 @@ def test_a_misspelt_name_gets_a_suggestion(state):
     assert "resnet50" in doctor("diagnose", save(state), "--arch", "resnet50").finding("bad-target")["message"]
 
 
+@pytest.mark.framework
 def test_the_share_that_would_load(state):
     total = sum(tensor.numel() for tensor in state.values())
     del state["fc.weight"]

@@ -195,6 +195,7 @@ STYLES = {
 }
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("code, call, script", STYLES.values(), ids=STYLES)
 def test_the_model_that_is_found_computes_what_the_trained_one_did(code, call, script):
     model = trained(code, call)
@@ -204,6 +205,7 @@ def test_the_model_that_is_found_computes_what_the_trained_one_did(code, call, s
     assert target.found.built.fits and torch.equal(rebuilt(target)(x), model(x))
 
 
+@pytest.mark.framework
 def test_a_library_model_with_a_new_head_is_built_without_its_download():
     code = (
         "from torchvision import models\nnet = models.shufflenet_v2_x0_5({})\nnet.fc = nn.Linear(net.fc.in_features, 3)"
@@ -213,6 +215,7 @@ def test_a_library_model_with_a_new_head_is_built_without_its_download():
     assert find().found.built.fits
 
 
+@pytest.mark.framework
 def test_a_notebook_gives_the_definition_and_the_sizes_that_were_in_use():
     net = MLP.replace("self, inputs, hidden,", "self,")
     cells = [HEAD, "!pip install x\ninputs, hidden = 6, 7", net, "a = Mlp()", "hidden = 9", net, "b = Mlp()", TRAINS]
@@ -224,6 +227,7 @@ def test_a_notebook_gives_the_definition_and_the_sizes_that_were_in_use():
     assert torch.equal(rebuilt(target)(torch.ones(6)), model(torch.ones(6)))
 
 
+@pytest.mark.framework
 def test_files_that_use_the_same_names_become_one_program():
     block = "class Block(nn.Linear):\n    def forward(self, x): return super().forward(x) * GAIN\n"
     write("kit/low.py", HEAD, "GAIN = 2\n", block)
@@ -248,6 +252,7 @@ def test_files_that_use_the_same_names_become_one_program():
     assert len(find_classes(Path("project"), "Block")) == 2
 
 
+@pytest.mark.framework
 def test_a_file_that_only_defines_names_is_imported_by_the_program():
     write("nets/mlp.py", HEAD, MLP)
     write("train.py", "from nets.mlp import Mlp", TRAINS)
@@ -257,6 +262,7 @@ def test_a_file_that_only_defines_names_is_imported_by_the_program():
     assert not is_harmless_to_import(Path("project/train.py"))
 
 
+@pytest.mark.framework
 def test_the_path_of_a_settings_file_is_an_argument():
     code = """
     import json
@@ -272,6 +278,7 @@ def test_the_path_of_a_settings_file_is_an_argument():
     assert Path(find().found.built.args["cfg"]).name == "small.json"
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("stored", [[{"$code": "os.getpid", "$file": None}], "os.getpid", "len(os.getpid)"])
 def test_text_that_a_checkpoint_stores_never_becomes_code(stored):
     code = MLP.replace("outputs=2", "outputs=2, extra=None")
@@ -304,6 +311,7 @@ RECORDS = {
 }
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("files, source", RECORDS.values(), ids=RECORDS)
 def test_a_recorded_head_count_is_used_and_is_no_guess(files, source):
     trained(MIXER, "Mixer(16, 4)")
@@ -322,6 +330,7 @@ DOUBTS = {
 }
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("script", DOUBTS.values(), ids=DOUBTS)
 def test_a_head_count_is_a_guess_where(script):
     trained(MIXER, "Mixer(16, 4)")
@@ -330,6 +339,7 @@ def test_a_head_count_is_a_guess_where(script):
     assert guesses(find()) == {"heads": (1, 2, 4, 8, 16)}
 
 
+@pytest.mark.framework
 def test_heads_that_show_only_beside_key_value_heads_are_a_guess():
     code = """
     class Net(nn.Module):
@@ -344,6 +354,7 @@ def test_heads_that_show_only_beside_key_value_heads_are_a_guess():
     assert {2, 4, 8} <= set(guesses(find())["n_heads"])
 
 
+@pytest.mark.framework
 def test_a_copy_that_is_only_written_differently_is_no_rival():
     trained(MLP, "Mlp(6, 7)")
     write("a.py", HEAD, MLP)
@@ -353,6 +364,7 @@ def test_a_copy_that_is_only_written_differently_is_no_rival():
     assert [Path(rival).name for rival in find().found.rivals] == ["c.py:Mlp"]
 
 
+@pytest.mark.framework
 def test_of_two_classes_that_fit_the_one_that_was_saved_under_this_name_is_chosen():
     write("nets.py", HEAD, MLP.replace("Mlp", "Actor").replace(".relu()", ".tanh()"), MLP.replace("Mlp", "Critic"))
     script = "from nets import *\na = Actor(n, 7)\nb = Critic(n, 7)\ntorch.save(a.state_dict(), 'weights.pt')"
@@ -362,6 +374,7 @@ def test_of_two_classes_that_fit_the_one_that_was_saved_under_this_name_is_chose
     assert found.built.arch.endswith("Actor") and not found.rivals
 
 
+@pytest.mark.framework
 def test_blocks_that_a_config_names_are_entered_in_their_registry():
     registry = """
     KNOWN = {}
@@ -387,6 +400,7 @@ def test_blocks_that_a_config_names_are_entered_in_their_registry():
     assert rebuilt(find()).backbone.first.out_features == 5
 
 
+@pytest.mark.framework
 def test_stored_settings_that_contradict_a_named_class_are_reported():
     trained(MIXER, "Mixer(8, 4)", args={"heads": 4, "dropout": 0.3})
     write("net.py", HEAD, MIXER)
@@ -397,6 +411,7 @@ def test_stored_settings_that_contradict_a_named_class_are_reported():
     assert "heads=1" in given.finding("contradicted-settings")["message"]
 
 
+@pytest.mark.framework
 def test_a_guess_is_settled_on_data():
     torch.manual_seed(0)
     code = MIXER.replace("self.out(self.mix(x, x, x)[0].mean(1))", "30 * self.out(self.mix(x, x, x)[0][:, 0])")
@@ -430,6 +445,7 @@ WRITES = [
 ]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("statement", WRITES)
 def test_a_constructor_changes_no_file(statement):
     trained(MLP, "Mlp(6, 7)")
@@ -440,6 +456,7 @@ def test_a_constructor_changes_no_file(statement):
     assert (result.status == 0) == ("logs" in statement)
 
 
+@pytest.mark.framework
 def test_the_nearest_model_is_named_where_none_fits():
     trained(MIXER, "Mixer()")
     write("net.py", HEAD, MLP)
@@ -447,6 +464,7 @@ def test_the_nearest_model_is_named_where_none_fits():
         find()
 
 
+@pytest.mark.framework
 def test_an_edit_to_the_code_is_followed():
     trained(MLP, "Mlp(6, 7)")
     write("net.py", HEAD, MLP)
@@ -473,6 +491,7 @@ def test_each_kind_of_target_is_the_first_to_match_its_own_example(kind):
     assert next(one for one in KINDS if one.matches(TargetRequest(kind.example))) is kind
 
 
+@pytest.mark.framework
 def test_a_library_model_gets_a_tuple_as_a_tuple():
     torch.save({"x": torch.ones(1)}, "in.pt")
     request = TargetRequest(

@@ -42,6 +42,7 @@ def score(model, data, accept=(), **record):
     return evaluate(revision, data, Options(accept=accept), Probe())
 
 
+@pytest.mark.framework
 def test_a_folder_scores_as_torchvisions_image_folder_does():
     from torchvision import datasets, transforms
 
@@ -58,6 +59,7 @@ def test_a_folder_scores_as_torchvisions_image_folder_does():
     assert [(f.code, f.detail.split()[0]) for f in got.findings] == [("unreadable-images", "b/cut.jpg.")]
 
 
+@pytest.mark.framework
 def test_bytes_that_are_normalized_as_if_scaled_are_a_warning():
     np.savez("data.npz", x=np.full((2, 3, 8, 8), 200, "u1"), y=[0, 1])
     got = score(trained(), Data(Path("data.npz"), IMAGENET))
@@ -123,6 +125,7 @@ def refusal_of(*given, **more):
     return [finding.code for finding in raised.value.findings]
 
 
+@pytest.mark.framework
 def test_a_score_stops_where_the_classes_would_be_a_guess_or_many_images_are_left_out():
     folder = write_images()
     assert refusal_of(trained(), Data(folder), classes=list("abcdz")) == ["class-order"]
@@ -157,6 +160,7 @@ def test_logits_and_their_softmax_have_the_same_loss():
         assert scorer.loss / 6 == pytest.approx(torch.nn.functional.cross_entropy(logits, truth).item())
 
 
+@pytest.mark.framework
 def test_a_made_up_head_stops_a_score_and_is_named_by_a_run(state):
     np.savez("data.npz", x=np.zeros((2, 3, 8, 8)), y=[0, 1])
     words = [save(state | {"fc.weight": torch.ones(9, 8), "fc.bias": torch.ones(9)}), *arch("Net"), "--accept", "all"]

@@ -41,11 +41,13 @@ def assert_discarded(result, out="out"):
     return result.finding("outputs-differ")
 
 
+@pytest.mark.framework
 def test_a_merge_in_half_precision_gives_the_outputs_of_peft():
     saved_pair(lambda: llama(tie_word_embeddings=True).bfloat16(), target_modules=["q_proj", "embed_tokens"])
     assert {"same-outputs", "from-pretrained"} <= set(doctor(*MERGE, "-o", "out/")["proof"]["checks"])
 
 
+@pytest.mark.framework
 def test_a_merge_that_is_made_wrong_on_purpose_is_discarded(monkeypatch):
     saved_pair(gpt2, target_modules=["attn.c_proj"])
     monkeypatch.setattr(layout.Orientations, "is_transposed", lambda *arguments: False)
@@ -53,6 +55,7 @@ def test_a_merge_that_is_made_wrong_on_purpose_is_discarded(monkeypatch):
     assert finding["keys"][0] == "transformer.h.0.attn.c_proj.weight"
 
 
+@pytest.mark.framework
 def test_a_model_that_is_too_large_is_compared_in_its_first_block(monkeypatch):
     whole = saved_pair(partial(llama, num_hidden_layers=3)).unload().num_parameters()
     monkeypatch.setattr(models, "memory_shortfall", lambda count: "it is too large" if count >= whole else None)
@@ -61,6 +64,7 @@ def test_a_model_that_is_too_large_is_compared_in_its_first_block(monkeypatch):
     assert "Only its first block" in proof["message"]
 
 
+@pytest.mark.framework
 def test_a_dequantized_gpt2_gives_the_outputs_of_bitsandbytes():
     gpt2().save_pretrained("float")
     settings = transformers.BitsAndBytesConfig(load_in_8bit=True)
@@ -69,6 +73,7 @@ def test_a_dequantized_gpt2_gives_the_outputs_of_bitsandbytes():
     assert "same-outputs" in doctor("fix", "int8", "--dtype", "float32", "-o", "out/")["proof"]["checks"]
 
 
+@pytest.mark.framework
 def test_the_same_keys_under_another_config_are_exported_only_if_the_difference_is_accepted():
     llama().save_pretrained("source")
     llama(hidden_act="relu").config.save_pretrained("target")
@@ -78,6 +83,7 @@ def test_the_same_keys_under_another_config_are_exported_only_if_the_difference_
     assert "does not compute" in proof["message"] and "same-outputs" not in proof["checks"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("activation", ["silu", "relu"])
 def test_a_model_with_a_new_head_is_compared_up_to_that_head(activation):
     llama().save_pretrained("source")
@@ -91,6 +97,7 @@ def test_a_model_with_a_new_head_is_compared_up_to_that_head(activation):
         assert_discarded(result)
 
 
+@pytest.mark.framework
 def test_a_mean_of_adapters_is_judged_with_the_config_that_is_written_for_it(monkeypatch):
     adapted(seed=1, rank_pattern={"v_proj": 2}).save_pretrained("first")
     adapted(seed=2, use_rslora=True).save_pretrained("second")
@@ -99,6 +106,7 @@ def test_a_mean_of_adapters_is_judged_with_the_config_that_is_written_for_it(mon
     assert_discarded(doctor("average", "first", "second", "-o", "out/"))
 
 
+@pytest.mark.framework
 def test_a_source_model_shows_that_a_parametrization_of_its_own_is_not_weight_norm():
     Path("nets.py").write_text(OWN_FORMULA)
     save(runpy.run_path("nets.py")["Scaled"]().state_dict())
@@ -106,6 +114,7 @@ def test_a_source_model_shows_that_a_parametrization_of_its_own_is_not_weight_no
     assert_discarded(doctor("fix", "in.pt", *both, "--accept", "all", "-o", "out.pt"), "out.pt")
 
 
+@pytest.mark.framework
 def test_folds_are_judged_by_torchs_own_reparametrizations(monkeypatch):
     model = nn.Sequential(
         nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 4), dim=2),

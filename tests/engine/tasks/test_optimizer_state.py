@@ -54,6 +54,7 @@ def test_a_drop_takes_its_moments_along_and_the_rest_keep_theirs(groups):
     assert len(result["left_out"]) == 2 + 2 * 3
 
 
+@pytest.mark.framework
 def test_another_order_also_survives_a_recipe_with_no_target():
     old = model(stem=(4, 6), head=(6, 3))
     adam = stepped(old)
@@ -63,6 +64,7 @@ def test_another_order_also_survives_a_recipe_with_no_target():
         assert torch.equal(again.state[new.embedding.weight]["exp_avg"], adam.state[old.stem.weight]["exp_avg"])
 
 
+@pytest.mark.framework
 def test_a_new_head_starts_afresh_and_training_goes_on():
     old, new = model(a=(4, 6), b=(6, 8), c=(8, 8), head=(8, 3)), model(a=(4, 6), b=(6, 8), c=(8, 8), head=(8, 7))
     adam = stepped(old)

@@ -11,6 +11,7 @@ from model_folders import OFFLINE, assert_loads_as, files_in, halve, rekey, save
 from pipelines import write_diffusers, write_neuron, write_neuron_model
 
 
+@pytest.mark.framework
 def test_a_pipeline_is_one_document_in_and_one_folder_out():
     pipeline = write_diffusers("pipe")
     weights = "pipe/unet/diffusion_pytorch_model.safetensors"

@@ -65,6 +65,7 @@ def test_the_search_finds_the_conversion(jobs, source, target):
     assert_computes_the_same(twins.Decoder(**target), model, IDS)
 
 
+@pytest.mark.framework
 def test_a_real_child_searches_and_its_recipe_replays_with_no_framework(monkeypatch):
     model = trained(twins.Decoder(seed=1, qkv="by_head"))
     options = models("Decoder", {"seed": 1, "qkv": "by_head"}, {"seed": 2})
@@ -222,6 +223,7 @@ def test_the_search_is_bounded(jobs, monkeypatch):
     assert result.verdict == "different" and "reached its limit" in result.findings[0].detail
 
 
+@pytest.mark.framework
 def test_the_search_reports_progress_and_can_be_cancelled():
     revision = rotary_revision()
     watcher = Watcher(lambda label, done, total: label.startswith("Searching") and watcher.stop.set())

@@ -64,6 +64,7 @@ def test_diff(state):
     assert (result["added"], result["removed"], result["reshaped"][0]["name"]) == (["new.w"], ["conv.bias"], "fc.bias")
 
 
+@pytest.mark.framework
 def test_evaluation_agrees_with_torch():
     models, x, y = [trained(), trained()], torch.randint(256, (37, 3, 8, 8)).byte(), torch.randint(5, (37,))
     np.savez_compressed("data.npz", x=x, y=y)
@@ -78,6 +79,7 @@ def test_evaluation_agrees_with_torch():
     assert bad["accuracy"] is None
 
 
+@pytest.mark.framework
 def test_labels_beyond_the_classes_are_refused(state):
     np.savez("data.npz", x=np.zeros((2, 3, 8, 8)), y=[1, 5])
     assert "5 classes" in doctor("evaluate", save(state), "--data", "data.npz", *arch("Net")).text

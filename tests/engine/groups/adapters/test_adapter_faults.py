@@ -18,6 +18,7 @@ def as_peft_loads_it():
     return peft.PeftModel.from_pretrained(llama(), "adapter")
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "rename",
     [
@@ -59,6 +60,7 @@ def test_an_adapter_that_was_never_trained():
     assert doctor("diagnose", "adapter").codes() == {"untrained-adapter"}
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "change",
     [{"hidden_size": 32}, {"num_hidden_layers": 1}, {"num_hidden_layers": 3}, {"num_key_value_heads": 4}],
@@ -70,6 +72,7 @@ def test_an_adapter_for_another_base(change):
     assert refused("adapter", *MERGE).codes() == {"wrong-architecture"}
 
 
+@pytest.mark.framework
 def test_a_head_for_another_vocabulary():
     adapted(modules_to_save=["lm_head"]).save_pretrained("adapter")
     llama(vocab_size=44).save_pretrained("base")
@@ -104,6 +107,7 @@ def test_a_config_that_does_not_describe_the_adapter(change):
     assert refused("adapter", *MERGE).codes() == {"broken-adapter"}
 
 
+@pytest.mark.framework
 def test_the_config_of_another_adapter_in_the_folder_gives_no_alpha():
     saved_pair()
     path = save(peft.get_peft_model_state_dict(adapted(target_modules=["up_proj"])), "adapter/other.safetensors")

@@ -30,6 +30,7 @@ def merged_folder(*words, kind=transformers.AutoModelForCausalLM):
     return kind.from_pretrained("out")
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "options",
     [
@@ -54,6 +55,7 @@ def test_options_of_peft(options):
     assert gap(holding(llama(5), fixed("adapter/full.pt", *MERGE)), model) < CLOSE
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("dora", [False, True])
 @pytest.mark.parametrize("targets", [["attn.c_proj"], ["c_attn", "c_proj", "lm_head"]])
 def test_transposed_layers_of_gpt2_whatever_the_config_says(targets, dora):
@@ -86,6 +88,7 @@ def test_multihead_attention():
     assert "MultiheadAttention" in refused("adapter", *MERGE).finding("unsupported-adapter")["message"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "options, stays_tied",
     [
@@ -111,12 +114,14 @@ def test_a_folder_holds_a_tied_head_once():
     assert "lm_head.weight" not in load(f"{merged.name_or_path}/model.safetensors")
 
 
+@pytest.mark.framework
 def test_a_model_that_cannot_be_untied_is_refused():
     config = transformers.T5Config(vocab_size=40, d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     saved_pair(lambda: transformers.T5ForConditionalGeneration(config), target_modules=["q", "lm_head"])
     assert "ties together" in refused("adapter", *MERGE).finding("unsupported-adapter")["message"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("options", [{"target_modules": ["embed_tokens", "q_proj"]}, {}])
 def test_a_vocabulary_that_grew_in_training(options):
     tied_llama().save_pretrained("base")
@@ -127,6 +132,7 @@ def test_a_vocabulary_that_grew_in_training(options):
     assert gap(merged_folder("--accept", "all"), model) < CLOSE
 
 
+@pytest.mark.framework
 def test_a_new_head_is_kept():
     llama(pad_token_id=39).save_pretrained("base")
     kind = transformers.AutoModelForSequenceClassification
@@ -135,6 +141,7 @@ def test_a_new_head_is_kept():
     assert gap(merged_folder("--accept", "all", kind=kind), model) < CLOSE
 
 
+@pytest.mark.framework
 def test_a_vision_transformer_that_is_stored_under_old_names_and_gets_another_head():
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
     kind = transformers.ViTForImageClassification
@@ -146,6 +153,7 @@ def test_a_vision_transformer_that_is_stored_under_old_names_and_gets_another_he
     assert torch.allclose(merged_folder(kind=kind)(x).logits, model(x).logits, atol=CLOSE)
 
 
+@pytest.mark.framework
 def test_a_language_model_with_a_vision_tower():
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision = transformers.CLIPVisionConfig(**sizes, image_size=8, patch_size=4)
@@ -158,6 +166,7 @@ def test_a_language_model_with_a_vision_tower():
     torch.testing.assert_close(dict(merged.state_dict()), dict(model.merge_and_unload().state_dict()))
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("strength", [0, 0.5, -1])
 def test_strength(strength):
     model = saved_pair()
@@ -166,6 +175,7 @@ def test_strength(strength):
         assert gap(merged, model) < CLOSE
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_is_rounded_once_as_in_peft_or_not_at_all(dtype):
     model = saved_pair(lambda: llama().to(dtype))
@@ -185,6 +195,7 @@ def test_a_weight_of_many_chunks():
     torch.testing.assert_close(dict(fixed("adapter", *MERGE)), dict(model.merge_and_unload().state_dict()))
 
 
+@pytest.mark.framework
 def test_a_quantized_base():
     wide = partial(llama, hidden_size=64, intermediate_size=64)
     wide().save_pretrained("float")
@@ -251,6 +262,7 @@ def test_a_training_record_and_a_wrapped_base():
     assert [entry["name"] for entry in result["left_out"]] == ["step", "base.pt: best"]
 
 
+@pytest.mark.framework
 def test_an_adapter_beside_its_base():
     model = saved_pair()
     shutil.copytree("adapter", "base", dirs_exist_ok=True)

@@ -57,6 +57,7 @@ def merged(path, *words):
     return holding(unet(), fixed(path, "--arch", "unet", *ALL, *words))
 
 
+@pytest.mark.framework
 def test_a_diffusers_file_states_its_alpha_inside():
     model, state = unet_with_lora(alpha_pattern={"to_k": 1})
     PIPELINE.save_lora_weights(".", state, unet_lora_adapter_metadata=model.peft_config["default"].to_dict())
@@ -76,6 +77,7 @@ def test_older_diffusers_files_state_none(age):
     assert_alike(merged(path, "--lora-alpha", 6), model)
 
 
+@pytest.mark.framework
 def test_a_kohya_file_with_layers_for_the_text_encoder():
     model, state = unet_with_lora([*ATTENTION, "conv1", "proj_in"])
     kohya = as_kohya(state, 6)
@@ -103,6 +105,7 @@ ORIGINAL = {
 }
 
 
+@pytest.mark.framework
 def test_the_original_names_of_the_unet_in_the_adapter_or_in_the_base():
     model, state = unet_with_lora(list(ORIGINAL.values()))
     sides = ("lora_A.weight", "lora_B.weight")
@@ -129,6 +132,7 @@ def test_kohya_to_peft_keeps_the_scale():
     assert gap(peft.PeftModel.from_pretrained(llama(), "out"), model) < 1e-5
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("kind", ["kohya", "diffusers", "diffusers with a config"])
 def test_peft_to_the_others(kind):
     model = adapted(unet(), target_modules=ATTENTION, r=2, lora_alpha=3, use_rslora=True)
@@ -156,6 +160,7 @@ def test_another_rank_does_not_fit_a_config():
     assert "rank 2" in refused("other", "--arch", "adapter", *ALL).finding("wrong-architecture")["message"]
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("extra, named", [("hada_w1_a", "LoHa"), ("lora_mid.weight", "Tucker"), ("diff_b", "diff_b")])
 def test_kohya_tensors_that_are_not_understood(extra, named):
     saved_pair()

@@ -18,6 +18,7 @@ def mean_of_merges(first, second, share=0.5):
     return {key: share * value + (1 - share) * second[key] for key, value in first.items()}
 
 
+@pytest.mark.framework
 def test_the_mean_of_adapters_is_the_mean_of_their_products():
     saved_pair(modules_to_save=["lm_head"], rank_pattern={"v_proj": 2})
     adapted(seed=2, r=3, lora_alpha=5, use_rslora=True, modules_to_save=["lm_head"]).save_pretrained("second")
@@ -35,6 +36,7 @@ def test_adapters_with_one_down_factor_keep_their_rank():
     torch.testing.assert_close(dict(fixed("mean", *MERGE)), mean_of_merges("adapter", "second"))
 
 
+@pytest.mark.framework
 def test_the_mean_of_a_kohya_file_and_pefts():
     saved_pair()
     save(as_kohya(peft.get_peft_model_state_dict(adapted(seed=2)), 3), "kohya.safetensors")
