@@ -25,10 +25,10 @@ def read_through(checkpoint: Checkpoint, inspection: ValueInspection) -> set[Che
     sound: set[Checksum] = set()
 
     def verify(tensor: Tensor, crc: int) -> None:
-        sound.update(one for one in _own_crcs(tensor) if one.expected == crc)
+        sound.update(one for one in own_crcs(tensor) if one.expected == crc)
 
     def read_large(tensor: Tensor) -> int:
-        has_crc = bool(_own_crcs(tensor))
+        has_crc = bool(own_crcs(tensor))
         crc = 0
         for chunk in tensor.data.chunks(tensor.dtype.size):
             inspection.look_at(tensor, chunk)
@@ -53,7 +53,7 @@ def read_through(checkpoint: Checkpoint, inspection: ValueInspection) -> set[Che
     return sound
 
 
-def _own_crcs(tensor: Tensor) -> list[Checksum]:
+def own_crcs(tensor: Tensor) -> list[Checksum]:
     """Returns the CRCs that cover just this tensor's bytes. One of a larger storage needs a read of its own."""
     return [one for one in tensor.checksums if one.kind == "crc32" and one.blob == tensor.data]
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
@@ -18,7 +19,7 @@ from ..core.kernels.counting import count_patterns
 from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, set_moments, unit_for
 
-STEP = 2 << 20  # bytes; with less, the threads spend their time handing over the GIL
+STEP = 1 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
 
 
@@ -40,6 +41,8 @@ class Tally:
     nan: int = 0
     inf: int = 0
     zeros: int = 0
+    size: int = 0  # This many bytes were read.
+    crc: int = 0  # It is computed only for a tensor with a checksum, which then needs no read of its own.
     zero_blocks: list[NDArray[Any]] = field(default_factory=list)
 
     def add(self, other: "Tally") -> None:
@@ -49,6 +52,8 @@ class Tally:
         self.nan += other.nan
         self.inf += other.inf
         self.zeros += other.zeros
+        self.crc = crc32_combine(self.crc, other.crc, other.size)
+        self.size += other.size
 
 
 def real(values: NDArray[Any]) -> NDArray[Any]:
@@ -57,17 +62,20 @@ def real(values: NDArray[Any]) -> NDArray[Any]:
 
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     """Returns the totals of the tensor's bytes from `start` to `stop`."""
-    result = Tally()
+    result = Tally(size=stop - start)
     size = tensor.dtype.size
     step = max(tensor.data.chunk_size, STEP) // size * size
     for offset in range(start, stop, step):
         allow_cancel()
-        _add_chunk(result, tensor.data.read(offset, min(step, stop - offset)), tensor.dtype, offset)
+        _add_chunk(result, tensor.data.read(offset, min(step, stop - offset)), tensor, offset)
     return result
 
 
-def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
+def _add_chunk(result: Tally, data: bytes, tensor: Tensor, offset: int) -> None:
     """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
+    dtype = tensor.dtype
+    if tensor.checksums:
+        result.crc = crc32(data, result.crc)
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
     else:
@@ -114,6 +122,7 @@ def finish(tensor: Tensor, totals: Tally) -> Summary:
         summary = _of_moments(totals, order[used], counts[used].astype(np.int64))
         if summary.min is not None:
             summary.bulk = bulk_of(values[used], counts[used])
+    summary.crc = totals.crc if tensor.checksums else None
     if summary.nan or summary.inf:
         summary.first_non_finite = _first_non_finite(tensor)
     if any(len(blocks) for blocks in totals.zero_blocks):

@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 import torch
 from checkpoint_doctor.engine.core.blobs import Memory
+from checkpoint_doctor.engine.core.checksums import Checksum
 from checkpoint_doctor.engine.core.dtypes import DTYPES
 from checkpoint_doctor.engine.core.kernels import compiling
 from checkpoint_doctor.engine.core.kernels.counting import PATTERNS, count_patterns
 from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.edits.rounding import rounded
+from checkpoint_doctor.engine.formats.opening import open_checkpoint
+from checkpoint_doctor.engine.stats import scan
 from checkpoint_doctor.engine.stats.difference import measure_difference
 from checkpoint_doctor.engine.tasks.average.mean import Part, mean_state
-from helpers import doctor, save
+from checkpoint_doctor.engine.tasks.inspect.statistics import measure
+from helpers import doctor, flip, save
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -124,3 +128,14 @@ def test_an_export_says_of_its_cast_what_a_dry_run_says(scale, code):
     path = save({"a": torch.randn(999) * scale, "b": torch.ones(2), "c": torch.randn(999) * scale})
     request = ("fix", path, "-o", "out.pt", "--dtype", "fp16", "--no-verify")
     assert doctor(*request, "--dry-run").finding(code) == doctor(*request).finding(code)
+
+
+def test_the_scan_verifies_a_tensor_of_several_pieces_without_a_second_read(monkeypatch):
+    monkeypatch.setattr(scan, "PIECE", 1 << 18)
+    values = torch.randn(200_000)
+    checkpoint = open_checkpoint(path := save({"w": values}))
+    with monkeypatch.context() as patch:
+        patch.setattr(Checksum, "holds", lambda checksum: checksum.blob.size < values.nbytes)  # The rest are small.
+        assert not measure(checkpoint).findings
+    flip(path, values)
+    assert doctor("stats", path).codes() == {"checksum"}
