@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....engine.base.findings import Finding, Refusal
 from ....engine.base.outcomes import outcome_of
-from ....engine.base.progress import allow_cancel
+from ....engine.base.progress import allow_cancel, right_of_way
 from ....engine.core.checkpoint import Checkpoint
 from ....engine.formats.opening import open_or_explain
 from ....engine.tasks.request import Request
@@ -145,7 +145,8 @@ class RunReview(QObject):
     def _take_latest(self) -> None:
         if not self.is_complete and self._checker.latest is not self.review:
             self.review = self._checker.latest
-            self.changed.emit()
+            with right_of_way():  # A long run takes twice as long to show while the worker competes for the GIL.
+                self.changed.emit()
 
 
 def _speaks_for_its_file(document: Document) -> bool:
