@@ -57,8 +57,7 @@ def evaluate(
     """
     with as_errors():
         require_count(batch_size, "The batch size")
-        numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
-        size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
+        numbers, size = _preparation(normalize, image_size)
         request = Request.of(
             probe_for(python), arch=arch, arch_args=arch_args, arch_config=arch_config, accept=accept, weights=weights
         )
@@ -115,11 +114,17 @@ def settle(
     `best` is None where no value clearly wins.
     """
     with as_errors():
-        numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
-        size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
+        numbers, size = _preparation(normalize, image_size)
         request = Request.of(
             probe_for(python), arch=arch, arch_args=arch_args, arch_config=arch_config, accept=accept, weights=weights
         )
         given = None if data is None else evaluating.Data(as_path(data), numbers, image_size=size)
         settlements = settle_all(request.open(path_of(path)), given, request.probe, request.options)
     return [settlement.to_json() for settlement in settlements]
+
+
+def _preparation(normalize: object, image_size: object) -> tuple[Any, Any]:
+    """Returns the normalization and the image size, parsed as the command line parses them."""
+    numbers = None if normalize is None else evaluating.parse_normalization(str(normalize))
+    size = None if image_size is None else evaluating.parse_image_size(str(image_size).strip("()[]"))
+    return numbers, size

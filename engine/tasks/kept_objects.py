@@ -20,12 +20,11 @@ def diagnosis_and_classes(plan: ObjectsPlan) -> tuple[Diagnosis, FoundClasses]:
     """Checks the file itself, since the copy changes no key and no value, and looks for the classes that it names."""
     source = plan.revision.source
     findings = [kept for finding in source.findings for kept in _as_it_affects_a_copy(finding)]
-    options = replace(plan.options, keep_objects=False)
-    diagnosis = diagnose(replace(source, findings=tuple(findings)), None, options, [Stage.FILE])
-    private = uncleaned_findings(CheckContext(source, None, options, []))
+    diagnosis = diagnose(replace(source, findings=tuple(findings)), None, plan.options, [Stage.FILE])
+    private = uncleaned_findings(CheckContext(source, None, plan.options, []))
     is_sound = source.is_readable and not diagnosis.blocking
     classes = find_pickled_classes(source, plan.revision.target_request, plan.probe) if is_sound else FoundClasses()
-    return replace(diagnosis, options=plan.options).with_findings([*private, *classes.findings]), classes
+    return diagnosis.with_findings([*private, *classes.findings]), classes
 
 
 def _as_it_affects_a_copy(finding: Finding) -> Iterator[Finding]:

@@ -60,7 +60,7 @@ def apply_fixes(checkpoint: Checkpoint, target: Architecture | None, options: Op
         if not diagnosis.steps:
             break
         applied += diagnosis.steps
-        diagnosis = diagnose(diagnosis.fixed, target, replace(options, deep=False, dtype=None, extend_positions=None))
+        diagnosis = diagnose(diagnosis.fixed, target, replace(options, dtype=None, extend_positions=None))
     if diagnosis.errors:
         raise Refusal(diagnosis.findings)
     last_edits = [Extract()] if options.weights_only else order_for_optimizer(diagnosis.fixed, target)

@@ -58,7 +58,7 @@ def for_destination(revision: Revision, options: Options, where: Destination, pr
     target = with_own_target(revision, probe).target
     if not target or fits(target, revision.source):
         return plain
-    trial = diagnose(revision.source, target, replace(options, deep=False, dtype=None, as_folder=False))
+    trial = diagnose(revision.source, target, replace(options, dtype=None, as_folder=False))
     return plain if trial.blocking else replace(revision, target=target)
 
 
