@@ -28,7 +28,7 @@ def wrapped(paragraph: str) -> Iterator[str]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    cells = [header, *([printable(cell) for cell in row] for row in rows)]
+    cells = [header, *(row if "".join(row).isprintable() else list(map(printable, row)) for row in rows)]
     widths = [min(max(map(len, column)), 80) for column in zip(*cells, strict=True)]
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

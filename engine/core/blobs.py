@@ -2,7 +2,7 @@
 
 import io
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -19,7 +19,9 @@ _BLOCK = 1 << 15
 _SMALL = 1 << 11
 
 
-class Blob(ABC):
+class Blob:
+    """It has no ABC as its base, since that would slow each of the many `isinstance` tests of a blob."""
+
     __slots__ = ()
     size: int
 
@@ -56,6 +58,7 @@ class File(Blob):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._name = os.fspath(path)
         self.stamp = stamp(path.stat())
         self.size = self.stamp[0]
 
@@ -69,13 +72,13 @@ class File(Blob):
 
     def _is_unchanged(self) -> bool:
         try:
-            return stamp(os.stat(self.path)) == self.stamp
+            return stamp(os.stat(self._name)) == self.stamp
         except OSError:
             return False
 
     def read_now(self, offset: int, size: int) -> bytes:
         try:
-            with open(self.path, "rb", buffering=0) as file:
+            with open(self._name, "rb", buffering=0) as file:
                 file.seek(offset)
                 data = file.read(size)
                 while len(data) < size and (more := file.read(size - len(data))):
@@ -118,7 +121,7 @@ class Span(Blob):
 def located(blob: Blob) -> tuple[Blob, int]:
     """Returns the outermost blob that holds these bytes, such as their file, and their offset in it."""
     offset = 0
-    while type(blob) is Span:
+    while isinstance(blob, Span):
         offset += blob.offset
         blob = blob.whole
     return blob, offset

@@ -30,6 +30,31 @@ class OwnFormat(NamedTuple):
     rest: str  # This names what the file holds beside the weights.
 
 
+class _Index:
+    """Finds the tensors and the weights of a tree once, for all the copies of a checkpoint that have this tree."""
+
+    def __init__(self, tree: Any, left_behind: Any, framework: Framework) -> None:
+        self.tree = tree
+        self.left_behind = left_behind
+        self.framework = framework
+
+    def is_of(self, tree: Any, left_behind: Any, framework: Framework) -> bool:
+        return self.tree is tree and self.left_behind is left_behind and self.framework is framework
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        named: dict[str, Tensor] = {}
+        for tree in (self.tree, self.left_behind):
+            for route, tensor in walk(tree):
+                name = route_name(route)
+                named[f"{name} ({len(named)})" if name in named else name] = tensor
+        return named
+
+    @cached_property
+    def weight_sets(self) -> list[WeightSet]:
+        return find_weight_sets(self.tree, mixed=self.framework.flat_optimizer_state)
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     format: str
@@ -62,6 +87,11 @@ class Checkpoint:
     modules: tuple[Module, ...] = ()  # of the pickled models in it, each before its children
     steps: tuple[Step, ...] = ()  # where the edits have moved its tensors
     original: "Checkpoint | None" = None  # as it was before the first of those steps
+    _index: _Index = field(default_factory=lambda: _Index(None, None, TORCH), repr=False)  # `replace` carries it over
+
+    def __post_init__(self) -> None:
+        if not self._index.is_of(self.tree, self.left_behind, self.framework):
+            object.__setattr__(self, "_index", _Index(self.tree, self.left_behind, self.framework))
 
     def edited(self, tree: Any, *steps: Step) -> "Checkpoint":
         """Returns a copy with another tree, and records the steps that led to it."""
@@ -86,19 +116,14 @@ class Checkpoint:
     def findings_except(self, topic: Topic) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.topic is not topic)
 
-    @cached_property
+    @property
     def tensors(self) -> dict[str, Tensor]:
         """Gives every tensor anywhere in the file, by its full name."""
-        named: dict[str, Tensor] = {}
-        for tree in (self.tree, self.left_behind):
-            for route, tensor in walk(tree):
-                name = route_name(route)
-                named[f"{name} ({len(named)})" if name in named else name] = tensor
-        return named
+        return self._index.tensors
 
-    @cached_property
+    @property
     def weight_sets(self) -> list[WeightSet]:
-        return find_weight_sets(self.tree, mixed=self.framework.flat_optimizer_state)
+        return self._index.weight_sets
 
     @cached_property
     def weights(self) -> WeightSet:

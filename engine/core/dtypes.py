@@ -1,13 +1,16 @@
 """Lists the element types under torch's names, with the name that each format gives them."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from ..base.lazy_numpy import np
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class DType:
+    """There is one object for each type, so comparing two is as fast as it can be."""
+
     name: str
     size: int  # bytes for each block of `block` values
     kind: Literal["float", "int", "bool", "complex", "quantized", "packed"]
@@ -29,6 +32,12 @@ class DType:
 
         extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
         return extended
+
+
+@cache
+def packed_type(name: str, size: int = 1, block: int = 1) -> DType:
+    """Returns the type for a name that only one format has."""
+    return DType(name, size, "packed", block=block)
 
 
 _NUMPY_NAMES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {

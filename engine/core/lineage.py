@@ -1,6 +1,6 @@
 """Follows where tensors went. Each edit reports its moves, and following them leads from the source to the export."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,10 +29,21 @@ class Move(NamedTuple):
     reason: str = ""  # why something is lost, if anything is
 
 
+class Renames:
+    """Gives a move for each old name and its new one. Most repairs never trace them, so they are made on demand."""
+
+    def __init__(self, old: Collection[Name], new: Collection[Name]) -> None:
+        self.old = old
+        self.new = new
+
+    def __iter__(self) -> Iterator[Move]:
+        return (Move((old,), (new,), values_kept=True) for old, new in zip(self.old, self.new, strict=True))
+
+
 class Step(NamedTuple):
     """The moves of one edit, which all happen at once."""
 
-    moves: Sequence[Move]
+    moves: Iterable[Move]  # They are gone through more than once.
     home: Route = ()  # the dict that the names lie in
     drops_the_rest: str = ""  # why, if all that it does not move is lost
 

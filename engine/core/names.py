@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from ..base.progress import cancellable
 from .shape import Shape
@@ -50,10 +51,11 @@ def child(path: str, name: str) -> str:
 
 
 def without(key: str, segments: frozenset[str]) -> str:
-    *path, last = key.split(".")
-    if segments.isdisjoint(path):
+    parts = key.split(".")
+    if segments.isdisjoint(parts):
         return key
-    return ".".join([*(segment for segment in path if segment not in segments), last])
+    last = parts.pop()
+    return ".".join([*filterfalse(segments.__contains__, parts), last])
 
 
 def pattern(key: str) -> str:

@@ -31,7 +31,7 @@ class KeyEdit(CheckedEdit):
     """Changes the weights in focus, and their twins."""
 
     @abstractmethod
-    def change(self, state: State) -> Sequence[Move]:
+    def change(self, state: State) -> Iterable[Move]:
         """Changes the dict in place, and says where its tensors went."""
 
     def apply(self, checkpoint: Checkpoint) -> Checkpoint:

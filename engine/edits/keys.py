@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from ..base.edit import Effect
 from ..base.progress import cancellable
-from ..core.lineage import Move
-from ..core.names import PRIVATE_WRAPPERS, child, leaf, parent, without
+from ..core.lineage import Move, Renames
+from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, child, leaf, parent, without
 from ..core.tree import StateDict
 from ..core.weights import moment_owner
 from ..groups.integrity import with_pieces
@@ -27,12 +28,12 @@ class Rename(KeyEdit):
             return Effect.CHANGES_PREFIX
         return Effect.CONVERTS
 
-    def change(self, state: State) -> list[Move]:
+    def change(self, state: State) -> Iterable[Move]:
         names: State = dict(self.names)
-        for key in names:
+        for key in filterfalse(state.__contains__, names):
             self.existing(state, key)
-        for key in state:
-            owner = moment_owner(key, self.names) if isinstance(key, str) and key not in names else None
+        for key in [key for key in state if key not in names and isinstance(key, str)]:
+            owner = moment_owner(key, self.names)
             if owner and key.endswith(owner):
                 names[key] = key.removesuffix(owner) + names[owner]
         items = list(state.items())
@@ -42,12 +43,13 @@ class Rename(KeyEdit):
         if isinstance(state, StateDict) and state.metadata:
             kept = {key: key for key, _ in items if isinstance(key, str)}
             state.metadata = _renamed_modules(state.metadata, kept | self.names)
-        return [Move((old,), (new,), values_kept=True) for old, new in names.items()]
+        return Renames(names, names.values())
 
 
 def _differ_in_prefix(old: str, new: str) -> bool:
-    wrappers = PRIVATE_WRAPPERS | {"module"}
-    shorter, longer = sorted((without(old, wrappers), without(new, wrappers)), key=len)
+    if old.endswith(f".{new}"):  # This is the usual case, and quick to see.
+        return True
+    shorter, longer = sorted((without(old, WRAPPERS), without(new, WRAPPERS)), key=len)
     return f".{longer}".endswith(f".{shorter}")
 
 
@@ -88,14 +90,14 @@ class Unwrap(KeyEdit):
     def names(self, keys: Iterable[str]) -> dict[str, str]:
         old = list(keys)
         if self.inner:
-            new = [without(key, PRIVATE_WRAPPERS | {"module"}) for key in old]
+            new = [without(key, WRAPPERS) for key in old]
         else:  # Each private wrapper's name starts with an underscore.
             new = [without(key, PRIVATE_WRAPPERS) if "._" in f".{key}" else key for key in old]
         for _ in range(self.depth):
             new = [key.removeprefix("module.") for key in new]
         return {key: name for key, name in zip(old, new, strict=True) if name != key}
 
-    def change(self, state: State) -> list[Move]:
+    def change(self, state: State) -> Iterable[Move]:
         return Rename(self.names(key for key in state if isinstance(key, str))).change(state)
 
 
@@ -133,7 +135,7 @@ class RenamePattern(KeyEdit):
                     names[key] = renamed
         return names
 
-    def change(self, state: State) -> list[Move]:
+    def change(self, state: State) -> Iterable[Move]:
         names = self.names(key for key in state if isinstance(key, str))
         if not names:
             raise self.misfit(f"No key matches {self.old}")

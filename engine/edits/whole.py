@@ -8,7 +8,7 @@ from ..base.edit import Effect
 from ..base.wording import short_list
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
-from ..core.lineage import Move, Step
+from ..core.lineage import Move, Renames, Step
 from ..core.tensor import Tensor
 from ..core.tree import Route, StateDict, at, map_tensors, route_name, walk
 from ..groups.ema import nameless_average
@@ -93,8 +93,7 @@ class Extract(CheckedEdit):
         sources, metadata = self._choose(checkpoint)
         state = StateDict((key, at(checkpoint.tree, route)) for key, route in sources.items())
         state.metadata = metadata
-        moves = [Move((route,), (key,), values_kept=True) for key, route in sources.items()]
-        step = Step(moves, drops_the_rest="It is not among the weights that were kept")
+        step = Step(Renames(sources.values(), sources), drops_the_rest="It is not among the weights that were kept")
         return replace(checkpoint.edited(state, step), left_behind=None, focus=None)
 
     def _choose(self, checkpoint: Checkpoint) -> tuple[dict[str, Route], Versions]:

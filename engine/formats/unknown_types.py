@@ -4,7 +4,7 @@ from ..base.findings import Refusal
 from ..base.wording import short_list
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
-from ..core.dtypes import DType
+from ..core.dtypes import packed_type
 from ..core.shape import Shape
 from ..core.tensor import Tensor, byte_count
 from .damage import lost_names, with_loss
@@ -14,7 +14,7 @@ ADVICE = "Nothing shows that the file is damaged. Cast them to a common type wit
 
 
 def of_unknown_type(name: str, shape: Shape) -> Tensor:
-    dtype = DType(f"unknown ({name[:60]})", 1, "packed")
+    dtype = packed_type(f"unknown ({name[:60]})")
     return Tensor(dtype, shape, Absent(byte_count(dtype, shape), CODE))
 
 

@@ -115,7 +115,10 @@ def with_weights(state: Mapping[Any, Any], groups: Iterable[WeightGroup]) -> dic
     owners = {key: group for group in groups if not group.problem for key in group.pieces}
     plain: dict[Any, Any] = {}
     for key, value in state.items():
-        plain.update(owners[key].weights if key in owners else {key: value})
+        if key in owners:
+            plain.update(owners[key].weights)
+        else:
+            plain[key] = value
     return plain
 
 

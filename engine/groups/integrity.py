@@ -66,7 +66,7 @@ def require_whole(before: Mapping[Any, Any], after: Mapping[Any, Any], steps: Se
             raise _parted(group, "They would no longer lie together. Rename the whole layer")
 
 
-def _follow(moves: Sequence[Move], places: dict[str, str], changed: set[str]) -> None:
+def _follow(moves: Iterable[Move], places: dict[str, str], changed: set[str]) -> None:
     lifted = {name: places.pop(name) for move in moves for name in move.old if isinstance(name, str) and name in places}
     for move in moves:
         origins = [lifted[name] for name in move.old if name in lifted]

@@ -1,15 +1,21 @@
-"""Measures how far two tensors of one shape lie apart, in one streamed pass."""
+"""Measures how far tensors of one shape lie apart, in one streamed pass."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..base.progress import allow_cancel
+from ..base.progress import allow_cancel, report
+from ..base.threads import in_threads
+from ..core.batches import BATCH, SMALL_BYTES, read_all
 from ..core.kernels.difference import finite_difference
 from ..core.kernels.floats import has_loops_for
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, decode
 
 RUN = 1 << 18
+Pair = tuple[Tensor, Tensor]
 
 
 class Difference(NamedTuple):
@@ -22,6 +28,49 @@ class Difference(NamedTuple):
     after_squares: float
     products: float
     gap_squares: float
+
+
+def measure_differences(pairs: Mapping[str, Pair]) -> dict[str, Difference]:
+    """Measures small tensors in batches, and large ones on all cores."""
+    small = [name for name, (before, after) in pairs.items() if _is_small(before) and _is_small(after)]
+    differences: dict[str, Difference] = {}
+    for start in range(0, len(small), BATCH):
+        report("Comparing", start, len(pairs))
+        differences.update(_of_small({name: pairs[name] for name in small[start : start + BATCH]}))
+    others = [name for name in pairs if name not in differences]
+    report("Comparing", len(differences), len(pairs))
+    results = in_threads(lambda name: measure_difference(*pairs[name]), others)
+    for name, difference in zip(others, results, strict=True):
+        differences[name] = difference
+        report("Comparing", len(differences), len(pairs))
+    return differences
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return tensor.dtype.kind == "float" and tensor.dtype.size <= 4 and 0 < tensor.data.size < SMALL_BYTES
+
+
+def _of_small(pairs: Mapping[str, Pair]) -> Iterator[tuple[str, Difference]]:
+    """Measures tensors of one size and type together, as rows of a matrix. It leaves out those that are not finite."""
+    alike: defaultdict[tuple[Any, ...], list[str]] = defaultdict(list)
+    for name, (before, after) in pairs.items():
+        alike[before.dtype, after.dtype, before.data.size].append(name)
+    for names in alike.values():
+        with np.errstate(all="ignore"):
+            x = _as_rows([pairs[name][0] for name in names])
+            y = _as_rows([pairs[name][1] for name in names])
+            gap = x - y
+            sums = [(p * q).sum(axis=1) for p, q in ((x, x), (y, y), (x, y), (gap, gap))]
+            figures = np.stack([np.abs(gap).max(axis=1), *sums], axis=1)
+        are_finite = np.isfinite(figures).all(axis=1)
+        for name, is_finite, (largest, *totals) in zip(names, are_finite.tolist(), figures.tolist(), strict=True):
+            if is_finite:
+                yield name, Difference(largest > 0, largest, 0, *totals)
+
+
+def _as_rows(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
+    values = decode(b"".join(read_all([tensor.data for tensor in tensors])), tensors[0].dtype)
+    return values.astype(np.float64).reshape(len(tensors), -1)
 
 
 def measure_difference(before: Tensor, after: Tensor) -> Difference:

@@ -28,16 +28,16 @@ class ValueInspection:
         if is_suspect(chunk, tensor.dtype, holds_variances=tensor.data in self._variances):
             self._suspects.add(tensor.data)
 
-    def look_at_all(self, contents: Sequence[tuple[Tensor, bytes]]) -> None:
+    def look_at_all(self, tensors: Sequence[Tensor], contents: Sequence[bytes]) -> None:
         """Takes small tensors, each with all its bytes. Those of one type are tested together, which saves time."""
         by_type: defaultdict[str, list[tuple[Tensor, bytes]]] = defaultdict(list)
-        for tensor, data in contents:
+        for tensor, data in zip(tensors, contents, strict=True):
             if self._variances and tensor.data in self._variances:
                 self.look_at(tensor, data)
             else:
                 by_type[tensor.dtype.name].append((tensor, data))
         for alike in by_type.values():
-            if is_suspect(b"".join(data for _, data in alike), alike[0][0].dtype, holds_variances=False):
+            if is_suspect(b"".join([data for _, data in alike]), alike[0][0].dtype, holds_variances=False):
                 for tensor, data in alike:
                     self.look_at(tensor, data)
 

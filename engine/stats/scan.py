@@ -1,21 +1,21 @@
 """Measures many tensors in one streamed pass, on all cores."""
 
 import contextvars
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from ..base.progress import cancellable, report
+from ..base.threads import THREADS
+from ..core.batches import BATCH
+from ..core.checksums import SEGMENT
 from ..core.tensor import Tensor, can_decode
 from .small import SMALL, summarise_small
 from .summary import Summary
 from .tally import Tally, finish, tally
 
-PIECE = 32 << 20
-MOST_THREADS = 8  # past this the disk is the limit, and each thread holds buffers
-BATCH = 256  # small tensors at a time
+PIECE = SEGMENT  # A thread takes so many bytes of a tensor, which its checksum then need not read again.
 BATCH_BYTES = 1 << 20
 
 
@@ -45,7 +45,6 @@ def summarise(
     waiting = {name: tensor for name, tensor in cancellable(tensors.items()) if is_measurable(tensor)}
     total = sum(tensor.data.size for tensor in waiting.values())
     done = 0
-    threads = min(os.cpu_count() or 1, MOST_THREADS)
     running: deque[_Piece] = deque()
     unfinished: dict[str, Tally] = {}
 
@@ -68,7 +67,7 @@ def summarise(
         if stop == tensors[name].data.size:
             yield name, finish(tensors[name], unfinished.pop(name))
 
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(THREADS)
     try:
         for batch in _batches(waiting, urgent):
             small = {name: tensor for name, tensor in batch.items() if tensor.count <= SMALL}
@@ -82,7 +81,7 @@ def summarise(
                     stop = min(start + step, tensor.data.size)
                     future = pool.submit(contextvars.copy_context().run, _measure_piece, tensor, start, stop)
                     running.append(_Piece(name, start, stop, future))
-                    if len(running) > 2 * threads:
+                    if len(running) > 2 * THREADS:
                         yield from collect()
         while running:
             yield from collect()

@@ -22,7 +22,7 @@ _VARIANCE = re.compile(r"(^|[./])(running_var|moving_variance|_variance)(:0)?$")
 
 
 def is_variance(name: str) -> bool:
-    return bool(_VARIANCE.search(name))
+    return "_var" in name and bool(_VARIANCE.search(name))
 
 
 def is_suspect(chunk: bytes, dtype: DType, *, holds_variances: bool) -> bool:

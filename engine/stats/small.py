@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.batches import read_all
 from ..core.tensor import Tensor, decode
 from .summary import BINS, QUANTILES, Summary, bin_edges, few_of, interpolated, of_sorted
 from .tally import ZERO_BLOCK, longest_run, real
@@ -22,7 +23,7 @@ def summarise_small(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Summar
         dtype = tensors[names[0]].dtype
         # Doubles may need rescaling, and integers must stay integers.
         if dtype.kind == "float" and dtype.size <= 4 and count and len(names) > 1:
-            data = b"".join(tensors[name].data.read(0, count * dtype.size) for name in names)
+            data = b"".join(read_all([tensors[name].data for name in names]))
             rows = decode(data, dtype).reshape(len(names), count)
             few_zeros = (rows == 0).sum(1) * dtype.size < ZERO_BLOCK
             ordinary = np.isfinite(rows).all(1) & few_zeros

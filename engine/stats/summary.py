@@ -31,7 +31,6 @@ class Summary:
     first_non_finite: int | None = None  # a flat index
     zero_run: tuple[int, int] = (0, 0)  # the longest stretch of zeros, where it is long
     bulk: float | None = None  # the magnitude that all but the few largest values stay within
-    crc: int | None = None  # This is the CRC-32 of its bytes, if the scan computed that on its way.
 
     @property
     def largest(self) -> float | None:

@@ -6,12 +6,10 @@ and a count of each value's leading 16 bits as float32, from which quantiles and
 
 import math
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
@@ -41,8 +39,6 @@ class Tally:
     nan: int = 0
     inf: int = 0
     zeros: int = 0
-    size: int = 0  # This many bytes were read.
-    crc: int = 0  # It is computed only for a tensor with a checksum, which then needs no read of its own.
     zero_blocks: list[NDArray[Any]] = field(default_factory=list)
 
     def add(self, other: "Tally") -> None:
@@ -52,8 +48,6 @@ class Tally:
         self.nan += other.nan
         self.inf += other.inf
         self.zeros += other.zeros
-        self.crc = crc32_combine(self.crc, other.crc, other.size)
-        self.size += other.size
 
 
 def real(values: NDArray[Any]) -> NDArray[Any]:
@@ -62,7 +56,7 @@ def real(values: NDArray[Any]) -> NDArray[Any]:
 
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     """Returns the totals of the tensor's bytes from `start` to `stop`."""
-    result = Tally(size=stop - start)
+    result = Tally()
     size = tensor.dtype.size
     step = max(tensor.data.chunk_size, STEP) // size * size
     for offset in range(start, stop, step):
@@ -74,8 +68,6 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
 def _add_chunk(result: Tally, data: bytes, tensor: Tensor, offset: int) -> None:
     """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
     dtype = tensor.dtype
-    if tensor.checksums:
-        result.crc = crc32(data, result.crc)
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
     else:
@@ -113,16 +105,18 @@ def _add_wide(result: Tally, values: NDArray[Any]) -> None:
 
 
 def finish(tensor: Tensor, totals: Tally) -> Summary:
-    values, order = _patterns(tensor.dtype if _is_narrow(tensor.dtype) else DTYPES["bfloat16"])
-    counts = totals.counts[order]
-    used = np.flatnonzero(counts != 0)
+    patterns = np.flatnonzero(totals.counts != 0)
+    values = _values_of(patterns, tensor.dtype if _is_narrow(tensor.dtype) else DTYPES["bfloat16"])
+    order = np.argsort(values, kind="stable")
+    patterns = patterns[order]
+    values = values[order]
+    counts = totals.counts[patterns].astype(np.int64)
     if _is_narrow(tensor.dtype):
-        summary = of_sorted(values[used], counts[used].astype(np.int64))
+        summary = of_sorted(values, counts)
     else:
-        summary = _of_moments(totals, order[used], counts[used].astype(np.int64))
+        summary = _of_moments(totals, patterns, counts)
         if summary.min is not None:
-            summary.bulk = bulk_of(values[used], counts[used])
-    summary.crc = totals.crc if tensor.checksums else None
+            summary.bulk = bulk_of(values, counts)
     if summary.nan or summary.inf:
         summary.first_non_finite = _first_non_finite(tensor)
     if any(len(blocks) for blocks in totals.zero_blocks):
@@ -161,16 +155,13 @@ def _is_narrow(dtype: DType) -> bool:
     return dtype.size <= 2 and dtype.kind != "packed"
 
 
-@cache
-def _patterns(dtype: DType) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Returns the value of every bit pattern, sorted, and the patterns in that order."""
-    patterns = np.arange(1 << 8 * dtype.size).astype(f"u{dtype.size}")
-    values = np.minimum(patterns, 1) if dtype.kind == "bool" else decode(patterns.tobytes(), dtype)
-    if dtype.kind == "float":
-        with np.errstate(invalid="ignore"):
-            values = values.astype(np.float64)
-    order = np.argsort(values, kind="stable")
-    return values[order], order
+def _values_of(patterns: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    stored = patterns.astype(f"u{dtype.size}")
+    if dtype.kind == "bool":
+        return np.minimum(stored, 1)
+    values = decode(stored.tobytes(), dtype)
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN would give a warning.
+        return values.astype(np.float64) if dtype.kind == "float" else values
 
 
 def _first_non_finite(tensor: Tensor) -> int | None:

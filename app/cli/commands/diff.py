@@ -21,7 +21,8 @@ def replies(arguments: Namespace) -> Iterator[Reply]:
     result = compare(before, after, match_names=bool({"renamed-keys", "all"} & set(arguments.accept)))
     synopsis = sum_up(result)
     status = int(bool(errors_in(result.findings)))
-    yield Reply(result.to_json() | synopsis.to_json(), partial(_lines, result, synopsis), status)
+    data = result.to_json() | synopsis.to_json() if arguments.json else None
+    yield Reply(data, partial(_lines, result, synopsis), status)
 
 
 def _lines(result: Comparison, synopsis: Synopsis) -> Iterator[str]:

@@ -136,8 +136,9 @@ def _finding(names: Mapping[str, str], shapes: Shapes, edit: Edit, severity: Sev
     else:
         title, action = "Keys carry a wrapper's name", "Remove wrappers"
     symptom = f'Missing key(s) in state_dict: "{new}", … Unexpected key(s) in state_dict: "{old}", …'
-    results = Counter(names.get(key, key) for key in shapes)
-    if clashes := [name for name, count in results.items() if count > 1]:
+    results = [names.get(key, key) for key in shapes]
+    if len(set(results)) < len(results):
+        clashes = [name for name, count in Counter(results).items() if count > 1]
         detail = f"Changing that would give two tensors one name ({short_list(clashes)}). Keep only one of the sets."
         hint = "Name it with --weights NAME."
         return Finding(

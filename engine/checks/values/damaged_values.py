@@ -45,10 +45,12 @@ VALUES_UNREAD = Finding(
 def damage_in(checkpoint: Checkpoint, *, deep: bool = False) -> list[Finding]:
     """Reads every value once, and returns what is wrong. A `deep` scan also takes statistics, to find outliers."""
     if deep:
-        return [*broken_checksums(checkpoint), *_deep_findings(checkpoint)]
-    inspection = ValueInspection(checkpoint)
-    sound = read_through(checkpoint, inspection)
-    return [*broken_checksums(checkpoint, sound), *map(_with_choice, inspection.findings())]
+        found = _deep_findings(checkpoint)
+    else:
+        inspection = ValueInspection(checkpoint)
+        read_through(checkpoint, inspection)
+        found = [_with_choice(finding) for finding in inspection.findings()]
+    return [*broken_checksums(checkpoint), *found]  # That read has also summed the bytes.
 
 
 def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None) -> Iterator[Finding]:
@@ -57,7 +59,8 @@ def broken_checksums(checkpoint: Checkpoint, sound: set[Checksum] | None = None)
     owners: dict[Checksum, list[str]] = {checksum: [] for checksum in checkpoint.checksums}
     for name, tensor in cancellable(checkpoint.tensors.items()):
         for checksum in tensor.checksums:
-            owners.setdefault(checksum, []).append(name)
+            if not checksum.is_verified():
+                owners.setdefault(checksum, []).append(name)
     unverified = [checksum for checksum in cancellable(owners) if checksum not in sound]
     total = sum(checksum.blob.size for checksum in unverified)
     done = 0

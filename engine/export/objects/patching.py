@@ -19,7 +19,7 @@ from ...formats.pickles.machine import PERSISTENT, Call, Name, Pickle, unpickle
 from ...formats.source import small
 from ...formats.torch.torch_pickles import is_legacy, nested_pickle, torch_root
 from ...formats.torch.torchscript import DEVICE_IN_CODE, code_files
-from ..writers.pickling import TorchPickler
+from ..writers.pickling import steps_of_scalar
 from ..writers.torch_files import add_record
 from .graph import class_of, entries_of, main_pickle
 from .old_layers import attributes_to_set, name_today
@@ -117,7 +117,7 @@ class _Memo:
             items = b"".join(map(self.steps_for, value))
             return pickle.MARK + items + (pickle.LIST if isinstance(value, list) else pickle.TUPLE)
         if value is None or isinstance(value, bool | int | float | str):
-            return TorchPickler(legacy=False).dumps(value)[2:-1]
+            return steps_of_scalar(value)
         if id(value) not in self.numbers:
             return pickle.NONE
         return pickle.LONG_BINGET + struct.pack("<I", self.numbers[id(value)])

@@ -9,6 +9,7 @@ from functools import partial
 from ...base import limits
 from ...base.progress import allow_cancel, report
 from ...core.blobs import CHUNK, Blob, Memory
+from ...core.checksums import Summed
 from ...core.records import record
 from ...core.scratch import spill
 from ..damage import not_a_checkpoint
@@ -132,7 +133,7 @@ class _Reader:
             raise ValueError(f"the zip has two names for {_decoded(entry)}")
         start = entry.offset + header_size + extra_size
         if start + entry.packed_size <= self.blob.size:
-            data = self.blob.part(start, entry.packed_size)
+            data: Blob = Summed(self.blob, start, entry.packed_size)
         else:
             data = self.blob.part(min(start, self.blob.size), max(self.blob.size - start, 0))
         if entry.method == zipfile.ZIP_STORED:

@@ -8,7 +8,7 @@ from ...base.frameworks import GGML
 from ...base.progress import cancellable
 from ...core.blobs import Blob
 from ...core.checkpoint import Checkpoint
-from ...core.dtypes import BY_SAFETENSORS, DType
+from ...core.dtypes import BY_SAFETENSORS, packed_type
 from ...core.shape import Shape
 from ...core.tensor import Tensor, stored
 from ..containers.members import with_left_out, with_trailing_bytes
@@ -62,7 +62,7 @@ def _tensor(code: int, shape: Shape, file: Blob, offset: int) -> Tensor:
         return of_unknown_type(f"GGML type {code}", shape)
     kind = gguf.GGMLQuantizationType(code)
     block, size = gguf.GGML_QUANT_SIZES[kind]
-    dtype = BY_SAFETENSORS.get(kind.name) or DType(kind.name, size, "packed", block=block)
+    dtype = BY_SAFETENSORS.get(kind.name) or packed_type(kind.name, size, block)
     return stored(dtype, shape, file, offset)
 
 

@@ -8,7 +8,7 @@ from ...base import limits
 from ...base.lazy_numpy import np
 from ...core.blobs import Absent, Blob, Computed, Joined
 from ...core.checksums import Checksum
-from ...core.dtypes import DTYPES, DType
+from ...core.dtypes import DTYPES, DType, packed_type
 from ...core.scratch import spill
 from ...core.shape import Shape
 from ...core.tensor import Tensor, byte_count, stored
@@ -18,9 +18,7 @@ from .protobuf import Wire
 
 _NAMES = """float32 uint8 int8 uint16 int16 int32 int64 text bool float16 float64 uint32 uint64 complex64 complex128
 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4x2 int4x2 float4_e2m1x2 float8_e8m0fnu"""
-DATA_TYPES = {
-    code: DTYPES.get(name) or DType(name, 1, "packed", block=2) for code, name in enumerate(_NAMES.split(), 1)
-}
+DATA_TYPES = {code: DTYPES.get(name) or packed_type(name, block=2) for code, name in enumerate(_NAMES.split(), 1)}
 TEXT = 8
 # The numbers of fields in onnx.proto.
 DIMS, DATA_TYPE, NAME, EXTERNAL_DATA = 1, 2, 8, 13

@@ -8,12 +8,13 @@ from enum import Enum, auto
 from typing import Any
 
 from ...base.findings import Finding, Refusal
-from ...base.progress import cancellable, report
+from ...base.progress import cancellable
 from ...checks.context import Options
 from ...checks.diagnosis import diagnose, edits_of
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
 from ...core.names import in_natural_order, is_regenerated
+from ...core.records import record
 from ...core.tensor import Tensor, can_decode
 from ...core.tree import route_name, walk
 from ...core.weights import WeightSet
@@ -21,7 +22,7 @@ from ...edits.base import apply_edits
 from ...edits.keys import Drop
 from ...edits.whole import Resolve
 from ...groups.discovery import groups_of, with_weights
-from ...stats.difference import Difference, measure_difference
+from ...stats.difference import Difference, measure_differences
 from ...targets.resolving import from_checkpoint
 from ..checkpoint_paths import distinct_names
 from ..fixing.bare_weights import prefix_errors_with
@@ -43,7 +44,7 @@ class Outcome(Enum):
     UNREADABLE = auto()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class TensorPair:
     """One name, with the tensor that each file has under it."""
 
@@ -138,7 +139,8 @@ def compare(before: Revision, after: Revision, *, match_names: bool = False) -> 
         if not checkpoint.is_readable:
             with prefix_errors_with(str(checkpoint.path)):
                 raise Refusal(checkpoint.findings)
-    findings = list(_doubts(first, second))
+    sources = first, second
+    findings = []
     first, second = _without_wrappers(first), _without_wrappers(second)
     if match_names and first.weight_sets:
         steps = diagnose(second, from_checkpoint(first), Options(quick=True)).steps
@@ -148,19 +150,13 @@ def compare(before: Revision, after: Revision, *, match_names: bool = False) -> 
         if prefix := side.drop_prefix_unknown_to(other):
             title = f"The prefix {prefix} was left off the names of {checkpoint.path.name}"
             findings.append(Finding("prefix-ignored", "info", title, "The other file has those layers without it."))
-    spare = sides[0].spare(sides[1]) | sides[1].spare(sides[0])
-    pairs: list[TensorPair] = []
-    names = list(sides[0].tensors | sides[1].tensors)
-    for name in names if first.ordered else in_natural_order(names):
-        report("Comparing", len(pairs), len(names))
-        old, new = (side.tensors.get(name) for side in sides)
-        is_weight = name not in spare and any(name in side.weights for side in sides)
-        pairs.append(_pair(name, old, new, is_weight=is_weight))
+    pairs = _pairs(*sides, is_ordered=first.ordered)
     if pairs and not any(pair.before and pair.after for pair in pairs):
         detail = "No value was compared. They may be different models, or one model whose layers were renamed."
         hint = "" if match_names else "To pair renamed layers, pass --accept renamed-keys."
         findings.append(Finding("nothing-in-common", "warning", "The files share no tensor name", detail, hint=hint))
-    return Comparison(pairs, findings)
+    # The checksums come last, since the comparison has then summed most of the bytes.
+    return Comparison(pairs, [*_doubts(*sources), *findings])
 
 
 def _doubts(first: Checkpoint, second: Checkpoint) -> Iterator[Finding]:
@@ -243,8 +239,8 @@ def _side(checkpoint: Checkpoint, main: WeightSet | None) -> _Side:
         home = () if weights is main else weights.route
         # A quantized or reparametrized weight is compared as the weight that its pieces stand for.
         for route, tensor in walk(with_weights(weights.entries, groups_of(checkpoint, weights))):
-            side.add(route_name((*home, *route)), tensor, is_weight=True)
-    listed = {(*weights.route, *route) for weights in checkpoint.weight_sets for route, _ in walk(weights.entries)}
+            side.add(route_name(home + route), tensor, is_weight=True)
+    listed = {weights.route + route for weights in checkpoint.weight_sets for route, _ in walk(weights.entries)}
     for tree in (checkpoint.tree, checkpoint.left_behind):
         for route, tensor in cancellable(walk(tree)):
             if route not in listed:
@@ -252,18 +248,30 @@ def _side(checkpoint: Checkpoint, main: WeightSet | None) -> _Side:
     return side
 
 
-def _pair(name: str, before: Tensor | None, after: Tensor | None, *, is_weight: bool) -> TensorPair:
-    difference = None
+def _pairs(first: _Side, second: _Side, *, is_ordered: bool) -> list[TensorPair]:
+    names = list(first.tensors | second.tensors)
+    if not is_ordered:
+        names = in_natural_order(names)
+    weights = (first.weights | second.weights) - first.spare(second) - second.spare(first)
+    obstacles = {name: _obstacle(first.tensors.get(name), second.tensors.get(name)) for name in cancellable(names)}
+    comparable = [name for name, obstacle in obstacles.items() if not obstacle]
+    differences = measure_differences({name: (first.tensors[name], second.tensors[name]) for name in comparable})
+    pairs = []
+    for name in cancellable(names):
+        difference = differences.get(name)
+        outcome = obstacles[name] or (Outcome.CHANGED if differences[name].differs else Outcome.IDENTICAL)
+        before, after = first.tensors.get(name), second.tensors.get(name)
+        pairs.append(TensorPair(name, outcome, before, after, name in weights, difference))
+    return pairs
+
+
+def _obstacle(before: Tensor | None, after: Tensor | None) -> Outcome | None:
+    """Returns why the values cannot be compared, or None if they can."""
     if not before or not after:
-        outcome = Outcome.ADDED if after else Outcome.REMOVED
-    elif any(tensor.is_absent or not can_decode(tensor.dtype) for tensor in (before, after)):
-        outcome = Outcome.UNREADABLE
-    elif before.shape != after.shape:
-        outcome = Outcome.RESHAPED
-    else:
-        difference = measure_difference(before, after)
-        outcome = Outcome.CHANGED if difference.differs else Outcome.IDENTICAL
-    return TensorPair(name, outcome, before, after, is_weight, difference)
+        return Outcome.ADDED if after else Outcome.REMOVED
+    if before.is_absent or after.is_absent or not can_decode(before.dtype) or not can_decode(after.dtype):
+        return Outcome.UNREADABLE
+    return Outcome.RESHAPED if before.shape != after.shape else None
 
 
 def _finite(figure: float) -> float | None:

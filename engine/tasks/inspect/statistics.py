@@ -8,10 +8,8 @@ from ...base.findings import Finding
 from ...base.wording import figure, shape_text
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
-from ...core.checksums import Checksum
 from ...core.tensor import Tensor
 from ...stats.listing import Listing, list_weights
-from ...stats.read_through import own_crcs
 from ...stats.scan import summarise_all
 from ...stats.summary import FIGURES, Summary
 from ...stats.table import as_csv
@@ -59,11 +57,7 @@ class Statistics:
 def measure(checkpoint: Checkpoint) -> Statistics:
     listing = list_weights(checkpoint)
     summaries = summarise_all(listing.tensors)
-    sound: set[Checksum] = set()
-    for name, summary in summaries.items():
-        if summary.crc is not None:
-            sound.update(one for one in own_crcs(listing.tensors[name]) if one.expected == summary.crc)
-    return Statistics(checkpoint, listing, summaries, list(broken_checksums(checkpoint, sound)))
+    return Statistics(checkpoint, listing, summaries, list(broken_checksums(checkpoint)))
 
 
 def _row(name: str, tensor: Tensor, summary: Summary | None) -> dict[str, Any]:
