@@ -22,9 +22,12 @@ def main() -> None:
 
         sys.exit(run_window(arguments.paths))
     gc.set_threshold(1_000_000, 50, 50)  # modules and an index are millions of objects, none of them garbage
-    from .cli.head_start import head_start
+    if arguments.command == "fix":
+        from .cli.head_start import head_start
 
-    with head_start(arguments):
+        with head_start(arguments):
+            status = _run_command(arguments)
+    else:
         status = _run_command(arguments)
     # All is written and flushed. Python's own way out would free every module and index, one object at a time.
     os._exit(status)

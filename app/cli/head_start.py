@@ -17,7 +17,7 @@ def probe_of(arguments: Namespace) -> Probe:
 
 @contextmanager
 def head_start(arguments: Namespace) -> Iterator[None]:
-    """Starts the proof's process early if the command is likely to need it. A wrong guess costs one idle process."""
+    """Starts the proof's process early if a repair is likely to need it. A wrong guess costs one idle process."""
     probe = probe_of(arguments)
     must_search = getattr(sys, "frozen", False) and not probe.python
     with ExitStack() as stack:
@@ -28,6 +28,6 @@ def head_start(arguments: Namespace) -> Iterator[None]:
 
 
 def _expects_proof_by_torch(arguments: Namespace) -> bool:
-    if arguments.command != "fix" or arguments.no_verify or arguments.dry_run or arguments.keep_objects:
+    if arguments.no_verify or arguments.dry_run or arguments.keep_objects:
         return False
     return arguments.to != MINDSPORE.format and not arguments.output.endswith(MINDSPORE.suffix)

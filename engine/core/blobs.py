@@ -17,6 +17,9 @@ from .records import record
 CHUNK = 1 << 20  # small enough to stay in the processor's cache
 _BLOCK = 1 << 15
 _SMALL = 1 << 11
+# glibc hands freed memory back to the system once it exceeds twice the largest block that was freed so far. Each chunk
+# would then land on new pages, which doubles the time of a cast. Freeing one large block, untouched, prevents that.
+bytes(16 * CHUNK)
 
 
 class Blob:

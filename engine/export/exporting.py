@@ -71,7 +71,7 @@ def _export_file(job: ExportJob) -> Export:
     checkpoint, payload, where = job.checkpoint, job.payload, job.where
     out, writer = where.out, payload.writer
     parts = shards(payload.tree, out.name, where.shard_size)
-    with staged(out, job.protected, where.overwrite) as stage:
+    with staged(out, job.protected, where.overwrite, is_read_again=where.verify) as stage:
         if where.shard_size:
             remove_stale(stage, out.parent, [out.stem], index_and_shards(out.name, parts), out.suffix)
         for name, part in parts.items():

@@ -60,13 +60,15 @@ class FolderStage:
 
 
 @contextmanager
-def staged_folder(out: Path, protected: Collection[Path], overwrite: bool) -> Iterator[FolderStage]:
+def staged_folder(
+    out: Path, protected: Collection[Path], overwrite: bool, *, is_read_again: bool = True
+) -> Iterator[FolderStage]:
     require_outside_cache(out)
     exists = os.path.isdir(out)
     if os.path.lexists(out) and not exists:
         raise BadRequest.of("cannot-write", f"{out} is not a folder", "Choose another name.")
     # One that exists may be a mount point or somebody's working folder, so it is filled and not replaced.
-    with staged(out / "model" if exists else out, protected, overwrite) as stage:
+    with staged(out / "model" if exists else out, protected, overwrite, is_read_again=is_read_again) as stage:
         folder = FolderStage(stage, out)
         yield folder
         if exists:

@@ -34,7 +34,7 @@ def export_folder(job: ExportJob) -> Export:
     # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
     is_pretrained = bool(target and target.pretrained and package.config)
     with (
-        staged_folder(where.out, job.protected, where.overwrite) as folder,
+        staged_folder(where.out, job.protected, where.overwrite, is_read_again=where.verify) as folder,
         loading_probe(job.probe, package, where.verify and is_for_library(payload)) as loader,
     ):
         names = write_model(folder, "", package, payload, where.shard_size)

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -30,8 +29,9 @@ SWAP = "swap.json"
 class Stage:
     """A hidden folder beside the outputs, where they are written, proved and synced."""
 
-    def __init__(self, folder: Path, protected: Collection[Path], overwrite: bool) -> None:
+    def __init__(self, folder: Path, protected: Collection[Path], overwrite: bool, is_read_again: bool) -> None:
         self.folder, self.protected, self.overwrite = folder, protected, overwrite
+        self.is_read_again = is_read_again  # A proof will read the files, so they should stay in the system's cache.
         self.moves: dict[Path, Path] = {}
         self.removals: list[Path] = []
         self.syncer: Syncer | None = None  # of the latest file
@@ -49,7 +49,7 @@ class Stage:
         """Creates a file in the hidden folder. Files are written one at a time."""
         self.sync()
         with open(path, "xb") as file:
-            self.syncer = Syncer(path)
+            self.syncer = Syncer(path, self.is_read_again)
             try:
                 self.syncer.start()
                 yield file
@@ -113,10 +113,12 @@ class Stage:
 
 
 @contextmanager
-def staged(beside: Path, protected: Collection[Path] = (), overwrite: bool = False) -> Iterator[Stage]:
+def staged(
+    beside: Path, protected: Collection[Path] = (), overwrite: bool = False, *, is_read_again: bool = True
+) -> Iterator[Stage]:
     folder = extended(beside).absolute().parent
-    hidden = folder / f"{PREFIX}{os.getpid()}-{secrets.token_hex(4)}"
-    stage = Stage(hidden, protected, overwrite)
+    hidden = folder / f"{PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
+    stage = Stage(hidden, protected, overwrite, is_read_again)
     try:
         _sweep(folder)
         hidden.mkdir()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from hashlib import blake2s
 
 from ..base.progress import cancellable
 from ..core.names import child, is_regenerated, parent
@@ -132,6 +131,8 @@ def _shortened(path: str) -> str:
     """Replaces the middle of a very deep path with one segment, because work is done for each ancestor."""
     if path.count(".") < DEEPEST:
         return path
+    from hashlib import blake2s  # It loads OpenSSL, and so deep a name is rare.
+
     segments = path.split(".")
     half = DEEPEST // 2
     middle = blake2s(".".join(segments[half:-half]).encode(errors="replace")).hexdigest()

@@ -17,7 +17,7 @@ from ..core.kernels.counting import count_patterns
 from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, set_moments, unit_for
 
-STEP = 1 << 20  # bytes; with less, the threads spend their time handing over the GIL
+STEP = 2 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
 
 

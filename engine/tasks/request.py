@@ -17,7 +17,7 @@ from ..edits.whole import Extract
 from ..formats.opening import open_or_explain
 from ..probe.client import Probe
 from ..targets.library_facts import with_library
-from ..targets.resolving import TargetRequest, resolve
+from ..targets.request import TargetRequest
 from .recipes import open_recipe
 from .revision import Input, Revision
 from .validation import as_model_arguments, as_names, as_path, as_text, as_texts, require, require_valid
@@ -110,6 +110,8 @@ class Request:
     def _architecture(self, source: Checkpoint) -> Architecture | None:
         if self._built or not self.target:
             return self._built
+        from ..targets.resolving import resolve  # A job without a target is spared these imports.
+
         # The user's code is searched for the model of the chosen set of weights.
         target = resolve(self.target, self.probe, replace(source, focus=self.weights) if self.weights else source)
         # A model is built once for many files, unless it takes its arguments or its keys' spelling from each file.

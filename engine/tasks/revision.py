@@ -11,7 +11,7 @@ from ..core.checkpoint import Checkpoint
 from ..edits.base import replay
 from ..edits.inputs import inputs_of
 from ..formats.opening import open_or_explain
-from ..targets.resolving import TargetRequest
+from ..targets.request import TargetRequest
 
 
 @dataclass(frozen=True, eq=False)

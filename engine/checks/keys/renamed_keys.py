@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from ...base.findings import Finding, Fix, Topic
 from ...base.frameworks import PADDLE
 from ...base.pair import Pair
 from ...base.wording import counted, short_list
+from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
 from ...core.names import child, leaf, parent, pattern, summarise
 from ...matching.layers import Shapes
 from ...matching.ordering import has_real_order
 from ...matching.pair_edits import edits_for, guesses_of
-from ...matching.plan import Plan, Source, match
 from ...targets.identify import identify
 from ..check import Check, Stage, has_target
 from ..context import CheckContext
+
+if TYPE_CHECKING:
+    from ...matching.plan import Plan
 
 CODES = {
     "renamed-keys": "Layers have other names, are fused or split, or follow another library's layout. The fix "
@@ -36,8 +40,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
     if not context.target or not (context.fit.mismatched or (context.fit.missing and context.fit.unexpected)):
         return
     shapes = context.checkpoint.weights.shapes
-    is_catalogued = bool(identify({key: slot.shape for key, slot in context.target.slots.items()}))
-    plan = match(_source(context.checkpoint), context.target, is_catalogued=is_catalogued)
+    plan = _plan(context.checkpoint, context.target)
     converted = [pair for pair in plan.pairs if _torch_converts(pair)]
     pairs = [pair for pair in plan.pairs if not _torch_converts(pair)]
     if converted:
@@ -49,11 +52,13 @@ def check(context: CheckContext) -> Iterator[Finding]:
         yield _unknown_rows(plan, shapes)
 
 
-def _source(checkpoint: Checkpoint) -> Source:
+def _plan(checkpoint: Checkpoint, target: Architecture) -> "Plan":
+    from ...matching.plan import Source, match  # The matcher is large, and most diagnoses do without it.
+
     weights = checkpoint.weights
     dtypes = {key: tensor.dtype.name for key, tensor in weights.tensors.items()}
     moves = (move for step in checkpoint.steps for move in step.moves)
-    return Source(
+    source = Source(
         weights.shapes,
         checkpoint.ordered and has_real_order(weights.shapes, dtypes),
         checkpoint.config or {},
@@ -63,6 +68,8 @@ def _source(checkpoint: Checkpoint) -> Source:
         rearranged=frozenset(str(name) for move in moves if not move.values_kept for name in move.new),
         is_catalogued=bool(identify(weights.shapes)),
     )
+    is_catalogued = bool(identify({key: slot.shape for key, slot in target.slots.items()}))
+    return match(source, target, is_catalogued=is_catalogued)
 
 
 def _torch_converts(pair: Pair) -> bool:
@@ -134,7 +141,7 @@ def _indices(key: str) -> str:
     return ".".join(segment for segment in key.split(".") if segment.isdigit())
 
 
-def _unknown_rows(plan: Plan, shapes: Shapes) -> Finding:
+def _unknown_rows(plan: "Plan", shapes: Shapes) -> Finding:
     if plan.lacks_rotary:
         title = "One side pairs neighbouring rows for its rotary positions, and nothing tells whether the other does"
         advice = f"Reorder the rows if its code splits each head into halves, as rotate_half does. {_PROVE}"

@@ -40,7 +40,7 @@ class TensorStream:
         return sorted((name, self.crcs[tensor.data]) for name, tensor in self.tensors)
 
     def _verify(self, checksum: Checksum) -> None:
-        if checksum in self.verified:
+        if checksum.is_verified() or checksum in self.verified:
             return
         known = self.crcs.get(checksum.blob) if checksum.kind == "crc32" else None
         holds = checksum.holds() if known is None else known == checksum.expected
