@@ -1,13 +1,11 @@
 """Measures many tensors in one streamed pass, on all cores."""
 
-import contextvars
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 from ..base.progress import cancellable, report
-from ..base.threads import THREADS
+from ..base.threads import Workers
 from ..core.batches import BATCH
 from ..core.checksums import SEGMENT
 from ..core.tensor import Tensor, can_decode
@@ -15,15 +13,18 @@ from .small import SMALL, summarise_small
 from .summary import Summary
 from .tally import Tally, finish, tally
 
-PIECE = SEGMENT  # A thread takes so many bytes of a tensor, which its checksum then need not read again.
-BATCH_BYTES = 1 << 20
+PIECE = SEGMENT  # A thread takes about so many bytes at a time. A tensor's checksum is summed in the same parts.
+MOST_TALLIES = 16  # A thread holds a table of counts for each tensor of its batch.
+MOST_SMALL_VALUES = 1 << 19  # Small tensors are sorted together, as doubles.
 
 
 class _Piece(NamedTuple):
+    """A run of bytes of a tensor that is too large for one thread."""
+
     name: str
     start: int
     stop: int
-    result: Future[Tally | Summary]
+    totals: Tally
 
 
 def is_measurable(tensor: Tensor) -> bool:
@@ -45,67 +46,71 @@ def summarise(
     waiting = {name: tensor for name, tensor in cancellable(tensors.items()) if is_measurable(tensor)}
     total = sum(tensor.data.size for tensor in waiting.values())
     done = 0
-    running: deque[_Piece] = deque()
     unfinished: dict[str, Tally] = {}
-
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
+    report("Scanning values", done, total)
+    for result in _results(_batches(waiting, urgent)):
+        if isinstance(result, _Piece):
+            name, start, stop, totals = result
+            done += stop - start
+            if name in unfinished:
+                unfinished[name].add(totals)
+            else:
+                unfinished[name] = totals
+            if stop == tensors[name].data.size:
+                yield name, finish(tensors[name], unfinished.pop(name))
+        else:
+            done += sum(tensors[name].data.size for name in result)
+            yield from result.items()
         report("Scanning values", done, total)
 
-    def collect() -> Iterator[tuple[str, Summary]]:
-        name, start, stop, future = running.popleft()
-        result = future.result()
-        advance(stop - start)
-        if isinstance(result, Summary):
-            yield name, result
-            return
-        if name in unfinished:
-            unfinished[name].add(result)
-        else:
-            unfinished[name] = result
-        if stop == tensors[name].data.size:
-            yield name, finish(tensors[name], unfinished.pop(name))
 
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        for batch in _batches(waiting, urgent):
+def _results(batches: Iterable[dict[str, Tensor]]) -> Iterator[dict[str, Summary] | _Piece]:
+    with Workers[dict[str, Summary] | _Piece]() as workers:
+        for batch in batches:
             small = {name: tensor for name, tensor in batch.items() if tensor.count <= SMALL}
-            advance(sum(tensor.data.size for tensor in small.values()))
-            yield from summarise_small(small)  # here, since threads would only fight over the GIL
-            for name, tensor in batch.items():
-                if name in small:
-                    continue
-                step = PIECE // tensor.dtype.size * tensor.dtype.size
-                for start in range(0, tensor.data.size, step):
-                    stop = min(start + step, tensor.data.size)
-                    future = pool.submit(contextvars.copy_context().run, _measure_piece, tensor, start, stop)
-                    running.append(_Piece(name, start, stop, future))
-                    if len(running) > 2 * THREADS:
-                        yield from collect()
-        while running:
-            yield from collect()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+            others = {name: tensor for name, tensor in batch.items() if name not in small}
+            medium = {name: tensor for name, tensor in others.items() if tensor.data.size <= PIECE}
+            if small:  # They are measured here, since threads would only fight over the GIL.
+                yield dict(summarise_small(small))
+            if medium:
+                yield from workers.submit(_summarise_together, medium)
+            for name, tensor in others.items():
+                if name not in medium:
+                    for start in range(0, tensor.data.size, _piece_size(tensor)):
+                        yield from workers.submit(_measure_piece, name, tensor, start)
+        yield from workers.remaining()
 
 
-def _measure_piece(tensor: Tensor, start: int, stop: int) -> Tally | Summary:
-    totals = tally(tensor, start, stop)
-    if stop - start == tensor.data.size:
-        return finish(tensor, totals)
-    return totals
+def _summarise_together(tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
+    """Reads all the tensors first. A read empties the processor's caches, which makes the next finish far slower."""
+    tallies = {name: tally(tensor, 0, tensor.data.size) for name, tensor in tensors.items()}
+    return {name: finish(tensors[name], totals) for name, totals in tallies.items()}
+
+
+def _piece_size(tensor: Tensor) -> int:
+    return PIECE // tensor.dtype.size * tensor.dtype.size
+
+
+def _measure_piece(name: str, tensor: Tensor, start: int) -> _Piece:
+    stop = min(start + _piece_size(tensor), tensor.data.size)
+    return _Piece(name, start, stop, tally(tensor, start, stop))
 
 
 def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) -> Iterator[dict[str, Tensor]]:
-    """Gives the tensors in batches and in order, but begins each batch with those that are urgent by then."""
-    names = iter(list(waiting))
+    """Gives the tensors in batches and in order. Those that are urgent by then go ahead of the others."""
+    in_order = iter(list(waiting))
     while waiting:
-        batch = {name: waiting.pop(name) for name in dict.fromkeys(urgent()) if name in waiting}
-        size = 0
-        for name in names:
-            if name in waiting:
-                batch[name] = waiting.pop(name)
-                size += batch[name].data.size
-            if len(batch) >= BATCH or size >= BATCH_BYTES:
+        batch: dict[str, Tensor] = {}
+        size = small_values = tallies = 0
+        for name in chain(list(urgent()), in_order):
+            if name not in waiting:
+                continue
+            tensor = batch[name] = waiting.pop(name)
+            size += tensor.data.size
+            if tensor.count <= SMALL:
+                small_values += tensor.count
+            else:
+                tallies += 1
+            if len(batch) >= BATCH or size >= PIECE or small_values >= MOST_SMALL_VALUES or tallies >= MOST_TALLIES:
                 break
         yield batch
