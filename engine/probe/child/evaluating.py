@@ -10,7 +10,6 @@ from .building import build, is_cell
 from .loaders import by_plain_name, careful_loading
 from .paging import releasing_pages
 from .proving import load_strictly
-from .raw import torch_bytes
 
 UNSCALED = 32  # no normalized image reaches this
 
@@ -43,9 +42,7 @@ def _load_weights(model: Any, path: str) -> None:
 
     with careful_loading("torch"), by_plain_name(path) as name:
         state = torch.load(name)
-    dense = {key: value for key, value in state.items() if getattr(value, "layout", None) == torch.strided}
-    raw = {key: torch_bytes(value) for key, value in dense.items() if value.is_contiguous() and not value.is_quantized}
-    with releasing_pages(model, raw, path):
+    with releasing_pages(path):
         load_strictly(model, state)
 
 

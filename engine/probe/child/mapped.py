@@ -23,9 +23,12 @@ class MappedFiles:
         self.madvise = ctypes.CDLL(None).madvise
         self.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
+    def holds(self, address: int) -> bool:
+        return any(address in mapped for mapped in self.ranges)
+
     def release(self, data: Any) -> None:
         """Releases pages that the file still holds. Other memory is left alone, as it would come back as zeros."""
         address = ctypes.addressof(ctypes.c_char.from_buffer(data))
-        if sys.platform == "linux" and any(address in mapped for mapped in self.ranges):
+        if sys.platform == "linux" and self.holds(address):
             skipped = address % mmap.PAGESIZE
             self.madvise(address - skipped, len(data) + skipped, mmap.MADV_DONTNEED)

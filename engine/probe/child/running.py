@@ -50,8 +50,7 @@ def _run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
 def _load(model: Runnable, stored: dict[str, Any]) -> list[str]:
     """Fills the model from the file that the engine wrote, and returns the keys that it lacked."""
     arrays = read_arrays(stored)
-    raw = {key: array.reshape(-1).view(np.uint8) for key, array in arrays.items()}
-    with releasing_pages(model.model, raw, stored["file"]):
+    with releasing_pages(stored["file"]):
         return model.load_as_published(arrays)
 
 

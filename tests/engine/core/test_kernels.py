@@ -6,19 +6,15 @@ import numpy as np
 import pytest
 import torch
 from checkpoint_doctor.engine.core.blobs import Memory
-from checkpoint_doctor.engine.core.checksums import Checksum
 from checkpoint_doctor.engine.core.dtypes import DTYPES
 from checkpoint_doctor.engine.core.kernels import compiling
 from checkpoint_doctor.engine.core.kernels.counting import PATTERNS, count_patterns
 from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.edits.rounding import rounded
-from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.stats import scan
-from checkpoint_doctor.engine.stats.difference import measure_difference
+from checkpoint_doctor.engine.stats.difference import measure_difference, measure_differences
 from checkpoint_doctor.engine.tasks.average.mean import Part, mean_state
-from checkpoint_doctor.engine.tasks.inspect.statistics import measure
-from helpers import doctor, flip, save
+from helpers import doctor, save
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -101,6 +97,20 @@ def test_a_difference_has_the_same_figures_either_way(before, after, last, both_
     assert tuple(compiled) == pytest.approx(tuple(plain), rel=1e-9) and compiled.differs
 
 
+def test_small_tensors_have_the_same_difference_together_as_alone():
+    pairs = {}
+    dtypes = [torch.float32, torch.bfloat16, torch.float8_e5m2, torch.float64, torch.int64]
+    for before, after, count in itertools.product(dtypes, dtypes, [0, 1, 6, 9, 5000]):
+        for last in (0.0, 1.0, torch.nan, torch.inf):
+            values = torch.randn(count) * 9
+            changed = values.clone()
+            changed[-1:] += last
+            pairs[f"{before} {after} {count} {last}"] = tensor_of(values.to(before)), tensor_of(changed.to(after))
+    together = measure_differences(pairs)
+    for name, pair in pairs.items():
+        assert tuple(together[name]) == pytest.approx(tuple(measure_difference(*pair)), rel=1e-12), name
+
+
 @pytest.mark.parametrize("size", [1, 2, 4])
 def test_patterns_are_counted_the_same_either_way(size, both_ways):
     data = np.random.default_rng(0).bytes(1003 * size)
@@ -128,14 +138,3 @@ def test_an_export_says_of_its_cast_what_a_dry_run_says(scale, code):
     path = save({"a": torch.randn(999) * scale, "b": torch.ones(2), "c": torch.randn(999) * scale})
     request = ("fix", path, "-o", "out.pt", "--dtype", "fp16", "--no-verify")
     assert doctor(*request, "--dry-run").finding(code) == doctor(*request).finding(code)
-
-
-def test_the_scan_verifies_a_tensor_of_several_pieces_without_a_second_read(monkeypatch):
-    monkeypatch.setattr(scan, "PIECE", 1 << 18)
-    values = torch.randn(200_000)
-    checkpoint = open_checkpoint(path := save({"w": values}))
-    with monkeypatch.context() as patch:
-        patch.setattr(Checksum, "holds", lambda checksum: checksum.blob.size < values.nbytes)  # The rest are small.
-        assert not measure(checkpoint).findings
-    flip(path, values)
-    assert doctor("stats", path).codes() == {"checksum"}

@@ -1,13 +1,16 @@
 """Each writer describes its own format, and what is written is what its name says."""
 
+import pickletools
+import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from checkpoint_doctor.engine.base.findings import BadRequest
 from checkpoint_doctor.engine.base.frameworks import MINDSPORE, TORCH
 from checkpoint_doctor.engine.export.destination import Destination
 from checkpoint_doctor.engine.export.writers.registry import WRITERS, choose_writer
-from helpers import doctor, refused, save
+from helpers import doctor, fixed, refused, save
 from torch import nn
 
 
@@ -45,3 +48,14 @@ def test_a_name_that_misleads_the_loader_is_refused(out, form):
 @pytest.mark.parametrize("out", ["m.gguf", "m.H5", "m.keras", "m.tflite", "m.pt.gz"])
 def test_the_suffix_of_a_format_that_is_not_written_is_refused(state, out):
     assert "does not write" in refused(save(state), out=out).text
+
+
+def test_a_torch_export_spells_each_name_once_as_torch_save_does():
+    state = {f"{number}.weight": torch.randn(2, 3) for number in range(300)}
+    record = {"model": state, "parameter": nn.Parameter(torch.ones(2)), "texts": ["storage", "cpu", "0", "0.weight"]}
+    loaded = fixed(save(record))
+    assert loaded["texts"] == record["texts"] and isinstance(loaded["parameter"], nn.Parameter)
+    assert all(torch.equal(loaded["model"][key], value) for key, value in state.items())
+    steps = pickletools.genops(zipfile.ZipFile("out.pt").read("archive/data.pkl"))
+    names = [argument for opcode, argument, _ in steps if opcode.name == "GLOBAL"]
+    assert names and len(names) == len(set(names))
