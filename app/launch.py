@@ -21,7 +21,7 @@ def main() -> None:
         from .window.application import run_window
 
         sys.exit(run_window(arguments.paths))
-    gc.set_threshold(1_000_000, 50, 50)  # modules and an index are millions of objects, none of them garbage
+    gc.set_threshold(4_000_000, 50, 50)  # modules and an index are millions of objects, none of them garbage
     if arguments.command == "fix":
         from .cli.head_start import head_start
 

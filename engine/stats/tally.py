@@ -158,7 +158,7 @@ def _is_narrow(dtype: DType) -> bool:
 def _values_of(patterns: NDArray[Any], dtype: DType) -> NDArray[Any]:
     stored = patterns.astype(f"u{dtype.size}")
     if dtype.kind == "bool":
-        return np.minimum(stored, 1)
+        return stored.clip(max=1)
     values = decode(stored.tobytes(), dtype)
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN would give a warning.
         return values.astype(np.float64) if dtype.kind == "float" else values
