@@ -58,6 +58,7 @@ class WindowController(QObject):
         view.header.model_wanted.connect(self.actions.targets.pick)
         view.sidebar.export_wanted.connect(self.actions.exports.export)
         view.subject_changed.connect(self.status.show_facts)
+        view.subject_changed.connect(lambda _: self.menus.refresh())  # It is sent for each new page, too.
 
     def refresh(self) -> None:
         window = self.window
@@ -73,7 +74,6 @@ class WindowController(QObject):
             window.setWindowTitle(TITLE)
             window.welcome.set_recent(self.settings.recent)
         self.view.refresh()
-        self.menus.refresh()
         if document and was_empty:
             self.view.header.next.setFocus()
 

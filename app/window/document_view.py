@@ -87,6 +87,12 @@ class DocumentView(QWidget):
     def page(self) -> QWidget:
         return self.current.view
 
+    @property
+    def can_export(self) -> bool:
+        """An export is of one file, so a page about many offers none."""
+        document = self.workspace.current
+        return document is not None and document.can_export and not self.current.subject(document)
+
     def find_page(self, kind: type[P]) -> P:
         return next(page for page in self.pages if isinstance(page, kind))
 
@@ -177,7 +183,7 @@ class DocumentView(QWidget):
         sidebar.show_changes([ChangeRow(change.title, change.cost == "lossless") for change in document.changes], note)
         sidebar.undo.setEnabled(document.undo.canUndo())
         sidebar.redo.setEnabled(document.undo.canRedo())
-        sidebar.export.setEnabled(document.can_export and not self.current.subject(document))  # It exports one file.
+        sidebar.export.setEnabled(self.can_export)
 
     def _fill_header(self, document: Document) -> None:
         page = self.current

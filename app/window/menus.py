@@ -63,7 +63,7 @@ class Menus:
         for action in self.needs["checkpoint"]:
             action.setEnabled(document is not None and document.is_readable)
         for action in self.needs["export"]:
-            action.setEnabled(document is not None and document.can_export)
+            action.setEnabled(self.view.can_export)
         # Ctrl and a digit shows the page that stands at that place in the sidebar.
         places = {page: place for place, page in enumerate(self.view.listed, 1)}
         for page, action in self.page_entries.items():

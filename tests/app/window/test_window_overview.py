@@ -179,8 +179,10 @@ def test_a_run_lists_a_files_own_pages_only_once_a_save_is_visited(app, state):
         save({"model": state, "epoch": epoch}, f"run/epoch{epoch}.pt")
     app.drop("run")
     assert app.pages[0] == "Training run" and "Tensors" not in app.pages and not app.view.sidebar.export.isEnabled()
+    (export,) = app.controller.menus.needs["export"]
+    assert not export.isEnabled()
     app.menu("Overview")
-    assert "Tensors" in app.pages and app.view.sidebar.export.isEnabled()
+    assert "Tensors" in app.pages and app.view.sidebar.export.isEnabled() and export.isEnabled()
 
 
 def test_the_sidebar_keeps_the_word_that_tells_two_long_names_apart(app, state):
