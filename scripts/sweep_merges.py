@@ -1,6 +1,6 @@
 """Merges a LoRA into a tiny model of each of many transformers families, and compares the result with PEFT.
 
-    python scripts/sweep_merges.py [FAMILY ...] [--kinds linear embedding tokens] [--no-verify]
+    python scripts/sweep_merges.py [FAMILY ... | --others] [--kinds linear embedding tokens] [--no-verify]
 
 "linear" adapts every linear layer and expert. "embedding" adapts the input embedding too, and "tokens" also makes the
 vocabulary larger. The exit status is 1 if a merge reported success and computes something else than PEFT's model.
@@ -19,6 +19,7 @@ import peft
 import torch
 import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 FAMILIES = {
     "AutoModelForCausalLM": """
@@ -102,17 +103,17 @@ def targets_of(model: Any, kind: str) -> list[str]:
     return names
 
 
-def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: bool) -> tuple[str, str]:
-    """Returns "right", "refused", "wrong" or "skipped", with a detail."""
+def prepare(family: str, automatic: str, kind: str, folder: Path) -> tuple[Any, dict[str, Any], torch.Tensor]:
+    """Saves a base and an adapter. Returns the base's class, an input, and what PEFT's model gives for it."""
     torch.manual_seed(0)
     config_class = CONFIG_MAPPING[family]
     config = config_class(**tiny_settings(config_class()))
     with torch.device("meta"):
         if getattr(transformers, automatic).from_config(config).num_parameters() > MOST_PARAMETERS:
-            return "skipped", "Its config has sizes that this script does not make small."
+            raise ValueError("Its config has sizes that this script does not make small.")
     base = getattr(transformers, automatic).from_config(config)
     if kind == "tokens" and base.get_output_embeddings() is None:
-        return "skipped", "It has no vocabulary to predict."
+        raise ValueError("It has no vocabulary to predict.")
     disturb(base)
     base.save_pretrained(folder / "base")
     model = type(base).from_pretrained(folder / "base")
@@ -124,14 +125,22 @@ def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: 
     disturb(adapted)
     adapted.save_pretrained(folder / "adapter")
     sample = sample_for(model)
-    expected = adapted.eval().get_base_model()(**sample)[0]
+    return type(base), sample, adapted.eval().get_base_model()(**sample)[0]
+
+
+def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: bool) -> tuple[str, str]:
+    """Returns "right", "refused", "wrong" or "skipped", with a detail."""
+    try:
+        model_class, sample, expected = prepare(family, automatic, kind, folder)
+    except Exception as error:  # The libraries cannot make or run a model of these sizes, so there is nothing to merge.
+        return "skipped", f"{type(error).__name__}: {error}"
     try:
         result = checkpoint_doctor.repair(
             folder / "adapter", f"{folder}/merged/", arch=folder / "base", accept=["lora-adapter"], verify=verify
         )
     except checkpoint_doctor.CheckpointError as refusal:
         return "refused", str(refusal)
-    got = type(base).from_pretrained(folder / "merged").eval()(**sample)[0]
+    got = model_class.from_pretrained(folder / "merged").eval()(**sample)[0]
     error = float((got - expected).abs().max() / expected.abs().max())
     judged = "" if "same-outputs" in result.proof_checks or not verify else f" {str(result.proof)[-250:]}"
     return "right" if error < TOLERANCE else "wrong", f"{error:.0e}{judged}"
@@ -139,7 +148,8 @@ def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", help="model types, such as llama; by default all")
+    parser.add_argument("families", nargs="*", help="model types, such as llama; by default the listed ones")
+    parser.add_argument("--others", action="store_true", help="take every causal language model that is not listed")
     parser.add_argument("--kinds", nargs="+", default=["embedding"], choices=["linear", "embedding", "tokens"])
     parser.add_argument("--no-verify", action="store_true", help="judge the merge alone, without the export's proof")
     arguments = parser.parse_args()
@@ -147,8 +157,9 @@ def main() -> int:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     classes = {family: automatic for automatic, families in FAMILIES.items() for family in families.split()}
+    others = [family for family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES if family not in classes]
     counts: Counter[str] = Counter()
-    for family in arguments.families or classes:
+    for family in arguments.families or (others if arguments.others else classes):
         for kind in arguments.kinds:
             automatic = classes.get(family, "AutoModelForCausalLM")
             with tempfile.TemporaryDirectory() as folder, torch.no_grad():
