@@ -37,6 +37,9 @@ MODEL = """from torch import nn
 
 def stack(depth):
     return nn.Sequential(*(nn.Linear(2048, 2048, bias=False) for _ in range(depth)))
+
+def wide(rows):
+    return nn.Sequential(nn.Linear(2048, rows, bias=False))
 """
 
 
@@ -133,6 +136,10 @@ def running() -> None:
         label = f"{depth * 16:,} MiB, {samples:,} samples"
         measure(f"run, {label}", [*DOCTOR, "run", *model])
         measure(f"evaluate, {label}", [*DOCTOR, "evaluate", *model, "--data", "data.npz"])
+    write(Path("in"), {"0.weight": (163_840, MATRIX[1])}, "float32")
+    measure(
+        "run, 1,280 MiB in one layer", [*DOCTOR, "run", "in", "--arch", "model.py:wide", "--arch-arg", "rows=163840"]
+    )
 
 
 def large() -> None:

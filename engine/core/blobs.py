@@ -23,7 +23,7 @@ bytes(16 * CHUNK)
 
 
 class Blob:
-    """It has no ABC as its base, since that would slow each of the many `isinstance` tests of a blob."""
+    """A run of bytes that can be read later. It is no ABC, since that would slow every `isinstance` test of one."""
 
     __slots__ = ()
     size: int
