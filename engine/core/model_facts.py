@@ -50,6 +50,7 @@ class ModelFacts:
     untying: Sequence[SettingPath] = ()  # To set these to false removes the ties and changes nothing else.
     sizes: Sequence[Size] = ()
     float32: Mapping[str, Sequence[str]] = field(default_factory=dict)  # For each dtype, patterns of exempt keys.
+    lacks_head: bool = False  # The config names a class that the library lacks, so these are its bare model's facts.
 
     def key_in_model(self, stored: str) -> str:
         """Returns the name that the loader gives to a stored key. One that it does not know keeps its name."""

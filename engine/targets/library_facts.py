@@ -116,6 +116,7 @@ def _from_answer(answer: Mapping[str, Any]) -> ModelFacts:
         untying=facts.get("untying", ()),
         sizes=[Size(*size) for size in facts.get("sizes", ())],
         float32=facts["float32"],
+        lacks_head=facts.get("lacks_head", False),
     )
 
 

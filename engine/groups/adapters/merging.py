@@ -90,6 +90,7 @@ class _Merger(Draft):
             follow_sizes(self, self.facts)
         else:
             follow_sizes_by_shape(self)
+        if not self.facts or self.facts.lacks_head:
             require_no_hidden_tie(self)
         settle_ties(self, ties)
         describe_new_shapes(self)

@@ -174,4 +174,19 @@ def _transformers_constructor(name: str, settings: dict[str, Any]) -> Callable[[
         config = transformers.AutoConfig.for_model(**settings)
         return lambda: automatic.from_config(config, trust_remote_code=False)
     model = model_class("transformers", name)
-    return lambda: model(model.config_class(**copy.deepcopy(settings)))
+    config_class = config_class_of(model, settings.get("model_type"))
+    return lambda: model(config_class(**copy.deepcopy(settings)))
+
+
+def config_class_of(model: Any, model_type: Any) -> Any:
+    """Returns the config class for a transformers model. A family may share another's model, but not its config."""
+    from transformers.models.auto import configuration_auto, modeling_auto
+
+    if not isinstance(model_type, str) or model_type == model.config_class.model_type:
+        return model.config_class
+    mappings = [mapping for name, mapping in vars(modeling_auto).items() if name.endswith("MAPPING_NAMES")]
+    if not any(mapping.get(model_type) == model.__name__ for mapping in mappings):
+        return model.config_class
+    stated = configuration_auto.CONFIG_MAPPING[model_type]
+    is_a_part = model.config_class in getattr(stated, "sub_configs", {}).values()  # as a multimodal model's text is
+    return model.config_class if is_a_part else stated

@@ -19,7 +19,9 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any] | 
     """Describes the first of the candidate classes that has the most of an adapter's layers."""
     adapted = request["adapted"]
     best = None
+    built = []
     for target, model in _built(request["targets"]):
+        built.append(target["name"])
         state = model.state_dict()
         renamed = _renamed(model, target["library"], adapted)
         held = sum(renamed.get(key, key) in state for key in adapted)
@@ -34,6 +36,8 @@ def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any] | 
     facts = loading_facts(model, target, [*request["shapes"], *adapted])
     facts.update(_conversions(model, target["library"], request["shapes"], adapted))
     facts["untying"] = untying(model, target) if layout["ties"] else []
+    # The bare model stands in for a class that the library lacks, whose head may be tied to the token table.
+    facts["lacks_head"] = built == ["AutoModel"] and bool(target["config"].get("architectures"))
     facts["sizes"] = list(_sizes(model, target)) if request["needs_sizes"] else []
     return {"layout": layout, "facts": facts}
 

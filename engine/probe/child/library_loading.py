@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from typing import Any, Callable, NamedTuple, cast
 
-from .building import build, build_hollow, model_class, trusted
+from .building import build, build_hollow, config_class_of, model_class, trusted
 from .facts import inner_configs
 from .loaders import load_files
 from .runnable import CannotRun
@@ -59,11 +59,12 @@ def _by_transformers(side: dict[str, Any], first_block_only: bool, sizes: dict[s
 
     is_automatic = side["name"].startswith("AutoModel")
     cls = type(build_hollow({**side, "args": {}})) if is_automatic else model_class("transformers", side["name"])
+    config_class = config_class_of(cls, side["config"].get("model_type"))
     if side["folder"]:
-        config = cls.config_class.from_pretrained(side["folder"])
+        config = config_class.from_pretrained(side["folder"])
         options: dict[str, Any] = {"trust_remote_code": False}
     else:
-        config = cls.config_class(**copy.deepcopy(side["config"]))
+        config = config_class(**copy.deepcopy(side["config"]))
         options = {"state_dict": read_state(side)}
     if first_block_only:
         _keep_first_block(config)

@@ -123,6 +123,24 @@ def test_a_table_of_an_unknown_model_is_not_changed_while_its_ties_are_unknown(w
     assert "what the model ties to it" in refused("adapter", *MERGE).finding("unsupported-adapter")["message"]
 
 
+@pytest.mark.framework
+def test_the_bare_model_does_not_vouch_for_the_ties_of_an_unknown_head():
+    saved_pair(lambda: llama(tie_word_embeddings=True), target_modules=["embed_tokens"])
+    for config in (Path("base/config.json"), Path("adapter/adapter_config.json")):
+        config.write_text(config.read_text().replace("LlamaForCausalLM", "UnheardForCausalLM"))
+    assert "what the model ties to it" in refused("adapter", *MERGE).finding("unsupported-adapter")["message"]
+
+
+@pytest.mark.framework
+def test_a_family_that_borrows_the_model_of_another_is_untied_and_judged():
+    config = transformers.InternLM3Config(**SIZES, num_key_value_heads=2, tie_word_embeddings=True)
+    randomised(transformers.AutoModelForCausalLM.from_config(config), 0).save_pretrained("base")
+    model = adapted(transformers.AutoModelForCausalLM.from_pretrained("base"), target_modules=["embed_tokens"])
+    model.save_pretrained("adapter")
+    assert "same-outputs" in doctor("fix", "adapter", "-o", "out/", *MERGE)["proof"]["checks"]
+    assert gap(transformers.AutoModelForCausalLM.from_pretrained("out"), model) < CLOSE
+
+
 def test_a_head_for_which_the_model_has_no_place_leaves_no_untrue_config(without_library):
     base = reloaded(llama())
     base.value_head = torch.nn.Linear(16, 1)
