@@ -132,8 +132,8 @@ def outcome_of(family: str, automatic: str, kind: str, folder: Path, *, verify: 
     """Returns "right", "refused", "wrong" or "skipped", with a detail."""
     try:
         model_class, sample, expected = prepare(family, automatic, kind, folder)
-    except Exception as error:  # The libraries cannot make or run a model of these sizes, so there is nothing to merge.
-        return "skipped", f"{type(error).__name__}: {error}"
+    except Exception as cause:  # The libraries cannot make or run a model of these sizes, so there is nothing to merge.
+        return "skipped", f"{type(cause).__name__}: {cause}"
     try:
         result = checkpoint_doctor.repair(
             folder / "adapter", f"{folder}/merged/", arch=folder / "base", accept=["lora-adapter"], verify=verify
