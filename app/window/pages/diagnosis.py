@@ -42,6 +42,11 @@ class DiagnosisPage(Page):
         if self.is_new("checks", (document, [(check.state, check.text) for check in checks])):
             self.view.show_checks(checks)
 
+    def forget(self) -> None:
+        super().forget()
+        if not self.workspace.current:  # The cards' buttons would keep the closed file's index, and free it in a stall.
+            self.view.show_findings([], lambda _: [], [], "")
+
 
 def _suggestion(document: Document) -> list[Finding]:
     """Offers the model that the file resembles. Nothing is judged against that model until the user chooses it."""

@@ -170,6 +170,7 @@ class Document(DocumentState):
         self._revision = None
         self.snapshot = None
         self.values.measured = Measured()
+        self.closed.emit()
 
     def _find_own_target(self, source: Checkpoint) -> None:
         """Builds the model that a folder's config names. That may take seconds, so the folder is shown first."""

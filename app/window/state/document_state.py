@@ -26,6 +26,7 @@ class DocumentState(QObject):
     """Answers the pages' questions about a document. `Document` adds the operations that change it."""
 
     changed = Signal()
+    closed = Signal()
 
     def __init__(self, parent: QObject, path: Path, jobs: Jobs) -> None:
         super().__init__(parent)

@@ -55,6 +55,7 @@ class ModelSearch(QObject):
         self._watch = CodeWatch(self, document.jobs)
         self._watch.edited.connect(self._follow_edit)
         document.changed.connect(self._follow_document)
+        document.closed.connect(self._let_go)
         self._recall()
         self._follow_document()
 
@@ -239,6 +240,10 @@ class ModelSearch(QObject):
             # A search would refuse a class with other names. Named outright, it can have its keys paired.
             self.draft = self.draft.for_class(found.candidates[0].arch)
         self._watch.add(split_spec(candidate.arch)[0] for candidate in found.candidates[:5])
+
+    def _let_go(self) -> None:
+        """Frees the file's index, since a closed document's objects stay until the window closes."""
+        self._read = self._source = self._target = None
 
     def _follow_document(self) -> None:
         """Keeps up with a build, an undo or a closed document."""

@@ -1,7 +1,9 @@
 """The revision on screen is the one that is exported, whatever jobs overlap."""
 
+import gc
 import math
 import random
+import weakref
 from pathlib import Path
 
 import pytest
@@ -228,3 +230,17 @@ def test_any_sequence_of_actions_exports_what_the_command_line_does(app, state, 
         app.document.remove_change(app.document.changes[-1])
     app.menu("Fix all safe")
     assert compare_with_command_line(app, "last")
+
+
+def test_no_card_keeps_the_index_of_a_closed_file(app, state):
+    app.drop(save(prefixed(state)))
+    assert app.card("wrapper-prefix")
+    source = weakref.ref(app.document.source)
+    app.menu("Close")
+
+    def is_freed():
+        gc.collect()
+        return source() is None
+
+    app.until(is_freed)
+    assert not app.cards
