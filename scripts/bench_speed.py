@@ -45,6 +45,9 @@ def wide(rows):
 
 def measure(label: str, command: Sequence[str], rounds: int = 1) -> None:
     figures = []
+    os.sync()  # Otherwise the job would compete with the writing of its own input.
+    inputs = [word for word in command[1:] if os.path.isfile(word)]
+    subprocess.run(["cat", os.devnull, *inputs], stdout=subprocess.DEVNULL, check=True)  # This warms the cache.
     for _ in range(rounds):
         done = subprocess.run(["time", "-f", "%e %M", *command], capture_output=True, text=True)
         most = 1 if "diagnose" in command else 0  # the files have faults to find
@@ -64,7 +67,6 @@ def measure_jobs(label: str) -> None:
 
 def script() -> None:
     write(Path("in"), layers(256, MATRIX))
-    os.sync()
     for job, words in JOBS.items():
         measure(f"{job}, 2 GiB", [*DOCTOR, *words], 3)
         measure(f"{job}, 2 GiB, by a torch script", [sys.executable, "-c", SCRIPTS[job]], 3)

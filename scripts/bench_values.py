@@ -36,7 +36,6 @@ def main() -> None:
         write(Path(name), shapes, form="safetensors", seed=seed)
     write(Path("wide"), shapes, "float32", "safetensors")
     write_fp8(Path("fp8"), shapes)
-    os.sync()
     compare("bfloat16 to float16", ["fix", "a", "--dtype", "fp16", *EXPORT], ["a"], "files[0][key].half()")
     compare("float32 to bfloat16", ["fix", "wide", "--dtype", "bf16", *EXPORT], ["wide"], "files[0][key].bfloat16()")
     mean = "(sum(file[key].float() for file in files) / 3).bfloat16()"
@@ -52,7 +51,6 @@ def main() -> None:
     for name in (*"bc", "wide", "fp8"):
         Path(name).unlink()
     write(Path("a"), layers(8 * LAYERS, MATRIX), form="safetensors")
-    os.sync()
     measure("bfloat16 to float16, 4 GiB", [*DOCTOR, "fix", "a", "--dtype", "fp16", *EXPORT], 3)
     measure("cp and sync, 4 GiB", ["sh", "-c", "cp --reflink=never a out.safetensors && sync out.safetensors"], 3)
 
