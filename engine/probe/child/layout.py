@@ -71,7 +71,7 @@ def _describe_module(model: Any) -> dict[str, Any]:
         "ties": [names for names in shared.values() if len(names) > 1],
         "buffers": buffers,
         "versions": {path: version for path, version in versions.items() if version != 1},
-        "norm_eps": {path: float(layer.eps) for path, layer in layers.items() if "BatchNorm" in _layer_type(layer)},
+        "norm_eps": _norm_eps(layers),
         "attention": attention_settings(model),
         "config": {
             key: getattr(config, key)
@@ -79,6 +79,12 @@ def _describe_module(model: Any) -> dict[str, Any]:
             if isinstance(getattr(config, key, None), (str, int, float))
         },
     }
+
+
+def _norm_eps(layers: dict[str, Any]) -> dict[str, float]:
+    """Returns the eps of each BatchNorm that states one. A frozen or a conditional one of people's own may not."""
+    stated = {path: getattr(layer, "eps", None) for path, layer in layers.items() if "BatchNorm" in _layer_type(layer)}
+    return {path: float(eps) for path, eps in stated.items() if isinstance(eps, (int, float))}
 
 
 def _describe_cell(model: Any) -> dict[str, Any]:

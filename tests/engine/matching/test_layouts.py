@@ -360,3 +360,12 @@ def test_keys_of_very_many_segments_are_paired():
     source, target = ({f"{word}." * 3000 + f"{n}.weight": torch.randn(2, n + 1) for n in range(3)} for word in "xy")
     out = fixed(save(source), "--arch", save(target, "target.pt"), "--accept", "renamed-keys")
     assert_same(out, dict(zip(target, source.values(), strict=True)))
+
+
+def test_a_batch_norm_of_peoples_own_need_not_state_its_eps():
+    class ConditionalBatchNorm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm2d(3, eps=0.25)
+
+    assert describe(nn.Sequential(ConditionalBatchNorm()))["norm_eps"] == {"0.norm": 0.25}
