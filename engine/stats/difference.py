@@ -1,18 +1,18 @@
 """Measures how far tensors of one shape lie apart, in one streamed pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..base.progress import allow_cancel, report
 from ..base.threads import in_threads
-from ..core.batches import BATCH, SMALL_BYTES, read_all
+from ..core.batches import BATCH, SMALL_BYTES
 from ..core.kernels.difference import finite_difference
 from ..core.kernels.floats import has_loops_for
-from ..core.tensor import Tensor, decode
+from ..core.tensor import Tensor
+from .small import as_rows
 
 RUN = 1 << 18
 Pair = tuple[Tensor, Tensor]
@@ -57,8 +57,8 @@ def _of_small(pairs: Mapping[str, Pair]) -> Iterator[tuple[str, Difference]]:
         alike[before.dtype, after.dtype, before.data.size].append(name)
     for names in alike.values():
         with np.errstate(all="ignore"):
-            x = _as_rows([pairs[name][0] for name in names])
-            y = _as_rows([pairs[name][1] for name in names])
+            x = as_rows([pairs[name][0] for name in names]).astype(np.float64)
+            y = as_rows([pairs[name][1] for name in names]).astype(np.float64)
             gap = x - y
             sums = [(p * q).sum(axis=1) for p, q in ((x, x), (y, y), (x, y), (gap, gap))]
             figures = np.stack([np.abs(gap).max(axis=1), *sums], axis=1)
@@ -66,11 +66,6 @@ def _of_small(pairs: Mapping[str, Pair]) -> Iterator[tuple[str, Difference]]:
         for name, is_finite, (largest, *totals) in zip(names, are_finite.tolist(), figures.tolist(), strict=True):
             if is_finite:
                 yield name, Difference(largest > 0, largest, 0, *totals)
-
-
-def _as_rows(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
-    values = decode(b"".join(read_all([tensor.data for tensor in tensors])), tensors[0].dtype)
-    return values.astype(np.float64).reshape(len(tensors), -1)
 
 
 def measure_difference(before: Tensor, after: Tensor) -> Difference:

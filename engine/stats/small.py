@@ -1,7 +1,7 @@
 """Summarises small tensors by sorting. Those of one size go together, as NumPy's calls cost more than the work."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,7 @@ def summarise_small(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Summar
         dtype = tensors[names[0]].dtype
         # Doubles may need rescaling, and integers must stay integers.
         if dtype.kind == "float" and dtype.size <= 4 and count and len(names) > 1:
-            data = b"".join(read_all([tensors[name].data for name in names]))
-            rows = decode(data, dtype).reshape(len(names), count)
+            rows = as_rows([tensors[name] for name in names])
             few_zeros = (rows == 0).sum(1) * dtype.size < ZERO_BLOCK
             ordinary = np.isfinite(rows).all(1) & few_zeros
             summaries = _of_finite_rows(rows[ordinary])
@@ -33,6 +32,12 @@ def summarise_small(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Summar
         else:
             for name in names:
                 yield name, _of_one(tensors[name])
+
+
+def as_rows(tensors: Sequence[Tensor]) -> NDArray[Any]:
+    """Returns a row of values for each tensor. All have one type and one size."""
+    data = b"".join(read_all([tensor.data for tensor in tensors]))
+    return decode(data, tensors[0].dtype).reshape(len(tensors), -1)
 
 
 def _of_one(tensor: Tensor) -> Summary:

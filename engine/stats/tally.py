@@ -61,13 +61,12 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     step = max(tensor.data.chunk_size, STEP) // size * size
     for offset in range(start, stop, step):
         allow_cancel()
-        _add_chunk(result, tensor.data.read(offset, min(step, stop - offset)), tensor, offset)
+        _add_chunk(result, tensor.data.read(offset, min(step, stop - offset)), tensor.dtype, offset)
     return result
 
 
-def _add_chunk(result: Tally, data: bytes, tensor: Tensor, offset: int) -> None:
+def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
     """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
-    dtype = tensor.dtype
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
     else:

@@ -15,7 +15,7 @@ from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
 from ...core.names import in_natural_order, is_regenerated
 from ...core.records import record
-from ...core.tensor import Tensor, can_decode
+from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
 from ...core.weights import WeightSet
 from ...edits.base import apply_edits
@@ -23,6 +23,7 @@ from ...edits.keys import Drop
 from ...edits.whole import Resolve
 from ...groups.discovery import groups_of, with_weights
 from ...stats.difference import Difference, measure_differences
+from ...stats.scan import is_measurable
 from ...targets.resolving import from_checkpoint
 from ..checkpoint_paths import distinct_names
 from ..fixing.bare_weights import prefix_errors_with
@@ -269,7 +270,7 @@ def _obstacle(before: Tensor | None, after: Tensor | None) -> Outcome | None:
     """Returns why the values cannot be compared, or None if they can."""
     if not before or not after:
         return Outcome.ADDED if after else Outcome.REMOVED
-    if before.is_absent or after.is_absent or not can_decode(before.dtype) or not can_decode(after.dtype):
+    if not is_measurable(before) or not is_measurable(after):
         return Outcome.UNREADABLE
     return Outcome.RESHAPED if before.shape != after.shape else None
 
