@@ -1,16 +1,16 @@
 """Holds what a command has to say, as JSON and as text."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...engine.base.findings import BadRequest, Refusal
+from ...engine.base.frozen import frozen
 from ...engine.base.outcomes import unusable_path
 from . import text
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reply:
     data: dict[str, Any] | None  # None: for people alone
     lines: Callable[[], Iterable[str]]

@@ -1,7 +1,6 @@
 """Builds the menus and their shortcuts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu
 
 from ...engine.base.frameworks import MINDSPORE, TORCH
+from ...engine.base.frozen import frozen
 from ...engine.base.wording import printable
 from ...engine.tasks.checkpoint_paths import model_caches
 from ...widgets.common.controls import literal
@@ -28,7 +28,7 @@ Key = QKeySequence.StandardKey
 MOST_LISTED = 25
 
 
-@dataclass(frozen=True)
+@frozen()
 class Commands:
     """The commands that the controller carries out itself."""
 

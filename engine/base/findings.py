@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Literal
 
 from .edit import Edit
+from .frozen import frozen
 from .pair import Pair
 
 Severity = Literal["error", "warning", "info"]
@@ -32,7 +33,7 @@ class Topic(Enum):
     ENVIRONMENT = auto()  # the Python that runs the framework lacks a package, or cannot be run
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Fix:
     """A safe fix changes no learned value and guesses nothing; all others are shown for review first."""
 
@@ -44,7 +45,7 @@ class Fix:
     pairs: tuple[Pair, ...] = ()  # what the edits are made from, if they can be chosen pair by pair
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Finding:
     """The code is for users and scripts. The engine and the window go by the fields after it."""
 

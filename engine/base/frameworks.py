@@ -1,9 +1,9 @@
 """States what differs between the frameworks whose weights are read or written."""
 
-from dataclasses import dataclass
+from .frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Framework:
     name: str  # as the probe spells it
     title: str

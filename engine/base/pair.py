@@ -1,11 +1,10 @@
 """Describes one step of a conversion, which is small enough to be accepted or rejected by itself."""
 
-from dataclasses import dataclass
-
 from .edit import Edit
+from .frozen import frozen
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@frozen(eq=False, slots=True)
 class Pair:
     """Keys of the file, and the keys of the model that they become. Several old keys are fused; several new, split."""
 

@@ -1,10 +1,11 @@
 """Defines what a check says about itself: when it applies, what it follows, and which codes it gives."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from enum import Enum, auto
 
 from ..base.findings import Finding
+from ..base.frozen import frozen
 from .context import CheckContext
 
 
@@ -20,7 +21,7 @@ def has_target(context: CheckContext) -> bool:
     return context.target is not None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Check:
     """One rule of a diagnosis. It sees the checkpoint as the fixes of earlier checks would leave it."""
 

@@ -1,11 +1,12 @@
 """Holds what a check is given: the checkpoint, the target, and the options."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cached_property
 from typing import Literal
 
 from ..base.frameworks import Framework
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..matching.fit import Fit, compare
@@ -14,7 +15,7 @@ from ..targets.identify import Candidate
 Growth = Literal["random", "copy", "interpolate"]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Choices:
     """What the user chose. Each field has the name of its command-line option and of its keyword in the API."""
 
@@ -36,7 +37,7 @@ class Choices:
         return [name for name, (value, default) in values.items() if value not in (default, [], set())]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Options(Choices):
     """The user's choices, together with what a task has derived from them."""
 
@@ -49,7 +50,7 @@ class Options(Choices):
     source_eps: Mapping[str, float] = field(default_factory=dict)  # The source model's BatchNorm layers have these.
 
 
-@dataclass(frozen=True)
+@frozen()
 class CheckContext:
     checkpoint: Checkpoint  # It is as the fixes of earlier checks would leave it.
     target: Architecture | None

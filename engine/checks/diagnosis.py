@@ -1,11 +1,12 @@
 """Runs the checks in order, each on the checkpoint as the fixes before it would leave it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..base.edit import Edit, Effect
 from ..base.findings import Finding, errors_in
+from ..base.frozen import frozen
 from ..base.progress import report
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -22,7 +23,7 @@ from .registry import CHECKS
 _SEVERITIES = ("error", "warning", "info")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Diagnosis:
     findings: tuple[Finding, ...]  # the worst first
     steps: tuple[Finding, ...]  # those whose fixes later checks took for granted, in order

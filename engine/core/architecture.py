@@ -1,10 +1,11 @@
 """Holds what a model expects of a checkpoint, as plain data. Every kind of target becomes this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from ..base.frameworks import FRAMEWORKS, TORCH, Framework
+from ..base.frozen import frozen
 from .candidates import FoundModel
 from .package import Pretrained
 from .slot import Slot as Slot
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from .checkpoint import Checkpoint
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Architecture:
     name: str
     slots: Mapping[str, Slot]

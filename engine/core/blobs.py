@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..base.findings import Refusal, Topic
+from ..base.frozen import frozen
 from ..base.progress import allow_cancel
-from .records import record
 
 CHUNK = 1 << 20  # small enough to stay in the processor's cache
 _BLOCK = 1 << 15
@@ -109,7 +109,7 @@ def stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-@record()
+@frozen(slots=True)
 class Span(Blob):
     """Equal spans are the same bytes, which is how ties are recognised."""
 

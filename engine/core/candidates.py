@@ -1,10 +1,11 @@
 """Describes a model that may fit a checkpoint: its arguments, where each value came from, and what is only a guess."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
+
+from ..base.frozen import frozen
 
 
 class Source(Enum):
@@ -20,7 +21,7 @@ class Source(Enum):
     UNKNOWN = "Nothing records it"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Argument:
     """One value that a model is built with. A field of a settings object has a dotted name, such as config.heads."""
 
@@ -38,7 +39,7 @@ class Argument:
         return f"{self.source.value}: {self.detail}" if self.detail else self.source.value
 
 
-@dataclass(frozen=True)
+@frozen()
 class Candidate:
     """A model of the catalogue, or of the user's code, that the weights may belong to."""
 
@@ -72,7 +73,7 @@ class Candidate:
         }
 
 
-@dataclass(frozen=True)
+@frozen()
 class FoundModel:
     """What a search of the user's code learned, beside the layout of the model that it built."""
 

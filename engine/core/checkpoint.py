@@ -1,13 +1,14 @@
 """Defines the opened checkpoint that every format gives. It holds the index, and never the values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.findings import Finding, Topic
 from ..base.frameworks import TORCH, Framework
+from ..base.frozen import frozen
 from .blobs import Blob
 from .checksums import Checksum
 from .lineage import LeftOut, Step
@@ -55,7 +56,7 @@ class _Index:
         return find_weight_sets(self.tree, mixed=self.framework.flat_optimizer_state)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Checkpoint:
     format: str
     tree: Any

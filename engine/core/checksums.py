@@ -5,10 +5,10 @@ from typing import Literal
 from zlib_ng.zlib_ng import crc32, crc32_combine  # several times faster than zlib's
 
 from ..base.findings import Finding, Topic
+from ..base.frozen import frozen
 from ..base.progress import allow_cancel
 from ..base.wording import short_list
 from .blobs import CHUNK, Blob, Span
-from .records import record
 
 __all__ = ["SEGMENT", "Checksum", "Summed", "checksum_finding", "crc32"]
 
@@ -58,7 +58,7 @@ class Summed(Span):
         return self._sums.get(0) == (self.size, expected)
 
 
-@record()
+@frozen(slots=True)
 class Checksum:
     blob: Blob
     expected: int

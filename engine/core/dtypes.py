@@ -1,13 +1,13 @@
 """Lists the element types under torch's names, with the name that each format gives them."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from ..base.frozen import frozen
 from ..base.lazy_numpy import np
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(slots=True, eq=False)
 class DType:
     """There is one object for each type, so comparing two is as fast as it can be."""
 

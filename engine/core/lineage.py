@@ -1,9 +1,9 @@
 """Follows where tensors went. Each edit reports its moves, and following them leads from the source to the export."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from .tree import Route
 
@@ -53,7 +53,7 @@ class Origin(NamedTuple):
     values_kept: bool
 
 
-@dataclass(frozen=True)
+@frozen()
 class Lineage:
     origins: dict[Route, Origin]  # for each place that holds something of the source
     losses: dict[Route, str]  # why a source lost a place; it may still have another

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from ..base.frozen import frozen
 from .names import WRAPPERS, child, parent, without
 from .slot import Slot
 
@@ -37,7 +38,7 @@ class AdapterUse(NamedTuple):
     holds_whole_tensors: bool
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ModelFacts:
     """Describes the model that a config names. Keys are the model's own, unless a field says otherwise."""
 

@@ -1,11 +1,12 @@
 """Describes the modules of a pickled model, as `print(model)` would list them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from ..base.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen()
 class Module:
     model: str  # where in the file its model lies; empty if the model is the whole file
     path: str  # dotted, within that model; empty for the model itself

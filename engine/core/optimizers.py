@@ -1,9 +1,9 @@
 """Reads the state dicts of torch optimizers. They number their parameters, so each entry's owner is worked out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from ..base.frozen import frozen
 from .architecture import Architecture
 from .names import is_regenerated, leaf
 from .shape import Shape
@@ -15,7 +15,7 @@ DEEPEST = 4
 _STATISTICS = ("running_mean", "running_var")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Optimizer:
     route: Route
     state: dict[Any, Any]

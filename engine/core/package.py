@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..base.findings import Finding
+from ..base.frozen import frozen
 from .blobs import Blob
 from .checksums import Checksum
 
@@ -15,7 +16,7 @@ SPARE_KEY = re.compile(r"(^|\.)(masked_spec_embed|mask_token|pooler\.dense\.(wei
 _HEAD = re.compile(r"^(lm_head|cls|classifier|score|decoder|vocab_projector)\.")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Library:
     """What a library calls its files, and how it chooses among them."""
 
@@ -69,7 +70,7 @@ class Role(Enum):
     VARIANT = auto()  # the same model in another precision or format
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Companion:
     blob: Blob
     role: Role
@@ -79,7 +80,7 @@ class Companion:
     is_plain_text: bool = False  # It is a small file of settings, code or notes, in which a secret could lie.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Package:
     library: Library = TRANSFORMERS
     config: Mapping[str, Any] = field(default_factory=dict)  # of `library.config_file`; empty if there is none
@@ -121,7 +122,7 @@ class LoadOutcome(NamedTuple):
     made_anew: tuple[str, ...]  # spare keys that the file lacks
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Pretrained:
     """What `from_pretrained` accepts beyond a strict load, and the config that makes it build the target."""
 

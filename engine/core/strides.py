@@ -3,8 +3,9 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ..base.frozen import frozen
 from ..base.lazy_numpy import Array, np
 from ..base.progress import allow_cancel
 from .blobs import CHUNK, Blob
@@ -70,7 +71,7 @@ class _Boxed(Blob):
         return b"".join(self.box(*box).tobytes() for box in boxes)[skip : skip + size]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Strided(_Boxed):
     storage: Blob
     item: int

@@ -7,19 +7,19 @@ from functools import cache
 from typing import Any
 
 from ..base import limits
+from ..base.frozen import frozen
 from ..base.lazy_numpy import Array, np
 from .blobs import CHUNK, Absent, Blob, Computed, Memory
 from .checksums import Checksum
 from .dtypes import DTYPES, DType
 from .kernels.floats import cast, widen
-from .records import record
 from .shape import Shape
 
 MADE_UP = "all values"
 LONGEST_AXIS = 1 << 62
 
 
-@record(eq=False)
+@frozen(eq=False, slots=True)
 class Tensor:
     dtype: DType
     shape: Shape

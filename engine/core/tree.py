@@ -1,9 +1,10 @@
 """Handles the contents of a checkpoint: dicts, lists and tuples of plain values and tensors, which may be shared."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from ..base.frozen import frozen
 from ..base.progress import allow_cancel, cancellable
 from .shape import Shape
 from .tensor import Tensor
@@ -21,7 +22,7 @@ class Size(tuple[int, ...]):
     """A torch.Size."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Symbol:
     """A dtype or quantization scheme, as an attribute of torch."""
 
@@ -31,14 +32,14 @@ class Symbol:
         return f"torch.{self.name}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Device:
     """A torch.device held as a value. It does not stop a file from loading."""
 
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Compound:
     """A sparse or nested tensor: several plain ones that only torch's format can keep together."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from .names import child, leaf, parent
 from .shape import Shape
@@ -34,7 +34,7 @@ _LOOSE = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WeightSet:
     route: Route
     entries: dict[str, Any]  # tensors, and the other values that a state dict may hold

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ..base.edit import Effect
 from ..base.findings import BadRequest, Refusal
+from ..base.frozen import frozen
 from ..base.wording import short_list
 from ..core.checkpoint import Checkpoint
 from ..core.configs import with_changes
@@ -29,7 +30,7 @@ _SUPERSEDED = "The adapter holds a trained copy of it"
 _NO_WEIGHT = "It is no part of the merged model"
 
 
-@dataclass(frozen=True)
+@frozen()
 class MergePlan:
     adapter: Adapter
     merge: Merge
@@ -37,7 +38,7 @@ class MergePlan:
     base: Checkpoint  # with plain weights; the holder itself, for a PeftModel's state dict
 
 
-@dataclass(frozen=True)
+@frozen()
 class MergeAdapter(CheckedEdit):
     """Whichever of `base` and `adapter` is not given is the checkpoint itself; a PeftModel's state dict is both."""
 
@@ -109,7 +110,7 @@ class MergeAdapter(CheckedEdit):
         )
 
 
-@dataclass(frozen=True)
+@frozen()
 class ConvertAdapter(CheckedEdit):
     """Gives an adapter the names of `like`, and the alphas or the factors that keep its scale."""
 

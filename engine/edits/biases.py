@@ -1,9 +1,10 @@
 """Defines the edits between two implementations of a layer that keep a different number of biases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.lazy_numpy import Array, np
 from ..core.lineage import Move
 from ..core.tensor import computed
@@ -11,7 +12,7 @@ from .base import KeyEdit, State
 from .fill import generated
 
 
-@dataclass(frozen=True)
+@frozen()
 class AddZeroBias(KeyEdit):
     """Gives a bias of zeros to a layer that has none, which leaves its outputs as they are."""
 
@@ -28,7 +29,7 @@ class AddZeroBias(KeyEdit):
         return [Move((), (self.key,))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class SumBiases(KeyEdit):
     """Replaces biases that are added to the same outputs, as an LSTM's two are, with their sum."""
 

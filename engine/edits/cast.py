@@ -1,9 +1,10 @@
 """Changes the width of floats."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
@@ -18,7 +19,7 @@ from .rounding import FLOATS as FLOATS
 from .rounding import rounded
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cast(CheckedEdit):
     """Casts the floats among the weights; integers, optimizer state and other records stay as they are.
 

@@ -1,16 +1,17 @@
 """Defines the edits that carry weights from one framework's conventions to another's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
 from ..base.frameworks import TORCH
+from ..base.frozen import frozen
 from ..base.lazy_numpy import np
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move
 from .base import CheckedEdit, KeyEdit, State
 
 
-@dataclass(frozen=True)
+@frozen()
 class AdoptTorchLayout(CheckedEdit):
     """Records that the matrices now lie as PyTorch's do, which a square one cannot show by itself."""
 
@@ -21,7 +22,7 @@ class AdoptTorchLayout(CheckedEdit):
         return replace(checkpoint, framework=TORCH)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Offset(KeyEdit):
     """Adds a number to every value, for a norm that one side stores as its gain and the other as the gain less one."""
 

@@ -1,10 +1,11 @@
 """Defines the edits that a user asks for outright, with no finding behind them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from ..base.wording import is_unicode
 from ..core.checkpoint import Checkpoint
@@ -17,7 +18,7 @@ from .keys import Drop
 FORMAT_KEY = "format"  # loaders go by it, so the export sets it
 
 
-@dataclass(frozen=True)
+@frozen()
 class Select(CheckedEdit):
     """Keeps the keys that match a `keep` pattern, if there is one, and no `drop` pattern.
 
@@ -53,7 +54,7 @@ def _matches(key: str, pattern: str) -> bool:
     return key == pattern or fnmatchcase(key, pattern) or fnmatchcase(key, f"{pattern.rstrip('.')}.*")
 
 
-@dataclass(frozen=True)
+@frozen()
 class SetMetadata(CheckedEdit):
     """Sets entries of a safetensors file's metadata. An empty value removes its key."""
 

@@ -2,10 +2,11 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.lazy_numpy import Array, np
 from ..base.wording import shape_text
 from ..core.blobs import Memory
@@ -37,7 +38,7 @@ def generated(key: str, dtype: DType, shape: Shape, rule: Rule, scale: float) ->
     return Tensor(dtype, shape, computed(dtype, shape, make))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Initialise(KeyEdit):
     """Adds or replaces a tensor. `scale` is the constant, the standard deviation or the bound."""
 
@@ -59,7 +60,7 @@ class Initialise(KeyEdit):
         return [Move((), (self.key,), reason="Replaced by new values")]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Supply(KeyEdit):
     """Sets a buffer to the values that the model itself starts with."""
 
@@ -78,7 +79,7 @@ class Supply(KeyEdit):
         return [Move((), (self.key,), reason="Replaced by new values")]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Resize(KeyEdit):
     """Cuts or grows one axis of a table. The first `reserved` rows are no positions, and stay as they are."""
 

@@ -1,14 +1,15 @@
 """Edits of the files beside the weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut
 from .base import CheckedEdit
 
 
-@dataclass(frozen=True)
+@frozen()
 class LeaveOut(CheckedEdit):
     """Keeps a damaged or unsafe file of the folder out of the export."""
 

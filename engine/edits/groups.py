@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.architecture import Slot
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DTYPES, DType
@@ -26,7 +27,7 @@ class GroupEdit(CheckedEdit):
     """Changes keys as a KeyEdit does, and needs the checkpoint's config to do so."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dequantize(GroupEdit):
     op = "dequantize"
     effect = Effect.COMPUTES
@@ -42,7 +43,7 @@ class Dequantize(GroupEdit):
         return _without_settings(dequantize(checkpoint, checkpoint.same_layout_sets, self.dtype, self.keys))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fold(GroupEdit):
     """Gives each reparametrized layer the weight that it computes in eval mode."""
 
@@ -58,7 +59,7 @@ class Fold(GroupEdit):
         return checkpoint
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reparametrize(KeyEdit):
     """Spells a plain weight as the pieces with these names and shapes."""
 

@@ -1,11 +1,12 @@
 """Records on a checkpoint that a conversion rests on a guess, so that the guess outlives the fix that made it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ..base.edit import Edit, Effect
 from ..base.findings import Finding, Fix, Topic
+from ..base.frozen import frozen
 from ..base.wording import counted, short_list
 from ..core.checkpoint import Checkpoint
 from ..core.names import summarise
@@ -17,7 +18,7 @@ GUESS_CODES = (ORDER_CODE, LAYOUT_CODE, EPS_CODE)
 _SUBJECTS = {ORDER_CODE: "The place of", LAYOUT_CODE: "The layout of", EPS_CODE: "The eps that is folded into"}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Guess(Edit):
     """Adds a finding to the checkpoint: an error while the guess is open, and a warning once it is accepted.
 

@@ -1,17 +1,18 @@
 """Joins the parts of a model that were saved in several files of one archive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tree import StateDict, at
 from .base import CheckedEdit
 
 
-@dataclass(frozen=True)
+@frozen()
 class JoinParts(CheckedEdit):
     """Keeps one bare state dict with the keys of all the named sets of weights, as they are."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import filterfalse
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from ..core.lineage import Move, Renames
 from ..core.names import PRIVATE_WRAPPERS, WRAPPERS, child, leaf, parent, without
@@ -15,7 +15,7 @@ from ..groups.integrity import with_pieces
 from .base import KeyEdit, State
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rename(KeyEdit):
     """Changes all names at once, so two may be swapped. Module versions and MindSpore's moments follow."""
 
@@ -78,7 +78,7 @@ def _renamed_modules(metadata: Mapping[str, object], names: Mapping[str, str]) -
     return renamed
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unwrap(KeyEdit):
     """Removes wrappers' names by rule, so that a recipe fits other models too."""
 
@@ -101,7 +101,7 @@ class Unwrap(KeyEdit):
         return Rename(self.names(key for key in state if isinstance(key, str))).change(state)
 
 
-@dataclass(frozen=True)
+@frozen()
 class RenamePattern(KeyEdit):
     """Replaces a run of whole segments. Each * stands for part or all of one segment, and is carried over in turn.
 
@@ -142,7 +142,7 @@ class RenamePattern(KeyEdit):
         return Rename(names).change(state)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Drop(KeyEdit):
     op = "drop"
     effect = Effect.DISCARDS
@@ -156,7 +156,7 @@ class Drop(KeyEdit):
         return [Move(tuple(keys), (), reason="Dropped")]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Tie(KeyEdit):
     """Gives `key` the very tensor that `source` has."""
 
@@ -171,7 +171,7 @@ class Tie(KeyEdit):
         return [Move((self.source,), (self.source, self.key), values_kept=True, reason=reason)]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reorder(KeyEdit):
     """Puts these keys first, in this order. An optimizer's state follows the order of the weights."""
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.wording import shape_text
 from ..core.lineage import Move
 from ..core.shape import Shape
@@ -13,7 +14,7 @@ from ..core.tensor import Tensor
 from .base import KeyEdit, State
 
 
-@dataclass(frozen=True)
+@frozen()
 class Transpose(KeyEdit):
     op = "transpose"
     effect = Effect.CONVERTS
@@ -28,7 +29,7 @@ class Transpose(KeyEdit):
         return [Move((self.key,), (self.key,))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reshape(KeyEdit):
     """Gives the same values, in the same order, another shape."""
 
@@ -45,7 +46,7 @@ class Reshape(KeyEdit):
         return [Move((self.key,), (self.key,))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Regroup(KeyEdit):
     """Reorders the rows (or, on another axis, the columns) of a tensor. Its shape stays.
 
@@ -102,7 +103,7 @@ def _is_permutation(numbers: Sequence[int], count: int) -> bool:
     return sorted(numbers) == list(range(count))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fuse(KeyEdit):
     op = "fuse"
     effect = Effect.CONVERTS
@@ -121,7 +122,7 @@ class Fuse(KeyEdit):
         return [Move(tuple(self.parts), (self.key,))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Split(KeyEdit):
     op = "split"
     effect = Effect.CONVERTS

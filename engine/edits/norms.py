@@ -1,8 +1,9 @@
 """Defines the edits that fold a BatchNorm into the layer before it, and that give a folded layer its norm back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.lineage import Move
 from ..core.names import COUNTER, child
 from ..groups.folded_norm import NORM_TENSORS, folded, passing_norm
@@ -10,7 +11,7 @@ from .base import KeyEdit, State
 from .rounding import rounded
 
 
-@dataclass(frozen=True)
+@frozen()
 class FoldNorm(KeyEdit):
     op = "fold-norm"
     effect = Effect.CONVERTS
@@ -40,7 +41,7 @@ class FoldNorm(KeyEdit):
         return moves
 
 
-@dataclass(frozen=True)
+@frozen()
 class UnfoldNorm(KeyEdit):
     """Moves the layer's bias into a BatchNorm that changes nothing else."""
 

@@ -1,9 +1,10 @@
 """Removes access tokens or home folders from the settings that are stored with the weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.blobs import Memory
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
@@ -13,7 +14,7 @@ from ..core.tree import walk
 from .base import CheckedEdit
 
 
-@dataclass(frozen=True)
+@frozen()
 class Redact(CheckedEdit):
     """The edit names no text of its own, so a recipe that holds it leaks nothing."""
 

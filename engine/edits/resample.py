@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.lazy_numpy import Array, np
 from ..base.wording import shape_text
 from ..core.lineage import Move
@@ -13,7 +14,7 @@ from ..core.tensor import Tensor, computed
 from .base import KeyEdit, State
 
 
-@dataclass(frozen=True)
+@frozen()
 class ResampleGrid(KeyEdit):
     """Resamples a ViT's position grid as timm does: bicubic and antialiased, with the extra tokens kept.
 
@@ -69,7 +70,7 @@ def _bicubic(old: int, new: int) -> Array:
     return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
-@dataclass(frozen=True)
+@frozen()
 class AdaptChannels(KeyEdit):
     """Sums a first convolution's input channels into one, or repeats them, scaled to keep its response."""
 

@@ -1,9 +1,10 @@
 """Gives names to a list of averaged parameters that was saved by itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import Move, Step
 from ..core.tree import StateDict, at
@@ -11,7 +12,7 @@ from ..groups.ema import shadow_lists
 from .groups import GroupEdit
 
 
-@dataclass(frozen=True)
+@frozen()
 class NameShadows(GroupEdit):
     op = "name-shadows"
     effect = Effect.COMPUTES

@@ -1,9 +1,10 @@
 """Gives a layer with spectral norm the vectors that belong to its weight."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.lineage import Move
 from ..core.tensor import Tensor, computed
 from ..groups import spectral_norm
@@ -11,7 +12,7 @@ from ..groups.discovery import find_groups
 from .base import KeyEdit, State
 
 
-@dataclass(frozen=True)
+@frozen()
 class RecomputeSingularVectors(KeyEdit):
     op = "recompute-singular-vectors"
     effect = Effect.COMPUTES

@@ -1,9 +1,10 @@
 """Drops the optimizer's state, which only a resumed training needs, and keeps all else in its place."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from ..core.lineage import LeftOut, Move, Step
 from ..core.tree import like, tensors_in
@@ -16,7 +17,7 @@ _OPTIMIZER = re.compile(r"(^|[_.\W])(optim(izer)?s?\d*|opt|opt_state)($|[_.\W])|
 _OPTIMIZER_FILE = re.compile(r"optimizer(_\d+)?(\.\w+|/.*)|global_step\d+/.*|latest")
 
 
-@dataclass(frozen=True)
+@frozen()
 class DropTrainingState(CheckedEdit):
     op = "drop-training-state"
     effect = Effect.KEEPS

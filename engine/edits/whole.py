@@ -1,10 +1,11 @@
 """Edits of the checkpoint as a whole."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..base.edit import Effect
+from ..base.frozen import frozen
 from ..base.wording import short_list
 from ..core.blobs import Absent
 from ..core.checkpoint import Checkpoint
@@ -19,7 +20,7 @@ from .keys import Rename
 Versions = dict[str, Any] | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Retag(CheckedEdit):
     op = "retag"
     effect = Effect.KEEPS
@@ -31,7 +32,7 @@ class Retag(CheckedEdit):
         return replace(checkpoint, tree=on_cpu(checkpoint.tree), left_behind=on_cpu(checkpoint.left_behind))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Resolve(CheckedEdit):
     """Accepts a fault as it is: objects become plain data, a cut file keeps its whole tensors, and a NaN stays."""
 
@@ -55,7 +56,7 @@ class Resolve(CheckedEdit):
         return resolved.edited(tree, Step([Move(lost, (), reason=f"The file does not hold its values ({self.code})")]))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Decline(CheckedEdit):
     """The safe fix for this finding is not wanted, and so is applied only if it is accepted."""
 
@@ -67,7 +68,7 @@ class Decline(CheckedEdit):
         return replace(checkpoint, declined=checkpoint.declined | {self.code})
 
 
-@dataclass(frozen=True)
+@frozen()
 class Focus(CheckedEdit):
     """Points the following edits at one of several sets of weights."""
 
@@ -81,7 +82,7 @@ class Focus(CheckedEdit):
         return replace(checkpoint, focus=self.name)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Extract(CheckedEdit):
     """Keeps one bare state dict: a set of weights, all the sets under one entry, or the keys under one prefix."""
 
@@ -160,7 +161,7 @@ def _outermost(tree: Any) -> list[Route]:
     return list(routes)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Configure(CheckedEdit):
     """Keeps the model's config.json in step with a resized tensor."""
 

@@ -1,18 +1,18 @@
 """Describes where an export goes, and what is reported once it is there."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..base.findings import Finding
+from ..base.frozen import frozen
 from .proof import Proof
 from .writers.registry import WRITERS, writers_of_suffix
 
 STALE_OPTIMIZER = "Optimizer state is for the old weights; start a new optimizer."
 
 
-@dataclass(frozen=True)
+@frozen()
 class Destination:
     out: Path
     to: str | None = None
@@ -39,7 +39,7 @@ def names_a_folder(out: str | os.PathLike[str]) -> bool:
     return os.fspath(out).endswith(("/", os.sep))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Export:
     files: list[Path]
     format: str

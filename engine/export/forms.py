@@ -1,9 +1,9 @@
 """Lists the forms of export that hand back more than a file of weights, as they suit a checkpoint and its target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..base.frameworks import TORCH
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..formats.pickles.models import is_pickled_model
@@ -19,7 +19,7 @@ CHOOSE_THE_MODEL = "Choose the model first."
 MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Form:
     name: str
     title: str

@@ -1,8 +1,8 @@
 """Holds all that one export is made from."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..probe.client import Probe
@@ -12,7 +12,7 @@ from .proof import Judge
 from .snippets.construction import Construction
 
 
-@dataclass(frozen=True)
+@frozen()
 class ExportJob:
     checkpoint: Checkpoint
     payload: Payload

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..base.findings import Finding, Refusal, errors_in
 from ..base.frameworks import TORCH, Framework
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
@@ -35,7 +35,7 @@ class InspectedStream(TensorStream):
             yield chunk
 
 
-@dataclass(frozen=True)
+@frozen()
 class Payload:
     tree: Any
     route: Route  # to the weights in it

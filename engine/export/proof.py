@@ -1,12 +1,13 @@
 """Proves an export before it gets its name: with the framework's loader if possible, and else by reading it again."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ..base.findings import Refusal, Topic, errors_in
 from ..base.frameworks import Framework
+from ..base.frozen import frozen
 from ..base.progress import report
 from ..base.wording import counted
 from ..core.architecture import Architecture
@@ -35,7 +36,7 @@ class Claim(NamedTuple):
     confirmed: bool = True
 
 
-@dataclass(frozen=True)
+@frozen()
 class Proof:
     level: Literal["strict-load", "loader", "re-read", "none"]
     text: str

@@ -1,13 +1,14 @@
 """Defines what a format says about itself, and the three kinds of reader that the registry lists."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from .source import Archive, Open, Source
 
 
-@dataclass(frozen=True)
+@frozen()
 class Format:
     name: str  # This is `Checkpoint.format`, which scripts see in replies.
     title: str  # People see this name.
@@ -16,7 +17,7 @@ class Format:
     suffixes: tuple[str, ...] = ()  # A name with one of these promises this format, or another that lists it too.
 
 
-@dataclass(frozen=True)
+@frozen()
 class FileReader:
     """Reads one run of bytes, which it recognises by their start."""
 
@@ -25,7 +26,7 @@ class FileReader:
     formats: tuple[Format, ...]  # `read` gives one of these.
 
 
-@dataclass(frozen=True)
+@frozen()
 class ArchiveReader:
     """Reads a format that is one zip or tar, which it recognises by the names of the members."""
 
@@ -34,7 +35,7 @@ class ArchiveReader:
     formats: tuple[Format, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class FolderReader:
     """Reads a format that is a folder. If someone has packed the folder, it is read inside that archive."""
 

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
 from ..base import limits
+from ..base.frozen import frozen
 from ..core.blobs import Blob
 from ..core.checkpoint import Checkpoint
 from ..core.checksums import Checksum
@@ -39,7 +40,7 @@ class Member:
         return (Checksum(self.blob, self.crc),) if self.crc else ()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Archive(Mapping[str, Blob]):
     """A zip, a tar or a folder. Readers reach other files only through it, so no index can point outside."""
 
@@ -84,7 +85,7 @@ class Archive(Mapping[str, Blob]):
         return json.loads(small(self[name]))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Source:
     blob: Blob
     name: str

@@ -1,9 +1,9 @@
 """Finds the names for running averages of the weights that were saved without the weights' names."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from ..base.frozen import frozen
 from ..core.checkpoint import Checkpoint
 from ..core.names import is_regenerated, leaf, parent
 from ..core.shape import Shape
@@ -17,7 +17,7 @@ BOOKKEEPING = ("decay", "num_updates")  # of latent diffusion's LitEma
 DEEPEST = 3
 
 
-@dataclass(frozen=True)
+@frozen()
 class NamelessAverage:
     name: str  # by which it is chosen
     sources: dict[str, Route]  # for each key of the model; buffers and frozen weights come from the raw weights

@@ -1,11 +1,12 @@
 """Defines the weight group, and the index in which a scheme finds its groups."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from ..base.findings import Refusal
+from ..base.frozen import frozen
 from ..core.names import child, leaf, parent
 from ..core.tensor import Tensor
 from ..core.tree import walk
@@ -19,7 +20,7 @@ class Incomplete(Undecodable):
     """The scheme is known and a piece is missing, so its own library could not load the weight either."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WeightGroup:
     """Finding one reads no bytes. `weights` reads a few at most, and the values are computed as they are read."""
 

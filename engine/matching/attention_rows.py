@@ -1,15 +1,14 @@
 """Brings the rows of query, key and value into the order that the model has."""
 
-from dataclasses import dataclass
-
 from ..base.edit import Edit
+from ..base.frozen import frozen
 from ..edits.layout import Fuse, Regroup, Split
 from .conventions import Fused, Rotary
 
 QUARTERS = 4
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rows:
     """Says how many rows each projection has, and along which axis of a tensor they lie."""
 

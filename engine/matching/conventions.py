@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from ..base.frozen import frozen
 from ..core.names import leaf, parent
 from .words import words
 
@@ -72,7 +72,7 @@ PATCHES_BY_PIXELS = re.compile(r"to_patch_embedding\.|embeddings\.patch_embeddin
 _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Conventions:
     """Tells the conventions of one side, the file or the model, from its keys and its config."""
 

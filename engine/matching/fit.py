@@ -1,13 +1,13 @@
 """Compares a set of weights with a target, key by key."""
 
 import math
-from dataclasses import dataclass
 
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from .layers import Shapes
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fit:
     missing: list[str]
     unexpected: list[str]

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ..base.edit import Edit
+from ..base.frozen import frozen
 from ..base.pair import Pair
 from ..base.progress import cancellable
 from ..core.architecture import Architecture
@@ -29,7 +30,7 @@ BY_ORDER = "Several layers have the same shapes, and only their order suggests w
 ROTARY_ANSWERS = {"Keep the rows": Rotary.NEIGHBOURS, "Reorder the rows": Rotary.HALVES}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Source:
     """Holds what the matcher may know of a file. The matcher reads no values."""
 
@@ -43,7 +44,7 @@ class Source:
     is_catalogued: bool = False  # Its keys are those of a model of torchvision, timm or transformers.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Plan:
     pairs: list[Pair]
     open_keys: list[str]  # The partners of these keys of the file are known, but not the order of their rows.

@@ -7,9 +7,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from ..base.edit import Edit
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from ..core.names import child, leaf, parent
 from ..core.operands import Operand
@@ -32,7 +32,7 @@ _SLASHED_NAMES = {"w": "kernel", "weights": "kernel", "biases": "bias", "offset"
 _STATISTICS = {"mean": "running_mean", "var": "running_var"}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reading:
     key: str
     pieces: dict[str, Shape | None]  # These have the matcher's names. Several pieces lie one after another.

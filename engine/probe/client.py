@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from ..base.frozen import frozen
 from .interpreters import find_interpreters, on_path
 from .runner import Child, ProbeFailed, run_job
 
 
-@dataclass(frozen=True)
+@frozen()
 class Probe:
     python: str | None = None  # None: ours, or in the standalone app the best that can be found
     timeout: float = 60  # seconds that building a model may take

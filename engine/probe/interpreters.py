@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.findings import BadRequest, Topic
+from ..base.frozen import frozen
 from ..base.paths import WINDOWS
 from ..base.progress import report
 from .runner import ProbeFailed, run_job
@@ -15,7 +15,7 @@ from .runner import ProbeFailed, run_job
 IN_ENVIRONMENT = ("bin/python", "Scripts/python.exe", "python.exe")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Interpreter:
     path: str
     origin: str

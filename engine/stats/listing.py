@@ -1,7 +1,8 @@
 """Lists the tensors to measure. A quantized or reparametrized weight stands in place of its pieces."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ..base.frozen import frozen
 from ..base.progress import cancellable
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
@@ -10,7 +11,7 @@ from ..groups.discovery import groups_of
 from ..groups.group import WeightGroup
 
 
-@dataclass(frozen=True)
+@frozen()
 class Listing:
     """The listed tensors, by their full names as in `Checkpoint.tensors`."""
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.frozen import frozen
 from ..base.progress import report
 from ..core.strides import boxed, row_major, view
 from ..core.tensor import Tensor
@@ -20,7 +21,7 @@ PIXELS = 512
 BLOCK = 1 << 20  # So many values are read at a time.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Picture:
     """Each cell shows the value furthest from zero among those that it covers, so one NaN shows at any zoom."""
 

@@ -1,6 +1,7 @@
 """Defines the statistics of one tensor."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,15 +65,22 @@ def bin_edges(low: Any, high: Any, bins: int = BINS) -> NDArray[Any]:
     return np.asarray(low * (1 - steps) + high * steps)
 
 
+def running_totals(counts: NDArray[Any]) -> NDArray[Any]:
+    """Returns how many values come before each one, and lastly how many there are."""
+    reached = np.zeros(len(counts) + 1, np.int64)
+    counts.cumsum(out=reached[1:])
+    return reached
+
+
 def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summary:
     """Computes every figure exactly, from sorted values (NaN last) and how often each occurs."""
     if counts is None:
         counts = np.ones(len(values), np.int64)
-    reached = np.concatenate([[0], np.cumsum(counts)])
+    reached = running_totals(counts)
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN would give a warning.
         wide = values.astype(np.float64, copy=False)
-    first, zero, stop = np.searchsorted(wide, [-np.finfo(float).max, 0, np.inf]).tolist()
-    after_zero, nan = np.searchsorted(wide, [0, np.inf], "right").tolist()
+    first, zero, stop = wide.searchsorted([-sys.float_info.max, 0, np.inf]).tolist()
+    after_zero, nan = wide.searchsorted([0, np.inf], "right").tolist()
     summary = Summary(
         nan=int(reached[-1] - reached[nan]),
         inf=int(reached[first] + reached[nan] - reached[stop]),
@@ -90,18 +98,19 @@ def of_sorted(values: NDArray[Any], counts: NDArray[Any] | None = None) -> Summa
     total = int(reached[-1])
     unit = unit_for(finite[0], finite[-1])
     scaled = finite / unit
-    mean = float((scaled * counts).sum()) / total
-    set_moments(summary, total, mean, float((np.square(scaled - mean) * counts).sum()), unit)
+    weights = counts.astype(np.float64)
+    mean = float((scaled * weights).sum()) / total
+    set_moments(summary, total, mean, float((np.square(scaled - mean) * weights).sum()), unit)
 
     ranks = np.multiply(QUANTILES, total - 1)
-    low = finite[np.searchsorted(reached, np.floor(ranks), "right") - 1]
-    high = finite[np.searchsorted(reached, np.ceil(ranks), "right") - 1]
+    low = finite[reached.searchsorted(np.floor(ranks).astype(np.int64), "right") - 1]
+    high = finite[reached.searchsorted(np.ceil(ranks).astype(np.int64), "right") - 1]
     summary.quantiles = tuple(interpolated(low, high, ranks % 1).tolist())
 
-    below = np.maximum.accumulate(reached[np.searchsorted(finite, bin_edges(finite[0], finite[-1]))])
+    below = np.maximum.accumulate(reached[finite.searchsorted(bin_edges(finite[0], finite[-1]))])
     below[-1] = total
-    summary.histogram = np.diff(below)
-    summary.bulk = bulk_of(finite, counts)
+    summary.histogram = below[1:] - below[:-1]
+    summary.bulk = bulk_of(finite, reached)
     return summary
 
 
@@ -114,16 +123,19 @@ def few_of(count: Any) -> Any:
     return np.maximum(count // 1000, 3)
 
 
-def bulk_of(ascending: NDArray[Any], counts: NDArray[Any]) -> float | None:
-    """Zeros do not count, or a pruned tensor would seem to be all outliers."""
-    few = int(few_of(counts[ascending != 0].sum()))
-    if len(ascending) > 2 * (few + 1):  # the largest magnitudes lie at the two ends
-        ends = np.r_[: few + 1, -few - 1 : 0]
-        ascending = ascending[ends]
-        counts = counts[ends]
-    magnitudes = np.abs(ascending)
-    order = np.argsort(-magnitudes, kind="stable")
-    place = np.searchsorted(np.cumsum(counts[order]), few, "right")
+def bulk_of(ascending: NDArray[Any], reached: NDArray[Any]) -> float | None:
+    """Takes sorted values and their running totals. Zeros do not count, or a pruned tensor would be all outliers."""
+    total = int(reached[-1])
+    zeros = int(reached[ascending.searchsorted(0, "right")] - reached[ascending.searchsorted(0)])
+    few = int(few_of(total - zeros))
+    # The largest magnitudes lie at the two ends, so the values between those need no sorting.
+    low_end = min(int(reached.searchsorted(few, "right")), len(ascending))
+    high_end = max(int(reached.searchsorted(total - few)) - 1, low_end)
+    ends = np.concatenate([np.arange(low_end), np.arange(high_end, len(ascending))])
+    magnitudes = np.abs(ascending[ends])
+    order = (-magnitudes).argsort(kind="stable")
+    counts = reached[ends + 1] - reached[ends]
+    place = counts[order].cumsum().searchsorted(few, "right")
     if place == len(order):
         return None
     return float(magnitudes[order[place]]) or None

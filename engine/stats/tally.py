@@ -15,7 +15,7 @@ from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
 from ..core.kernels.counting import count_patterns
 from ..core.tensor import Tensor, decode
-from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, set_moments, unit_for
+from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, running_totals, set_moments, unit_for
 
 STEP = 2 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
@@ -51,7 +51,11 @@ class Tally:
 
 
 def real(values: NDArray[Any]) -> NDArray[Any]:
-    return np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values
+    if values.dtype.kind != "c":
+        return values
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN would give a warning.
+        magnitudes: NDArray[Any] = np.abs(values.astype(np.complex128))
+    return magnitudes
 
 
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
@@ -67,15 +71,16 @@ def tally(tensor: Tensor, start: int, stop: int) -> Tally:
 
 def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
     """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
+    zeros_before = int(result.counts[0])
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
     else:
         _add_wide(result, real(decode(data, dtype)))
-    if dtype.kind == "float" and not offset % ZERO_BLOCK:
+    zero_bytes = (int(result.counts[0]) - zeros_before) * dtype.size
+    if zero_bytes >= ZERO_BLOCK and dtype.kind == "float" and not offset % ZERO_BLOCK:
         words = ZERO_BLOCK // 8
         blocks = np.frombuffer(data, np.uint64, len(data) // ZERO_BLOCK * words).reshape(-1, words)
-        if not blocks[:, 0].all():
-            result.zero_blocks.append(np.flatnonzero(~blocks.any(1)) + offset // ZERO_BLOCK)
+        result.zero_blocks.append(np.flatnonzero(~blocks.any(1)) + offset // ZERO_BLOCK)
 
 
 def _add_wide(result: Tally, values: NDArray[Any]) -> None:
@@ -115,7 +120,7 @@ def finish(tensor: Tensor, totals: Tally) -> Summary:
     else:
         summary = _of_moments(totals, patterns, counts)
         if summary.min is not None:
-            summary.bulk = bulk_of(values, counts)
+            summary.bulk = bulk_of(values, running_totals(counts))
     if summary.nan or summary.inf:
         summary.first_non_finite = _first_non_finite(tensor)
     if any(len(blocks) for blocks in totals.zero_blocks):
@@ -142,7 +147,7 @@ def _of_moments(totals: Tally, patterns: NDArray[Any], counts: NDArray[Any]) -> 
         ends = np.array([leading.view(np.float32), (leading | 0xFFFF).view(np.float32)], float)
     ends = np.clip(np.where(np.isnan(ends), ends[0], ends), low, high)
     places = np.sort(ends, axis=0).T.ravel() / unit
-    reached = np.repeat(np.r_[0, np.cumsum(counts)], 2)[1:-1]
+    reached = np.repeat(running_totals(counts), 2)[1:-1]
     quantiles = np.interp(np.multiply(QUANTILES, reached[-1]), reached, places) * unit
     summary.quantiles = tuple(quantiles.tolist())
     below = np.interp(bin_edges(low, high) / unit, places, reached).round().astype(np.int64)

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
 from ..base.findings import BadRequest, Refusal
 from ..base.frameworks import MINDSPORE, TORCH, Framework
+from ..base.frozen import frozen
 from ..base.outcomes import outcome_of
 from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
@@ -46,7 +46,7 @@ _OLD_SHAPE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen()
 class LoadError:
     """An error says only how the model differs from one file, so it becomes an architecture beside that file."""
 
@@ -145,7 +145,7 @@ class LoadError:
         raise _incomplete()
 
 
-@dataclass(frozen=True)
+@frozen()
 class ErrorLog:
     """A log may hold the errors of several loads. Each is about its own model, so they are never blended."""
 

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from ..base.frozen import frozen
 from ..base.progress import report
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -20,7 +21,7 @@ MOST_REMEMBERED = 32
 _answers: dict[str, dict[str, Any]] = {}  # a run's checkpoints, and a pipeline's parts in the window, ask the same
 
 
-@dataclass(frozen=True)
+@frozen()
 class Configured:
     """A class of a library, with its config and the arguments that override it."""
 

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from ..base.findings import BadRequest
+from ..base.frozen import frozen
 from ..base.progress import report
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -35,7 +36,7 @@ def with_library(checkpoint: Checkpoint, probe: Probe) -> Checkpoint:
     return checkpoint if checkpoint.ask_library == asker else replace(checkpoint, ask_library=asker)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Asker:
     probe: Probe
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from ..base.findings import BadRequest, Refusal, Topic
+from ..base.frozen import frozen
 from ..probe.runner import ProbeFailed
 
 CODES = {
@@ -15,7 +16,7 @@ CODES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen()
 class TargetRequest:
     spec: str
     args: Mapping[str, Any] = field(default_factory=dict)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from ..base.frozen import frozen
 from ..core.names import parent
 from ..core.shape import Shape
 
@@ -16,7 +17,7 @@ def is_versioned_norm(layer: str) -> bool:
     return "BatchNorm" in layer or "InstanceNorm" in layer
 
 
-@dataclass(frozen=True)
+@frozen()
 class Template:
     """A size in `slots` is either fixed or, written ~i, given by `formulas[i]`.
 

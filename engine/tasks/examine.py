@@ -1,8 +1,8 @@
 """Diagnoses whatever a path holds: a file, a model's folder or a pipeline."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from ..base.frozen import frozen
 from ..checks.diagnosis import Diagnosis, diagnose
 from ..core.checkpoint import Checkpoint
 from .fixing.values import with_value_findings
@@ -12,7 +12,7 @@ from .plan import ObjectsPlan, PipelinePlan, WeightsPlan, plan_for
 from .request import Request
 
 
-@dataclass(frozen=True)
+@frozen()
 class Examination:
     source: Checkpoint
     edited: Checkpoint  # This is the source after the request's recipe and edits.

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..base.findings import Finding, Refusal
+from ..base.frozen import frozen
 from ..checks.context import CheckContext, Options
 from ..checks.diagnosis import diagnose
 from ..checks.file import companions, neuron_plan, private_text
@@ -30,7 +31,7 @@ _WEIGHTLESS = re.compile("tokenizer|scheduler|extractor|processor|guider", re.I)
 _NEURON_PARTS = re.compile(r"text_encoder(_\d)?|unet|transformer|vae_(en|de)coder|image_encoder|controlnet.*")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Part:
     name: str
     path: Path
@@ -43,7 +44,7 @@ class Part:
         return vars(self) | {"path": str(self.path)}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pipeline:
     path: Path
     parts: list[Part]

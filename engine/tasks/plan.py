@@ -5,11 +5,12 @@ the options that it honours, so a new option is refused there until someone has 
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import ClassVar
 
 from ..base.findings import BadRequest, Finding
+from ..base.frozen import frozen
 from ..checks.context import Options
 from ..edits.whole import Resolve
 from ..groups.adapters.keys import has_factors
@@ -23,7 +24,7 @@ CODES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen()
 class WeightsPlan:
     """The usual task: one model's weights are checked, repaired and written anew. It honours every option."""
 
@@ -32,7 +33,7 @@ class WeightsPlan:
     probe: Probe
 
 
-@dataclass(frozen=True)
+@frozen()
 class ObjectsPlan:
     """A pickled file stays the objects that it holds."""
 
@@ -43,7 +44,7 @@ class ObjectsPlan:
     probe: Probe
 
 
-@dataclass(frozen=True)
+@frozen()
 class PipelinePlan:
     """Each part of a pipeline is repaired against its own config, and all are written as one folder."""
 

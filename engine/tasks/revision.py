@@ -1,11 +1,11 @@
 """Holds one checkpoint as a user has it at one moment. Every task starts from a revision."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ..base.edit import Edit
+from ..base.frozen import frozen
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
 from ..edits.base import replay
@@ -14,7 +14,7 @@ from ..formats.opening import open_or_explain
 from ..targets.request import TargetRequest
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Revision:
     """A source with its edits and its target. The choice of weights is one of the edits: a Focus or an Extract."""
 

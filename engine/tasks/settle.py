@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..base.findings import BadRequest, Refusal
+from ..base.frozen import frozen
 from ..base.outcomes import outcome_of
 from ..base.progress import as_one_step
 from ..base.wording import figure, short_list
@@ -32,7 +33,7 @@ class Trial(NamedTuple):
     accuracy: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Settlement:
     name: str
     trials: tuple[Trial, ...]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +19,7 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QKeyEvent, QPainter
 from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
+from ...engine.base.frozen import frozen
 from ...engine.base.wording import printable
 from .controls import tooltip
 from .sort_box import ASCENDING, DESCENDING, SortBox
@@ -33,7 +33,7 @@ _Align = Qt.AlignmentFlag
 _Select = QItemSelectionModel.SelectionFlag
 
 
-@dataclass(frozen=True)
+@frozen()
 class Column:
     title: str
     text: Callable[[Any], str]

@@ -1,11 +1,11 @@
 """Asks for the data of an evaluation, and for how it is to be prepared."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox, QFormLayout, QSpinBox, QWidget
 
 from ...engine.base.findings import Refusal
+from ...engine.base.frozen import frozen
 from ...engine.base.wording import counted, printable
 from ...engine.tasks.run.evaluate import Data, parse_image_size, parse_normalization
 from ..common.controls import (
@@ -21,7 +21,7 @@ from ..common.controls import (
 AUTOMATIC = "As the model states it"
 
 
-@dataclass(frozen=True)
+@frozen()
 class EvaluationForm:
     """Holds the fields as they were typed."""
 

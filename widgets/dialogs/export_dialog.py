@@ -1,12 +1,12 @@
 """Asks where an export is written, in which format, and what it keeps."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLabel, QWidget
 
+from ...engine.base.frozen import frozen
 from ...engine.export.writers.registry import WRITERS, writers_of_suffix
 from ..common.controls import Dialog, button, choose_path, field, label, named, row
 
@@ -15,7 +15,7 @@ CONTENTS = ("Everything in the file", "The weights alone")
 EVERYTHING, WEIGHTS = range(2)
 
 
-@dataclass(frozen=True)
+@frozen()
 class ExportChoice:
     out: Path
     to: str | None

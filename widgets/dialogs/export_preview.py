@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from ...engine.base.frozen import frozen
 from ...engine.base.wording import printable
 from ...engine.export.writers.registry import WRITERS
 from ..common.controls import (
@@ -32,7 +33,7 @@ from ..views.export.preview_panel import Preview, PreviewPanel
 from .export_dialog import EVERYTHING, WEIGHTS, ExportChoice, ExportDialog, form_label
 
 
-@dataclass(frozen=True)
+@frozen()
 class Purpose:
     """One card of the dialog. `subtitle` stands on the card, and `summary` says what it delivers."""
 

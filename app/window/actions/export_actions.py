@@ -1,7 +1,7 @@
 """Exports the document in view. The export replays the revision on screen, as `fix --recipe` would."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
 from ....engine.base.findings import Finding, Refusal, Topic, errors_in, obstacles
+from ....engine.base.frozen import frozen
 from ....engine.formats.pickles.models import is_pickled_model
 from ....engine.tasks.fixing.fixes import Repair
 from ....widgets.common.controls import Action
@@ -27,7 +28,7 @@ from .export_preview import preview_of
 from .export_purposes import FOLDER, INFERENCE, RESUMING, WHOLE_FILE, Offer, offer_for
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Attempt:
     """The last export of a document: what was asked for, and how it ended."""
 

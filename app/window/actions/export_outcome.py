@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ....engine.base.edit import Effect
 from ....engine.base.frameworks import Framework
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import counted, figure, in_bytes, short_list
 from ....engine.core.architecture import Architecture
 from ....engine.core.candidates import Argument
@@ -41,7 +41,7 @@ NO_CHECKS = NextChecks()
 _SAME_VALUES = (Effect.KEEPS, Effect.CHOOSES, Effect.CHANGES_PREFIX, Effect.DISCARDS)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Exported:
     """Holds what is known of a finished export. A worker makes it, as it walks every tensor's name."""
 

@@ -1,11 +1,12 @@
 """Turns a document and the export form into the engine's plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ....engine.base.findings import Refusal, Topic, errors_in
+from ....engine.base.frozen import frozen
 from ....engine.base.outcomes import outcome_of
 from ....engine.checks.context import Options
 from ....engine.edits.whole import Extract, Resolve
@@ -21,7 +22,7 @@ from ..state.document import Document
 from ..state.history import Change, DocumentRevision
 
 
-@dataclass(frozen=True)
+@frozen()
 class ExportPlan:
     """Holds all that a worker needs of a document, which itself belongs to the GUI thread."""
 

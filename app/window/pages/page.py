@@ -1,12 +1,12 @@
 """Defines what a page tells the window about itself, and what the window gives to a page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
+from ....engine.base.frozen import frozen
 from ....widgets.common.controls import Action, free_elsewhere
 from ..actions.window_actions import WindowActions
 from ..state.document import Document
@@ -21,7 +21,7 @@ class PageFinder(Protocol):
     def __call__(self, kind: type[P]) -> P: ...
 
 
-@dataclass(frozen=True)
+@frozen()
 class PageContext:
     window: QWidget
     workspace: Workspace

@@ -1,12 +1,13 @@
 """Defines a document's revision, the changes that it is made of, and the undo step between revisions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from PySide6.QtGui import QUndoCommand
 
 from ....engine.base.edit import Edit
 from ....engine.base.findings import Finding, Fix, Topic
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import counted, printable
 from ....engine.core.architecture import Architecture
 from ....engine.core.checkpoint import Checkpoint
@@ -14,7 +15,7 @@ from ....engine.edits.whole import Decline
 from ....engine.tasks.revision import Revision
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Change:
     """A change is one line of the sidebar's list, and one or more edits."""
 
@@ -34,7 +35,7 @@ class Change:
         return cls(title, fix.edits, fix.cost, finding)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class DocumentRevision(Revision):
     """A revision whose `edits` are those of the listed changes, and a Decline for each safe fix taken back."""
 

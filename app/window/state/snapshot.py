@@ -1,10 +1,10 @@
 """Gathers all that the pages show of one revision. A worker makes a snapshot, and it is then only read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ....engine.base.edit import Edit
 from ....engine.base.findings import Finding
+from ....engine.base.frozen import frozen
 from ....engine.checks.diagnosis import Diagnosis, diagnose, edits_of
 from ....engine.checks.report import facts
 from ....engine.core.checkpoint import Checkpoint
@@ -20,7 +20,7 @@ from .history import DocumentRevision
 from .measuring import list_tensors
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Snapshot:
     revision: DocumentRevision
     checkpoint: Checkpoint

@@ -1,10 +1,11 @@
 """Sums up a document in a state and two lines. Only an export that is proved and whole is green."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from ....engine.base.findings import Finding, Topic, errors_in
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import counted
 from ....engine.tasks.revision import Revision
 from ....widgets.common.marks import State
@@ -13,7 +14,7 @@ from .history import DocumentRevision
 ValuesRead = Literal["read", "reading", "unread"]
 
 
-@dataclass(frozen=True)
+@frozen()
 class DocumentStatus:
     state: State
     headline: str

@@ -29,5 +29,5 @@ def _spare_bits(size: int) -> int:
 @cache
 def _kernel(size: int) -> Kernel:
     loop = Loop()
-    loop.count(1, loop.load(0, f"i{8 * size}") >> _spare_bits(size))
+    loop.count(1, 0, f"i{8 * size}", _spare_bits(size))
     return loop.compile()

@@ -1,10 +1,10 @@
 """Converts between float32, float16 and bfloat16, widens float8, and measures what the rounding changed."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ...base.frozen import frozen
 from ...base.lazy_numpy import Array, np
 from ..dtypes import DType
 from . import compiling
@@ -15,7 +15,7 @@ _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _LARGEST_E4M3 = 448.0
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rounding:
     """What a cast did to the values that are finite after it."""
 

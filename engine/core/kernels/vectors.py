@@ -12,16 +12,16 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from ...base.frozen import frozen
 from ...base.lazy_numpy import Array, np
 from .compiling import compile_loop
 
 LANES = 16  # LLVM splits a vector into as many registers as the processor needs.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Vector:
     """Stands for LANES values. `kind` is LLVM's name for their type, such as float, double or i16."""
 
@@ -106,13 +106,19 @@ class Loop:
     def store(self, array: int, values: Vector) -> None:
         self._body.append(f"store {values}, ptr {self._address(array, values.kind)}, align 1")
 
-    def count(self, array: int, positions: Vector) -> None:
-        """Adds 1 to a table of 32-bit counters at each position, one lane after another since positions may repeat."""
-        self._arrays.add(array)
+    def count(self, table: int, array: int, kind: str, spare_bits: int) -> None:
+        """Adds 1 to a table of 32-bit counters for each integer of an array, whose lowest `spare_bits` are ignored.
+
+        It takes one value at a time, since values may repeat. Loading each is faster than taking it out of a vector.
+        """
+        self._arrays.add(table)
+        first = self._address(array, kind)
         for lane in range(LANES):
-            position = self.emit(positions.kind, f"extractelement {positions}, i32 {lane}").name
-            index = self.emit("i64", f"zext {positions.kind} {position} to i64").name
-            counter = self.emit("ptr", f"getelementptr i32, ptr %array{array}, i64 {index}").name
+            address = self.emit("ptr", f"getelementptr {kind}, ptr {first}, i64 {lane}").name
+            value = self.emit(kind, f"load {kind}, ptr {address}, align 1").name
+            position = self.emit(kind, f"lshr {kind} {value}, {spare_bits}").name
+            index = self.emit("i64", f"zext {kind} {position} to i64").name
+            counter = self.emit("ptr", f"getelementptr i32, ptr %array{table}, i64 {index}").name
             old = self.emit("i32", f"load i32, ptr {counter}").name
             new = self.emit("i32", f"add i32 {old}, 1").name
             self._body.append(f"store i32 {new}, ptr {counter}")
@@ -153,7 +159,7 @@ class Loop:
         self._totals.append((updated, join))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Kernel:
     function: Callable[[int, Any, Any], None]
     joins: list[Callable[[Any], float]]  # Each makes one figure of a total's lanes.

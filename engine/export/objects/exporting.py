@@ -1,11 +1,12 @@
 """Exports a pickled file as the objects that it holds, and proves that its models load and run today."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import Finding, Refusal
+from ...base.frozen import frozen
 from ...base.progress import report
 from ...base.wording import short_list
 from ...core.checkpoint import Checkpoint
@@ -28,7 +29,7 @@ CODES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen()
 class ClassPlaces:
     """Says where the user's classes that a pickle names are to be found from now on."""
 

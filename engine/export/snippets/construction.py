@@ -4,11 +4,11 @@ import ast
 import builtins
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import Finding
+from ...base.frozen import frozen
 from ...base.wording import printable
 from ...core.architecture import Architecture
 from ...probe.child.building import timm_settings, trusted
@@ -18,7 +18,7 @@ LINE_WIDTH = 88
 MOST_LABELS = 20  # A longer list of labels would bury the program, so only their number is given.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Construction:
     call: str  # This expression builds the model.
     definitions: str  # This is a file that defines or imports all that `call` names, and needs no file of the user's.

@@ -5,16 +5,16 @@ Paths and keys come from the user and the file, so each goes through repr.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...base.frameworks import MINDSPORE
+from ...base.frozen import frozen
 from ...core.tree import Route
 from ..writers.writer import Loader
 from .construction import Construction
 
 
-@dataclass(frozen=True)
+@frozen()
 class Snippet:
     """The parts are kept apart, since the proof builds the model without memory and then loads as usual."""
 
@@ -27,7 +27,7 @@ class Snippet:
         return f"{self.imports}\n\n{self.building}\n{self.loading}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Weights:
     """Says where a program finds the weights."""
 

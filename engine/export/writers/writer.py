@@ -1,17 +1,17 @@
 """Defines what a writer says about its format: its names, what it can hold, and how the user loads it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from ...base.frameworks import Framework
+from ...base.frozen import frozen
 from ...core.tensor import Tensor
 from .tensor_stream import TensorStream
 
 Write = Callable[[BinaryIO, Any, TensorStream, Mapping[str, str]], None]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Loader:
     """The call by which a framework reads a format. The snippet shows this text, and the proof runs it."""
 
@@ -26,7 +26,7 @@ class Loader:
         return self.call.replace("{path}", path)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Exporter:
     """Turns a model with its weights into a portable program, in the child process."""
 
@@ -38,7 +38,7 @@ class Exporter:
     sample: str  # This expression makes one input from {shape} and {dtype}.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Writer:
     """For a program or for code, `write` and `loaders` describe the file from which the model gets its weights."""
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...base import limits
+from ...base.frozen import frozen
 from ...base.progress import allow_cancel, report
 from ...core.blobs import CHUNK, Blob, Memory
 from ...core.checksums import Summed
-from ...core.records import record
 from ...core.scratch import spill
 from ..damage import not_a_checkpoint
 from ..source import Archive, Member, member_name, small
@@ -30,7 +30,7 @@ MOST_FILES = limits.TENSORS + 10_000  # a record for each tensor, and a TorchScr
 WINDOW = 1 << 14
 
 
-@record()
+@frozen(slots=True)
 class _Entry:
     name: bytes
     flags: int

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from ...base import limits
+from ...base.frozen import frozen
 from ...base.progress import allow_cancel
 from ...core.blobs import CHUNK, Blob
-from ...core.records import record
 
 LONGEST_RECORD = 200
 TEXT_START = 5  # after the step's code and the length
@@ -36,7 +36,7 @@ _KEY_END = re.compile(_PUT + _GET + rb"\(", re.S)  # and the function of the nex
 _VIEW = re.compile(b"Q" + _INTEGER + (_INTEGERS + _UNUSED_PUT) * 2 + rb"[\x88\x89]", re.S)
 
 
-@record(eq=False)
+@frozen(eq=False, slots=True)
 class Dense:
     """A call of _rebuild_tensor_v2."""
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar
 
 from ...base import limits
+from ...base.frozen import frozen
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob
 from .dense_records import RUN_BYTES, RecordReader, enforce_limit_ahead
@@ -21,7 +22,7 @@ MANY_TENSORS = 50_000  # from here it pays to count the rest before reading them
 MANY_STEPS = 500_000  # and the same holds for steps
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Name:
     module: str
     name: str
@@ -62,7 +63,7 @@ class Call:
         self.items += items
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class LongText:
     """UTF-8 left in the file. Protocol 2 stores an array's bytes as text."""
 

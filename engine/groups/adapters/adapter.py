@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.findings import Finding, Refusal
+from ...base.frozen import frozen
 from ...base.progress import cancellable
 from ...base.wording import counted, shape_text, short_list
 from ...core.checkpoint import Checkpoint
@@ -23,7 +24,7 @@ CODES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Layer:
     """It adds scale × up @ down to a weight that has a row for each output."""
 
@@ -86,7 +87,7 @@ class Layer:
         return None if alpha is None else self.config.scale(alpha, self.rank)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Adapter:
     layers: list[Layer]
     saved: dict[str, Saved]  # by stored key: biases, heads and embeddings, or a whole base

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from ...base.findings import Refusal
+from ...base.frozen import frozen
 from ...base.lazy_numpy import Array, np
 from ...base.progress import allow_cancel
 from ...core.blobs import Computed
@@ -75,7 +76,7 @@ def have_same_values(first: Tensor, second: Tensor, tolerance: float = 0) -> boo
     return True
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Merge:
     key: str
     weight: Tensor

@@ -4,11 +4,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ...base.findings import Refusal
+from ...base.frozen import frozen
 from ...core.checkpoint import Checkpoint
 
 METADATA_KEY = "lora_adapter_metadata"
@@ -27,7 +27,7 @@ _KNOWN_VARIANTS = {"use_dora", "use_rslora"} | {
 _INITS_THAT_KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica", "nora")
 
 
-@dataclass(frozen=True)
+@frozen()
 class AdapterConfig:
     """Empty if no file has one."""
 

@@ -6,9 +6,10 @@ Nothing is paired by shape.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...base.findings import Finding, Refusal, Topic
+from ...base.frozen import frozen
 from ...base.progress import cancellable
 from ...base.wording import counted, short_list
 from . import unet_names
@@ -20,7 +21,7 @@ Spelling = Callable[[str], str]
 Misfit = Callable[[Layer, str], str]  # why a layer does not fit a module of the base, or nothing
 
 
-@dataclass(frozen=True)
+@frozen()
 class Finder:
     """Takes `old` off the front of a name and puts `new` there."""
 
@@ -38,7 +39,7 @@ class Finder:
         return self.find(layer.name) or self.find(layer.module)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Placement:
     modules: dict[Layer, str]
     finder: Finder  # for the tensors that the adapter holds whole

@@ -5,10 +5,11 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ...base.frozen import frozen
 from ...core.candidates import Source
 from ...probe.child.user_code.scopes import DEFINITIONS, names_in, root_name
 from ...probe.child.user_code.settings import CODE, FILE
@@ -40,7 +41,7 @@ class Unknown(Exception):
     """Only running the code would tell."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Instance:
     """A call of one of the project's classes, such as a block or a settings object."""
 
@@ -49,7 +50,7 @@ class Instance:
     call: ast.Call
 
 
-@dataclass(frozen=True)
+@frozen()
 class Origin:
     source: Source
     detail: str = ""

@@ -9,10 +9,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...base.frozen import frozen
 from ...core.architecture import Architecture
 from ...probe.child.user_code.imports import file_of
 from ...probe.child.user_code.scopes import DEFINITIONS, IMPORTS, Scope, is_main_guard
@@ -35,7 +35,7 @@ _EITHER_WAY = '''class ModelSettings(dict):
         return self[name]'''
 
 
-@dataclass(frozen=True)
+@frozen()
 class Excerpt:
     text: str
     files: tuple[Path, ...]
@@ -43,7 +43,7 @@ class Excerpt:
     packages: tuple[str, ...]  # It imports these, which are not part of Python.
 
 
-@dataclass(frozen=True)
+@frozen()
 class ModelProgram:
     definitions: str  # This is one self-contained file.
     call: str  # This builds the model, after either `definitions` or `imports`.
@@ -51,7 +51,7 @@ class ModelProgram:
     import_root: Path | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class ClassPlace:
     """A top-level class or function. `module` is its module's dotted name from `import_root`, if it has one."""
 

@@ -4,9 +4,9 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
+from ...base.frozen import frozen
 from ...base.wording import short_list
 from ...probe.child.user_code.scopes import DEFINITIONS, FUNCTIONS, Scope, names_in
 from ..request import bad_target
@@ -26,7 +26,7 @@ _REGISTERING = ("register_buffer", "register_parameter", "add_module", "setattr"
 _WORK = re.compile(r"^(backward|step|zero_grad|fit|save.*|.*download.*|urlretrieve|DataLoader|read_csv|input|system)$")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Parameter:
     name: str
     file: SourceFile

@@ -4,12 +4,13 @@ import ast
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ...base.frozen import frozen
 from ...base.progress import allow_cancel, report
 from ...probe.child.user_code.imports import MOST_FILES, ImportFinder, file_of, place_in, project_files
 from ...probe.child.user_code.scopes import FUNCTIONS, IMPORTS, Scope, bound_name, is_main_guard
@@ -25,7 +26,7 @@ _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SourceFile:
     path: str
     text: str
@@ -88,7 +89,7 @@ class SourceFile:
         return self._inner_scopes[node]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Site:
     """A place in the code, with the function and the class around it."""
 
@@ -99,7 +100,7 @@ class Site:
     is_scripted: bool = False  # It lies under `if __name__ == "__main__"`.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Symbol:
     """A class, a function or a variable of the project. If `node` is None, it is the module itself."""
 

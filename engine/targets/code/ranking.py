@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...base.frozen import frozen
 from ...base.progress import report
 from ...core.checkpoint import Checkpoint
 from ...core.names import is_regenerated
@@ -28,7 +29,7 @@ _ATTRIBUTE = re.compile(rb"self\.(\w+)")
 _GENERIC_NAMES = {"model", "models", "net", "network", "module", "best", "checkpoint", "weights", "main", "src"}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class View:
     """The keys of one set of weights that lie under one prefix. A wrapper may have put that prefix there."""
 

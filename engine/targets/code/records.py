@@ -9,13 +9,13 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest
+from ...base.frozen import frozen
 from ...core.candidates import Source
 from ...core.checkpoint import Checkpoint
 from ...probe.child.user_code.imports import shared_length
@@ -32,7 +32,7 @@ _TRAINING_STATE = re.compile(r"optim|param_groups|scheduler|scaler|callbacks|loo
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:[= ]+(?!-)([^\s\\]+))?")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Record:
     """Settings that were written down together, and that are therefore taken together."""
 

@@ -5,11 +5,12 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest, Refusal
+from ...base.frozen import frozen
 from ...base.progress import report
 from ...base.wording import counted
 from ...core.architecture import Architecture
@@ -34,7 +35,7 @@ MOST_LISTED = 6
 _last_search: dict[str, tuple[list[Any], Any]] = {}  # The saves of one run all ask the same question.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Survey:
     """What reading the code shows. Nothing has run, so sizes are not solved and guesses are not known yet."""
 

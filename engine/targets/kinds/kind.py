@@ -1,15 +1,15 @@
 """Defines what a kind of target says about itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from ...base.frozen import frozen
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
 from ...probe.client import Probe
 from ..request import TargetRequest
 
 
-@dataclass(frozen=True)
+@frozen()
 class TargetKind:
     title: str  # This completes the sentence "A target can be …".
     example: str

@@ -1,10 +1,11 @@
 """Prepares the inputs of an average that are adapters."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain
 
 from ...base.findings import Finding
+from ...base.frozen import frozen
 from ...checks.context import Options
 from ...core.architecture import Architecture
 from ...core.checkpoint import Checkpoint
@@ -15,7 +16,7 @@ from ..fixing.bare_weights import bare_repair
 from ..fixing.merge_offer import is_adapter
 
 
-@dataclass(frozen=True)
+@frozen()
 class Averageable:
     checkpoints: Iterable[Checkpoint]
     notices: Sequence[Finding] = ()

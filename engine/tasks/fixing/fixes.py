@@ -1,10 +1,11 @@
 """Applies the safe and the accepted fixes to a checkpoint, in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.edit import Edit
 from ...base.findings import Finding, Refusal
+from ...base.frozen import frozen
 from ...base.wording import short_list
 from ...checks.context import Options
 from ...checks.diagnosis import Diagnosis, diagnose, edits_of
@@ -21,7 +22,7 @@ from .run_results import OutputComparison
 ROUNDS = 4
 
 
-@dataclass(frozen=True)
+@frozen()
 class Repair:
     diagnosis: Diagnosis  # This describes the checkpoint as it was given.
     applied: list[Finding]

@@ -1,14 +1,15 @@
 """Defines what running a model gives: its layers' outputs, or how they compare with those of another model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Literal
 
 from ...base.findings import Finding, Fix
+from ...base.frozen import frozen
 
 FLOAT16_MAX = 65504.0
 
 
-@dataclass(frozen=True)
+@frozen()
 class LayerOutput:
     """The figures are over the finite values, and None where there are none."""
 
@@ -30,7 +31,7 @@ class LayerOutput:
         return max(abs(self.min or 0), abs(self.max or 0))
 
 
-@dataclass(frozen=True)
+@frozen()
 class RunResult:
     model: str
     input: str  # what the model was fed, in words
@@ -54,7 +55,7 @@ class RunResult:
         }
 
 
-@dataclass(frozen=True)
+@frozen()
 class LayerDifference:
     """How far what a layer of the target is fed lies from the nearest thing that a layer of the source is fed."""
 
@@ -64,7 +65,7 @@ class LayerDifference:
     state: Literal["same", "different", "new", "unknown"]
 
 
-@dataclass(frozen=True)
+@frozen()
 class OutputComparison:
     verdict: Literal["same", "different", "not-proved"]
     text: str

@@ -4,10 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ...base.frozen import frozen
 from ...base.progress import cancellable
 from ...base.wording import counted, in_words
 from ...core.names import COUNTER, leaf
@@ -20,7 +20,7 @@ _SEPARATOR = re.compile(r"[./]")
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance", COUNTER)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Block:
     name: str
     pairs: Sequence[TensorPair]
@@ -69,7 +69,7 @@ class Block:
         }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Synopsis:
     blocks: list[Block]
     headline: str

@@ -8,13 +8,13 @@ from enum import Enum, auto
 from typing import Any
 
 from ...base.findings import Finding, Refusal
+from ...base.frozen import frozen
 from ...base.progress import cancellable
 from ...checks.context import Options
 from ...checks.diagnosis import diagnose, edits_of
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
 from ...core.names import in_natural_order, is_regenerated
-from ...core.records import record
 from ...core.tensor import Tensor
 from ...core.tree import route_name, walk
 from ...core.weights import WeightSet
@@ -45,7 +45,7 @@ class Outcome(Enum):
     UNREADABLE = auto()
 
 
-@record(eq=False)
+@frozen(eq=False, slots=True)
 class TensorPair:
     """One name, with the tensor that each file has under it."""
 
@@ -86,7 +86,7 @@ class TensorPair:
         return self.difference.non_finite if self.difference else 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Comparison:
     pairs: list[TensorPair]
     findings: list[Finding] = field(default_factory=list)  # These say why the figures may not mean what they seem to.

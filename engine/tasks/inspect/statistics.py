@@ -1,10 +1,10 @@
 """Measures every tensor of a checkpoint."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from ...base.findings import Finding
+from ...base.frozen import frozen
 from ...base.wording import figure, shape_text
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
@@ -15,7 +15,7 @@ from ...stats.summary import FIGURES, Summary
 from ...stats.table import as_csv
 
 
-@dataclass(frozen=True)
+@frozen()
 class Statistics:
     """Tables show a weight in place of its pieces. The JSON lists the pieces too, as scripts know them by name."""
 

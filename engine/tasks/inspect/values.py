@@ -2,13 +2,13 @@
 
 import difflib
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...base.findings import BadRequest, Refusal
+from ...base.frozen import frozen
 from ...base.wording import shape_text, short_list
 from ...core.checkpoint import Checkpoint
 from ...core.tensor import Tensor, can_decode
@@ -18,7 +18,7 @@ from ...stats.slices import Selection, parse_slice, read_slice, shape_of_slice
 MOST_VALUES = 1_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Values:
     name: str
     tensor: Tensor

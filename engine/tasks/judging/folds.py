@@ -2,9 +2,10 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from ...base.frozen import frozen
 from ...base.progress import report
 from ...base.wording import counted, short_list
 from ...core.tensor import Tensor
@@ -26,7 +27,7 @@ MOST_VALUES = 1 << 25  # Further layers would only repeat the same arithmetic.
 _REFERENCE = "torch's own reparametrization"
 
 
-@dataclass(frozen=True)
+@frozen()
 class FoldJudge:
     revision: Revision
     result: Repair

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.edit import Edit
+from ...base.frozen import frozen
 from ...base.progress import report
 from ...base.wording import counted, short_list
 from ...core.checkpoint import Checkpoint
@@ -41,7 +42,7 @@ class _Source:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen()
 class ModelJudge:
     revision: Revision
     result: Repair

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from ...base.frozen import frozen
 from ...base.wording import counted
 from ...core.checkpoint import Checkpoint
 from ...core.optimizers import find_optimizers
@@ -33,7 +33,7 @@ class Port(NamedTuple):
     size: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Identity:
     sentence: str
     takes: Port | None = None

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from ...base.frozen import frozen
 from ...base.progress import cancellable, report
 from ...base.wording import figure, in_bytes, in_parameters, in_percent
 from ...core.checkpoint import Checkpoint
@@ -20,7 +20,7 @@ from .structure import Block, models_in, structure_of
 MOST_BLOCK_LINES = 40
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Overview:
     """Says what a checkpoint is, how it is built, what takes its space and how it was trained."""
 

@@ -1,12 +1,13 @@
 """Tries an export out for a preview, and finds the fixes that the user may tick for it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from ...base.findings import Finding, Refusal, Topic
 from ...base.frameworks import MINDSPORE
+from ...base.frozen import frozen
 from ...base.outcomes import outcome_of
 from ...edits.guesses import GUESS_CODES
 from ...export.destination import Destination
@@ -21,7 +22,7 @@ class Trial(NamedTuple):
     accepted: list[str]  # These are the codes of the ticked ones.
 
 
-@dataclass(frozen=True)
+@frozen()
 class OfferedExport:
     """An export whose optional fixes are ticked by code. A code that is absent from `ticks` has its default."""
 

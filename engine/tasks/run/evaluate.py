@@ -5,12 +5,13 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest, Finding, Refusal
+from ...base.frozen import frozen
 from ...base.outcomes import outcome_of
 from ...base.progress import report
 from ...base.wording import counted, short_list
@@ -42,7 +43,7 @@ MOST_SKIPPED = 0.01  # If a larger share of the images is left out, the score is
 _WORDNET_ID = re.compile(r"n\d{8}")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Data:
     path: Path  # This is an .npz, or a folder with a subfolder of images for each class.
     normalize: Sequence[float] | None = None  # The means come first, then as many standard deviations.
@@ -54,7 +55,7 @@ class Data:
         return list_images(self.path) if self.path.is_dir() else None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Score:
     accuracy: float
     loss: float | None

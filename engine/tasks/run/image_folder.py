@@ -5,11 +5,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest
+from ...base.frozen import frozen
 from ...base.progress import allow_cancel
 from ...base.wording import short_list
 from ...core.checkpoint import Checkpoint
@@ -22,7 +22,7 @@ _NOT_AN_IMAGE = re.compile(
 _LOOKS_LIKE_AN_IMAGE = re.compile(r".*\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pg]m|heic|avif)", re.I)
 
 
-@dataclass(frozen=True)
+@frozen()
 class ImageFolder:
     classes: list[str]  # They are in the order that torchvision's ImageFolder gives them.
     files: list[tuple[str, int]]  # Each image comes with the place of its class in `classes`.

@@ -5,13 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest, Refusal
+from ...base.frozen import frozen
 from ...base.outcomes import outcome_of
 from ...base.wording import counted, figure, in_words
 from ...core.names import natural_order
@@ -26,7 +27,7 @@ _HELD_OUT = re.compile(r"val|dev|test", re.I)
 _RUNNING_BEST = re.compile(r"best|max|min", re.I)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TrainingRun:
     saves: Sequence[Save]  # The earliest comes first. Saves with no position come before all others.
     clock: Clock | None
@@ -149,7 +150,7 @@ class TrainingRun:
         return " ".join(sentences)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Review:
     """Holds the training runs among some checkpoints. A file that belongs to no run is in `saves` alone."""
 

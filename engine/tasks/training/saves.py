@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from pathlib import Path
 
 from ...base.findings import Finding, Topic, errors_in, obstacles
+from ...base.frozen import frozen
 from ...base.outcomes import outcome_of
 from ...core.checkpoint import Checkpoint
 from ...edits.training_state import training_state_size
@@ -41,7 +42,7 @@ class Health(Enum):
         return self in (Health.NAN, Health.OPTIMIZER_NAN)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Save:
     path: Path
     health: Health

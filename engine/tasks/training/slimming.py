@@ -3,13 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...base.findings import BadRequest, Refusal, Topic, errors_in, obstacles
+from ...base.frozen import frozen
 from ...base.outcomes import outcome_of
 from ...base.progress import report
 from ...base.wording import counted, in_bytes
@@ -38,7 +39,7 @@ class Treatment(Enum):
     BAD = "Left out, as its weights are ruined or missing"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Slimmed:
     save: Save
     treatment: Treatment

@@ -116,6 +116,18 @@ def test_small_tensors_taken_together_agree_with_one_at_a_time(count):
             assert getattr(together[name], figure) == pytest.approx(getattr(alone, figure)), figure
 
 
+@pytest.mark.parametrize("count", [1, 3, 4, 9, 5000, 70_001])
+@pytest.mark.parametrize("centre", [-40, 0, 40])
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_the_bulk_is_the_magnitude_that_follows_the_few_largest(count, centre, dtype):
+    values = (torch.randn(count) * 9 + centre).to(getattr(torch, dtype))
+    values[1::5] = 0
+    magnitudes = values[values != 0].double().abs().sort(descending=True).values
+    few = max(len(magnitudes) // 1000, 3)
+    summary = scan.summarise_one(open_checkpoint(save({"t": values})).tensors["t"])
+    assert summary.bulk == (magnitudes[few].item() if few < len(magnitudes) else None)
+
+
 def test_a_key_like_a_formula_stays_text_in_csv():
     doctor("stats", save({"=x": torch.tensor([-1.0]), "a,b": torch.ones(1)}), "--csv", "t.csv")
     with open("t.csv", encoding="utf-8-sig", newline="") as file:

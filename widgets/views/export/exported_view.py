@@ -1,13 +1,13 @@
 """Shows the end of an export: what is confirmed and what is not, what was left out, and the program that uses it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QBoxLayout, QFrame, QGridLayout, QSizePolicy, QWidget
 
 from ....engine.base.findings import Finding
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import in_bytes, printable
 from ...common.cards import GAP, Item, Section, Slot, check_line, divider, figure_row, link
 from ...common.controls import STRETCH, Action, ShortLabel, Tile, button, card, column, label, row
@@ -41,7 +41,7 @@ class OtherForm(NamedTuple):
     export: Callable[[], object]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Outcome:
     state: State
     headline: str

@@ -1,13 +1,14 @@
 """Shows, before an export, what will be written, what will change and what will be left out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QPushButton, QScrollArea, QWidget
 
 from ....engine.base.findings import Finding
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import in_bytes, printable
 from ...common.cards import Item, check_line, figure_row
 from ...common.controls import STRETCH, Action, button, heading, label, literal, panel, refill, row, tooltip
@@ -19,7 +20,7 @@ LONGEST_LINE = 600
 Line = tuple[State, str]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Preview:
     obstacles: Sequence[Finding] = ()
     ways_on: Sequence[Action] = ()  # These remove the obstacles, outside the dialog.

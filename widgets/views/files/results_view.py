@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from PySide6.QtWidgets import QWidget
 
+from ....engine.base.frozen import frozen
 from ....engine.core.names import natural_order
 from ...common.cards import Section, check_line, stacked
 from ...common.controls import STRETCH, Action, panel, refill, scrolling
@@ -15,13 +15,13 @@ from ...common.row_table import Column, RowTable
 Line = tuple[State, str, str]  # A line has a mark, a sentence and an explanation.
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ResultRow:
     cells: Sequence[str]
     lines: Sequence[Line] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Results:
     title: str
     state: State

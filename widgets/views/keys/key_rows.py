@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import NamedTuple
 
 from ....engine.base.findings import Finding, Refusal
+from ....engine.base.frozen import frozen
 from ....engine.base.pair import Pair
 from ....engine.base.progress import cancellable
 from ....engine.base.wording import counted
@@ -47,7 +48,7 @@ class KeyRow(NamedTuple):
     repeats: int = 0  # It counts the layers, if the row stands for a pattern.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Keys:
     shapes: Mapping[str, Shape | None] = field(default_factory=dict)
     target: Architecture | None = None

@@ -1,7 +1,6 @@
 """Shows the classes that may load the file, how one of them is built, and the Python that builds it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFrame, QProgressBar, QPushButton, QScrollBar, QWidget
 
 from ....engine.base.findings import Finding
+from ....engine.base.frozen import frozen
 from ....engine.base.wording import printable
 from ...common.cards import Item, Section, Slot, check_line, divider, side_by_side, stacked
 from ...common.controls import (
@@ -55,7 +55,7 @@ class Notice(NamedTuple):
     can_read_code: bool = False
 
 
-@dataclass(frozen=True)
+@frozen()
 class ModelSheet:
     """All that the page shows. Two equal sheets look the same, so the page is redrawn only when it differs."""
 

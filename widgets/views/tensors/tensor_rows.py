@@ -4,10 +4,11 @@ import fnmatch
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain
 from typing import Any, NamedTuple
 
+from ....engine.base.frozen import frozen
 from ....engine.base.progress import cancellable
 from ....engine.core.names import natural_order
 from ....engine.core.tensor import Tensor
@@ -47,7 +48,7 @@ DEEPEST = 30  # The tree has at most so many levels.
 _SEGMENT = re.compile(r"[^./]*[./]?")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Tensors:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     summaries: dict[str, Summary] = field(default_factory=dict)  # It fills up as the scan goes on.
@@ -83,7 +84,7 @@ class Total(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Query:
     text: str = ""
     only: str = EVERY

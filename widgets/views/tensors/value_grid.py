@@ -1,6 +1,5 @@
 """Shows the numbers of a matrix. Only those in view are read, and never on the GUI thread."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QObject, Qt
 from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
+from ....engine.base.frozen import frozen
 from ....engine.core.tensor import Tensor
 from ....engine.tasks.inspect.values import read_values
 from ...common.controls import Background
@@ -22,7 +22,7 @@ _Role = Qt.ItemDataRole
 _ALIGNMENT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
-@dataclass(frozen=True)
+@frozen()
 class Block:
     rows: range
     columns: range
