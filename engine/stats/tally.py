@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
 from ..core.kernels.counting import count_patterns
+from ..core.kernels.moments import finite_sums
 from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, running_totals, set_moments, unit_for
 
-STEP = 2 << 20  # bytes; with less, the threads spend their time handing over the GIL
+STEP = 4 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
 
 
@@ -73,6 +74,10 @@ def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
     """Adds one chunk to the totals. The chunk is freed on return, so that the next can reuse its pages."""
     zeros_before = int(result.counts[0])
     if _is_narrow(dtype):
+        count_patterns(data, dtype.size, result.counts)
+    elif dtype.name == "float32" and (sums := finite_sums(data)):
+        result.zeros += sums.zeros
+        result.moments.append(Moments(len(data) // dtype.size, sums.mean, sums.squares, 1.0, sums.low, sums.high))
         count_patterns(data, dtype.size, result.counts)
     else:
         _add_wide(result, real(decode(data, dtype)))

@@ -10,6 +10,7 @@ loop.total(x)                 # and their sum is returned.
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -78,12 +79,14 @@ class Vector:
         return self if self.kind == "double" else self.to("uitofp" if self.kind == "i1" else "fpext", "double")
 
     def _apply(self, instruction: str, other: Vector | float, result: str = "") -> Vector:
-        if isinstance(other, Vector):
-            operand = other.name
-        else:  # LLVM takes a float exactly only as the bits of a double.
-            number = other if self.kind.startswith("i") else f"0x{struct.pack('>d', other).hex()}"
-            operand = f"splat ({self.kind} {number})"
+        operand = other.name if isinstance(other, Vector) else _constant(self.kind, other)
         return self.loop.emit(result or self.kind, f"{instruction} {self}, {operand}")
+
+
+def _constant(kind: str, value: float) -> str:
+    """Returns a vector that has this value in every lane. LLVM takes a float exactly only as the bits of a double."""
+    number = value if kind.startswith("i") else f"0x{struct.pack('>d', value).hex()}"
+    return f"splat ({kind} {number})"
 
 
 class Loop:
@@ -126,11 +129,11 @@ class Loop:
     def total(self, values: Vector) -> None:
         """Makes the loop return the sum of these values, taken in float64."""
         values = values.as_double()
-        self._carry(values.kind, lambda so_far: so_far + values, sum)
+        self._carry(0.0, lambda so_far: so_far + values, sum)
 
     def largest(self, values: Vector) -> None:
-        """Makes the loop return the largest of these float64 values, which are not negative."""
-        self._carry(values.kind, lambda so_far: values.exceeds(so_far).choose(values, so_far), max)
+        """Makes the loop return the largest of these float64 values."""
+        self._carry(-math.inf, lambda so_far: values.exceeds(so_far).choose(values, so_far), max)
 
     def compile(self) -> Kernel:
         lines = ["define void @loop(i64 %count, ptr %arrays, ptr %totals) {", "start:"]
@@ -150,12 +153,11 @@ class Loop:
         self._arrays.add(array)
         return self.emit("ptr", f"getelementptr {kind}, ptr %array{array}, i64 %position").name
 
-    def _carry(self, kind: str, update: Callable[[Vector], Vector], join: Callable[[Any], float]) -> None:
-        so_far = Vector(self, kind, f"%so_far{len(self._totals)}")
+    def _carry(self, first: float, update: Callable[[Vector], Vector], join: Callable[[Any], float]) -> None:
+        so_far = Vector(self, "double", f"%so_far{len(self._totals)}")
         updated = update(so_far)
-        self._carried.append(
-            f"{so_far.name} = phi <{LANES} x {kind}> [zeroinitializer, %start], [{updated.name}, %turn]"
-        )
+        sources = f"[{_constant('double', first)}, %start], [{updated.name}, %turn]"
+        self._carried.append(f"{so_far.name} = phi <{LANES} x double> {sources}")
         self._totals.append((updated, join))
 
 

@@ -13,6 +13,7 @@ from checkpoint_doctor.engine.core.kernels.floats import cast, plain_cast, widen
 from checkpoint_doctor.engine.core.tensor import Tensor
 from checkpoint_doctor.engine.edits.rounding import rounded
 from checkpoint_doctor.engine.stats.difference import measure_difference, measure_differences
+from checkpoint_doctor.engine.stats.scan import summarise_one
 from checkpoint_doctor.engine.tasks.average.mean import Part, mean_state
 from helpers import doctor, save
 
@@ -122,6 +123,21 @@ def test_patterns_are_counted_the_same_either_way(size, both_ways):
 
     compiled, plain = both_ways(count)
     assert compiled.sum() == 1003 and (compiled == plain).all()
+
+
+@pytest.mark.parametrize("count", [1 << 17, (1 << 17) + 3])
+@pytest.mark.parametrize("centre, spread", [(0, 1), (9, 1), (-9, 1), (1e4, 1e-3), (0, 1e37), (0, 1e-40), (0, 0)])
+@pytest.mark.parametrize("last", [None, 0.0, float("nan"), float("-inf")])
+def test_float32_has_the_same_statistics_either_way(count, centre, spread, last, both_ways):
+    values = torch.randn(count) * spread + centre
+    if last is not None:
+        values[-1] = last
+    compiled, plain = both_ways(lambda: summarise_one(tensor_of(values)))
+    for figure in ("nan", "inf", "zeros", "min", "max", "quantiles", "bulk", "zero_run", "first_non_finite"):
+        assert getattr(compiled, figure) == getattr(plain, figure), figure
+    assert compiled.histogram.tolist() == plain.histogram.tolist()
+    assert (compiled.std, compiled.norm) == pytest.approx((plain.std, plain.norm), rel=1e-10, abs=0)
+    assert compiled.mean == pytest.approx(plain.mean, rel=1e-12, abs=1e-12 * spread)
 
 
 def test_a_cast_that_was_written_is_not_read_again_for_its_figures():
