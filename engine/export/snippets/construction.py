@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.findings import Finding
 from ...base.frozen import frozen
@@ -78,43 +78,59 @@ def _formatted(node: ast.expr, guesses: tuple[str, ...]) -> str:
     return f"{ast.unparse(node.func)}({body}\n)" if lines else text
 
 
+class _LibraryModel(NamedTuple):
+    name: str
+    args: Mapping[str, Any]
+    config: dict[str, Any]
+    borrows_model: bool
+
+
 def library_construction(target: Architecture | None) -> Construction | None:
     """Returns the source for a model of torchvision, timm, transformers or diffusers, and None for any other."""
-    build = target.build if target else None
-    if not build or build["library"] not in _LIBRARIES:
+    if not target or not target.build or target.build["library"] not in _LIBRARIES:
         return None
-    library, name = build["library"], build["name"]
+    library, name = target.build["library"], target.build["name"]
     if library != "timm" and not is_plain_name(name):
         return None
-    imports, call = _LIBRARIES[library](name, dict(build["args"]), dict(build.get("config") or {}))
+    borrows_model = bool(target.pretrained and target.pretrained.borrows_model)
+    model = _LibraryModel(name, target.build["args"], dict(target.build.get("config") or {}), borrows_model)
+    imports, call = _LIBRARIES[library](model)
     return Construction(call, imports, (imports,))
 
 
-def _torchvision(name: str, args: dict[str, Any], _: dict[str, Any]) -> tuple[str, str]:
+def _torchvision(model: _LibraryModel) -> tuple[str, str]:
     # Detection and segmentation models would download their backbone's weights.
-    has_backbone = any(family in name for family in ("rcnn", "retinanet", "ssd", "fcos", "fcn_", "deeplab", "lraspp"))
-    args = {**args, "weights": None, **({"weights_backbone": None} if has_backbone else {})}
-    return "import torchvision", _call("torchvision.models.get_model", args, repr(name))
+    families = ("rcnn", "retinanet", "ssd", "fcos", "fcn_", "deeplab", "lraspp")
+    has_backbone = any(family in model.name for family in families)
+    args = {**model.args, "weights": None, **({"weights_backbone": None} if has_backbone else {})}
+    return "import torchvision", _call("torchvision.models.get_model", args, repr(model.name))
 
 
-def _timm(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:
-    return "import timm", _call("timm.create_model", {**timm_settings(config), **args, "pretrained": False}, repr(name))
+def _timm(model: _LibraryModel) -> tuple[str, str]:
+    args = {**timm_settings(model.config), **model.args, "pretrained": False}
+    return "import timm", _call("timm.create_model", args, repr(model.name))
 
 
-def _transformers(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:
-    settings = {**trusted(config), **args}
+def _transformers(model: _LibraryModel) -> tuple[str, str]:
+    name = model.name
+    settings = {**trusted(model.config), **model.args}
     if len(settings.get("id2label") or ()) > MOST_LABELS:
         settings.setdefault("num_labels", len(settings["id2label"]))
     if "num_labels" in settings:
         settings = {key: value for key, value in settings.items() if key not in ("id2label", "label2id")}
-    if name.startswith("AutoModel"):
-        call = f"{name}.from_config({_call('AutoConfig.for_model', settings)})"
-        return f"from transformers import AutoConfig, {name}", call
+    is_automatic = name.startswith("AutoModel")
+    if is_automatic or model.borrows_model:  # The model's own config class would misread the family's settings.
+        constructor = f"{name}.from_config" if is_automatic else name
+        return (
+            f"from transformers import AutoConfig, {name}",
+            f"{constructor}({_call('AutoConfig.for_model', settings)})",
+        )
     return f"from transformers import {name}", f"{name}({_call(f'{name}.config_class', settings)})"
 
 
-def _diffusers(name: str, args: dict[str, Any], config: dict[str, Any]) -> tuple[str, str]:
-    return f"from diffusers import {name}", f"{name}.from_config({_call('dict', {**config, **args})})"
+def _diffusers(model: _LibraryModel) -> tuple[str, str]:
+    config = _call("dict", {**model.config, **model.args})
+    return f"from diffusers import {model.name}", f"{model.name}.from_config({config})"
 
 
 def _call(function: str, keywords: Mapping[str, Any], *positional: str) -> str:
@@ -125,7 +141,7 @@ def _call(function: str, keywords: Mapping[str, Any], *positional: str) -> str:
     return f"{function}({', '.join([*positional, *named, *rest])})"
 
 
-_LIBRARIES: dict[str, Callable[[str, dict[str, Any], dict[str, Any]], tuple[str, str]]] = {
+_LIBRARIES: dict[str, Callable[[_LibraryModel], tuple[str, str]]] = {
     "torchvision": _torchvision,
     "timm": _timm,
     "transformers": _transformers,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from .building import UnknownModel, build_hollow
+from .building import UnknownModel, build_hollow, config_class_of
 from .facts import loading_facts
 from .layout import describe
 from .renaming import read_keys, saved_form
@@ -25,7 +25,11 @@ def _answer(target: dict[str, Any], shapes: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:  # Each library has its own errors for a config that makes no sense.
         return {"refused": f"{type(error).__name__}: {error}"}
     facts = loading_facts(model, target, list(shapes))
-    return {"layout": describe(model), "rules": _rules(model, target["library"], shapes), "facts": facts}
+    rules = _rules(model, target["library"], shapes)
+    if target["library"] == "transformers":
+        model_type = {**target["config"], **target["args"]}.get("model_type")
+        rules["borrows_model"] = config_class_of(type(model), model_type) is not model.config_class
+    return {"layout": describe(model), "rules": rules, "facts": facts}
 
 
 def _listed(model: Any, attribute: str) -> list[str]:

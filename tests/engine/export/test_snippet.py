@@ -1,5 +1,6 @@
 """The snippet is a whole program, and the export has the wrapping that the user's loader reads."""
 
+import json
 import runpy
 import sys
 from pathlib import Path
@@ -63,6 +64,20 @@ def test_the_snippet_builds_a_transformers_model_from_its_config():
     target = ["--arch", "transformers:BertModel", "--arch-config", "config.json"]
     built = model_of(doctor("fix", save(model.state_dict()), "-o", "out.pt", *target))
     assert (built.config.hidden_act, built.config.num_attention_heads) == ("relu", 2)
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("words", [["-o", "out.pt"], ["-o", "out", "--to", "code"]])
+def test_a_family_that_borrows_the_model_of_another_is_built_with_its_own_config(words):
+    # Llama's config would ignore this name for the eps, and has another default for the rotary base.
+    sizes = {"vocab_size": 400, "hidden_size": 8, "num_hidden_layers": 1, "intermediate_size": 8}
+    config = {"model_type": "exaone", "architectures": ["LlamaForCausalLM"], "layer_norm_epsilon": 0.1, **sizes}
+    config |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+    Path("config.json").write_text(json.dumps(config))
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(".")).eval()
+    built = model_of(doctor("fix", save(model.state_dict()), "--arch", "config.json", *words))
+    tokens = torch.arange(9)[None]
+    assert torch.equal(built(tokens).logits, model(tokens).logits)
 
 
 @pytest.mark.framework
