@@ -39,7 +39,12 @@ def with_target_for(revision: Revision, options: Options, where: Destination, pr
     if where.is_folder:
         require_other_folder(where.out, revision.source.path)
     revision = with_pickled_target(revision, probe, must_run=not writer.is_code)
-    return with_own_target(revision, probe)
+    revision = with_own_target(revision, probe)
+    target = revision.target
+    if writer.is_code and target and target.pretrained:
+        # The code loads its weights strictly, so it forgives nothing of what from_pretrained does for a folder.
+        return replace(revision, target=replace(target, pretrained=replace(target.pretrained, is_own=False)))
+    return revision
 
 
 def plan_output(
