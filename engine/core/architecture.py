@@ -26,6 +26,7 @@ class Architecture:
     config: Mapping[str, Any] = field(default_factory=dict)
     build: Mapping[str, Any] | None = None  # how the probe builds the real model
     pretrained: Pretrained | None = None  # how its library loads a folder into it
+    borrows_model: bool = False  # Its family uses the model class of another, whose config class would misread it.
     source: "Checkpoint | None" = None  # the checkpoint that it was read from, whose values a merge needs
     order_of_use: tuple[str, ...] = ()  # its layers, as its forward calls them, if that is known
     norm_eps: Mapping[str, float] = field(default_factory=dict)  # the eps of each BatchNorm, if the model was built
@@ -47,6 +48,7 @@ class Architecture:
             buffers=layout.get("buffers", {}),
             config={**layout.get("attention", {}), **layout.get("config", {})},
             build=build,
+            borrows_model=layout.get("borrows_model", False),
             order_of_use=tuple(layout.get("order_of_use", ())),
             norm_eps=layout.get("norm_eps", {}),
         )

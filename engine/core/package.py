@@ -134,7 +134,6 @@ class Pretrained:
     conversions: tuple[Conversion, ...] = ()
     ignored: tuple[str, ...] = ()  # regular expressions of keys that a file may hold in vain
     optional: tuple[str, ...] = ()  # and of those that it may lack
-    borrows_model: bool = False  # The family has a config class of its own, and the model class of another.
     outcome: LoadOutcome | None = None  # once the target has been put into one file's spelling
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..base.findings import Refusal
 from ..base.frameworks import TORCH
+from ..core.architecture import Architecture
 from ..core.blobs import Memory
 from ..core.checkpoint import Checkpoint
 from ..core.checksums import checksum_finding
@@ -30,7 +31,7 @@ USUAL_SHARD_SIZE = 5_000_000_000
 def export_folder(job: ExportJob) -> Export:
     checkpoint, payload, where, target = job.checkpoint, job.payload, job.where, job.target
     package = checkpoint.package or Package()
-    snippet = pretrained_snippet(where.out, package) if is_for_library(payload) else ""
+    snippet = pretrained_snippet(where.out, package, target) if is_for_library(payload) else ""
     # A library's model is judged by its from_pretrained, which reads names that a strict load would not.
     is_pretrained = bool(target and target.pretrained and package.config)
     with (
@@ -125,7 +126,7 @@ def _weights_name(package: Package, writer: Writer) -> str:
     return package.library.safetensors_stem + writer.suffix
 
 
-def pretrained_snippet(out: Path, package: Package) -> str:
+def pretrained_snippet(out: Path, package: Package, target: Architecture | None = None) -> str:
     """Returns the library's own way to load the folder, or nothing if its config names no model."""
     path = str(out.absolute())
     if package.library is PEFT:
@@ -136,6 +137,10 @@ def pretrained_snippet(out: Path, package: Package) -> str:
     name = class_named(package.config)
     if name and package.library is TIMM:
         return f"import timm\nmodel = timm.create_model({'local-dir:' + path!r}, pretrained=True)\nmodel.eval()"
-    if name and name.isidentifier() and "auto_map" not in package.config:
-        return f"from {package.library.name} import {name}\nmodel = {name}.from_pretrained({path!r})"
-    return ""
+    if not name or not name.isidentifier() or "auto_map" in package.config:
+        return ""
+    if target and target.borrows_model:
+        imports = f"from transformers import AutoConfig, {name}"
+        config = f"config = AutoConfig.from_pretrained({path!r})"
+        return f"{imports}\n{config}\nmodel = {name}.from_pretrained({path!r}, config=config)"
+    return f"from {package.library.name} import {name}\nmodel = {name}.from_pretrained({path!r})"

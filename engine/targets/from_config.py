@@ -67,7 +67,6 @@ class Configured:
             conversions=conversions,
             ignored=tuple(rules.get("ignored", ())),
             optional=tuple(rules.get("optional", ())),
-            borrows_model=rules.get("borrows_model", False),
         )
         target = Architecture.from_layout(self.spec, layout, self.build)
         return replace(target, config={**pretrained.config, **target.config}, pretrained=pretrained)

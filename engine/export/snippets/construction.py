@@ -92,8 +92,7 @@ def library_construction(target: Architecture | None) -> Construction | None:
     library, name = target.build["library"], target.build["name"]
     if library != "timm" and not is_plain_name(name):
         return None
-    borrows_model = bool(target.pretrained and target.pretrained.borrows_model)
-    model = _LibraryModel(name, target.build["args"], dict(target.build.get("config") or {}), borrows_model)
+    model = _LibraryModel(name, target.build["args"], dict(target.build.get("config") or {}), target.borrows_model)
     imports, call = _LIBRARIES[library](model)
     return Construction(call, imports, (imports,))
 
@@ -119,7 +118,7 @@ def _transformers(model: _LibraryModel) -> tuple[str, str]:
     if "num_labels" in settings:
         settings = {key: value for key, value in settings.items() if key not in ("id2label", "label2id")}
     is_automatic = name.startswith("AutoModel")
-    if is_automatic or model.borrows_model:  # The model's own config class would misread the family's settings.
+    if is_automatic or model.borrows_model:
         constructor = f"{name}.from_config" if is_automatic else name
         return (
             f"from transformers import AutoConfig, {name}",

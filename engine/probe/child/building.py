@@ -178,6 +178,11 @@ def _transformers_constructor(name: str, settings: dict[str, Any]) -> Callable[[
     return lambda: model(config_class(**copy.deepcopy(settings)))
 
 
+def borrows_model(model: Any, settings: dict[str, Any]) -> bool:
+    """Says whether these settings are of a family that uses this transformers model with a config class of its own."""
+    return config_class_of(model, settings.get("model_type")) is not model.config_class
+
+
 def config_class_of(model: Any, model_type: Any) -> Any:
     """Returns the config class for a transformers model. A family may share another's model, but not its config."""
     from transformers.models.auto import configuration_auto, modeling_auto

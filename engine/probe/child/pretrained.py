@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from .building import UnknownModel, build_hollow, config_class_of
+from .building import UnknownModel, borrows_model, build_hollow
 from .facts import loading_facts
 from .layout import describe
 from .renaming import read_keys, saved_form
@@ -25,11 +25,10 @@ def _answer(target: dict[str, Any], shapes: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:  # Each library has its own errors for a config that makes no sense.
         return {"refused": f"{type(error).__name__}: {error}"}
     facts = loading_facts(model, target, list(shapes))
-    rules = _rules(model, target["library"], shapes)
+    layout = describe(model)
     if target["library"] == "transformers":
-        model_type = {**target["config"], **target["args"]}.get("model_type")
-        rules["borrows_model"] = config_class_of(type(model), model_type) is not model.config_class
-    return {"layout": describe(model), "rules": rules, "facts": facts}
+        layout["borrows_model"] = borrows_model(type(model), {**target["config"], **target["args"]})
+    return {"layout": layout, "rules": _rules(model, target["library"], shapes), "facts": facts}
 
 
 def _listed(model: Any, attribute: str) -> list[str]:

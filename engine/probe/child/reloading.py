@@ -7,7 +7,7 @@ import json
 import os
 from typing import Any, Callable
 
-from .building import UnknownModel, model_class, trusted
+from .building import UnknownModel, borrows_model, model_class, trusted
 
 
 def run(request: dict[str, Any], send: Callable[..., None]) -> dict[str, Any]:
@@ -46,8 +46,11 @@ def _load(library: str, name: str, path: str) -> tuple[str, list[str]]:
             raise UnknownModel(f"timm {module.__version__} cannot load {name} from a folder")
         module.create_model(f"local-dir:{path}", pretrained=True)
         return f"timm.create_model (timm {module.__version__})", []
-    options = {"trust_remote_code": False} if library == "transformers" else {}
-    _, info = model_class(library, name).from_pretrained(path, output_loading_info=True, **options)
+    model = model_class(library, name)
+    options: dict[str, Any] = {"trust_remote_code": False} if library == "transformers" else {}
+    if library == "transformers" and not name.startswith("AutoModel") and borrows_model(model, config):
+        options["config"] = module.AutoConfig.from_pretrained(path, trust_remote_code=False)
+    _, info = model.from_pretrained(path, output_loading_info=True, **options)
     return f"{name}.from_pretrained ({library} {module.__version__})", sorted(info["missing_keys"])
 
 

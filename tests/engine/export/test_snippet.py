@@ -67,15 +67,28 @@ def test_the_snippet_builds_a_transformers_model_from_its_config():
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("words", [["-o", "out.pt"], ["-o", "out", "--to", "code"]])
+@pytest.mark.parametrize("words", [["-o", "out.pt", "--arch", "model/config.json"], ["-o", "out/"]])
 def test_a_family_that_borrows_the_model_of_another_is_built_with_its_own_config(words):
     # Llama's config would ignore this name for the eps, and has another default for the rotary base.
     sizes = {"vocab_size": 400, "hidden_size": 8, "num_hidden_layers": 1, "intermediate_size": 8}
     config = {"model_type": "exaone", "architectures": ["LlamaForCausalLM"], "layer_norm_epsilon": 0.1, **sizes}
     config |= {"num_attention_heads": 2, "num_key_value_heads": 2}
-    Path("config.json").write_text(json.dumps(config))
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(".")).eval()
-    built = model_of(doctor("fix", save(model.state_dict()), "--arch", "config.json", *words))
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config)).eval()
+    model.save_pretrained("model", save_original_format=False)
+    Path("model/config.json").write_text(json.dumps(config))
+    exec(doctor("fix", "model", *words)["snippet"], names := {})
+    tokens = torch.arange(9)[None]
+    assert torch.equal(names["model"](tokens).logits, model(tokens).logits)
+
+
+@pytest.mark.framework
+def test_the_code_of_a_folder_gets_the_keys_that_only_from_pretrained_would_supply():
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=2)).eval()
+    model.config.architectures = ["GPT2LMHeadModel"]
+    model.config.save_pretrained("model")
+    # Like the published GPT-2, the file lacks the prefix and the tied head.
+    save(model.transformer.state_dict(), "model/pytorch_model.bin")
+    built = model_of(doctor("fix", "model", "-o", "out", "--to", "code"))
     tokens = torch.arange(9)[None]
     assert torch.equal(built(tokens).logits, model(tokens).logits)
 
