@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from ..base.findings import Finding
 from ..base.frozen import frozen
+from ..base.lazy_pattern import lazy_pattern
 from .blobs import Blob
 from .checksums import Checksum
 
 # Published models often lack these, which only pre-training and `pooler_output` use.
-SPARE_KEY = re.compile(r"(^|\.)(masked_spec_embed|mask_token|pooler\.dense\.(weight|bias))$")
-_HEAD = re.compile(r"^(lm_head|cls|classifier|score|decoder|vocab_projector)\.")
+SPARE_KEY = lazy_pattern(r"(^|\.)(masked_spec_embed|mask_token|pooler\.dense\.(weight|bias))$")
+_HEAD = lazy_pattern(r"^(lm_head|cls|classifier|score|decoder|vocab_projector)\.")
 
 
 @frozen()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
+from ..base.lazy_pattern import lazy_pattern
 from ..base.progress import cancellable
 from .tensor import Tensor
 from .tree import BRANCHES, children, like
@@ -15,24 +16,24 @@ _NAME = (
     r"(?:(?:hf|hub|auth|access|api|github|gh|bot|session|refresh|huggingface)[_-]?token|(?:api|access|secret|private"
     r"|wandb)[_-]?key|secret|passw(?:or)?d)"
 )
-_SECRET_NAME = re.compile(rf"(?:.*[\W_])?{_NAME}", re.I)
-_PLACEHOLDER = re.compile(
+_SECRET_NAME = lazy_pattern(rf"(?:.*[\W_])?{_NAME}", re.I)
+_PLACEHOLDER = lazy_pattern(
     rf"{REMOVED}|[<$({{/~].*|.*(\s|your|xxx|\*\*\*).*|none|null|true|false|(?-i:[A-Z_]+)", re.I | re.S
 )
 # Each pattern's one group is the part to remove. Most providers start their tokens with a fixed prefix.
 _TOKENS = [
-    re.compile(
+    lazy_pattern(
         r"(?<![A-Za-z0-9])(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}|glpat-[\w-]{20,}"
         r"|sk-(?=[\w-]{0,200}[A-Z])[\w-]{32,}|xox[abprs]-[\w-]{20,}|AKIA[A-Z0-9]{16}\b|AIza[\w-]{35})"
     ),
-    re.compile(r"://[^\s/:@]{1,100}:(?![<$({]|REMOVED)([^\s/@]{4,200})@"),
+    lazy_pattern(r"://[^\s/:@]{1,100}:(?![<$({]|REMOVED)([^\s/@]{4,200})@"),
     # In a command line or in JSON, a value counts only if it is long and mixes letters with digits.
-    re.compile(
+    lazy_pattern(
         rf"{_NAME}[\\\"']{{0,3}} ?[:= ] ?[\\\"']{{0,3}}((?=[\w+/-]{{0,99}}\d)(?=[\w+/-]{{0,99}}[a-z])\w[\w+/-]{{15,}})",
         re.I,
     ),
 ]
-_HOME = re.compile(r"((?<![\w./])/(?:home|Users)/[\w.@-]+|\b[A-Za-z]:[\\/]+Users[\\/]+[^\\/\"'\n]+)")
+_HOME = lazy_pattern(r"((?<![\w./])/(?:home|Users)/[\w.@-]+|\b[A-Za-z]:[\\/]+Users[\\/]+[^\\/\"'\n]+)")
 SHORTEST_TEXT = 6
 
 

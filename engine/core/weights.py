@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ..base.frozen import frozen
+from ..base.lazy_pattern import lazy_pattern
 from ..base.progress import cancellable
 from .names import child, leaf, parent
 from .shape import Shape
@@ -14,7 +15,7 @@ from .tree import BRANCHES, Compound, Route, children, route_name, shape_of
 
 DEEPEST = 6
 MOST_SETS = 1000
-_NOT_WEIGHTS = re.compile(
+_NOT_WEIGHTS = lazy_pattern(
     r"(^|[_.\W])(optim(izer)?s?\d*|opt|opt_state|(lr_)?schedulers?|scaler|rng|random|callbacks|loops|hyper_parameters"
     r"|hparams|history|param_groups)($|[_.\W])",
     re.IGNORECASE,
@@ -23,12 +24,12 @@ _WEIGHT_LEAVES = {"weight", "bias", "gamma", "beta", "kernel", "embedding_table"
 _TENSORS = (Tensor, Compound)
 _PREFERRED = ("state_dict", "model", "model_state_dict", "module", "net", "params")
 # MindSpore keeps optimizer state in the same list as the weights.
-_MOMENT = re.compile(
+_MOMENT = lazy_pattern(
     r"(?P<scope>(?:optimizer\.)?)(?P<kind>moment[12]?|moments|adam_[mv]|lamb_[mv]|accum|stat|mean_square"
     r"|mean_grad|vhat|linear|accum_update|exp_avg(?:_sq)?|accu_grads)\.(?P<owner>.+)"
 )
 _LAYER_NAMES = {"linear", "stat"}
-_LOOSE = re.compile(
+_LOOSE = lazy_pattern(
     r"(optimizer\.)?(global_step|learning_rate(_group_\d+)?|momentum|beta[12]_power|(cur_)?(epoch|step)_num|epoch|step"
     r"|loss_scale|scale_sense|current_iterator_step|last_overflow_iterator_step|__batch_size__|random_op)"
 )

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NoReturn
 
 from ..base.findings import Refusal
+from ..base.lazy_pattern import lazy_pattern
 from ..base.wording import in_bytes
 from .damage import not_a_checkpoint
 from .other.protobuf import Wire
@@ -19,8 +20,8 @@ _ORBAX = (
 )
 _ORBAX_FILES = ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")
 # An object or a table, numbered 1, and then a version or a count. Lua Torch can also write those as text.
-_LUA_TORCH = re.compile(b"\4\0{3}\1\0{3}\3\0{3}V [0-9]|\3\0{3}\1\0{3}...\0[\1\2]\0{3}|4\n1\n3\nV [0-9]\n", re.S)
-_DARKNET = re.compile(b"\0{4}[\1\2]\0{3}[\0-\x20]\0{3}.{4}", re.S)  # its version: major, minor and revision
+_LUA_TORCH = lazy_pattern(b"\4\0{3}\1\0{3}\3\0{3}V [0-9]|\3\0{3}\1\0{3}...\0[\1\2]\0{3}|4\n1\n3\nV [0-9]\n", re.S)
+_DARKNET = lazy_pattern(b"\0{4}[\1\2]\0{3}[\0-\x20]\0{3}.{4}", re.S)  # its version: major, minor and revision
 _SIGNATURES = {
     **dict.fromkeys(
         (b"\xd8\x5e\x3a\x7f", b"\xd9\x5e\x3a\x7f", b"\xda\x5e\x3a\x7f"),

@@ -1,12 +1,12 @@
 """Knows which order of rows each family of models has. Shapes cannot show these, and a load does not check them."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from ..base.frozen import frozen
+from ..base.lazy_pattern import lazy_pattern
 from ..core.names import leaf, parent
 from .words import words
 
@@ -56,19 +56,19 @@ ROTARY_OF_GGUF: dict[str, Rotary] = _table(
 NORMS_PLUS_ONE = frozenset({"gemma", "gemma2", "gemma3", "nemotron"})
 # These go by a projection's key. Where that is not enough, the model must also have a layer of the given name.
 ROTARY_OF_NAMES = (
-    (re.compile(r"model\.layers\.\d+\.attention\.wqkv\."), "", Rotary.HALVES),  # InternLM2
-    (re.compile(r"attention\.w(q|k|qkv)\."), "w1", Rotary.NEIGHBOURS),  # Meta, Mistral, torchtitan, gpt-fast
-    (re.compile(r"attn\.[qk]_proj\."), "sa_norm", Rotary.NEIGHBOURS),  # torchtune
-    (re.compile(r"self_attn\.(q|k|qkv)_proj\.|\.query_key_value\."), "", Rotary.HALVES),  # transformers
+    (lazy_pattern(r"model\.layers\.\d+\.attention\.wqkv\."), "", Rotary.HALVES),  # InternLM2
+    (lazy_pattern(r"attention\.w(q|k|qkv)\."), "w1", Rotary.NEIGHBOURS),  # Meta, Mistral, torchtitan, gpt-fast
+    (lazy_pattern(r"attn\.[qk]_proj\."), "sa_norm", Rotary.NEIGHBOURS),  # torchtune
+    (lazy_pattern(r"self_attn\.(q|k|qkv)_proj\.|\.query_key_value\."), "", Rotary.HALVES),  # transformers
 )
 # These are the names of GPT-NeoX, Falcon, BLOOM and Megatron-LM, and then of InternLM2.
-FUSED_BY_HEADS = re.compile(r"(^|\.)(query_key_value|linear_qkv)\.|model\.layers\.\d+\.attention\.wqkv\.")
+FUSED_BY_HEADS = lazy_pattern(r"(^|\.)(query_key_value|linear_qkv)\.|model\.layers\.\d+\.attention\.wqkv\.")
 # torch's MultiheadAttention, GPT-2 and Baichuan stack their projections.
-_STACKED_NAMES = re.compile(r"(^|\.)(in_proj_(weight|bias)$|c_attn\.|W_pack\.)")
+_STACKED_NAMES = lazy_pattern(r"(^|\.)(in_proj_(weight|bias)$|c_attn\.|W_pack\.)")
 # So do Phi-3 and the vision transformers of timm and torchvision, but people give these names to other orders too.
-_STACKED_IN_LIBRARIES = re.compile(r"(blocks|features)\.[\d.]+attn\.qkv\.|self_attn\.qkv_proj\.")
+_STACKED_IN_LIBRARIES = lazy_pattern(r"(blocks|features)\.[\d.]+attn\.qkv\.|self_attn\.qkv_proj\.")
 # vit-pytorch and SigLIP 2 feed a linear layer each patch pixel by pixel, and not channel by channel.
-PATCHES_BY_PIXELS = re.compile(r"to_patch_embedding\.|embeddings\.patch_embedding\.|embeds\.proj\.")
+PATCHES_BY_PIXELS = lazy_pattern(r"to_patch_embedding\.|embeddings\.patch_embedding\.|embeds\.proj\.")
 _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 
 

@@ -1,9 +1,9 @@
 """Groups keys into layers, and gives each tensor of a layer a role that is the same in every library."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ..base.lazy_pattern import lazy_pattern
 from ..base.progress import cancellable
 from ..core.names import child, is_regenerated, parent
 from ..core.shape import Shape
@@ -19,9 +19,9 @@ _ROLES = {
 }
 # BEiT and its heirs fuse the weights of query, key and value, and keep two of the biases apart.
 PART_BIASES = {"query": "q_bias", "value": "v_bias"}
-_RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh|hr))(?:_l(\d+))?(_reverse)?")
-_WEIGHT_NORM = re.compile(r"parametrizations\.weight\.original([01])$")
-_PROJECTION = re.compile(r"(in_proj|[qkv]_proj)_(weight|bias)$")
+_RECURRENT = lazy_pattern(r"((?:weight|bias)_(?:ih|hh|hr))(?:_l(\d+))?(_reverse)?")
+_WEIGHT_NORM = lazy_pattern(r"parametrizations\.weight\.original([01])$")
+_PROJECTION = lazy_pattern(r"(in_proj|[qkv]_proj)_(weight|bias)$")
 DEEPEST = 32  # The matcher looks at this many segments of a path.
 
 

@@ -1,10 +1,10 @@
 """Reads a layer's job from the words in its name."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 
+from ..base.lazy_pattern import lazy_pattern
 from ..core.names import leaf, natural_order, parent
 from .layers import Layer
 
@@ -68,9 +68,9 @@ _PHRASES = {
     "up_blocks": "ascent",
     "down_blocks": "descent",
 }
-_PHRASE = re.compile("|".join(_PHRASES))
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
-_LAST_NUMBER = re.compile(r"\d+$")
+_PHRASE = lazy_pattern("|".join(_PHRASES))
+_WORD = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\da-zA-Z_]+")
+_LAST_NUMBER = lazy_pattern(r"\d+$")
 PROJECTIONS = frozenset({"query", "key", "value", "fused", "kv", "gateup", "out", "up", "gate", "stem"})
 BRANCHES = frozenset({"attention", "mlp"})
 ORDINALS = frozenset({"1", "2", "3", "4"})

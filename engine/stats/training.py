@@ -10,23 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from ..base import limits
+from ..base.lazy_pattern import lazy_pattern
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor, can_decode
 
 MOST_METRICS = 12
 LARGEST_RECORD = 200  # a dict with more entries than this holds weights
-_EPOCH = re.compile(r"(cur_|current_|last_|start_)?epoch(_num|_idx)?", re.I)
-_STEP = re.compile(r"(global_|cur_|train_|num_)?(steps?|iter|iterations?|updates)(_num)?", re.I)
-_METRIC = re.compile(
+_EPOCH = lazy_pattern(r"(cur_|current_|last_|start_)?epoch(_num|_idx)?", re.I)
+_STEP = lazy_pattern(r"(global_|cur_|train_|num_)?(steps?|iter|iterations?|updates)(_num)?", re.I)
+_METRIC = lazy_pattern(
     r"(^|[^a-z])(loss|acc|accuracy|prec|precision|recall|f1|auc|auroc|map|ap|m?iou|dice|psnr|ssim|fid|bleu|rouge\w?"
     r"|wer|cer|ppl|perplexity|mae|r?mse|nll|err|error|top|score|fitness|reward|metric)(e?s)?($|[^a-z])",
     re.I,
 )
-_SETTING = re.compile(r"weight|scale|coef|factor|gamma|alpha|lambda|thresh|patience|grad|top_?[kp]$|_fn$", re.I)
-_LOWER_IS_BETTER = re.compile(r"loss|err|[wc]er|ppl|perplexity|mae|mse|nll|fid", re.I)
-_RECORDS = re.compile(r"meta|extra|infos?|stats|logs?|history|results?|trainer_state|.*(metrics?|scores|losses)", re.I)
-_IN_NAME = re.compile(r"([a-z][a-z_]*\d?)=(-?\d+(?:\.\d+)?(?:e-?\d+)?|nan|inf)", re.I)
-_COUNTER_IN_NAME = re.compile(r"(?<![a-z])(epoch|step|iter|checkpoint|ckpt)[-_]?(\d{1,15})(?![\d.]*\d)", re.I)
+_SETTING = lazy_pattern(r"weight|scale|coef|factor|gamma|alpha|lambda|thresh|patience|grad|top_?[kp]$|_fn$", re.I)
+_LOWER_IS_BETTER = lazy_pattern(r"loss|err|[wc]er|ppl|perplexity|mae|mse|nll|fid", re.I)
+_RECORDS = lazy_pattern(
+    r"meta|extra|infos?|stats|logs?|history|results?|trainer_state|.*(metrics?|scores|losses)", re.I
+)
+_IN_NAME = lazy_pattern(r"([a-z][a-z_]*\d?)=(-?\d+(?:\.\d+)?(?:e-?\d+)?|nan|inf)", re.I)
+_COUNTER_IN_NAME = lazy_pattern(r"(?<![a-z])(epoch|step|iter|checkpoint|ckpt)[-_]?(\d{1,15})(?![\d.]*\d)", re.I)
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """Finds the model that a folder's own config names, which is its target when the user gives none."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..base.findings import BadRequest, Finding
+from ..base.lazy_pattern import lazy_pattern
 from ..base.wording import short_list
 from ..core.architecture import Architecture
 from ..core.checkpoint import Checkpoint
@@ -27,11 +27,13 @@ CODES = {
 _TORCH_FILES = (".safetensors", ".bin", ".json")
 # The settings that people change after a model is made, and the tensors whose length each gives.
 _SIZES = {
-    "vocab_size": re.compile(r"embed_tokens|word_embeddings|embed_(in|out)|wte|shared|lm_head|predictions\.(dec|bias)"),
-    "num_labels": re.compile(r"(^|\.)(classifier(\.\w+)?|score|qa_outputs|classification_head\.out_proj)\.\w+$"),
-    "num_classes": re.compile(r"(^|\.)(classifier|fc|head(_dist)?(\.\w+)?)\.\w+$"),
-    "max_position_embeddings": re.compile(r"position_embeddings|embed_positions"),
-    "n_positions": re.compile(r"wpe"),
+    "vocab_size": lazy_pattern(
+        r"embed_tokens|word_embeddings|embed_(in|out)|wte|shared|lm_head|predictions\.(dec|bias)"
+    ),
+    "num_labels": lazy_pattern(r"(^|\.)(classifier(\.\w+)?|score|qa_outputs|classification_head\.out_proj)\.\w+$"),
+    "num_classes": lazy_pattern(r"(^|\.)(classifier|fc|head(_dist)?(\.\w+)?)\.\w+$"),
+    "max_position_embeddings": lazy_pattern(r"position_embeddings|embed_positions"),
+    "n_positions": lazy_pattern(r"wpe"),
 }
 
 

@@ -7,28 +7,29 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from pathlib import Path
 
+from ..base.lazy_pattern import lazy_pattern
 from ..base.paths import is_reserved
 from ..base.progress import allow_cancel
 from ..core.names import natural_order, numberless
 from ..export.hub_cache import hub_repository
 from ..formats.model_folder.weight_files import INDEX, SHARD, is_weights_file
 
-_CHECKPOINT = re.compile(
+_CHECKPOINT = lazy_pattern(
     r"\.(pth?|th|ckpt|bin|safetensors|pkl|pickle|jit|pt2|npz|gguf|h5|hdf5|keras|onnx|msgpack|pdparams|index|neuron|tar"
     r"|zip|nemo|joblib|incomplete|partial)(\.(gz|bz2|xz))?$",
     re.I,
 )
 _PIECES = (".metadata", "_model_states.pt", ".distcp", "_CHECKPOINT_METADATA", "manifest.ocdbt")
-_PACKAGE_MARKS = re.compile(
+_PACKAGE_MARKS = lazy_pattern(
     r"((adapter|tokenizer|generation|preprocessor)_)?config\.json|trainer_state\.json|random_states_\d+\.pkl"
 )
 _KEPT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
-_NOT_ON_WINDOWS = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
-_SAVE_FOLDER = re.compile(r"(checkpoint|ckpt|epoch|(global_)?step|iter)[-_=]?\d+", re.I)
+_NOT_ON_WINDOWS = lazy_pattern(r'[<>:"/\\|?*\x00-\x1f]')
+_SAVE_FOLDER = lazy_pattern(r"(checkpoint|ckpt|epoch|(global_)?step|iter)[-_=]?\d+", re.I)
 # RLlib saves dozens of pickles in one checkpoint, and only those of its modules or policies hold weights.
 _RAY_MARKS = {"rllib_checkpoint.json", "class_and_ctor_args.pkl"}
-_RAY_WEIGHTS = re.compile(r"(module|policy)_state\.(pkl|pt|msgpack)")
-_NOT_MODELS = re.compile(
+_RAY_WEIGHTS = lazy_pattern(r"(module|policy)_state\.(pkl|pt|msgpack)")
+_NOT_MODELS = lazy_pattern(
     r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.(bin|pth?)|(tuner|trainable|search(er|_gen)[-_]state.*)\.pkl"
 )
 

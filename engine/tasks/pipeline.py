@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.findings import Finding, Refusal
 from ..base.frozen import frozen
+from ..base.lazy_pattern import lazy_pattern
 from ..checks.context import CheckContext, Options
 from ..checks.diagnosis import diagnose
 from ..checks.file import companions, neuron_plan, private_text
@@ -27,8 +28,8 @@ CODES = {
     "missing-submodel": "A part of a pipeline has no weights file.",
 }
 INDEX = "model_index.json"
-_WEIGHTLESS = re.compile("tokenizer|scheduler|extractor|processor|guider", re.I)
-_NEURON_PARTS = re.compile(r"text_encoder(_\d)?|unet|transformer|vae_(en|de)coder|image_encoder|controlnet.*")
+_WEIGHTLESS = lazy_pattern("tokenizer|scheduler|extractor|processor|guider", re.I)
+_NEURON_PARTS = lazy_pattern(r"text_encoder(_\d)?|unet|transformer|vae_(en|de)coder|image_encoder|controlnet.*")
 
 
 @frozen()

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from ...base.edit import Edit
 from ...base.findings import Finding, Fix
+from ...base.lazy_pattern import lazy_pattern
 from ...core.names import leaf
 from ...core.shape import Shape
 from ...edits.fill import Initialise, Resize, Rule
@@ -18,12 +19,12 @@ CODES = {"extend-positions": "The change that `--extend-positions N` asks for; a
 CONFIG_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_target_positions")
 _BUFFERS: dict[str, Rule] = {"position_ids": "range", "token_type_ids": "constant"}
 METHODS = {"random": "New rows at random", "copy": "Repeat the learned rows", "interpolate": "Interpolate"}
-_TABLE = re.compile(
+_TABLE = lazy_pattern(
     r"(^|\.)(position(al|s)?_embed(ding)?s?|pos_emb(ed|edding)?|wpe|embed_positions|positions_embed)"
     r"(\.weight|\.embedding_table)?$"
 )
 # These count positions from their padding index, or from two.
-_OFFSET_TYPES = re.compile(r"roberta|camembert|longformer|mpnet|luke|data2vec-text|xmod|esm|bart|^opt$|biogpt|mvp")
+_OFFSET_TYPES = lazy_pattern(r"roberta|camembert|longformer|mpnet|luke|data2vec-text|xmod|esm|bart|^opt$|biogpt|mvp")
 
 
 def is_position_table(key: str, shape: Shape | None) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.findings import Finding, Refusal, Topic, errors_in
+from ...base.lazy_pattern import lazy_pattern
 from ...base.progress import cancellable
 from ...base.wording import short_list
 from ...core.blobs import Blob, Memory
@@ -22,23 +23,25 @@ from .weight_files import Form, form_of
 
 CONFIG = TRANSFORMERS.config_file
 LONGEST_PARSED = 1 << 20  # of a longer JSON file, such as a tokenizer, only the ends are looked at
-CHECKPOINT = re.compile(r".*\.(pth?|ckpt|bin|safetensors|pkl|npz|gguf)", re.IGNORECASE)
+CHECKPOINT = lazy_pattern(r".*\.(pth?|ckpt|bin|safetensors|pkl|npz|gguf)", re.IGNORECASE)
 # What Trainer, Accelerate, DeepSpeed and FSDP resume from.
-TRAINING = re.compile(
+TRAINING = lazy_pattern(
     r"(training_args|optimizer|scheduler|scaler|sampler|dl_state_dict|rng_state|random_states|custom_checkpoint"
     r"|pytorch_model_fsdp)(_\d+)?(\.(bin|pth?|pkl)|/.*)|trainer_state\.json|latest|global_step\d+/.*"
 )
-_OTHER_RUNTIMES = re.compile(r"(onnx|openvino|coreml)/.*|rust_model\.ot|(model|openvino_model)[^/]*\.(onnx\w*|bin|xml)")
-_PICKLE = re.compile(r".*\.(pickle|joblib|dill|p|th|sav|npy|pd(params|opt)|(pth?|ckpt)\.tar|(pkl|pickle)\.\w+)", re.I)
-_PASSWORDS = re.compile(
+_OTHER_RUNTIMES = lazy_pattern(
+    r"(onnx|openvino|coreml)/.*|rust_model\.ot|(model|openvino_model)[^/]*\.(onnx\w*|bin|xml)"
+)
+_PICKLE = lazy_pattern(r".*\.(pickle|joblib|dill|p|th|sav|npy|pd(params|opt)|(pth?|ckpt)\.tar|(pkl|pickle)\.\w+)", re.I)
+_PASSWORDS = lazy_pattern(
     r"(.*/)?((.*\.env|\.env\.(?!example|sample|template).*)|\.envrc|[._]netrc|\.(git-credentials|pypirc|npmrc|pgpass)"
     r"|\.?(hf_)?token(\.txt)?|stored_tokens|kaggle\.json|\.?(credentials|secrets?)(\.(json|ya?ml|toml|txt|ini))?"
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(pem|p12|pfx))",
     re.I,
 )
-_PLAIN_TEXT = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|txt|md|log|py|sh|ipynb)", re.I)
-_VOCABULARY = re.compile(r"(.*/)?(tokenizer\.json|vocab\.\w+|merges\.txt)")
-_LIBRARY_TEXT = re.compile(r"(.*/)?(vocab\.txt|merges\.txt|.*\.jinja)")
+_PLAIN_TEXT = lazy_pattern(r".*\.(json|ya?ml|toml|ini|cfg|txt|md|log|py|sh|ipynb)", re.I)
+_VOCABULARY = lazy_pattern(r"(.*/)?(tokenizer\.json|vocab\.\w+|merges\.txt)")
+_LIBRARY_TEXT = lazy_pattern(r"(.*/)?(vocab\.txt|merges\.txt|.*\.jinja)")
 _CONFIG_MARKS = {"model_type", "_class_name", "neuron", "architectures", "pretrained_cfg", "quantization_config"}
 # AutoGPTQ and AutoAWQ keep their settings apart from the model's config.
 QUANTIZER_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...base import limits
 from ...base.frozen import frozen
+from ...base.lazy_pattern import lazy_pattern
 from ...base.progress import allow_cancel
 from ...core.blobs import CHUNK, Blob
 
@@ -21,7 +22,7 @@ _PUT = rb"[qr]((?<=q).|(?<=r)....)"
 _UNUSED_PUT = rb"(?:q.|r....)?+"  # the pickler notes each object, and never refers to these again
 # A storage's key or device. It has no q or r, which would be taken for the step after it.
 _TEXT = rb"(?:%s|(X.\0\0\0[0-9a-ps-z:]*+)%s)" % (_GET, _PUT)
-_RECORD = re.compile(
+_RECORD = lazy_pattern(
     b"".join(
         [
             *(rb"\(", _GET, _GET, _TEXT, _TEXT, b"(%s)" % _INTEGER, b"(N?)t", _UNUSED_PUT, b"Q"),  # the storage
@@ -31,9 +32,9 @@ _RECORD = re.compile(
     ),
     re.S,
 )
-_KEY_START = re.compile(rb"X(.)\0\0\0", re.S)
-_KEY_END = re.compile(_PUT + _GET + rb"\(", re.S)  # and the function of the next call
-_VIEW = re.compile(b"Q" + _INTEGER + (_INTEGERS + _UNUSED_PUT) * 2 + rb"[\x88\x89]", re.S)
+_KEY_START = lazy_pattern(rb"X(.)\0\0\0", re.S)
+_KEY_END = lazy_pattern(_PUT + _GET + rb"\(", re.S)  # and the function of the next call
+_VIEW = lazy_pattern(b"Q" + _INTEGER + (_INTEGERS + _UNUSED_PUT) * 2 + rb"[\x88\x89]", re.S)
 
 
 @frozen(eq=False, slots=True)

@@ -1,13 +1,13 @@
 """Turns an inert pickle into plain data and tensor references, and notes what that took."""
 
 import codecs
-import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from ...base import limits
+from ...base.lazy_pattern import lazy_pattern
 from ...base.progress import allow_cancel
 from ...core.blobs import Blob, Memory
 from ...core.dtypes import DTYPES
@@ -27,9 +27,11 @@ from .vetting import QUANTIZATION_SCHEMES, is_dangerous
 
 _DROPPED = object()
 _SCALARS = {type(None), bool, int, float, str}
-_PACKED_WEIGHTS = re.compile(r"torch\.(_C\.)?ScriptObject$|__torch__\.torch\.classes\.(quantized|rnn|sparse|xnnpack)\.")
+_PACKED_WEIGHTS = lazy_pattern(
+    r"torch\.(_C\.)?ScriptObject$|__torch__\.torch\.classes\.(quantized|rnn|sparse|xnnpack)\."
+)
 _WRAPPER_SUBCLASS = Name("torch._utils", "_rebuild_wrapper_subclass")
-_OLD_TENSOR = re.compile(r"torch(\.cuda)?\.(Double|Float|Half|Long|Int|Short|Char|Byte)Tensor")
+_OLD_TENSOR = lazy_pattern(r"torch(\.cuda)?\.(Double|Float|Half|Long|Int|Short|Char|Byte)Tensor")
 _ENCODE = Name("_codecs", "encode")
 _MAPPINGS: dict[str, Any] = {"collections.OrderedDict": StateDict, "collections.Counter": Counter}
 

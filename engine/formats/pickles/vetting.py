@@ -1,16 +1,16 @@
 """Says which names the default torch.load accepts, and which run code or reach the system."""
 
 import pickle
-import re
 from functools import lru_cache
 
+from ...base.lazy_pattern import lazy_pattern
 from ...core.dtypes import BY_STORAGE, DTYPES
 from .machine import Name
 
 QUANTIZATION_SCHEMES = {
     f"per_{kind}" for kind in ("tensor_affine", "tensor_symmetric", "channel_affine", "channel_symmetric")
 } | {"per_channel_affine_float_qparams"}
-_ACCEPTED = re.compile(
+_ACCEPTED = lazy_pattern(
     r"collections\.(OrderedDict|Counter)|builtins\.(set|complex|bytearray)|_codecs\.encode"
     r"|torch\.(Size|Tensor|device|nn\.parameter\.Parameter|serialization\._get_layout|_tensor\._rebuild_from_type_v2)"
     r"|torch\.storage\.(Untyped|Typed)Storage"
@@ -32,7 +32,7 @@ _SYSTEM_PACKAGES = (
     "|threading|_thread|pdb|bdb|cProfile|timeit|doctest|pydoc|pkgutil|pip|ensurepip|venv|distutils|setuptools|idlelib"
     "|lib2to3|py_compile|compileall|codeop|sqlite3|zipfile|tarfile|fileinput|linecache|mmap|signal|_signal|atexit"
 )
-_DANGEROUS = re.compile(
+_DANGEROUS = lazy_pattern(
     rf"({_SYSTEM_PACKAGES})\..*"
     r"|builtins\.(eval|exec|execfile|compile|open|file|input|__import__|breakpoint|globals|locals|vars|setattr|delattr"
     r"|exit|quit|apply)(\..*)?"
@@ -48,11 +48,13 @@ _DANGEROUS = re.compile(
     r"|numpy\.(testing|f2py|distutils|ctypeslib)\..*|sympy\..*(sympify|parse_expr|lambdify)"
 )
 # Protocol 4 can reach one module through another: ("torch.serialization", "os.system").
-_REACHED = re.compile(
+_REACHED = lazy_pattern(
     rf"(.*\.)?(_?({_SYSTEM_PACKAGES})|builtins|__builtins__|__globals__)\..*|.*__(globals|builtins)__"
 )
 # Plain values that happen to live in those packages.
-_VALUES = re.compile(r"os\.(stat_result|terminal_size|uname_result)|sys\.version_info|signal\.Signals|http\.HTTPStatus")
+_VALUES = lazy_pattern(
+    r"os\.(stat_result|terminal_size|uname_result)|sys\.version_info|signal\.Signals|http\.HTTPStatus"
+)
 
 
 @lru_cache(4096)
@@ -62,5 +64,7 @@ def is_accepted(name: Name) -> bool:
 
 @lru_cache(4096)
 def is_dangerous(name: Name) -> bool:
+    if is_accepted(name):  # Most files name nothing else, and are spared the compiling of the long patterns.
+        return False
     text = str(name)[:500]
     return bool(_DANGEROUS.fullmatch(text) or _REACHED.fullmatch(name.name[:500])) and not _VALUES.fullmatch(text)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.lazy_pattern import lazy_pattern
 from ...core.blobs import Absent, Blob
 from ...core.dtypes import DType
 from ..containers.zips import SIGNATURE, open_zip
@@ -20,8 +21,8 @@ from ..source import Archive
 
 MAGIC = 0x1950A86A20F9469CFC6C
 _BINARY_MAGIC = re.escape(MAGIC.to_bytes(10, "little"))
-_LEGACY = re.compile(rb"(\x80[\2-\5](\x95.{8})?\x8a\x0a%s|L%dL\n)\." % (_BINARY_MAGIC, MAGIC), re.S)
-_PROTOCOL_0_ID = re.compile(r"\('storage', <class '([\w.]+)\.(\w+)'>, '(\w+)', '([\w:]+)', (\d+)(, None)?\)")
+_LEGACY = lazy_pattern(rb"(\x80[\2-\5](\x95.{8})?\x8a\x0a%s|L%dL\n)\." % (_BINARY_MAGIC, MAGIC), re.S)
+_PROTOCOL_0_ID = lazy_pattern(r"\('storage', <class '([\w.]+)\.(\w+)'>, '(\w+)', '([\w:]+)', (\d+)(, None)?\)")
 LONGEST_DESCRIPTOR = 24
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...base import limits
 from ...base.findings import Finding, Fix, Topic
+from ...base.lazy_pattern import lazy_pattern
 from ...base.wording import short_list
 from ...core.checkpoint import Checkpoint, OwnFormat
 from ...core.names import child
@@ -24,9 +25,9 @@ from . import neuron, torch_zip
 from .torch_pickles import read_zipped, torch_root
 
 FORMAT = Format("torchscript", "TorchScript", loader="torch.jit.load", suffixes=(".pt", ".pth"))
-DEVICE_IN_CODE = re.compile(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
-_CLASS = re.compile(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
-_OPERATOR = re.compile(rb"(?<![\w.])(?:ops|__torch__\.torch\.classes)\.(\w+)\.(\w+)")
+DEVICE_IN_CODE = lazy_pattern(rb'torch\.device\("(?!cpu"|meta")([a-z]+(?::\d+)?)"\)')
+_CLASS = lazy_pattern(r"^class (\w+)\(Module\):\n\s+__parameters__ = \[(.*)\]\n(?:\s+__buffers__ = \[(.*)\])?", re.M)
+_OPERATOR = lazy_pattern(rb"(?<![\w.])(?:ops|__torch__\.torch\.classes)\.(\w+)\.(\w+)")
 PROGRAM = OwnFormat("a TorchScript program", "torch.jit.load", "the program")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
+from ...base.lazy_pattern import lazy_pattern
 from ...core.names import PRIVATE_WRAPPERS, child, without
 
 Part = Literal["down", "up", "bias", "magnitude", "alpha"]
@@ -17,11 +18,11 @@ _SPELLINGS: dict[Part, tuple[str, ...]] = {
     "magnitude": (rf"\.lora_magnitude_vector{_NAME}(?:\.weight)?", r"\.dora_scale"),
     "alpha": (r"\.alpha",),
 }
-_ENDINGS = [(part, re.compile(f"{ending}$")) for part, endings in _SPELLINGS.items() for ending in endings]
-_FACTOR = re.compile(r"(^|[._])lora[._](A|B|a|b|up|down|embedding_[AB]|linear_layer)($|\.)")
-_PEFT_WRAPPER = re.compile(r"(?<![^.])(?:base_model\.model\.)+(?:module\.)?")
-_KOHYA_PREFIX = re.compile(r"lora_(unet|transformer|te[123]?)_+")
-_DIFFUSERS_PREFIX = re.compile(r"(unet|transformer|diffusion_model|text_encoder(?:_[23])?)\.")
+_ENDINGS = [(part, lazy_pattern(f"{ending}$")) for part, endings in _SPELLINGS.items() for ending in endings]
+_FACTOR = lazy_pattern(r"(^|[._])lora[._](A|B|a|b|up|down|embedding_[AB]|linear_layer)($|\.)")
+_PEFT_WRAPPER = lazy_pattern(r"(?<![^.])(?:base_model\.model\.)+(?:module\.)?")
+_KOHYA_PREFIX = lazy_pattern(r"lora_(unet|transformer|te[123]?)_+")
+_DIFFUSERS_PREFIX = lazy_pattern(r"(unet|transformer|diffusion_model|text_encoder(?:_[23])?)\.")
 _KOHYA_COMPONENTS = {"te": "text_encoder", "te1": "text_encoder", "te2": "text_encoder_2", "te3": "text_encoder_3"}
 # Diffusers once kept its factors in attention processors, under the UNet's names even in a text encoder.
 _UNET_PROJECTIONS = {"to_out": "to_out.0"}
@@ -37,7 +38,7 @@ _OTHER_METHODS = {
     "LoCon with a Tucker decomposition": "lora_mid",
     "trainable tokens": "trainable_tokens_delta",
 }
-_OTHER_METHOD = re.compile(rf"\.({'|'.join(_OTHER_METHODS.values())})($|\.)")
+_OTHER_METHOD = lazy_pattern(rf"\.({'|'.join(_OTHER_METHODS.values())})($|\.)")
 
 
 class Piece(NamedTuple):
