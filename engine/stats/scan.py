@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..base.progress import cancellable, report
-from ..base.threads import Workers
+from ..base.threads import THREADS, Workers
 from ..core.batches import BATCH
 from ..core.checksums import SEGMENT
 from ..core.tensor import Tensor, can_decode
@@ -14,6 +14,7 @@ from .summary import Summary
 from .tally import Tally, finish, tally
 
 PIECE = SEGMENT  # A thread takes about so many bytes at a time. A tensor's checksum is summed in the same parts.
+MOST_PIECES = 4  # A batch of whole tensors may be as long as so many pieces.
 MOST_TALLIES = 16  # A thread holds a table of counts for each tensor of its batch.
 MOST_SMALL_VALUES = 1 << 19  # Small tensors are sorted together, as doubles.
 
@@ -40,7 +41,7 @@ def summarise_one(tensor: Tensor) -> Summary:
 
 
 def summarise(
-    tensors: Mapping[str, Tensor], urgent: Callable[[], Iterable[str]] = tuple
+    tensors: Mapping[str, Tensor], urgent: Callable[[], Iterable[str]] | None = None
 ) -> Iterator[tuple[str, Summary]]:
     """Yields each summary as it is ready. `urgent` names, at any moment, those that are wanted first."""
     waiting = {name: tensor for name, tensor in cancellable(tensors.items()) if is_measurable(tensor)}
@@ -96,13 +97,16 @@ def _measure_piece(name: str, tensor: Tensor, start: int) -> _Piece:
     return _Piece(name, start, stop, tally(tensor, start, stop))
 
 
-def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) -> Iterator[dict[str, Tensor]]:
+def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]] | None) -> Iterator[dict[str, Tensor]]:
     """Gives the tensors in batches and in order. Those that are urgent by then go ahead of the others."""
     in_order = iter(list(waiting))
+    left = sum(tensor.data.size for tensor in waiting.values())
     while waiting:
+        # Long batches are faster, but an urgent tensor would wait behind them, and at the end a thread would be idle.
+        most = PIECE if urgent else min(left // (2 * THREADS), MOST_PIECES * PIECE)
         batch: dict[str, Tensor] = {}
         size = small_values = tallies = 0
-        for name in chain(list(urgent()), in_order):
+        for name in chain(list(urgent()) if urgent else (), in_order):
             if name not in waiting:
                 continue
             tensor = batch[name] = waiting.pop(name)
@@ -111,6 +115,9 @@ def _batches(waiting: dict[str, Tensor], urgent: Callable[[], Iterable[str]]) ->
                 small_values += tensor.count
             else:
                 tallies += 1
-            if len(batch) >= BATCH or size >= PIECE or small_values >= MOST_SMALL_VALUES or tallies >= MOST_TALLIES:
+            if len(batch) >= BATCH or small_values >= MOST_SMALL_VALUES or tallies >= MOST_TALLIES:
                 break
+            if tallies and size >= most:
+                break
+        left -= size
         yield batch
