@@ -117,13 +117,11 @@ def _transformers(model: _LibraryModel) -> tuple[str, str]:
         settings.setdefault("num_labels", len(settings["id2label"]))
     if "num_labels" in settings:
         settings = {key: value for key, value in settings.items() if key not in ("id2label", "label2id")}
-    is_automatic = name.startswith("AutoModel")
-    if is_automatic or model.borrows_model:
-        constructor = f"{name}.from_config" if is_automatic else name
-        return (
-            f"from transformers import AutoConfig, {name}",
-            f"{constructor}({_call('AutoConfig.for_model', settings)})",
-        )
+    automatic_config = _call("AutoConfig.for_model", settings)
+    if name.startswith("AutoModel"):
+        return f"from transformers import AutoConfig, {name}", f"{name}.from_config({automatic_config})"
+    if model.borrows_model:
+        return f"from transformers import AutoConfig, {name}", f"{name}({automatic_config})"
     return f"from transformers import {name}", f"{name}({_call(f'{name}.config_class', settings)})"
 
 

@@ -26,7 +26,7 @@ def _answer(target: dict[str, Any], shapes: dict[str, Any]) -> dict[str, Any]:
         return {"refused": f"{type(error).__name__}: {error}"}
     facts = loading_facts(model, target, list(shapes))
     layout = describe(model)
-    if target["library"] == "transformers":
+    if target["library"] == "transformers" and not target["name"].startswith("AutoModel"):
         layout["borrows_model"] = borrows_model(type(model), {**target["config"], **target["args"]})
     return {"layout": layout, "rules": _rules(model, target["library"], shapes), "facts": facts}
 

@@ -48,7 +48,7 @@ def _load(library: str, name: str, path: str) -> tuple[str, list[str]]:
         return f"timm.create_model (timm {module.__version__})", []
     model = model_class(library, name)
     options: dict[str, Any] = {"trust_remote_code": False} if library == "transformers" else {}
-    if library == "transformers" and not name.startswith("AutoModel") and borrows_model(model, config):
+    if library == "transformers" and borrows_model(model, config):
         options["config"] = module.AutoConfig.from_pretrained(path, trust_remote_code=False)
     _, info = model.from_pretrained(path, output_loading_info=True, **options)
     return f"{name}.from_pretrained ({library} {module.__version__})", sorted(info["missing_keys"])
