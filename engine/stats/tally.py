@@ -5,6 +5,7 @@ and a count of each value's leading 16 bits as float32, from which quantiles and
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
 from ..core.kernels.counting import count_patterns
-from ..core.kernels.moments import finite_sums
+from ..core.kernels.moments import Sums, finite_sums
 from ..core.tensor import Tensor, decode
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, running_totals, set_moments, unit_for
 
@@ -31,6 +32,10 @@ class Moments(NamedTuple):
     unit: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, sums: Sums) -> "Moments":
+        return cls(sums.size, sums.mean, sums.squares, 1.0, sums.low, sums.high)
 
 
 @dataclass
@@ -62,12 +67,18 @@ def real(values: NDArray[Any]) -> NDArray[Any]:
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     """Returns the totals of the tensor's bytes from `start` to `stop`."""
     result = Tally()
+    for offset, length in chunk_ranges(tensor, start, stop):
+        _add_chunk(result, tensor.data.read(offset, length), tensor.dtype, offset)
+    return result
+
+
+def chunk_ranges(tensor: Tensor, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Yields the offset and the length of each read, in bytes."""
     size = tensor.dtype.size
     step = max(tensor.data.chunk_size, STEP) // size * size
     for offset in range(start, stop, step):
         allow_cancel()
-        _add_chunk(result, tensor.data.read(offset, min(step, stop - offset)), tensor.dtype, offset)
-    return result
+        yield offset, min(step, stop - offset)
 
 
 def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
@@ -75,9 +86,9 @@ def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:
     zeros_before = int(result.counts[0])
     if _is_narrow(dtype):
         count_patterns(data, dtype.size, result.counts)
-    elif dtype.name == "float32" and (sums := finite_sums(data)):
+    elif dtype.name == "float32" and (sums := finite_sums(data, dtype)):
         result.zeros += sums.zeros
-        result.moments.append(Moments(len(data) // dtype.size, sums.mean, sums.squares, 1.0, sums.low, sums.high))
+        result.moments.append(Moments.of(sums))
         count_patterns(data, dtype.size, result.counts)
     else:
         _add_wide(result, real(decode(data, dtype)))
@@ -133,18 +144,25 @@ def finish(tensor: Tensor, totals: Tally) -> Summary:
     return summary
 
 
-def _of_moments(totals: Tally, patterns: NDArray[Any], counts: NDArray[Any]) -> Summary:
-    summary = Summary(totals.nan, totals.inf, totals.zeros, approximate=True)
-    if not totals.moments:
-        return summary
-    summary.min = low = min(chunk.low for chunk in totals.moments)
-    summary.max = high = max(chunk.high for chunk in totals.moments)
+def join_moments(summary: Summary, chunks: list[Moments]) -> tuple[float, float]:
+    """Sets the summary's range and moments from those of its chunks, and returns the range."""
+    summary.min = low = min(chunk.low for chunk in chunks)
+    summary.max = high = max(chunk.high for chunk in chunks)
     unit = unit_for(low, high)
-    sizes, means, squares, units, _, _ = np.array(totals.moments, float).T
+    sizes, means, squares, units, _, _ = np.array(chunks, float).T
     means = means * (units / unit)
     squares = squares * np.square(units / unit)
     mean = float(np.average(means, weights=sizes))
     set_moments(summary, int(sizes.sum()), mean, float((squares + sizes * np.square(means - mean)).sum()), unit)
+    return low, high
+
+
+def _of_moments(totals: Tally, patterns: NDArray[Any], counts: NDArray[Any]) -> Summary:
+    summary = Summary(totals.nan, totals.inf, totals.zeros, approximate=True)
+    if not totals.moments:
+        return summary
+    low, high = join_moments(summary, totals.moments)
+    unit = unit_for(low, high)
 
     # Each pattern stands for the values from itself to the next one away from zero.
     leading = patterns.astype(np.uint32) << 16

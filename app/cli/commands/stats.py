@@ -13,7 +13,10 @@ from ..replies import Reply
 
 def replies(arguments: Namespace) -> Iterator[Reply]:
     checkpoint = open_checkpoint(extended(arguments.paths[0]))
-    result = _measure_and_save(checkpoint, arguments) if arguments.csv else measure(checkpoint)
+    if arguments.csv:
+        result = _measure_and_save(checkpoint, arguments)
+    else:
+        result = measure(checkpoint, with_histograms=arguments.json)
 
     def lines() -> Iterator[str]:
         yield from text.table(result.header, result.cells())

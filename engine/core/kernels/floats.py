@@ -92,7 +92,7 @@ def _cast_kernel(source: str, target: str) -> Kernel:
     loop.largest(error)
     loop.total(error * error)
     loop.total(wide * wide)
-    loop.total(result.equals(0) & values.differs_from(0))
+    loop.how_often(result.equals(0) & values.differs_from(0))
     return loop.compile()
 
 

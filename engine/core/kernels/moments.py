@@ -1,17 +1,18 @@
-"""Sums a chunk of float32 values for its statistics. The plain version is in `stats/tally.py`."""
+"""Sums a chunk of floats for its statistics. The plain version is in `stats/tally.py`."""
 
 import math
 from functools import cache
 from typing import NamedTuple
 
-from . import compiling
-from .floats import load_floats
+from ..dtypes import DType
+from .floats import has_loops_for, load_floats
 from .vectors import LANES, Kernel, Loop, padded
 
 LEAST_SPREAD = 1e-3  # With deviations below this share of all the squares, their sum would lose too many digits.
 
 
 class Sums(NamedTuple):
+    size: int
     mean: float
     squares: float  # These are the squared deviations from the mean.
     low: float
@@ -19,26 +20,27 @@ class Sums(NamedTuple):
     zeros: int
 
 
-def finite_sums(data: bytes) -> Sums | None:
-    """Returns None if the chunk holds NaN or an infinity, or if its mean swamps its spread."""
-    count = len(data) // 4
-    if count % LANES or not compiling.can_compile():  # The zeros that fill up a last vector could pass for an extreme.
+def finite_sums(data: bytes, dtype: DType) -> Sums | None:
+    """Returns None if the type has no loop, the chunk holds NaN or an infinity, or its mean swamps its spread."""
+    count = len(data) // dtype.size
+    if count % LANES or not has_loops_for(dtype):  # The zeros that fill up a last vector could pass for an extreme.
         return None
-    high, negated_low, total, all_squares, zeros = _kernel().run(count, padded(data, 4))
+    low, high, total, all_squares, zeros = _kernel(dtype.name).run(count, padded(data, dtype.size))
     mean = total / count
     squares = all_squares - total * mean
     if not math.isfinite(all_squares) or squares < LEAST_SPREAD * all_squares:
         return None
-    return Sums(mean, squares, -negated_low, high, int(zeros))
+    return Sums(count, mean, squares, low, high, int(zeros))
 
 
 @cache
-def _kernel() -> Kernel:
+def _kernel(dtype: str) -> Kernel:
     loop = Loop()
-    values = load_floats(loop, 0, "float32").as_double()
+    values = load_floats(loop, 0, dtype)
+    wide = values.as_double()
+    loop.smallest(values)
     loop.largest(values)
-    loop.largest(values * -1.0)
-    loop.total(values)
-    loop.total(values * values)
-    loop.total(values.equals(0))
+    loop.total(wide)
+    loop.total(wide * wide)
+    loop.how_often(values.equals(0))
     return loop.compile()

@@ -20,6 +20,7 @@ from ...base.lazy_numpy import Array, np
 from .compiling import compile_loop
 
 LANES = 16  # LLVM splits a vector into as many registers as the processor needs.
+_TO_DOUBLE = {"double": "bitcast", "float": "fpext", "i32": "uitofp"}
 
 
 @frozen()
@@ -76,7 +77,7 @@ class Vector:
         return self.loop.emit(kind, f"{conversion} {self} to <{LANES} x {kind}>")
 
     def as_double(self) -> Vector:
-        return self if self.kind == "double" else self.to("uitofp" if self.kind == "i1" else "fpext", "double")
+        return self if self.kind == "double" else self.to("fpext", "double")
 
     def _apply(self, instruction: str, other: Vector | float, result: str = "") -> Vector:
         operand = other.name if isinstance(other, Vector) else _constant(self.kind, other)
@@ -129,11 +130,19 @@ class Loop:
     def total(self, values: Vector) -> None:
         """Makes the loop return the sum of these values, taken in float64."""
         values = values.as_double()
-        self._carry(0.0, lambda so_far: so_far + values, sum)
+        self._carry("double", 0.0, lambda so_far: so_far + values, sum)
+
+    def how_often(self, condition: Vector) -> None:
+        """Makes the loop return for how many values this comparison holds."""
+        ones = condition.to("zext", "i32")
+        self._carry("i32", 0, lambda so_far: so_far + ones, sum)
 
     def largest(self, values: Vector) -> None:
-        """Makes the loop return the largest of these float64 values."""
-        self._carry(-math.inf, lambda so_far: values.exceeds(so_far).choose(values, so_far), max)
+        """Makes the loop return the largest of these float32 or float64 values."""
+        self._carry(values.kind, -math.inf, lambda so_far: values.exceeds(so_far).choose(values, so_far), max)
+
+    def smallest(self, values: Vector) -> None:
+        self._carry(values.kind, math.inf, lambda so_far: so_far.exceeds(values).choose(values, so_far), min)
 
     def compile(self) -> Kernel:
         lines = ["define void @loop(i64 %count, ptr %arrays, ptr %totals) {", "start:"]
@@ -145,7 +154,8 @@ class Loop:
         lines += ["%more = icmp ult i64 %next, %count", "br i1 %more, label %turn, label %end", "end:"]
         for number, (total, _) in enumerate(self._totals):
             lines.append(f"%total{number} = getelementptr double, ptr %totals, i64 {number * LANES}")
-            lines.append(f"store {total}, ptr %total{number}, align 1")
+            lines.append(f"%wide{number} = {_TO_DOUBLE[total.kind]} {total} to <{LANES} x double>")
+            lines.append(f"store <{LANES} x double> %wide{number}, ptr %total{number}, align 1")
         lines += ["ret void", "}"]
         return Kernel(compile_loop("\n".join(lines)), [join for _, join in self._totals])
 
@@ -153,11 +163,11 @@ class Loop:
         self._arrays.add(array)
         return self.emit("ptr", f"getelementptr {kind}, ptr %array{array}, i64 %position").name
 
-    def _carry(self, first: float, update: Callable[[Vector], Vector], join: Callable[[Any], float]) -> None:
-        so_far = Vector(self, "double", f"%so_far{len(self._totals)}")
+    def _carry(self, kind: str, first: float, update: Callable[[Vector], Vector], join: Callable[[Any], float]) -> None:
+        so_far = Vector(self, kind, f"%so_far{len(self._totals)}")
         updated = update(so_far)
-        sources = f"[{_constant('double', first)}, %start], [{updated.name}, %turn]"
-        self._carried.append(f"{so_far.name} = phi <{LANES} x double> {sources}")
+        sources = f"[{_constant(kind, first)}, %start], [{updated.name}, %turn]"
+        self._carried.append(f"{so_far.name} = phi <{LANES} x {kind}> {sources}")
         self._totals.append((updated, join))
 
 

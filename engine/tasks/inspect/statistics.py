@@ -9,6 +9,7 @@ from ...base.wording import figure, shape_text
 from ...checks.values.damaged_values import broken_checksums
 from ...core.checkpoint import Checkpoint
 from ...core.tensor import Tensor
+from ...stats.figures import figures_of
 from ...stats.listing import Listing, list_weights
 from ...stats.scan import summarise_all
 from ...stats.summary import FIGURES, Summary
@@ -54,9 +55,10 @@ class Statistics:
         return as_csv(self.listing.tensors, self.summaries)
 
 
-def measure(checkpoint: Checkpoint) -> Statistics:
+def measure(checkpoint: Checkpoint, *, with_histograms: bool = True) -> Statistics:
+    """Measures every tensor. Without histograms and quantiles it is faster, and the result serves only for a table."""
     listing = list_weights(checkpoint)
-    summaries = summarise_all(listing.tensors)
+    summaries = summarise_all(listing.tensors) if with_histograms else figures_of(listing.tensors)
     return Statistics(checkpoint, listing, summaries, list(broken_checksums(checkpoint)))
 
 
