@@ -10,7 +10,6 @@ from ..engine.base.interrupts import on_interrupt
 from .cli.arguments import parse
 
 INTERRUPTED = 130
-SELDOM_READ_VALUES = ("diagnose", "inspect")
 
 
 def main() -> None:
@@ -40,7 +39,8 @@ def _run_command(arguments: Namespace) -> int:
     from .cli.running import import_command, run
 
     import_command(arguments.command)
-    if arguments.command not in SELDOM_READ_VALUES:
+    reads_only_the_index = arguments.command == "inspect" or getattr(arguments, "quick", False)
+    if not reads_only_the_index:
         import_module("numpy")
     if added:  # the user's model, in a child process, should have them
         del os.environ["OPENBLAS_NUM_THREADS"]

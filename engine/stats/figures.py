@@ -11,10 +11,11 @@ from ..base.threads import in_threads
 from ..core.kernels.floats import has_loops_for
 from ..core.kernels.moments import Sums, finite_sums
 from ..core.tensor import Tensor
+from .reads import read_ranges
 from .scan import PIECE, is_measurable, summarise_all
 from .small import SMALL
 from .summary import Summary
-from .tally import Moments, chunk_ranges, join_moments
+from .tally import Moments, join_moments
 
 
 def figures_of(tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
@@ -45,7 +46,7 @@ def _summed(tensors: Mapping[str, Tensor]) -> dict[str, Summary]:
 def _sum_piece(tensor: Tensor, start: int) -> list[Sums] | None:
     stop = min(start + PIECE, tensor.data.size)
     chunks = []
-    for offset, length in chunk_ranges(tensor, start, stop):
+    for offset, length in read_ranges(tensor, start, stop):
         sums = finite_sums(tensor.data.read(offset, length), tensor.dtype)
         if sums is None:
             return None

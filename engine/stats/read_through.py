@@ -6,6 +6,7 @@ from ..core.batches import BATCH, SMALL_BYTES, read_all
 from ..core.checkpoint import Checkpoint
 from ..core.tensor import Tensor
 from .inspection import ValueInspection
+from .reads import read_ranges
 
 
 def read_through(checkpoint: Checkpoint, inspection: ValueInspection) -> None:
@@ -14,8 +15,8 @@ def read_through(checkpoint: Checkpoint, inspection: ValueInspection) -> None:
     small = [tensor for tensor in tensors if 0 < tensor.data.size < SMALL_BYTES]
 
     def read_large(tensor: Tensor) -> int:
-        for chunk in tensor.data.chunks(tensor.dtype.size):
-            inspection.look_at(tensor, chunk)
+        for offset, length in read_ranges(tensor, 0, tensor.data.size):
+            inspection.look_at(tensor, tensor.data.read(offset, length))
         return tensor.data.size
 
     for start in range(0, len(small), BATCH):  # Threads would only fight over the GIL for these.

@@ -5,21 +5,19 @@ and a count of each value's leading 16 bits as float32, from which quantiles and
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base.progress import allow_cancel
 from ..core.dtypes import DTYPES, DType
 from ..core.kernels.counting import count_patterns
 from ..core.kernels.moments import Sums, finite_sums
 from ..core.tensor import Tensor, decode
+from .reads import read_ranges
 from .summary import QUANTILES, Summary, bin_edges, bulk_of, of_sorted, running_totals, set_moments, unit_for
 
-STEP = 4 << 20  # bytes; with less, the threads spend their time handing over the GIL
 ZERO_BLOCK = 4096  # bytes
 
 
@@ -67,18 +65,9 @@ def real(values: NDArray[Any]) -> NDArray[Any]:
 def tally(tensor: Tensor, start: int, stop: int) -> Tally:
     """Returns the totals of the tensor's bytes from `start` to `stop`."""
     result = Tally()
-    for offset, length in chunk_ranges(tensor, start, stop):
+    for offset, length in read_ranges(tensor, start, stop):
         _add_chunk(result, tensor.data.read(offset, length), tensor.dtype, offset)
     return result
-
-
-def chunk_ranges(tensor: Tensor, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Yields the offset and the length of each read, in bytes."""
-    size = tensor.dtype.size
-    step = max(tensor.data.chunk_size, STEP) // size * size
-    for offset in range(start, stop, step):
-        allow_cancel()
-        yield offset, min(step, stop - offset)
 
 
 def _add_chunk(result: Tally, data: bytes, dtype: DType, offset: int) -> None:

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from checkpoint_doctor.engine.formats.opening import open_checkpoint
-from checkpoint_doctor.engine.stats import figures, tally
+from checkpoint_doctor.engine.stats import figures, reads
 from checkpoint_doctor.engine.stats.summary import FIGURES
 from helpers import doctor, save
 
@@ -29,7 +29,7 @@ CASES = {
 @pytest.fixture(autouse=True)
 def several_pieces_and_chunks(monkeypatch):
     monkeypatch.setattr(figures, "PIECE", 1 << 19)
-    monkeypatch.setattr(tally, "STEP", 1 << 17)
+    monkeypatch.setattr(reads, "STEP", 1 << 17)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
