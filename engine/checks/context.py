@@ -44,6 +44,7 @@ class Options(Choices):
     framework: Framework | None = None  # The export is for this framework, if its format has one.
     as_folder: bool | None = None  # A folder is to be written. None means that no export is planned yet.
     writes_model: bool = False  # The export holds the model's settings, as code or as a program does.
+    loads_strictly: bool = False  # The export is for a strict `load_state_dict`, and not for `from_pretrained`.
     export_measures_cast: bool = False  # The export will read every value, so a check need not read them too.
     dequantize: bool = False  # Quantized weights become floats whatever the target. A dtype implies it.
     only_faithful: bool = False  # No review fix that loses or makes up a weight may be accepted.

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.architecture import Architecture, Slot
 from ..core.checkpoint import Checkpoint
-from ..core.configs import config_size
+from ..core.configs import config_size, with_changes
 from ..core.names import WRAPPERS, is_regenerated, leaf, parent, without
 from ..core.package import SPARE_KEY, TRANSFORMERS, LoadOutcome, Pretrained
 from ..core.shape import Shape
@@ -41,6 +41,16 @@ def as_loaded(target: Architecture, checkpoint: Checkpoint) -> Architecture:
             outside = (key for key in group.pieces if key not in slots and leaf(key).endswith(_OUTSIDE_A_LAYER))
             slots |= {key: Slot(checkpoint.weights.shapes[key]) for key in outside}
     return replace(loaded, slots=slots)
+
+
+def reconfigured(target: Architecture, checkpoint: Checkpoint) -> Architecture:
+    """Returns a folder's own model as the edits have changed its config. Any other target stays as it is."""
+    rules, changes = target.pretrained, checkpoint.config_changes
+    if not rules or not rules.is_own or not target.build or not changes:
+        return target
+    slots = _resized(dict(target.slots), bare_shapes(checkpoint.weights.shapes, target), rules, changes)
+    config = with_changes(target.build["config"], changes)
+    return replace(target, slots=slots, build={**target.build, "config": config})
 
 
 def bare_shapes(shapes: Shapes, target: Architecture) -> dict[str, Shape | None]:

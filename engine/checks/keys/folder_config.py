@@ -11,7 +11,7 @@ from ...core.names import summarise
 from ...edits.keys import Drop
 from ...edits.whole import Configure
 from ...groups.discovery import loads_quantized
-from ...targets.as_loaded import as_loaded
+from ...targets.as_loaded import as_loaded, reconfigured
 from ...targets.own import corrected_sizes
 from ..check import Check, Stage, has_target
 from ..context import CheckContext
@@ -27,6 +27,8 @@ def with_target_as_loaded(context: CheckContext, target: Architecture | None) ->
     """Respells the target as the library would load this file. That depends on the keys, so it follows each fix."""
     if not context.target or not target or not target.pretrained:
         return context
+    if context.options.loads_strictly:
+        return replace(context, target=reconfigured(target, context.checkpoint))
     # Only from_pretrained builds the layers that a quantized config names.
     is_quantized = loads_quantized(target) and context.options.as_folder is None
     if not target.pretrained.is_own and not is_about_folder(context) and not is_quantized:
@@ -36,10 +38,12 @@ def with_target_as_loaded(context: CheckContext, target: Architecture | None) ->
 
 def check(context: CheckContext) -> Iterator[Finding]:
     rules = context.target.pretrained if context.target else None
-    if not rules or not rules.outcome:
+    if not rules:
         return
     if rules.is_own and context.fit.mismatched:
         yield from _stale_config(context)
+    if not rules.outcome:
+        return
     if unused := rules.outcome.unused:
         lines = summarise(unused)
         title = f"from_pretrained passes over {counted(len(unused), 'key')}"

@@ -39,12 +39,7 @@ def with_target_for(revision: Revision, options: Options, where: Destination, pr
     if where.is_folder:
         require_other_folder(where.out, revision.source.path)
     revision = with_pickled_target(revision, probe, must_run=not writer.is_code)
-    revision = with_own_target(revision, probe)
-    target = revision.target
-    if writer.is_code and target and target.pretrained:
-        # The code loads its weights strictly, so it forgives nothing of what from_pretrained does for a folder.
-        return replace(revision, target=replace(target, pretrained=replace(target.pretrained, is_own=False)))
-    return revision
+    return with_own_target(revision, probe)
 
 
 def plan_output(
@@ -61,12 +56,14 @@ def plan_output(
     written_for = writer.framework
     if not written_for and len(writer.loaders) > 1 and checkpoint.framework is MINDSPORE and not target:
         written_for = TORCH  # The file's header and the snippet will say so too.
+    as_folder = where.is_folder and not writer.is_code
     return writer, replace(
         options,
         weights_only=weights_only,
         framework=written_for,
-        as_folder=where.is_folder and not writer.is_code,
+        as_folder=as_folder,
         writes_model=writer.needs_model,
+        loads_strictly=not as_folder and not writer.exporter,
     )
 
 

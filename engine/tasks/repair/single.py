@@ -16,6 +16,7 @@ from ...export.leftovers import require_no_rival_weights
 from ...export.staging import require_writable, staged
 from ...export.writers.registry import Writer, require_fit
 from ...probe.client import Probe
+from ...targets.as_loaded import reconfigured
 from ..convert.conversion import fix_and_compare, with_outputs
 from ..fixing.fixes import Repair
 from ..fixing.values import ready_for_export, with_export
@@ -73,7 +74,7 @@ def repair(
 def _export(
     result: Repair, revision: Revision, writer: Writer, where: Destination, probe: Probe, *, dry_run: bool
 ) -> Repair:
-    target = revision.target
+    target = reconfigured(revision.target, result.fixed) if revision.target else None
     if dry_run:
         require_fit(writer, result.fixed.tree)
         if where.is_folder:

@@ -12,6 +12,7 @@ import transformers
 from checkpoint_doctor.engine.export.snippets.construction import Construction
 from helpers import assert_same, doctor, fixed, refused, save
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 NET = """
 from torch import nn
@@ -91,6 +92,41 @@ def test_the_code_of_a_folder_gets_the_keys_that_only_from_pretrained_would_supp
     built = model_of(doctor("fix", "model", "-o", "out", "--to", "code"))
     tokens = torch.arange(9)[None]
     assert torch.equal(built(tokens).logits, model(tokens).logits)
+
+
+def gpt2_folder(**config_changes):
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=2)).eval()
+    model.save_pretrained("model")
+    config = Path("model/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | config_changes))
+    return model
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("words", [["-o", "out", "--to", "code"], ["-o", "out.safetensors"]])
+def test_a_stale_config_is_corrected_and_no_learned_row_is_cut(words):
+    model = gpt2_folder(vocab_size=7)
+    built = model_of(doctor("fix", "model", *words, "--accept", "shape-mismatch"))
+    tokens = torch.arange(9)[None]
+    assert torch.equal(built(tokens).logits, model(tokens).logits)
+
+
+@pytest.mark.framework
+def test_a_program_is_traced_with_the_corrected_config():
+    model = gpt2_folder(vocab_size=7)
+    result = doctor("fix", "model", "-o", "out.pt2", "--accept", "shape-mismatch", "--input", "2x6")
+    assert result.status == 0, result.text
+    tokens = torch.arange(3, 9).repeat(2, 1)
+    outputs = torch.export.load("out.pt2").module()(tokens, attention_mask=torch.ones_like(tokens))
+    torch.testing.assert_close(tree_leaves(outputs)[0], model(tokens).logits)
+
+
+@pytest.mark.framework
+def test_the_code_of_a_folder_has_the_positions_that_were_added():
+    model = gpt2_folder()
+    built = model_of(doctor("fix", "model", "-o", "out", "--to", "code", "--extend-positions", 2048))
+    tokens = torch.arange(9)[None]
+    assert built.config.n_positions == 2048 and torch.equal(built(tokens).logits, model(tokens).logits)
 
 
 @pytest.mark.framework
