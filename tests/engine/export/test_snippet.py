@@ -121,6 +121,13 @@ def test_a_program_is_traced_with_the_corrected_config():
     torch.testing.assert_close(tree_leaves(outputs)[0], model(tokens).logits)
 
 
+def test_the_code_of_a_sentence_transformer_says_that_it_lacks_the_pooling():
+    gpt2_folder()
+    assert "pooling" not in doctor("fix", "model", "-o", "plain", "--to", "code", "--no-verify").text
+    Path("model/modules.json").write_text("[]")
+    assert "pooling" in doctor("fix", "model", "-o", "out", "--to", "code", "--no-verify").text
+
+
 @pytest.mark.framework
 def test_the_code_of_a_folder_has_the_positions_that_were_added():
     model = gpt2_folder()
