@@ -17,6 +17,7 @@ def frozen(*, eq: bool = True, slots: bool = False) -> Callable[[type[T]], type[
     """With `eq`, instances are compared and hashed by their fields. Without it, each equals only itself."""
 
     def decorate(plain: type[T]) -> type[T]:
+        plain.__doc__ = plain.__doc__ or plain.__name__  # Otherwise `dataclass` would take time to make one up.
         made = dataclass(eq=False, repr=False, slots=slots)(plain)
         methods = {"__repr__": _repr, **(_comparisons(made) if eq else {})}
         for name, method in methods.items():
