@@ -61,9 +61,12 @@ def _has_full_exponent(signed: Any, exponent: int) -> bool:
     They are then the largest signed integers if they are positive, and the largest unsigned ones if they are negative.
     Two maxima need no temporary array, and for 16-bit floats they are many times as fast as NumPy's `isfinite`.
     """
+    # Most weights are below 2, and so lack the exponent's top bit. One pass shows that, in place of two.
+    if (np.bitwise_or.reduce(signed, axis=None) & exponent) != exponent:
+        return False
     sign = 1 << 8 * signed.itemsize - 1
     unsigned = signed.view(f"u{signed.itemsize}")
-    return bool(signed.max(initial=0) >= exponent or unsigned.max(initial=0) >= sign | exponent)
+    return bool(signed.max() >= exponent or unsigned.max() >= sign | exponent)
 
 
 @cache

@@ -8,7 +8,7 @@ from checkpoint_doctor.engine.core import checksums
 from checkpoint_doctor.engine.core.batches import read_all
 from checkpoint_doctor.engine.core.blobs import File, Memory
 from checkpoint_doctor.engine.core.checksums import Checksum, Summed
-from checkpoint_doctor.engine.stats import scan
+from checkpoint_doctor.engine.stats import reads, scan
 from helpers import doctor, save
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -20,10 +20,10 @@ READS = st.lists(st.tuples(st.integers(0, SIZE) | st.sampled_from([0, 128, 256])
 
 @given(READS)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
-def test_the_crc_is_right_after_any_reads(monkeypatch, reads):
+def test_the_crc_is_right_after_any_reads(monkeypatch, ranges):
     monkeypatch.setattr(checksums, "SEGMENT", 128)
     record = Summed(Memory(DATA), 7, SIZE)
-    for offset, size in reads:
+    for offset, size in ranges:
         assert record.peek(offset, size) == DATA[7 : 7 + SIZE][offset : offset + size]
     assert record.crc() == zlib.crc32(DATA[7 : 7 + SIZE])
 
@@ -49,6 +49,7 @@ def short_segments(monkeypatch):
     """Makes the large tensors below span several segments, which the threads of a scan read side by side."""
     monkeypatch.setattr(checksums, "SEGMENT", 2 << 20)
     monkeypatch.setattr(scan, "PIECE", 2 << 20)
+    monkeypatch.setattr(reads, "STEP", 1 << 20)  # As with the real sizes, a segment holds several whole reads.
 
 
 JOBS = {
