@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...engine.base.paths import expanded
 from ...engine.checks.context import Choices
-from ...engine.targets.resolving import parse_args
+from ...engine.targets.request import parse_args
 from ...engine.tasks import checkpoint_paths
 from ...engine.tasks.recipes import parse_inputs
 from ...engine.tasks.request import Request

@@ -1,6 +1,5 @@
 """Writes a diagnosis up as a line of facts, as Markdown or as HTML. Whatever came from the file stays text."""
 
-import html
 import re
 from collections.abc import Sequence
 
@@ -46,6 +45,8 @@ def as_markdown(name: str, facts: str, findings: Sequence[Finding]) -> str:
 
 
 def as_html(name: str, facts: str, findings: Sequence[Finding]) -> str:
+    import html  # Every diagnosis imports this module, and few are saved as a page.
+
     def tag(kind: str, raw: str) -> str:
         return f"<{kind}>{html.escape(printable(raw))}</{kind}>"
 

@@ -1,7 +1,8 @@
 """Holds a target as the user gave it, and the refusals that every kind of target shares."""
 
+import ast
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,20 @@ class TargetRequest:
     def path(self) -> Path | None:
         """Returns the file or the folder that the whole text names, if there is one."""
         return Path(self.spec) if self.spec and os.path.exists(self.spec) else None
+
+
+def parse_args(pairs: Iterable[str]) -> dict[str, Any]:
+    """Reads texts such as num_classes=7 or config.heads=4. A value that is no Python literal stays text."""
+    args = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or not all(part.isidentifier() for part in name.strip().split(".")):
+            raise bad_target(f"{pair} is not of the form name=value")
+        try:
+            args[name.strip()] = ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+        except (ValueError, SyntaxError):
+            args[name.strip()] = text
+    return args
 
 
 def bad_target(title: str, detail: str = "") -> Refusal:

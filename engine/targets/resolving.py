@@ -1,10 +1,7 @@
 """Turns the text of a target, such as timm:resnet50 or model.py:Net, into an Architecture."""
 
-import ast
 import difflib
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from ..base.wording import short_list
 from ..core.architecture import Architecture
@@ -15,7 +12,7 @@ from .kinds import config_file, library, pasted_error, saved_file, user_code
 from .kinds.saved_file import from_checkpoint
 from .request import TargetRequest, bad_target
 
-__all__ = ["KINDS", "TargetRequest", "from_checkpoint", "parse_args", "resolve"]
+__all__ = ["KINDS", "TargetRequest", "from_checkpoint", "resolve"]
 
 # The first kind that matches a target is the one that resolves it.
 KINDS = (
@@ -25,20 +22,6 @@ KINDS = (
     config_file.KIND,
     saved_file.KIND,
 )
-
-
-def parse_args(pairs: Iterable[str]) -> dict[str, Any]:
-    """Reads texts such as num_classes=7 or config.heads=4. A value that is no Python literal stays text."""
-    args = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals or not all(part.isidentifier() for part in name.strip().split(".")):
-            raise bad_target(f"{pair} is not of the form name=value")
-        try:
-            args[name.strip()] = ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
-        except (ValueError, SyntaxError):
-            args[name.strip()] = text
-    return args
 
 
 def resolve(request: TargetRequest, probe: Probe, checkpoint: Checkpoint) -> Architecture:

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QApplication, QFormLayout, QListWidget, QTabWidget
 
 from ...engine.base.findings import Refusal
 from ...engine.core.candidates import Candidate
-from ...engine.targets.resolving import TargetRequest, parse_args
+from ...engine.targets.request import TargetRequest, parse_args
 from ..common.controls import (
     Dialog,
     button,

@@ -11,7 +11,7 @@ from ....engine.core.candidates import Argument, Candidate
 from ....engine.probe.child.user_code.sources import read_code
 from ....engine.probe.runner import ProbeFailed
 from ....engine.targets.code.excerpt import excerpt_of
-from ....engine.targets.resolving import parse_args
+from ....engine.targets.request import parse_args
 from ....engine.tasks.run.evaluate import Data, is_classifier
 from ....engine.tasks.settle import Settlement, settle_guess
 from ....widgets.common.controls import Action, choose_path

@@ -16,7 +16,7 @@ from ....engine.probe.interpreters import project_interpreter
 from ....engine.targets.code.project import split_spec
 from ....engine.targets.code.search import Survey, survey
 from ....engine.targets.guesses import arguments_for, guesses_of
-from ....engine.targets.resolving import TargetRequest, parse_args
+from ....engine.targets.request import TargetRequest, parse_args
 from ....engine.tasks.settle import Settlement
 from .code_watch import CodeWatch
 from .document import Document
