@@ -31,7 +31,7 @@ SCRIPTS = {
     "fix": f"{_LOAD}from safetensors.torch import save_file\n"
     "save_file({k[7:]: v for k, v in s.items()}, 'out.safetensors'); os.fsync(os.open('out.safetensors', 0))",
     "stats": f"{_LOAD}for x in map(torch.Tensor.float, s.values()):\n"
-    "    x.aminmax(), torch.std_mean(x), x.isnan().sum(), x.isinf().sum(), (x == 0).sum(), x.histc(128)",
+    "    x.aminmax(), torch.std_mean(x), x.isnan().sum(), x.isinf().sum(), (x == 0).sum()",
 }
 MODEL = """from torch import nn
 
@@ -70,6 +70,9 @@ def script() -> None:
     for job, words in JOBS.items():
         measure(f"{job}, 2 GiB", [*DOCTOR, *words], 3)
         measure(f"{job}, 2 GiB, by a torch script", [sys.executable, "-c", SCRIPTS[job]], 3)
+    with_histograms = SCRIPTS["stats"] + ", x.histc(128)"
+    measure("stats --json, 2 GiB", [*DOCTOR, *JOBS["stats"], "--json"], 3)
+    measure("stats --json, 2 GiB, by a torch script", [sys.executable, "-c", with_histograms], 3)
     measure("diagnose --quick, 2 GiB", [*DOCTOR, *JOBS["diagnose"], "--quick"], 3)
     measure("diagnose --quick, 2 GiB, by a torch script", [sys.executable, "-c", _LOAD], 3)
     measure("fix --no-verify, 2 GiB", [*DOCTOR, *JOBS["fix"], "--no-verify"], 3)
