@@ -61,7 +61,7 @@ def export(
     if job.has_lost_weights:
         notes.append("Some weights were lost, so a strict load will fail. Load it with strict=False, and train them.")
     if writer.needs_model and checkpoint.package and checkpoint.package.is_sentence_transformer:
-        notes.append("It gives a vector for each token. The pooling and the later steps of modules.json are not in it.")
+        notes.append("It is the transformer alone, without any later step of modules.json, such as the pooling.")
     carried = payload.metadata if writer.has_metadata else {}
     lost = [str(key) for key in checkpoint.metadata if key not in carried and key not in BOOKKEEPING]
     if lost:

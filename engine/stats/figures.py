@@ -1,6 +1,6 @@
 """Measures only the figures that a table shows.
 
-Counting the values for a histogram takes about half of a full scan, and a table has no use for it.
+Counting the values for a histogram takes up to half of a full scan, and a table has no use for it.
 """
 
 from collections import defaultdict
