@@ -74,12 +74,12 @@ def repair(
 def _export(
     result: Repair, revision: Revision, writer: Writer, where: Destination, probe: Probe, *, dry_run: bool
 ) -> Repair:
-    target = reconfigured(revision.target, result.fixed) if revision.target else None
     if dry_run:
         require_fit(writer, result.fixed.tree)
         if where.is_folder:
             require_free_folder(result.fixed, writer, where)
         return result
+    target = reconfigured(revision.target, result.fixed) if revision.target else None
     with ExitStack() as stack:
         if where.verify and not writer.exporter:  # The framework is imported while the bytes are copied.
             framework = writer.framework or (target.framework if target else TORCH)

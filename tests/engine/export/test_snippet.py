@@ -11,6 +11,7 @@ import torchvision
 import transformers
 from checkpoint_doctor.engine.export.snippets.construction import Construction
 from helpers import assert_same, doctor, fixed, refused, save
+from model_folders import configure
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -97,8 +98,7 @@ def test_the_code_of_a_folder_gets_the_keys_that_only_from_pretrained_would_supp
 def gpt2_folder(**config_changes):
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=2)).eval()
     model.save_pretrained("model")
-    config = Path("model/config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | config_changes))
+    configure(**config_changes)
     return model
 
 

@@ -9,7 +9,7 @@ from checkpoint_doctor.engine.stats import figures, reads
 from checkpoint_doctor.engine.stats.summary import FIGURES
 from helpers import doctor, save
 
-COUNT = 1 << 19
+COUNT = 1 << 21
 CASES = {
     "ordinary": lambda values: values,
     "pruned": lambda values: values * (values > 0),
@@ -28,8 +28,8 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def several_pieces_and_chunks(monkeypatch):
-    monkeypatch.setattr(figures, "PIECE", 1 << 19)
-    monkeypatch.setattr(reads, "STEP", 1 << 17)
+    monkeypatch.setattr(figures, "PIECE", 2 << 20)
+    monkeypatch.setattr(reads, "STEP", 1 << 20)  # No read is shorter than a blob's own chunk, which has this size.
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
